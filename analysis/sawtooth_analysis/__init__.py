@@ -1,0 +1,1 @@
+"""Frames in, frames out: everything that Sawtooth concludes from spans."""

@@ -1,0 +1,1 @@
+"""Charts, the dashboard pages and the health report."""

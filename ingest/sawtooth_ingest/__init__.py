@@ -1,0 +1,1 @@
+"""Bytes to spans to DuckDB: formats, dialects, the store and the OTLP receiver."""

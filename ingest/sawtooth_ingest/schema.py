@@ -1,0 +1,90 @@
+"""The columns of a stored span: what the span said, typed. Null means that it did not say."""
+
+import pyarrow as pa
+
+# Raise this when the dialects learn to read more, so that loading a file again backfills it.
+READER_VERSION = 1
+
+_TEXT, _COUNT, _FLAG = pa.string(), pa.int64(), pa.bool_()
+
+SPANS = pa.schema(
+    {
+        "trace_id": _TEXT,  # empty for a log record outside any trace
+        "span_id": _TEXT,
+        "parent_id": _TEXT,
+        "name": _TEXT,
+        "start_ns": _COUNT,
+        "end_ns": _COUNT,
+        "is_log": _FLAG,  # a log record or span event
+        "kind": _TEXT,  # call, pass, tool, agent, compaction, evaluation, error or other
+        # Who wrote it
+        "service": _TEXT,
+        "version": _TEXT,
+        "scope": _TEXT,
+        "scope_version": _TEXT,
+        "emitter": _TEXT,
+        # Where it belongs
+        "conversation_id": _TEXT,
+        "agent": _TEXT,
+        "agent_run": _TEXT,  # the id of one run of a sub-agent
+        "node": _TEXT,  # the node of a graph of agents
+        "role": _TEXT,  # summariser, side or subagent
+        # Model calls
+        "provider": _TEXT,
+        "model": _TEXT,
+        "response_id": _TEXT,
+        "finish_reason": _TEXT,
+        "service_tier": _TEXT,
+        "speed": _TEXT,
+        "input_tokens": _COUNT,  # includes the cache, unless the emitter has shown otherwise
+        "uncached_input_tokens": _COUNT,  # known to leave the cache out
+        "cache_read_tokens": _COUNT,
+        "cache_write_tokens": _COUNT,
+        "cache_write_1h_tokens": _COUNT,
+        "output_tokens": _COUNT,
+        "extra_output_tokens": _COUNT,  # reasoning that output_tokens leaves out
+        "compaction_input_tokens": _COUNT,  # server-side, and not part of the counts above
+        "compaction_output_tokens": _COUNT,
+        "compaction_cache_read_tokens": _COUNT,
+        "compaction_cache_write_tokens": _COUNT,
+        "passes": _COUNT,  # model passes that the counts add up
+        "includes_nested_usage": _FLAG,  # the counts also hold those of a summariser run inside the call
+        "requested_tools": pa.list_(pa.struct({"tool_call_id": _TEXT, "tool": _TEXT, "arguments_hash": _COUNT})),
+        # Tool calls
+        "tool": _TEXT,
+        "tool_call_id": _TEXT,
+        "arguments_hash": _COUNT,
+        "arguments_preview": _TEXT,
+        "result_chars": _COUNT,
+        # Compactions
+        "compaction_kind": _TEXT,
+        "compacted": _FLAG,  # a state: this call's history has been compacted at some time
+        "tokens_before": _COUNT,
+        "tokens_after": _COUNT,
+        "trigger_tokens": _COUNT,
+        "window_tokens": _COUNT,
+        # Errors
+        "failed": _FLAG,
+        "error_kind": _TEXT,  # overflow, broken_conversation, or rejected: a bad request with no reason given
+        "error_preview": _TEXT,
+        "rejected_tokens": _COUNT,
+        # Evaluations
+        "evaluations": pa.list_(pa.struct({"name": _TEXT, "score": pa.float64(), "label": _TEXT})),
+        # The short scalars among the rest, as JSON objects
+        "attributes": _TEXT,
+        "resource": _TEXT,
+        "dropped_attributes": _COUNT,
+        # Of two copies of a span, the greater in the order of these three is kept.
+        "reader_version": _COUNT,
+        "richness": _COUNT,
+        "digest": _COUNT,
+    }
+)
+
+OUTCOMES = pa.schema(
+    {
+        "key": _TEXT,  # trace_id, conversation_id or task_id
+        "id": _TEXT,  # in lower case
+        "success": _FLAG,
+    }
+)

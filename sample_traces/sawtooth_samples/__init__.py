@@ -1,0 +1,1 @@
+"""A simulated agent, traced with the OpenTelemetry SDK."""
