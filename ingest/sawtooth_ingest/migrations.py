@@ -1,0 +1,41 @@
+"""The tables of the store, its format version, and the way up from each older format."""
+
+import pyarrow as pa
+from duckdb import DuckDBPyConnection
+
+from sawtooth_ingest.schema import OUTCOMES, SPANS
+
+# The SQL that takes format 1 to 2, then 2 to 3, and so on. Append one whenever a table changes.
+MIGRATIONS: list[str] = []
+
+_TABLES = {
+    "spans": SPANS,
+    "outcomes": OUTCOMES,
+    "cache_exclusive_emitters": pa.schema(
+        dict.fromkeys(["service", "scope", "scope_version", "provider"], pa.string())
+    ),
+}
+
+
+def current_format() -> int:
+    return len(MIGRATIONS) + 1
+
+
+def stored_format(connection: DuckDBPyConnection) -> int:
+    [(version,)] = connection.execute("SELECT version FROM store_format").fetchall()
+    return int(version)
+
+
+def create_tables(connection: DuckDBPyConnection) -> None:
+    for name, schema in _TABLES.items():
+        connection.from_arrow(schema.empty_table()).create(name)
+    connection.execute(f"CREATE TABLE store_format AS SELECT {current_format()} AS version")
+
+
+def migrate(connection: DuckDBPyConnection, version: int) -> None:
+    """Brings a store of the given format up to date, wholly or not at all."""
+    connection.begin()
+    for statements in MIGRATIONS[version - 1 :]:
+        connection.execute(statements)
+    connection.execute("UPDATE store_format SET version = ?", [current_format()])
+    connection.commit()
