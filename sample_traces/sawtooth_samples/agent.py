@@ -1,0 +1,82 @@
+"""The settings of a simulated agent."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sawtooth_ingest.errors import InputError
+from sawtooth_samples.providers import PROVIDERS
+
+
+@dataclass(frozen=True)
+class Agent:
+    """A spread is the standard deviation of the logarithm, so 0 is exact. A rate is a chance per step."""
+
+    name: str
+    version: str = "1.0"
+    model: str = "claude-sonnet-4-5"
+    provider: str = "anthropic"
+    window_tokens: int = 200_000
+    cache_seconds: float = 300  # 0: nothing is cached
+
+    # The work
+    steps: int = 40
+    steps_spread: float = 0.5
+    growth_tokens: int = 1_700  # a step's output and its tool's result
+    growth_spread: float = 0.6
+    output_tokens: int = 200
+    repeat_rate: float = 0.02  # repeated tool calls that no compaction caused
+    tool_failure_rate: float = 0.02
+    subagent_rate: float = 0.005
+    rate_limit_rate: float = 0.005
+    idle_rate: float = 0.005  # a wait of 6 to 20 minutes, as for a user's approval
+
+    # The context
+    prompt_tokens: int = 3_500
+    trigger_tokens: int | None = 100_000  # None: never compacts, and gives up at the window
+    # What is held against the trigger: the request about to be sent, or the last step's input and output.
+    trigger_checks: Literal["next_request", "last_usage"] = "next_request"
+    summary_tokens: int = 2_000
+    summary_spread: float = 0.15
+    summariser_hits_cache: bool = True  # False: it has a system prompt of its own
+    rereads: float = 0  # mean steps after each compaction that only repeat an earlier tool call
+
+    # The outcome. Each harm is in log-odds of success.
+    success_rate: float = 0.85  # of an average task, before the harms
+    difficulty_harm: float = 1.0  # per standard deviation of difficulty
+    context_harm: float = 0  # per 100k tokens of final context
+    compaction_harm: float = 0  # per compaction
+
+    def __post_init__(self) -> None:
+        if self.provider not in PROVIDERS:
+            raise InputError(
+                f"The provider {self.provider!r} is not simulated. Use {' or '.join(PROVIDERS)}."
+            )
+        if self.trigger_checks not in ("next_request", "last_usage"):
+            raise InputError(f"trigger_checks is {self.trigger_checks!r}. Use next_request or last_usage.")
+        if not 0 < self.output_tokens < self.growth_tokens:
+            raise InputError(
+                f"output_tokens ({self.output_tokens:,}) is part of growth_tokens ({self.growth_tokens:,}), "
+                "so it must lie between 0 and that."
+            )
+        if self.prompt_tokens + self.summary_tokens > self.window_tokens / 2:
+            raise InputError(
+                f"The prompt and a summary ({self.prompt_tokens + self.summary_tokens:,} tokens) "
+                f"must fit in half the window ({self.window_tokens:,})."
+            )
+        if not 0 < self.success_rate < 1:
+            raise InputError(f"success_rate is {self.success_rate}. It must lie between 0 and 1.")
+
+
+# No noise and no mishaps, so that its tokens can be added up by hand. Vary it with dataclasses.replace.
+EXACT = Agent(
+    "simulated-exact",
+    steps_spread=0,
+    growth_spread=0,
+    summary_spread=0,
+    repeat_rate=0,
+    tool_failure_rate=0,
+    subagent_rate=0,
+    rate_limit_rate=0,
+    idle_rate=0,
+    trigger_tokens=None,
+)

@@ -1,0 +1,93 @@
+"""What a task asks of the agent. It is drawn before the run, so it is the same under every trigger."""
+
+from dataclasses import dataclass, replace
+from math import exp
+from random import Random
+
+from sawtooth_samples.agent import Agent
+
+_ERROR_TOKENS = 40
+_REPORT_TOKENS = 600  # what a sub-agent hands back
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """A tool call, and what comes of it."""
+
+    tool: str
+    arguments: dict[str, str]
+    result_tokens: int
+    seconds: float
+    fails: bool = False
+    delegated: tuple["Step", ...] = ()  # the work of a sub-agent
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    output_tokens: int
+    action: Action | None  # None: the final answer
+    rate_limited: bool = False
+    idle_seconds: float = 0  # after the action
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    difficulty: float  # standard normal
+    luck: float  # the task succeeds if its chance is above this
+    steps: tuple[Step, ...]
+
+
+def draw_work(agent: Agent, seed: int, number: int) -> Work:
+    random = Random(f"work {seed} {number}")
+    difficulty, luck = random.gauss(), random.random()
+    # Length tells much about difficulty, but not all: they correlate at 0.8.
+    length = 0.8 * difficulty + 0.6 * random.gauss()
+    count = vary(agent.steps, agent.steps_spread, length)
+    return Work(difficulty, luck, _draw_steps(agent, random, count, agent.output_tokens))
+
+
+def vary(mean: int, spread: float, deviations: float) -> int:
+    """A log-normal count with the given mean, from a standard normal draw."""
+    return max(1, round(mean * exp(spread * deviations - spread**2 / 2)))
+
+
+def _draw_steps(agent: Agent, random: Random, count: int, answer_tokens: int) -> tuple[Step, ...]:
+    steps = []
+    repeatable: list[Action] = []
+    for number in range(1, count):
+        if random.random() < agent.subagent_rate:
+            action = _draw_delegation(agent, random, number)
+        elif repeatable and random.random() < agent.repeat_rate:
+            action = random.choice(repeatable)
+        else:
+            action = _draw_action(agent, random, number)
+            repeatable.append(action)
+        steps.append(
+            Step(
+                output_tokens=vary(agent.output_tokens, agent.growth_spread, random.gauss()),
+                action=action,
+                rate_limited=random.random() < agent.rate_limit_rate,
+                idle_seconds=random.uniform(360, 1_200) if random.random() < agent.idle_rate else 0,
+            )
+        )
+    return (*steps, Step(answer_tokens, action=None))
+
+
+def _draw_delegation(agent: Agent, random: Random, number: int) -> Action:
+    steps = _draw_steps(replace(agent, subagent_rate=0), random, random.randint(4, 10), _REPORT_TOKENS)
+    arguments = {"question": f"Where is rule {number} applied?"}
+    return Action("delegate", arguments, _REPORT_TOKENS, seconds=0.01, delegated=steps)
+
+
+def _draw_action(agent: Agent, random: Random, number: int) -> Action:
+    usual_tokens = agent.growth_tokens - agent.output_tokens
+    tokens = vary(usual_tokens, agent.growth_spread, random.gauss())
+    # Tools differ in how much they return. The number keeps one step's arguments from matching another's.
+    if tokens >= usual_tokens:
+        tool, arguments = "read_file", {"path": f"src/part_{number}.py"}
+    elif tokens >= usual_tokens / 2:
+        tool, arguments = "search", {"query": f"rule {number}", "folder": "src"}
+    else:
+        tool, arguments = "run_tests", {"path": f"tests/test_part_{number}.py"}
+    fails = random.random() < agent.tool_failure_rate
+    return Action(tool, arguments, _ERROR_TOKENS if fails else tokens, random.uniform(0.2, 6), fails)
