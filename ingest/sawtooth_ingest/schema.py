@@ -15,8 +15,8 @@ SPANS = pa.schema(
         "name": _TEXT,
         "start_ns": _COUNT,
         "end_ns": _COUNT,
-        "is_log": _FLAG,  # a log record or span event
-        "kind": _TEXT,  # call, pass, tool, agent, compaction, evaluation, error or other
+        "signal": _TEXT,  # span, log, or event: a span event that means something by itself
+        "kind": _TEXT,  # call, pass, tool, agent, compaction, other, or unlabelled: usage of no stated kind
         # Who wrote it
         "service": _TEXT,
         "version": _TEXT,
@@ -48,8 +48,11 @@ SPANS = pa.schema(
         "compaction_cache_read_tokens": _COUNT,
         "compaction_cache_write_tokens": _COUNT,
         "passes": _COUNT,  # model passes that the counts add up
+        "last_pass_tokens": _COUNT,
         "includes_nested_usage": _FLAG,  # the counts also hold those of a summariser run inside the call
-        "requested_tools": pa.list_(pa.struct({"tool_call_id": _TEXT, "tool": _TEXT, "arguments_hash": _COUNT})),
+        "requested_tools": pa.list_(
+            pa.struct({"tool_call_id": _TEXT, "tool": _TEXT, "arguments_hash": _COUNT})
+        ),
         # Tool calls
         "tool": _TEXT,
         "tool_call_id": _TEXT,
@@ -59,6 +62,7 @@ SPANS = pa.schema(
         # Compactions
         "compaction_kind": _TEXT,
         "compacted": _FLAG,  # a state: this call's history has been compacted at some time
+        "manual": _FLAG,  # a user asked for it
         "tokens_before": _COUNT,
         "tokens_after": _COUNT,
         "trigger_tokens": _COUNT,

@@ -1,0 +1,122 @@
+"""The vocabulary in which a dialect is declared."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from fnmatch import translate
+from functools import lru_cache
+from typing import Any
+
+from packaging.version import InvalidVersion, Version
+
+from sawtooth_ingest.dialects.values import structured
+from sawtooth_ingest.span import Span
+
+Row = dict[str, Any]
+NAME = "@name"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A way to read one value. It is tried only on spans that have the attribute `key`, if it names one."""
+
+    key: str | None
+    read: Callable[[Span], Any]
+
+
+# For each column, where to look: attribute names or sources. The first that gives a value wins, and
+# they are never added up, because emitters write two spellings on one span.
+Fields = Mapping[str, tuple[str | Source, ...]]
+
+
+def source(spec: str | Source) -> Source:
+    if isinstance(spec, Source):
+        return spec
+    if spec == NAME:
+        return Source(None, lambda span: span.name)
+    return Source(spec, lambda span: span.attributes[spec])
+
+
+def inside(spec: str | Source, *path: str) -> Source:
+    """A value within a structured attribute, which may be written as JSON."""
+    outer = source(spec)
+
+    def read(span: Span) -> Any:
+        value = outer.read(span)
+        for key in path:
+            value = structured(value)
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    return Source(outer.key, read)
+
+
+def event(name: str, key: str) -> Source:
+    """An attribute of the span's last event of that name."""
+    return Source(
+        None,
+        lambda span: next((e.attributes.get(key) for e in reversed(span.events) if e.name == name), None),
+    )
+
+
+def always(value: Any) -> Source:
+    return Source(None, lambda span: value)
+
+
+def match(spec: str | Source, meanings: Mapping[str, Any]) -> Source:
+    """The meaning of the first shell-style pattern that the value fits, in any letter case."""
+    inner = source(spec)
+    patterns = [(re.compile(translate(pattern), re.IGNORECASE), to) for pattern, to in meanings.items()]
+
+    @lru_cache(maxsize=1024)
+    def meaning(text: str) -> Any:
+        return next((to for pattern, to in patterns if pattern.match(text)), None)
+
+    def read(span: Span) -> Any:
+        value = inner.read(span)
+        return None if value is None else meaning(str(value)[:200].strip('"'))
+
+    return Source(inner.key, read)
+
+
+@dataclass(frozen=True)
+class Exclusive:
+    """Where an emitter's input count leaves the cache out: in scopes and on models that fit, below a version."""
+
+    scope: str = ""  # a regular expression
+    model: str = ""  # a regular expression over "provider model"
+    below: str | None = None
+
+    def covers(self, scope: str, version: str, provider_and_model: str) -> bool:
+        if not (re.search(self.scope, scope) and re.search(self.model, provider_and_model, re.IGNORECASE)):
+            return False
+        try:
+            return self.below is None or Version(version) < Version(self.below)
+        except InvalidVersion:
+            return False
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """One emitter. A span is read by every dialect that recognises it, in their order of declaration."""
+
+    name: str
+    # Prefixes that give the emitter away. Some containers lose the scope, so attributes count too.
+    scopes: tuple[str, ...] = ()
+    services: tuple[str, ...] = ()
+    attributes: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()  # a span name up to its first dot
+
+    kind: tuple[Source, ...] = ()
+    every: Fields = field(default_factory=dict)
+    call: Fields = field(default_factory=dict)
+    tool: Fields = field(default_factory=dict)
+    agent: Fields = field(default_factory=dict)
+    compaction: Fields = field(default_factory=dict)
+
+    exclusive: tuple[Exclusive, ...] = ()
+    amend: Callable[[Row, Span], None] | None = None  # arithmetic that no declaration can state
+
+    def fields(self, kind: str) -> Fields:
+        own = {"call": self.call, "pass": self.call, "tool": self.tool, "agent": self.agent}
+        return {**self.every, **(self.compaction if kind == "compaction" else own.get(kind, {}))}

@@ -1,0 +1,386 @@
+"""Frameworks and instrumentation libraries: only what each adds to the standard, or does otherwise."""
+
+from sawtooth_ingest.dialects import quirks
+from sawtooth_ingest.dialects.declare import (
+    NAME,
+    Dialect,
+    Exclusive,
+    Fields,
+    Source,
+    always,
+    event,
+    inside,
+    match,
+)
+
+_ANTHROPIC_OR_BEDROCK = "anthropic|claude|bedrock"
+
+
+def _langchain_metadata(*, within: str | None = None, prefix: str = "") -> Fields:
+    """LangChain's run metadata, which each of its bridges passes on in its own place."""
+
+    def at(key: str) -> str | Source:
+        return inside(within, key) if within else prefix + key
+
+    return {
+        "agent": (at("lc_agent_name"),),
+        "node": (at("langgraph_node"),),
+        "role": (match(at("lc_source"), {"summarization": "summariser"}),),
+    }
+
+
+SAWTOOTH = Dialect(
+    "sawtooth",
+    attributes=("sawtooth.compaction.",),
+    kind=(match("sawtooth.compaction.kind", {"*": "compaction"}),),
+    every={
+        "trigger_tokens": ("sawtooth.compaction.trigger_tokens",),
+        "window_tokens": ("sawtooth.compaction.window_tokens",),
+    },
+    compaction={
+        "compaction_kind": (
+            match("sawtooth.compaction.kind", {k: k for k in ("summary", "clear", "truncate")}),
+        ),
+        "tokens_before": ("sawtooth.compaction.tokens_before",),
+        "tokens_after": ("sawtooth.compaction.tokens_after",),
+    },
+)
+
+ANTHROPIC = Dialect(
+    "anthropic",
+    scopes=("com.anthropic.sdk", "com.anthropic.claude-platform"),
+    namespaces=("anthropic",),
+    kind=(
+        match(
+            NAME,
+            {
+                "anthropic.messages.count_tokens": "other",
+                "anthropic.messages.tool_runner*": "agent",
+                "anthropic.session.turn*": "agent",
+                "anthropic.session.outcome_evaluation": "call",
+                "anthropic.model_request*": "pass",
+                "anthropic.compaction*": "compaction",
+                "anthropic.*tool_use *": "tool",
+            },
+        ),
+    ),
+    every={"conversation_id": ("anthropic.session.id",)},
+    call={
+        "finish_reason": ("anthropic.message.stop_reason",),
+        "role": (match(NAME, {"anthropic.session.outcome_evaluation": "side"}),),
+    },
+    tool={"result_chars": ("anthropic.tool_result.content",)},
+    compaction={"compaction_kind": (always("summary"),)},
+)
+
+PYDANTIC_AI = Dialect(
+    "pydantic-ai",
+    scopes=("pydantic-ai", "pydantic_ai"),
+    attributes=("pydantic_ai.", "logfire.msg", "compaction.strategy"),
+    kind=(
+        match("compaction.skipped", {"false": None, "*": "other"}),
+        match("logfire.msg", {"running output function*": "other"}),
+        match(NAME, {"compact_messages": "compaction", "agent run": "agent", "running tool": "tool"}),
+    ),
+    every={
+        "agent": ("agent_name",),
+        "role": (match("gen_ai.agent.name", {"summarizing_compaction": "summariser"}),),
+    },
+    call={
+        "includes_nested_usage": (always(True),),
+        "passes": ("gen_ai.usage.details.message_iterations",),
+        "compaction_input_tokens": ("gen_ai.usage.details.compaction_input_tokens",),
+        "compaction_output_tokens": ("gen_ai.usage.details.compaction_output_tokens",),
+        "compaction_cache_read_tokens": ("gen_ai.usage.details.compaction_cache_read_input_tokens",),
+        "compaction_cache_write_tokens": ("gen_ai.usage.details.compaction_cache_creation_input_tokens",),
+        "compaction_kind": (match("pydantic_ai.cache.collapse_reason", {"compacted": "unknown"}),),
+    },
+    tool={"arguments": ("tool_arguments",), "result_chars": ("tool_response",)},
+    compaction={
+        "compaction_kind": (
+            match(
+                "compaction.strategy",
+                {"*summar*": "summary", "*clear*": "clear", "*window*": "truncate", "*trunc*": "truncate"},
+            ),
+        ),
+        "tokens_before": ("compaction.tokens_before",),
+        "tokens_after": ("compaction.tokens_after",),
+    },
+    amend=quirks.pydantic_compaction,
+)
+
+_VERCEL_KINDS = {
+    "ai.embed*": "other",
+    "ai.*.doGenerate": "call",
+    "ai.*.doStream": "call",
+    "ai.toolCall": "tool",
+}
+VERCEL = Dialect(
+    "vercel-ai",
+    attributes=("ai.operationId",),
+    kind=(match("ai.operationId", _VERCEL_KINDS | {"ai.*": "other"}),),
+    every={
+        "agent": ("ai.telemetry.functionId",),
+        "conversation_id": tuple(
+            f"ai.telemetry.metadata.{key}" for key in ("sessionId", "conversationId", "threadId")
+        ),
+    },
+    call={
+        "provider": ("ai.model.provider",),
+        "model": ("ai.response.model", "ai.model.id"),
+        "response_id": ("ai.response.id",),
+        "finish_reason": ("ai.response.finishReason",),
+        "input_tokens": ("ai.usage.inputTokens", "ai.usage.promptTokens"),
+        "output_tokens": ("ai.usage.outputTokens", "ai.usage.completionTokens"),
+        "cache_read_tokens": ("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"),
+        "cache_write_tokens": ("ai.usage.inputTokenDetails.cacheWriteTokens",),
+        "reply": ("ai.response.toolCalls",),
+    },
+    tool={
+        "tool": ("ai.toolCall.name",),
+        "tool_call_id": ("ai.toolCall.id",),
+        "arguments": ("ai.toolCall.args",),
+        "result_chars": ("ai.toolCall.result",),
+    },
+)
+
+STRANDS = Dialect(
+    "strands",
+    scopes=("strands.",),
+    attributes=("gen_ai.event.start_time",),
+    tool={
+        "arguments": ("gen_ai.tool.call.arguments", event("gen_ai.tool.message", "content")),
+        "result_chars": ("gen_ai.tool.call.result", event("gen_ai.choice", "message")),
+        "failed": (match("gen_ai.tool.status", {"error": True}),),
+    },
+    exclusive=(Exclusive(model=f"{_ANTHROPIC_OR_BEDROCK}|amazon", below="1.54"),),
+    amend=quirks.strands_lifetime_usage,
+)
+
+ADK = Dialect(
+    "google-adk",
+    scopes=("gcp.vertex.agent",),
+    attributes=("gcp.vertex.agent.", "gen_ai.compaction.trigger"),
+    kind=(
+        match(NAME, {"execute_tool (merged*": "other", "compact_events*": "compaction", "call_llm": "call"}),
+    ),
+    every={"conversation_id": ("gen_ai.conversation.id", "gcp.vertex.agent.session_id")},
+    tool={
+        "arguments": ("gen_ai.tool.call.arguments", "gcp.vertex.agent.tool_call_args"),
+        "result_chars": ("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response"),
+    },
+    compaction={
+        "compaction_kind": (always("summary"),),
+        "trigger_tokens": ("gen_ai.compaction.token_threshold",),
+    },
+    amend=quirks.adk_hidden_content,
+)
+
+LITELLM = Dialect(
+    "litellm",
+    scopes=("litellm",),
+    kind=(match(NAME, {"raw_gen_ai_request": "other"}), match("llm.request.type", {"*embedding*": "other"})),
+)
+
+OPENLIT = Dialect(
+    "openlit",
+    scopes=("openlit.",),
+    exclusive=(Exclusive(scope=r"^openlit\.instrumentation\.(anthropic|bedrock)"),),
+)
+
+AGENT_FRAMEWORK = Dialect("agent-framework", scopes=("agent_framework",))
+
+_OPENINFERENCE_USAGE: Fields = {
+    "provider": ("llm.provider", "llm.system"),
+    "model": ("llm.model_name",),
+    "input_tokens": ("llm.token_count.prompt",),
+    "output_tokens": ("llm.token_count.completion",),
+    "cache_read_tokens": ("llm.token_count.prompt_details.cache_read",),
+    "cache_write_tokens": ("llm.token_count.prompt_details.cache_write",),
+}
+OPENINFERENCE = Dialect(
+    "openinference",
+    scopes=("openinference.", "@arizeai/"),
+    attributes=("openinference.", "llm.token_count.", "llm.input_messages."),
+    kind=(
+        match(
+            "openinference.span.kind",
+            {"LLM": "call", "TOOL": "tool", "AGENT": "agent", "UNKNOWN": None, "*": "other"},
+        ),
+        # The kind is written last, so it is the first to go at the attribute limit.
+        match("llm.invocation_parameters", {"*": "call"}),
+    ),
+    every={
+        **_langchain_metadata(within="metadata"),
+        "agent": ("agent.name", inside("metadata", "lc_agent_name")),
+    },
+    call={**_OPENINFERENCE_USAGE, "finish_reason": ("llm.finish_reason",)},
+    tool={
+        "tool": ("tool.name",),
+        "tool_call_id": ("tool.id", "tool_call.id"),
+        "arguments": ("input.value",),
+        "result_chars": ("output.value",),
+    },
+    agent=_OPENINFERENCE_USAGE,
+    exclusive=(Exclusive(scope=r"^openinference\.instrumentation\.bedrock", below="0.1.60"),),
+    amend=quirks.anthropic_iterations,
+)
+
+_TRACELOOP = "traceloop.association.properties."
+OPENLLMETRY = Dialect(
+    "openllmetry",
+    scopes=tuple(f"opentelemetry.instrumentation.{name}" for name in ("anthropic", "bedrock", "langchain")),
+    attributes=("traceloop.", "llm.request.type"),
+    kind=(
+        match(
+            "llm.request.type",
+            {"chat": "call", "*completion": "call", "embedding*": "other", "rerank": "other"},
+        ),
+        match("traceloop.span.kind", {"tool": "tool", "agent": "agent"}),
+    ),
+    every={
+        **_langchain_metadata(prefix=_TRACELOOP),
+        "conversation_id": (
+            "gen_ai.conversation.id",
+            *(_TRACELOOP + key for key in ("conversation_id", "session_id", "thread_id")),
+        ),
+    },
+    tool={
+        "tool": ("gen_ai.tool.name", "traceloop.entity.name"),
+        # For LangChain the arguments come wrapped in run metadata, which differs at every step.
+        "arguments": (
+            *(
+                inside(key, inner)
+                for key in ("traceloop.entity.input", "gen_ai.tool.call.arguments")
+                for inner in ("inputs", "input_str")
+            ),
+            "traceloop.entity.input",
+        ),
+        "result_chars": ("traceloop.entity.output",),
+    },
+    agent={"agent": ("gen_ai.agent.name", "traceloop.entity.name")},
+    exclusive=(
+        Exclusive(scope=r"^opentelemetry\.instrumentation\.bedrock"),
+        Exclusive(scope=r"^opentelemetry\.instrumentation\.anthropic", below="0.33.4"),
+    ),
+)
+
+LANGSMITH = Dialect(
+    "langsmith",
+    scopes=("langsmith",),
+    attributes=("langsmith.",),
+    kind=(match("langsmith.span.kind", {"llm": "call", "tool": "tool", "*": "other"}),),
+    every={
+        **_langchain_metadata(prefix="langsmith.metadata."),
+        # Not langsmith.trace.session_id, which names the project.
+        "conversation_id": tuple(
+            f"langsmith.metadata.{key}_id" for key in ("thread", "session", "conversation")
+        ),
+    },
+    call={
+        "cache_read_tokens": (inside("gen_ai.usage.input_token_details", "cache_read"),),
+        "cache_write_tokens": (inside("gen_ai.usage.input_token_details", "cache_creation"),),
+        "reply": ("gen_ai.completion",),
+    },
+    tool={"arguments": ("gen_ai.prompt",), "result_chars": ("gen_ai.completion",)},
+)
+
+MLFLOW = Dialect(
+    "mlflow",
+    attributes=("mlflow.",),
+    kind=(
+        match(
+            "mlflow.spanType",
+            {
+                "CHAT_MODEL": "call",
+                "LLM": "call",
+                "TOOL": "tool",
+                "AGENT": "agent",
+                "UNKNOWN": None,
+                "*": "other",
+            },
+        ),
+    ),
+    every={**_langchain_metadata(within="metadata"), "conversation_id": ("mlflow.trace.session",)},
+    call={
+        "provider": ("mlflow.llm.provider",),
+        "model": ("mlflow.llm.model", inside("mlflow.spanInputs", "model")),
+        **{
+            column: (inside("mlflow.chat.tokenUsage", key),)
+            for column, key in (
+                ("input_tokens", "input_tokens"),
+                ("output_tokens", "output_tokens"),
+                ("cache_read_tokens", "cache_read_input_tokens"),
+                ("cache_write_tokens", "cache_creation_input_tokens"),
+                ("cache_write_1h_tokens", "cache_creation_input_tokens_above_1hr"),
+            )
+        },
+        "reply": ("mlflow.spanOutputs",),
+    },
+    tool={"arguments": ("mlflow.spanInputs",), "result_chars": ("mlflow.spanOutputs",)},
+    agent={"agent": (NAME,)},
+)
+
+MONOCLE = Dialect(
+    "monocle",
+    attributes=("monocle_apptrace.",),
+    kind=(
+        match(
+            "span.type",
+            {
+                "inference": "call",
+                "inference.framework": "call",
+                "agentic.tool.invocation": "tool",
+                "agentic.invocation": "agent",
+            },
+        ),
+    ),
+    call={
+        "model": ("entity.2.name",),
+        "input_tokens": (event("metadata", "prompt_tokens"),),
+        "output_tokens": (event("metadata", "completion_tokens"),),
+        "finish_reason": (event("metadata", "finish_reason"),),
+    },
+    tool={"tool": ("entity.1.name",), "arguments": (event("data.input", "input"),)},
+    agent={"agent": ("entity.1.name",)},
+)
+
+_OBSERVATION = "langfuse.observation."
+LANGFUSE = Dialect(
+    "langfuse",
+    attributes=("langfuse.",),
+    kind=(
+        match(
+            _OBSERVATION + "type",
+            {"generation": "call", "tool": "tool", "agent": "agent", "embedding": "other"},
+        ),
+    ),
+    every={
+        **_langchain_metadata(within=_OBSERVATION + "metadata"),
+        "conversation_id": ("session.id", "langfuse.session.id"),
+        "version": ("langfuse.version", "langfuse.release"),
+        "failed": (match(_OBSERVATION + "level", {"error": True}),),
+    },
+    call={"model": (_OBSERVATION + "model.name",), "reply": (_OBSERVATION + "output",)},
+    tool={"arguments": (_OBSERVATION + "input",), "result_chars": (_OBSERVATION + "output",)},
+    amend=quirks.langfuse_usage,
+)
+
+# Frameworks come before the libraries that wrap them, and platforms last.
+EMITTERS = (
+    SAWTOOTH,
+    ANTHROPIC,
+    PYDANTIC_AI,
+    VERCEL,
+    STRANDS,
+    ADK,
+    LITELLM,
+    OPENLIT,
+    AGENT_FRAMEWORK,
+    OPENINFERENCE,
+    OPENLLMETRY,
+    LANGSMITH,
+    MLFLOW,
+    MONOCLE,
+    LANGFUSE,
+)

@@ -1,0 +1,74 @@
+"""What a captured model reply asked for: tool calls, and the provider's own compaction."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from sawtooth_ingest.dialects import values
+from sawtooth_ingest.dialects.declare import Row
+from sawtooth_ingest.span import Attributes
+
+_MAX_DEPTH = 12
+_CALL_TYPES = ("tool_call", "tool-call", "tool_use", "function_call")
+_CALL_HOLDERS = ("tool_calls", "toolCalls", "functionCall", "function_call", "toolUse")
+_FLATTENED = re.compile(
+    r"(?:llm\.output_messages\.(\d+)\.message|gen_ai\.completion\.(\d+))"
+    r"\.tool_calls\.(\d+)\.(?:tool_call\.)?(?:function\.)?(id|name|arguments)"
+)
+
+
+def is_flattened_call(key: str) -> bool:
+    return _FLATTENED.fullmatch(key) is not None
+
+
+def unflatten(attributes: Attributes, keys: list[str]) -> Attributes:
+    """The reply of an emitter that writes each field of each tool call as an attribute."""
+    calls: dict[tuple[int, ...], Attributes] = defaultdict(dict)
+    for key in keys:
+        if found := _FLATTENED.fullmatch(key):
+            *position, name = filter(None, found.groups())
+            calls[tuple(map(int, position))][name] = attributes[key]
+    return {"tool_calls": [calls[position] for position in sorted(calls)]}
+
+
+def describe_reply(reply: Any) -> Row:
+    """Every provider and framework nests its reply differently, so this looks for the parts at any depth."""
+    row: Row = {}
+    requested: dict[object, Row] = {}
+    for holder, part in _parts(values.structured(reply), "", 0):
+        if part.get("type") == "compaction":
+            row["compaction_kind"] = "summary"
+        elif holder in _CALL_HOLDERS or part.get("type") in _CALL_TYPES or "toolCallId" in part:
+            call = _tool_call(part)
+            if call["tool"]:
+                # LangChain lists each call in two or three forms.
+                requested.setdefault(call["tool_call_id"] or len(requested), call)
+    return row | {"requested_tools": list(requested.values()) or None}
+
+
+def _parts(value: Any, holder: str, depth: int) -> Iterator[tuple[str, Attributes]]:
+    if depth > _MAX_DEPTH:
+        return
+    if isinstance(value, list):
+        for item in value:
+            yield from _parts(item, holder, depth + 1)
+    elif isinstance(value, dict):
+        yield holder, value
+        for key, item in value.items():
+            if key not in ("arguments", "args", "input"):
+                yield from _parts(item, key, depth + 1)
+
+
+def _tool_call(part: Attributes) -> Row:
+    part = part | part["function"] if isinstance(part.get("function"), dict) else part
+
+    def first(*keys: str) -> Any:
+        return next((part[key] for key in keys if part.get(key) is not None), None)
+
+    arguments = values.arguments(first("arguments", "args", "input"))
+    return {
+        "tool_call_id": values.text(first("call_id", "id", "toolUseId", "toolCallId")),
+        "tool": values.text(first("name", "toolName")),
+        "arguments_hash": None if arguments is None else values.fingerprint(arguments),
+    }

@@ -1,0 +1,101 @@
+"""Attribute values as emitters write them, turned into typed values. What cannot be read is None."""
+
+import ast
+import math
+import re
+import warnings
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+MAX_COUNT = 10**10  # far above any real count, and small enough that sums cannot overflow
+MAX_TEXT = 256
+MAX_REPR = 100_000
+PREVIEW_CHARS = 120
+
+_HIDDEN = re.compile(
+    r"[\[<_(]\s?(redacted|truncated|scrubbed|omitted|masked|hidden|filtered)\b|__REDACTED__|^(redacted|\*{3,})$"
+    r"|(\.\.\.|…)\s?[\[(<][^\])>]{0,30}(truncated|chars|characters|bytes)|^[^{\[].*(\.\.\.|…)$",
+    re.IGNORECASE,
+)
+# Exporters cut long values without a mark. JSON shows it by not parsing; plain text only by its length.
+_USUAL_LIMITS = {128, 256, 512, 1000, 1024, 2048, 4095, 4096, 8192, 10_000, 16_384}
+_FLAGS = dict.fromkeys(("true", "1", "1.0", "yes"), True) | dict.fromkeys(("false", "0", "0.0", "no"), False)
+
+
+def number(value: Any) -> float | None:
+    try:
+        result = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return result if math.isfinite(result) else None
+
+
+def count(value: Any) -> int | None:
+    if type(value) is not int:
+        value = None if isinstance(value, bool) else number(value)
+    return round(value) if value is not None and 0 <= value <= MAX_COUNT else None
+
+
+def flag(value: Any) -> bool | None:
+    return _FLAGS.get(str(value).lower())
+
+
+def text(value: Any) -> str | None:
+    if type(value) is str:
+        return value[:MAX_TEXT].strip('"') or None  # MLflow encodes every value as JSON, so texts keep quotes
+    return str(value) if type(value) is int else None
+
+
+def first_word(value: Any) -> str | None:
+    """A finish reason, which comes alone, in a list, or in a list written as text."""
+    value = structured(value)
+    return text(value[0] if isinstance(value, list) and value else value)
+
+
+def structured(value: Any) -> Any:
+    """The list or dict that a text spells, as JSON or as a Python repr. Any other value is returned as it is."""
+    if not (isinstance(value, str) and value.lstrip()[:1] in ("{", "[")):
+        return value
+    try:
+        return msgspec.json.decode(value)
+    except (msgspec.DecodeError, RecursionError):
+        if len(value) > MAX_REPR:
+            return value
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(value)
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return value
+
+
+def as_text(value: Any) -> str:
+    """One spelling for equal values, whatever their key order and spacing."""
+    if isinstance(value, str):
+        return value
+    try:
+        return msgspec.json.encode(value, order="sorted", enc_hook=repr).decode()
+    except (TypeError, ValueError, RecursionError):
+        return ""
+
+
+def arguments(value: Any) -> str | None:
+    """A tool call's arguments in one spelling, or None if they were redacted or cut: unknown is not equal."""
+    value = structured(value)
+    if isinstance(value, str) and (value.lstrip()[:1] in ("{", "[") or len(value) in _USUAL_LIMITS):
+        return None
+    spelled = "" if value is None else as_text(value)
+    return spelled if spelled and not _HIDDEN.search(spelled) else None
+
+
+def size(value: Any) -> int | None:
+    """The length of a tool result, which some emitters give in place of the result."""
+    if type(value) is int:
+        return count(value)
+    spelled = as_text(value)
+    return None if len(spelled) < 40 and _HIDDEN.search(spelled) else len(spelled)
+
+
+def fingerprint(spelled: str) -> int:
+    return int.from_bytes(blake2b(spelled.encode(errors="replace"), digest_size=8).digest(), signed=True)
