@@ -1,0 +1,97 @@
+"""Turns one record into spans. It needs nothing else from the file, so any process can do it."""
+
+import re
+
+from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.formats import limits, otlp_json, otlp_protobuf
+from sawtooth_ingest.formats.catalog import format_of
+from sawtooth_ingest.formats.fields import Fields
+from sawtooth_ingest.formats.record import Batch, Record
+from sawtooth_ingest.formats.values import parse_json
+from sawtooth_ingest.span import Problem
+
+# Where query APIs and dumps keep their content.
+_ENVELOPES = ("data", "spans", "trace", "traces", "result", "observations", "records", "rows")
+_METRICS = ("resource_metrics", "scope_metrics", "resource_profiles")
+_PIECE_OF_A_SPAN = re.compile(
+    rb'"(?:resource_?(?:spans|logs)|(?:context\.)?span_?id|trace_?id)"\s*:|\A\{\s+"name":', re.IGNORECASE
+)
+_ENDINGS = {
+    "unfinished": "the last record is unfinished, as in a file that is still being written",
+    "cut": "the document is cut off; export or copy it again",
+}
+
+
+def decode(record: Record) -> Batch:
+    batch = Batch(record.place)
+    try:
+        match record.kind:
+            case "json" | "text":
+                _read_json(record.content, batch)
+            case "protobuf":
+                otlp_protobuf.read(record.content, batch)
+            case "rows":
+                for batch.place, row in record.rows:
+                    _read_value(row, batch)
+            case ending:
+                _damaged(
+                    record.content, Problem(_ENDINGS[ending], record.place, ending == "unfinished"), batch
+                )
+    except InputError as error:
+        batch.problems.append(Problem(f"the record was skipped: {error}", batch.place))
+    except RecursionError:
+        batch.problems.append(Problem(f"the record was skipped: {limits.too_deep()}", batch.place))
+    return batch
+
+
+def _read_json(content: bytes, batch: Batch) -> None:
+    most = limits.MAX_RECORD_OBJECTS
+    if len(content) > most and content.count(b"{") + content.count(b"[") > most:
+        raise InputError(f"it has more than {most:,} objects and arrays; write one request or span a line")
+    if (spans := otlp_json.decode(content)) is not None:
+        batch.spans, batch.is_recognised = spans, b"resource" in content[:100]
+        return
+    try:
+        value = parse_json(content)
+    except ValueError as error:
+        reason = getattr(error, "msg", "a number is too long").removesuffix(" at").removesuffix(" starting")
+        _damaged(
+            content, Problem(f"the record was skipped: it is not valid JSON ({reason})", batch.place), batch
+        )
+    else:
+        _read_value(value, batch)
+
+
+def _damaged(content: bytes, problem: Problem, batch: Batch) -> None:
+    is_ours = not content or _PIECE_OF_A_SPAN.search(content, 0, 65536)
+    (batch.problems if is_ours else batch.strays).append(problem)
+
+
+def _read_value(value: object, batch: Batch) -> None:
+    if not (unknown := _read_known(value, batch)):
+        return
+    if batch.is_recognised:
+        batch.reject(
+            f"{unknown:,} of its entries are not spans and were skipped" if unknown > 1 else _NO_SPAN
+        )
+    else:
+        batch.strays.append(Problem(_NO_SPAN, batch.place))
+
+
+_NO_SPAN = "an entry was skipped: it is not a span, or it lacks its ids or start time"
+
+
+def _read_known(value: object, batch: Batch) -> int:
+    """Reads whatever is of a known format, and counts the rest."""
+    if isinstance(value, list):
+        return sum(_read_known(item, batch) for item in value)
+    row = Fields(value)
+    if known := row.original and format_of(row):
+        batch.is_recognised = True
+        batch.is_console |= known.is_console
+        known.read(row, batch)
+        return 0
+    if row.has(*_METRICS):
+        return 0
+    contents = [content for name in _ENVELOPES if isinstance(content := row.get(name), list | dict)]
+    return _read_known(contents, batch) if contents else 1

@@ -1,0 +1,27 @@
+"""How much we read before we refuse. docs/formats.md states the same numbers."""
+
+MB = 1 << 20
+
+MAX_RECORD_BYTES = 512 * MB  # after decompression
+MAX_RECORD_OBJECTS = 32_000_000  # an OTLP record of the largest size has about half as many
+MAX_RECORD_PROBLEMS = 100_000
+MAX_VALUE_DEPTH = 100
+MAX_COMPRESSION_LAYERS = 3
+MAX_SPOOLED_BYTES = 2048 * MB  # Parquet that has to be copied to disk, because it is read from its end
+
+# A file is given up after this much, in a row, that holds no span.
+MAX_BARREN_BYTES = 512 * MB
+MAX_BARREN_RECORDS = 200_000
+
+
+def too_large() -> str:
+    return (
+        f"a record is larger than the limit of {MAX_RECORD_BYTES // MB} MB, so reading stopped here. "
+        "Export shorter periods, or write one request or span a line; for OTLP/JSON: "
+        "jq -c '.resourceSpans[] | .scopeSpans[] as $s | $s.spans[] as $x "
+        "| {resourceSpans: [{resource, scopeSpans: [{scope: $s.scope, spans: [$x]}]}]}'"
+    )
+
+
+def too_deep() -> str:
+    return f"a value is nested deeper than the limit of {MAX_VALUE_DEPTH} levels"

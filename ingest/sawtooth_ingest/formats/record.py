@@ -1,0 +1,50 @@
+"""What passes from splitting a file to decoding it, and what comes back. Both can be pickled."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.formats import limits
+from sawtooth_ingest.span import Problem, Span
+
+T = TypeVar("T")
+
+
+class Record(msgspec.Struct):
+    """A part of a file that can be decoded without the rest.
+
+    `text` lay between JSON values. `unfinished` is the end of a file that is still being written,
+    and `cut` the end of a document that will never be whole.
+    """
+
+    kind: Literal["json", "protobuf", "rows", "text", "unfinished", "cut"]
+    place: str
+    content: bytes = b""
+    rows: list[tuple[str, dict[str, Any]]] = []  # each with its own place
+
+
+class Batch(msgspec.Struct):
+    """What one record held."""
+
+    place: str = ""
+    spans: list[Span] = []
+    problems: list[Problem] = []
+    # Content that is no span. Whether that is a problem depends on the rest of the file.
+    strays: list[Problem] = []
+    is_recognised: bool = False
+    is_console: bool = False  # of a format that is printed amid a program's other output
+
+    def add(self, decode: Callable[[T], Span], items: Iterable[T], noun: str = "span") -> None:
+        """Decodes each item by itself, so that a bad one does not take its neighbours with it."""
+        for item in items:
+            try:
+                self.spans.append(decode(item))
+            except InputError as error:
+                self.reject(f"a {noun} was skipped: {error}")
+
+    def reject(self, message: str) -> None:
+        if len(self.problems) >= limits.MAX_RECORD_PROBLEMS:
+            raise InputError(f"more than {limits.MAX_RECORD_PROBLEMS:,} spans of one record cannot be read")
+        self.problems.append(Problem(message, self.place))

@@ -1,0 +1,128 @@
+"""The bytes of a file, decompressed, with as much look-ahead as one record needs."""
+
+import codecs
+import io
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, BinaryIO
+
+import zstandard
+
+from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.formats import limits
+
+GZIP = b"\x1f\x8b"
+ZSTD = b"\x28\xb5\x2f\xfd"
+_ZSTD_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")  # pzstd starts with such a frame
+
+
+class Source:
+    """Reads from chunks. If they end in a fault, what came before it is still read."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self.offset = 0
+        self.fault: EOFError | InputError | None = None  # EOFError: the compressed stream is unfinished
+        self._chunks = chunks
+        self._data = b""
+        self._at = 0
+
+    def peek(self, size: int) -> memoryview:
+        """The next `size` bytes, or fewer at the end."""
+        if len(self._data) - self._at < size:
+            self._fill(size)
+        return memoryview(self._data)[self._at : self._at + size]
+
+    def windows(self) -> Iterator[memoryview]:
+        """Ever longer looks ahead. They grow by a factor, so scanning each in turn takes linear time."""
+        size = 4096
+        while True:
+            window = self.peek(size)
+            yield window
+            if len(window) < size:
+                return
+            if size > limits.MAX_RECORD_BYTES:
+                raise InputError(limits.too_large())
+            size = min(4 * size, limits.MAX_RECORD_BYTES + 1)
+
+    def distance_to(self, pattern: re.Pattern[bytes]) -> int:
+        """The number of bytes before the next match, or before the end."""
+        for window in self.windows():
+            if match := pattern.search(window):
+                return match.start()
+        return len(window)
+
+    def line_length(self, most: int) -> int:
+        """The length of the next line with its newline, or 0 if no newline comes within `most` bytes."""
+        while not (end := self._data.find(b"\n", self._at, self._at + most) + 1):
+            held = len(self._data) - self._at
+            if held >= most or len(self.peek(2 * held + 1)) == held:
+                return 0
+        return end - self._at
+
+    def take(self, size: int) -> bytes:
+        taken = bytes(self.peek(size))
+        self._at += len(taken)
+        self.offset += len(taken)
+        if self._at > len(self._data) // 2:
+            self._data, self._at = self._data[self._at :], 0
+        return taken
+
+    def rest(self) -> Iterator[bytes]:
+        while chunk := self.take(limits.MB):
+            yield chunk
+        if self.fault:
+            raise self.fault
+
+    def _fill(self, size: int) -> None:
+        buffer = io.BytesIO()
+        try:
+            for chunk in self._chunks:
+                if not buffer.tell():
+                    buffer.write(memoryview(self._data)[self._at :])
+                buffer.write(chunk)
+                if buffer.tell() >= size:
+                    break
+        except (EOFError, InputError) as fault:
+            self.fault = fault
+        if buffer.tell():
+            self._data, self._at = buffer.getvalue(), 0
+
+
+def open_source(stream: BinaryIO) -> Source:
+    return unwrapped(Source(iter(partial(stream.read, 4 * limits.MB), b"")))
+
+
+def unwrapped(source: Source) -> Source:
+    """The content under any layers of compression, with text in UTF-8."""
+    for _ in range(limits.MAX_COMPRESSION_LAYERS + 1):
+        head = bytes(source.peek(4))
+        # The steps keep one call's output near 32 MB at each codec's highest ratio.
+        if head.startswith(GZIP):
+            source = Source(_decompress(source, partial(zlib.decompressobj, wbits=31), step=32768))
+        elif head == ZSTD or _ZSTD_SKIPPABLE.match(head):
+            source = Source(_decompress(source, zstandard.ZstdDecompressor().decompressobj, step=1024))
+        elif head.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            text = codecs.iterdecode(source.rest(), json.detect_encoding(head), "replace")
+            return Source(part.encode() for part in text)
+        else:
+            return source
+    raise InputError(
+        f"it is compressed more than {limits.MAX_COMPRESSION_LAYERS} times over; unpack it first"
+    )
+
+
+def _decompress(source: Source, new_decoder: Callable[[], Any], step: int) -> Iterator[bytes]:
+    decoder = None
+    while piece := source.take(step):
+        while piece:  # a file that was appended to is several streams in a row
+            decoder = decoder or new_decoder()
+            try:
+                yield decoder.decompress(piece)
+            except (zlib.error, zstandard.ZstdError) as error:
+                raise InputError(f"the compressed data is damaged, so reading stopped ({error})") from error
+            piece, decoder = (decoder.unused_data, None) if decoder.eof else (b"", decoder)
+    if source.fault or decoder:
+        raise source.fault or EOFError()

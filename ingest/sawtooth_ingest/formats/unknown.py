@@ -1,0 +1,52 @@
+"""Says what a file looks like when it is none that we read."""
+
+import re
+
+from sawtooth_ingest.formats.catalog import FORMATS
+
+# These are refused unread: an archive or a page may hold text that would pass for spans.
+_SIGNATURES = {
+    rb"PK\x03\x04.*(?:\[Content_Types\]\.xml|xl/)": "a spreadsheet or Office document (save a sheet as CSV)",
+    rb"PK\x03\x04|PK\x05\x06": "a zip archive (unpack it first)",
+    rb".{257}ustar": "a tar archive (unpack it first)",
+    rb"BZh\d|\xfd7zXZ|7z\xbc\xaf|\x04\x22\x4d\x18": "a bzip2, xz, 7z or lz4 file (unpack it first)",
+    rb"SQLite format 3|.{8}DUCK": "a database (export its spans first)",
+    rb"ARROW1": "an Arrow file (save it as Parquet)",
+    rb"%PDF": "a PDF document",
+    rb"\x89PNG|\xff\xd8\xff|GIF8": "an image",
+    rb"(?i)\s*<(?:!doctype html|html|head|body)": "an HTML page, perhaps a sign-in or error page",
+    rb"\s*<\?xml": "XML",
+    rb"version https://git-lfs": "a Git LFS pointer (run git lfs pull)",
+}
+_HINTS = {
+    rb"\A\s*\Z": "an empty file",
+    rb'"(?:resource|scope)_?[mM]etrics"': "OpenTelemetry metrics, which hold no spans",
+    rb'"(?:parentUuid|leafUuid|file-history-snapshot|queue-operation|session_meta|response_item)"'
+    rb'|"type": ?"session"': "a coding agent's own transcript, not OpenTelemetry (turn on the agent's telemetry)",
+    rb"\n\s+traceId: '": "the JavaScript SDK's console output, which is not JSON (use an OTLP exporter)",
+    rb"ResourceSpans #\d": "the output of the Collector's debug exporter (use its file exporter)",
+    rb'"rootServiceName"': "a Tempo search result, which holds no whole traces (fetch each by its id)",
+    rb"\A\n[^\x12]{0,1024}\x12": "protobuf without spans, perhaps metrics",
+    rb"[\x00-\x06\x0e-\x1a]": "binary data",
+    rb'\A\s*(?:\{\s*["}]|\[\s*[\[{\]"])': "JSON without spans",
+    rb"\A[^\n]*([,;\t])[^\n]*\n[^\n]*\1": "a table without the columns of spans, or without a header",
+    rb"": "text without spans",
+}
+
+
+def is_foreign(head: bytes) -> bool:
+    return any(re.match(pattern, head, re.DOTALL) for pattern in _SIGNATURES)
+
+
+def describe(head: bytes) -> str:
+    looks = [what for pattern, what in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)]
+    looks += [what for pattern, what in _HINTS.items() if re.search(pattern, head)]
+    return refusal(looks[0])
+
+
+def refusal(looks_like: str) -> str:
+    *names, last = dict.fromkeys(known.name for known in FORMATS)
+    return (
+        f"this looks like {looks_like}. Sawtooth reads traces and logs from {', '.join(names)} and {last}, "
+        "as JSON, protobuf, CSV or Parquet, plain or with gzip or zstd"
+    )
