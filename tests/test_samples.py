@@ -1,0 +1,342 @@
+import gzip
+import json
+import re
+from collections import Counter
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from statistics import correlation, mean
+
+import pytest
+from genai_prices import Usage, calc_price
+from opentelemetry import trace
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.trace import TracerProvider
+
+from sawtooth_ingest.errors import InputError
+from sawtooth_samples import EXACT, Agent, Call, Rejection, ToolCall, demo, run, write, write_demo
+from sawtooth_samples.__main__ import write_samples
+
+START = datetime(2026, 12, 1, tzinfo=UTC)
+FILES = Path(__file__).parent.parent / "sample_traces" / "files"
+EVENTFUL = Agent(
+    "simulated-eventful",
+    window_tokens=32_000,
+    trigger_tokens=30_000,
+    rereads=1,
+    subagent_rate=0.05,
+    rate_limit_rate=0.05,
+    tool_failure_rate=0.1,
+    idle_rate=0.05,
+)
+
+
+def tasks_of(agent, tasks=5, seed=1):
+    return list(run(agent, tasks=tasks, seed=seed, start=START, days=1))
+
+
+def exact_task(**settings):
+    return tasks_of(replace(EXACT, **settings), tasks=1)[0]
+
+
+def usage(call):
+    return call.input_tokens, call.cache_read_tokens, call.cache_write_tokens
+
+
+def spans_of(tmp_path, agent, tasks, **options):
+    """The spans as JSON, with their attributes as further keys."""
+    path = tmp_path / "spans.jsonl"
+    write(path, agent, tasks, **options)
+    return [
+        span | {each["key"]: next(iter(each["value"].values())) for each in span["attributes"]}
+        for line in path.read_text().splitlines()
+        for span in json.loads(line)["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    ]
+
+
+def protobuf_spans(path):
+    request = ExportTraceServiceRequest.FromString(gzip.decompress(path.read_bytes()))
+    return [span for resource in request.resource_spans for span in resource.scope_spans[0].spans]
+
+
+def total(tasks, name):
+    return sum(getattr(task, name) for task in tasks)
+
+
+def bill(agent, tasks):
+    # One call stands for all, at a thousandth of the size, below any long-context tier.
+    names = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+    tokens = Usage(**{name: total(tasks, name) // 1_000 for name in names})
+    return float(calc_price(tokens, agent.model, provider_id=agent.provider).total_price) * 1_000
+
+
+@pytest.mark.parametrize(("steps", "tokens"), [(40, 1_466_000), (80, 5_652_000)])
+def test_input_grows_with_the_square_of_the_steps(steps, tokens):
+    task = exact_task(steps=steps)
+    assert (task.steps, task.input_tokens, task.growth_tokens) == (steps, tokens, 1_700 * (steps - 1))
+
+
+def test_a_trigger_on_the_next_request_keeps_every_step_below_it():
+    task = exact_task(steps=7, trigger_tokens=10_000)
+    assert task.main.contexts == [3_500, 5_200, 6_900, 8_600, 5_500, 7_200, 8_900]
+    [compaction] = task.main.compactions
+    assert (compaction.after_step, compaction.tokens_before, compaction.tokens_after) == (4, 10_300, 5_500)
+    assert task.growth_tokens == 6 * 1_700
+
+
+def test_a_trigger_on_the_last_usage_lets_one_step_pass_it():
+    task = exact_task(steps=7, trigger_tokens=10_000, trigger_checks="last_usage")
+    assert task.main.contexts == [3_500, 5_200, 6_900, 8_600, 10_300, 5_500, 7_200]
+
+
+def test_only_the_fixed_prompt_stays_cached_after_a_compaction():
+    assert [usage(call) for call in exact_task(steps=3, trigger_tokens=6_000).calls] == [
+        (3_500, 0, 3_500),
+        (5_200, 3_500, 1_700),
+        (7_200, 5_200, 0),  # the summariser: 6,900 of history and 300 of request
+        (5_500, 3_500, 2_000),
+    ]
+
+
+def test_a_summariser_with_its_own_prompt_misses_the_cache():
+    task = exact_task(steps=3, trigger_tokens=6_000, summariser_hits_cache=False)
+    assert usage(task.calls[2]) == (7_200, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "second_step"),
+    [
+        ({"idle_rate": 1}, (5_200, 0, 5_200)),
+        ({"idle_rate": 1, "cache_seconds": 3_600}, (5_200, 3_500, 1_700)),
+        ({"cache_seconds": 0}, (5_200, 0, 0)),
+        ({"prompt_tokens": 1_000}, (2_700, 0, 2_700)),
+        ({"provider": "openai"}, (5_200, 27 * 128, 0)),
+    ],
+)
+def test_the_cache_has_a_lifetime_a_shortest_prefix_and_blocks(settings, second_step):
+    assert usage(exact_task(steps=2, **settings).calls[1]) == second_step
+
+
+def test_rereading_adds_steps_that_repeat_tool_calls():
+    task = exact_task(steps=15, trigger_tokens=20_000, rereads=2)
+    assert (task.compactions, task.steps, task.repeated_tool_calls) == (1, 17, 2)
+    assert task.final_context_tokens == 5_500 + (2 + 4) * 1_700
+
+
+def test_a_trigger_below_the_floor_still_ends():
+    task = exact_task(steps=10, trigger_tokens=1, rereads=3)
+    assert task.main.finished
+    assert task.compactions == task.steps - 1
+
+
+def test_an_agent_that_never_compacts_gives_up_at_the_window():
+    task = exact_task(window_tokens=12_000, success_rate=0.999999)
+    assert (task.peak_context_tokens, task.overflow_errors, task.success) == (12_000, 1, False)
+
+
+@pytest.mark.parametrize(("checks", "overflows"), [("next_request", 1), ("last_usage", 2)])
+def test_a_summariser_that_overflows_tries_again_with_less(checks, overflows):
+    task = exact_task(steps=6, window_tokens=11_000, trigger_tokens=10_800, trigger_checks=checks)
+    refused, retried = task.main.compactions[0].attempts
+    assert (refused.reason, refused.tokens, usage(retried)) == ("overflow", 12_300, (9_900, 3_500, 0))
+    assert task.overflow_errors == overflows
+
+
+def test_the_work_is_the_same_at_any_trigger():
+    def work(trigger_tokens):
+        return [
+            [
+                (event.tool, event.arguments, event.result_tokens, event.end_ns - event.start_ns)
+                if isinstance(event, ToolCall)
+                else event.output_tokens
+                for event in task.main.events
+                if isinstance(event, Call | ToolCall)
+            ]
+            for task in tasks_of(Agent("simulated", trigger_tokens=trigger_tokens), tasks=20)
+        ]
+
+    assert work(30_000) == work(150_000)
+
+
+def test_runs_at_two_triggers_share_no_ids():
+    tasks = tasks_of(EVENTFUL) + tasks_of(replace(EVENTFUL, trigger_tokens=20_000))
+    assert len({task.task_id for task in tasks}) == len({task.trace_id for task in tasks}) == 10
+
+
+def test_hard_tasks_run_longer_and_fail_more():
+    tasks = tasks_of(Agent("simulated"), tasks=300)
+    assert mean(task.steps for task in tasks) == pytest.approx(40, rel=0.1)
+    assert correlation([task.difficulty for task in tasks], [task.steps for task in tasks]) > 0.6
+    assert correlation([task.difficulty for task in tasks], [task.success for task in tasks]) < -0.2
+
+
+@pytest.mark.parametrize(
+    ("settings", "rate"),
+    [
+        ({}, 0.5),
+        ({"prompt_tokens": 48_300, "context_harm": 2}, 0.27),  # ends at 50k: one log-odd lost
+        ({"trigger_tokens": 5_000, "compaction_harm": 2}, 0.12),
+    ],
+)
+def test_harms_are_in_log_odds(settings, rate):
+    tasks = tasks_of(replace(EXACT, steps=2, success_rate=0.5, difficulty_harm=0, **settings), tasks=2_000)
+    assert total(tasks, "success") / 2_000 == pytest.approx(rate, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"provider": "acme"},
+        {"trigger_checks": "never"},
+        {"output_tokens": 2_000},
+        {"window_tokens": 8_000},
+        {"success_rate": 1},
+    ],
+)
+def test_impossible_settings_are_refused(settings):
+    with pytest.raises(InputError):
+        Agent("simulated", **settings)
+
+
+def test_spans_add_up_to_the_truth(tmp_path):
+    tasks = tasks_of(EVENTFUL)
+    spans = spans_of(tmp_path, EVENTFUL, tasks)
+    for attribute, name in [
+        ("input_tokens", "input_tokens"),
+        ("output_tokens", "output_tokens"),
+        ("cache_read.input_tokens", "cache_read_tokens"),
+        ("cache_write.input_tokens", "cache_write_tokens"),
+    ]:
+        assert sum(int(span.get(f"gen_ai.usage.{attribute}", 0)) for span in spans) == total(tasks, name)
+    operations = Counter(span["gen_ai.operation.name"] for span in spans)
+    assert operations["execute_tool"] == total(tasks, "tool_calls")
+    assert operations["invoke_agent"] - len(tasks) == total(tasks, "subagent_runs") > 0
+    errors = Counter(span["error.type"] for span in spans if span["status"].get("code") == 2)
+    assert errors["invalid_request_error"] == total(tasks, "overflow_errors") > 0
+    assert errors["rate_limit_error"] > 0
+    assert errors["TimeoutError"] > 0
+    roots = [span for span in spans if "parentSpanId" not in span]
+    assert [(root["traceId"], root["gen_ai.conversation.id"], root["task.success"]) for root in roots] == [
+        (task.trace_id, task.task_id, task.success) for task in tasks
+    ]
+
+
+def test_spans_nest_within_their_parents(tmp_path):
+    spans = {span["spanId"]: span for span in spans_of(tmp_path, EVENTFUL, tasks_of(EVENTFUL))}
+    nestings = set()
+    for span in spans.values():
+        assert re.fullmatch("[0-9a-f]{16}", span["spanId"])
+        if "parentSpanId" in span:
+            parent = spans[span["parentSpanId"]]
+            nestings.add((parent["gen_ai.operation.name"], span["gen_ai.operation.name"]))
+            assert parent["startTimeUnixNano"] <= span["startTimeUnixNano"] < span["endTimeUnixNano"]
+            assert span["endTimeUnixNano"] <= parent["endTimeUnixNano"]
+    assert nestings == {
+        ("invoke_agent", "chat"),
+        ("invoke_agent", "execute_tool"),
+        ("invoke_agent", "compact"),
+        ("compact", "chat"),
+        ("execute_tool", "invoke_agent"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("evidence", "markers", "chats"), [("marker", 1, 4), ("summariser", 0, 4), ("drop", 0, 3)]
+)
+def test_the_marker_and_the_summariser_can_be_left_out(tmp_path, evidence, markers, chats):
+    spans = spans_of(tmp_path, EXACT, [exact_task(steps=3, trigger_tokens=6_000)], evidence=evidence)
+    operations = Counter(span["gen_ai.operation.name"] for span in spans)
+    assert (operations["compact"], operations["chat"]) == (markers, chats)
+
+
+@pytest.mark.parametrize(
+    ("provider", "wording"),
+    [
+        ("anthropic", "prompt is too long: 13700 tokens > 12000 maximum"),
+        ("openai", "This model's maximum context length is 12000 tokens"),
+    ],
+)
+def test_an_overflow_has_the_providers_wording_and_no_usage(tmp_path, provider, wording):
+    agent = replace(EXACT, provider=provider, window_tokens=12_000)
+    *_, refused, root = spans_of(tmp_path, agent, tasks_of(agent, tasks=1))
+    assert refused["status"]["message"].startswith(wording)
+    assert "gen_ai.usage.input_tokens" not in refused
+    assert root["task.success"] is False
+
+
+def test_protobuf_holds_the_same_spans_as_json(tmp_path):
+    tasks = tasks_of(EVENTFUL, tasks=2)
+    write(tmp_path / "spans.binpb.gz", EVENTFUL, tasks)
+    assert [(span.span_id.hex(), span.name) for span in protobuf_spans(tmp_path / "spans.binpb.gz")] == [
+        (span["spanId"], span["name"]) for span in spans_of(tmp_path, EVENTFUL, tasks)
+    ]
+
+
+def test_the_callers_tracing_setup_and_ours_leave_each_other_alone(tmp_path, monkeypatch):
+    tasks = tasks_of(EVENTFUL, tasks=1)
+    global_provider = trace.get_tracer_provider()
+    write(tmp_path / "plain.jsonl", EVENTFUL, tasks)
+    with TracerProvider(shutdown_on_exit=False).get_tracer("caller").start_as_current_span("open"):
+        monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
+        monkeypatch.setenv("OTEL_TRACES_SAMPLER", "always_off")
+        monkeypatch.setenv("OTEL_ATTRIBUTE_COUNT_LIMIT", "1")
+        monkeypatch.setenv("OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", "2")
+        monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "team=other")
+        write(tmp_path / "disturbed.jsonl", EVENTFUL, tasks)
+    assert (tmp_path / "disturbed.jsonl").read_bytes() == (tmp_path / "plain.jsonl").read_bytes()
+    assert trace.get_tracer_provider() is global_provider
+
+
+def test_the_sample_files_are_what_the_code_makes(tmp_path):
+    def contents(folder):
+        # Builds of zlib compress differently.
+        return {
+            path.name: gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_text()
+            for path in folder.iterdir()
+        }
+
+    write_samples(tmp_path)
+    made, kept = contents(tmp_path), contents(FILES)
+    stale = [name for name in made | kept if made.get(name) != kept.get(name)]
+    assert not stale, "Run python -m sawtooth_samples"
+
+
+@pytest.mark.parametrize("agent", [demo.HEALTHY, demo.TOO_HIGH, demo.TOO_LOW], ids=lambda agent: agent.name)
+def test_demo_agents_have_their_models_real_window(agent):
+    price = calc_price(Usage(input_tokens=1), agent.model, provider_id=agent.provider)
+    assert price.model.context_window == agent.window_tokens
+
+
+def test_the_healthy_agents_new_trigger_helped_and_is_near_the_cheapest():
+    period = demo.PERIODS[1]
+    bills = {
+        trigger: bill(
+            period.agent, replace(period, agent=replace(period.agent, trigger_tokens=trigger)).run(START)
+        )
+        for trigger in (25_000, 32_000, 40_000, 60_000, 110_000)
+    }
+    assert bills[period.agent.trigger_tokens] < 1.03 * min(bills.values())
+    assert bills[period.agent.trigger_tokens] < 0.85 * bills[demo.PERIODS[0].agent.trigger_tokens]
+
+
+def test_the_other_demo_agents_have_their_faults():
+    late, often = (period.run(START) for period in demo.PERIODS[2:])
+    refused = [isinstance(each.attempts[0], Rejection) for task in late for each in task.main.compactions]
+    assert 0.05 < mean(refused) < 0.2
+    assert mean(task.success for task in late if task.final_context_tokens > 120_000) < 0.5
+    assert mean(task.success for task in late if task.final_context_tokens < 60_000) > 0.75
+    assert total(often, "steps") / total(often, "compactions") < 5
+    assert total(often, "repeated_tool_calls") / total(often, "tool_calls") > 0.25
+
+
+def test_the_demo_fills_four_weeks_up_to_its_end():
+    threads = [task.main for period in demo.PERIODS for task in period.run(START)]
+    assert min(thread.start_ns for thread in threads) / 1e9 < (START - timedelta(days=27)).timestamp()
+    assert 0 < START.timestamp() - max(thread.end_ns for thread in threads) / 1e9 < 86_400
+
+
+def test_the_demo_writes_a_file_for_each_agent_and_version(tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "PERIODS", [replace(period, tasks=2) for period in demo.PERIODS])
+    paths = write_demo(tmp_path / "demo", START)
+    assert len(set(paths)) == 4
+    assert [len({span.trace_id for span in protobuf_spans(path)}) for path in paths] == [2, 2, 2, 2]
