@@ -27,6 +27,7 @@ class Database:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.path = folder / "store.duckdb"
+        self._draft = folder / "store.draft"
         self.lock = FairLock(folder)
 
     def is_read_only(self) -> bool:
@@ -72,6 +73,7 @@ class Database:
             raise StoreError(f"{self._folder} is a file, but a store is a folder. Name a folder instead.")
         self._folder.mkdir(parents=True, exist_ok=True)
         with self.lock.hold(deadline):
+            _delete(self._draft)  # left by a crash
             if not self.path.exists():
                 with self._replacement() as new, _connect(new, deadline) as connection:
                     migrations.create_tables(connection)
@@ -103,14 +105,12 @@ class Database:
     @contextmanager
     def _replacement(self) -> Iterator[Path]:
         """A path at which to build a file that then takes the store's place in one step."""
-        draft = self.path.with_suffix(".draft")
-        _delete(draft)  # left by a crash
         try:
-            yield draft
+            yield self._draft
             _log_of(self.path).unlink(missing_ok=True)
-            draft.replace(self.path)
+            self._draft.replace(self.path)
         finally:
-            _delete(draft)
+            _delete(self._draft)
 
 
 def _connect(path: Path, deadline: float, *, read_only: bool = False) -> DuckDBPyConnection:

@@ -1,5 +1,6 @@
 """The store: a folder with one DuckDB file, shared by any number of threads and processes."""
 
+import re
 import threading
 import time
 from collections.abc import Hashable, Iterator
@@ -20,6 +21,10 @@ WAIT_SECONDS = 60.0
 
 # Containers round times differently, so two copies of a span need not start at the same nanosecond.
 _START_MARGIN_NS = 60 * 10**9
+
+# Faults of the file or the disk, as against mistakes in a query.
+_STORAGE_FAULTS = (duckdb.OperationalError, duckdb.FatalException)
+_DAMAGE = re.compile("not a valid DuckDB|Could not read enough bytes|Corrupt|Serialization Error")
 
 # The rows of a batch worth writing. The bound on start_ns lets DuckDB skip the rest of the store.
 _WINNERS = """
@@ -106,7 +111,9 @@ class Store:
                 connection = stack.enter_context(self._lease.cursor(time.monotonic() + wait_seconds))
             try:
                 yield connection
-            except _STORAGE_FAULTS as error:
+            except duckdb.Error as error:
+                if not (isinstance(error, _STORAGE_FAULTS) or _DAMAGE.search(str(error))):
+                    raise
                 self._lease.end()  # after a failed write DuckDB may refuse all work until it is reopened
                 raise self._failure(error) from error
 
@@ -127,7 +134,8 @@ class Store:
                 connection.register("replaced", replaced)
                 connection.execute(_DELETE_REPLACED, period)
             if winners.num_rows:
-                connection.register("winners", rows.take(winners["position"]))
+                all_win = winners.num_rows == rows.num_rows
+                connection.register("winners", rows if all_win else rows.take(winners["position"]))
                 connection.execute("INSERT INTO spans BY NAME FROM winners")
             connection.execute(_LEARN_EMITTERS)
             return int(winners.num_rows - replaced.num_rows)
@@ -186,17 +194,22 @@ class Store:
             yield
         except TimeoutError:
             raise StoreBusyError(
-                f"The store in {self.folder} was still in use by another process after {wait_seconds:g} "
-                "seconds. Try again when that process has finished."
+                f"The store in {self.folder} was still in use by another process after "
+                f"{round(wait_seconds, 1):g} seconds. Try again when that process has finished."
             ) from None
         except (OSError, duckdb.Error) as error:
             raise self._failure(error) from error
 
     def _failure(self, error: Exception) -> StoreError:
-        return StoreError(f"The store in {self.folder} cannot be used: {error}")
-
-
-_STORAGE_FAULTS = (duckdb.OperationalError, duckdb.FatalException)
+        if _DAMAGE.search(str(error)):
+            return StoreError(
+                f"The store in {self.folder} is damaged ({error}). "
+                "Restore it from a backup, or load the traces into a new store."
+            )
+        return StoreError(
+            f"The store in {self.folder} cannot be used ({error}). "
+            "Check that the disk has room and that you may write to the folder."
+        )
 
 
 def _numbered(rows: pa.Table) -> pa.Table:
