@@ -1,0 +1,188 @@
+"""OTLP/HTTP: stores what an SDK or a Collector posts, and acknowledges it only after the commit.
+
+Senders retry a 503 and drop the batch on most other errors, so every passing fault is a 503.
+"""
+
+import logging
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+
+import anyio
+import pyarrow as pa
+from google.protobuf.json_format import MessageToJson
+from google.protobuf.message import Message
+from google.rpc import code_pb2  # type: ignore[import-untyped]
+from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from sawtooth_ingest.errors import InputError, StoreError
+from sawtooth_ingest.formats.otlp import decode_request
+from sawtooth_ingest.rows import to_rows
+from sawtooth_ingest.span import Problem
+from sawtooth_ingest.store import Store
+
+MAX_BODY_BYTES = 64 * 2**20  # before and after decompression
+MAX_HELD_BYTES = 4 * MAX_BODY_BYTES  # of all the requests in progress
+UPLOAD_SECONDS = 60.0
+WAIT_SECONDS = 5.0  # half of an SDK's usual timeout, which leaves it time to try again
+_WORKERS = 2  # one decodes while the other commits
+
+_JSON, _PROTOBUF = "application/json", "application/x-protobuf"
+# Arrow's gzip reader also takes zlib streams, which HTTP calls deflate.
+_CODECS = {"identity": None, "gzip": "gzip", "deflate": "gzip", "zstd": "zstd"}
+_RPC_CODES = {
+    400: code_pb2.INVALID_ARGUMENT,
+    401: code_pb2.UNAUTHENTICATED,
+    403: code_pb2.PERMISSION_DENIED,
+    413: code_pb2.RESOURCE_EXHAUSTED,
+    415: code_pb2.INVALID_ARGUMENT,
+    503: code_pb2.UNAVAILABLE,
+}
+
+_log = logging.getLogger(__name__)
+
+
+def routes(store: Store, *, previews: bool = True) -> list[Route]:
+    receiver = _Receiver(store, previews)
+    return [
+        Route("/v1/traces", partial(receiver.export, is_logs=False), methods=["POST"]),
+        Route("/v1/logs", partial(receiver.export, is_logs=True), methods=["POST"]),
+        Route("/v1/metrics", _discard_metrics, methods=["POST"]),
+    ]
+
+
+def refusal(headers: Mapping[str, str], status: int, message: str) -> Response:
+    """An error in the form that an OTLP sender with these request headers reads."""
+    response = _reply(headers, Status(code=_RPC_CODES[status], message=message), status)
+    if status == 503:
+        response.headers["Retry-After"] = "1"
+    return response
+
+
+class _Receiver:
+    def __init__(self, store: Store, previews: bool) -> None:
+        self._store = store
+        self._previews = previews
+        self._workers = anyio.Semaphore(_WORKERS)
+        self._held_bytes = 0
+
+    async def export(self, request: Request, *, is_logs: bool) -> Response:
+        try:
+            is_json, codec = _is_json(request.headers), _codec(request.headers)
+            async with self._body(request) as body, self._worker() as deadline:
+                problems = await anyio.to_thread.run_sync(self._save, body, codec, is_json, is_logs, deadline)
+        except HTTPException as error:
+            _log.warning("%s answered %d: %s", request.scope["path"], error.status_code, error.detail)
+            return refusal(request.headers, error.status_code, error.detail)
+        return _reply(request.headers, _receipt(problems, is_logs))
+
+    @asynccontextmanager
+    async def _body(self, request: Request) -> AsyncIterator[bytearray]:
+        _check_size(int(request.headers.get("content-length", 0)))
+        body = bytearray()
+        try:
+            try:
+                with anyio.fail_after(UPLOAD_SECONDS):
+                    async for chunk in request.stream():
+                        body += chunk
+                        self._held_bytes += len(chunk)
+                        _check_size(len(body))
+                        if self._held_bytes > MAX_HELD_BYTES:
+                            raise HTTPException(503, "Too much data is waiting to be stored.")
+            except (TimeoutError, ClientDisconnect):
+                raise HTTPException(503, "The body did not arrive whole in time.") from None
+            yield body
+        finally:
+            self._held_bytes -= len(body)
+
+    @asynccontextmanager
+    async def _worker(self) -> AsyncIterator[float]:
+        """Waits for a free worker, and gives the time until which it may wait for the store."""
+        deadline = time.monotonic() + WAIT_SECONDS
+        try:
+            with anyio.fail_after(WAIT_SECONDS):
+                await self._workers.acquire()
+        except TimeoutError:
+            raise HTTPException(503, "Too many requests are waiting to be stored.") from None
+        try:
+            yield deadline
+        finally:
+            self._workers.release()
+
+    def _save(
+        self, body: bytearray, codec: str | None, is_json: bool, is_logs: bool, deadline: float
+    ) -> list[Problem]:
+        try:
+            spans, problems = decode_request(_decompress(body, codec), is_json=is_json, is_logs=is_logs)
+            if spans:
+                rows = to_rows(spans, previews=self._previews)
+                with self._store.connect(wait_seconds=deadline - time.monotonic()):
+                    self._store.add(rows)
+        except InputError as error:
+            raise HTTPException(400, str(error)) from error
+        except StoreError as error:
+            raise HTTPException(503, str(error)) from error
+        return problems
+
+
+async def _discard_metrics(request: Request) -> Response:
+    # A sender with one endpoint for all signals posts metrics too, and would log a 404 at every export.
+    return _reply(request.headers, ExportMetricsServiceResponse())
+
+
+def _media_type(headers: Mapping[str, str]) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def _is_json(headers: Mapping[str, str]) -> bool:
+    if (media_type := _media_type(headers)) not in (_JSON, _PROTOBUF):
+        raise HTTPException(415, f"Content-Type is {media_type!r}. Send {_PROTOBUF} or {_JSON}.")
+    return media_type == _JSON
+
+
+def _codec(headers: Mapping[str, str]) -> str | None:
+    if (encoding := headers.get("content-encoding", "").lower() or "identity") not in _CODECS:
+        raise HTTPException(415, f"Content-Encoding is {encoding!r}. Send one of {', '.join(_CODECS)}.")
+    return _CODECS[encoding]
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise HTTPException(
+            413, f"The body exceeds {MAX_BODY_BYTES // 2**20} MiB when uncompressed. Send smaller batches."
+        )
+
+
+def _decompress(body: bytearray, codec: str | None) -> bytes:
+    try:
+        data: bytes = pa.input_stream(pa.py_buffer(body), compression=codec).read(MAX_BODY_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"The body does not match its Content-Encoding: {error}") from error
+    _check_size(len(data))
+    return data
+
+
+def _receipt(problems: list[Problem], is_logs: bool) -> Message:
+    receipt = ExportLogsServiceResponse() if is_logs else ExportTraceServiceResponse()
+    if problems:
+        message = f"Rejected {len(problems)} of the records. The first: {problems[0].message}"
+        _log.warning("%s", message)
+        receipt.partial_success.error_message = message
+        setattr(
+            receipt.partial_success, "rejected_log_records" if is_logs else "rejected_spans", len(problems)
+        )
+    return receipt
+
+
+def _reply(headers: Mapping[str, str], message: Message, status: int = 200) -> Response:
+    if _media_type(headers) == _PROTOBUF:
+        return Response(message.SerializeToString(), status, media_type=_PROTOBUF)
+    return Response(MessageToJson(message, indent=None), status, media_type=_JSON)
