@@ -26,43 +26,40 @@ def read(stream: BinaryIO) -> Iterator[list[Span] | Problem]:
         yield Problem(str(error))
         return
     head = bytes(source.peek(HEAD_BYTES))
-    batches = (
-        decode(part) if isinstance(part, Record) else Batch(problems=[part]) for part in split(source, stream)
-    )
-    yield from _judge(_until_barren(batches, source), head)
+    parts = split(source, stream)
+    batches = (decode(part) if isinstance(part, Record) else Batch(problems=[part]) for part in parts)
+    yield from _judge(batches, source, head)
 
 
-def _until_barren(batches: Iterable[Batch], source: Source) -> Iterator[Batch]:
-    """Stops where spans have long ceased to come, as in a compression bomb."""
-    records, offset = 0, 0
-    for batch in batches:
-        yield batch
-        records, offset = (0, source.offset) if batch.spans else (records + 1, offset)
-        if records > limits.MAX_BARREN_RECORDS or source.offset - offset > limits.MAX_BARREN_BYTES:
-            message = (
-                f"reading stopped here, after {limits.MAX_BARREN_RECORDS:,} records or "
-                f"{limits.MAX_BARREN_BYTES // limits.MB} MB without a span; filter the other content out first"
-            )
-            yield Batch(problems=[Problem(message, batch.place)])
-            return
+def _judge(batches: Iterable[Batch], source: Source, head: bytes) -> Iterator[list[Span] | Problem]:
+    """Content that is no span is damage in a trace file, and normal on a console.
 
-
-def _judge(batches: Iterable[Batch], head: bytes) -> Iterator[list[Span] | Problem]:
-    """Content that is no span is damage in a trace file, normal on a console, and else another kind of file."""
+    Until some record is recognised, the file may be of another kind altogether, so problems are held back.
+    """
     is_recognised = is_console = False
     held: list[Batch] = []
+    barren_records = last_span_offset = 0
     for batch in batches:
         is_recognised |= batch.is_recognised
         is_console |= batch.is_console
         held.append(batch)
         if is_recognised:
             for ready in held:
-                if ready.spans:
-                    yield ready.spans
-                yield from ready.problems
-                yield from () if is_console else ready.strays
+                yield from [ready.spans] if ready.spans else []
+                yield from ready.problems + ([] if is_console else ready.strays)
             held.clear()
+
+        barren_records += max(1, len(batch.strays) + len(batch.problems))
+        if batch.spans:
+            barren_records, last_span_offset = 0, source.offset
+        if (
+            barren_records > limits.MAX_BARREN_RECORDS
+            or source.offset - last_span_offset > limits.MAX_BARREN_BYTES
+        ):
+            yield from [Problem(limits.barren(), batch.place)] if is_recognised else []
+            break
     if not is_recognised:
-        yield from [problem for batch in held for problem in batch.problems] or [
-            Problem(unknown.describe(head))
-        ]
+        problems = [problem for batch in held for problem in batch.problems]
+        if any(batch.strays for batch in held):  # that such a file is unfinished is beside the point
+            problems = [problem for problem in problems if not problem.is_warning]
+        yield from problems or [Problem(unknown.describe(head))]

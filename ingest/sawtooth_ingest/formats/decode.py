@@ -1,13 +1,17 @@
 """Turns one record into spans. It needs nothing else from the file, so any process can do it."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import msgspec
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import limits, otlp_json, otlp_protobuf
 from sawtooth_ingest.formats.catalog import format_of
 from sawtooth_ingest.formats.fields import Fields
 from sawtooth_ingest.formats.record import Batch, Record
-from sawtooth_ingest.formats.values import parse_json
+from sawtooth_ingest.formats.values import parse_json, plain
 from sawtooth_ingest.span import Problem
 
 # Where query APIs and dumps keep their content.
@@ -16,6 +20,7 @@ _METRICS = ("resource_metrics", "scope_metrics", "resource_profiles")
 _PIECE_OF_A_SPAN = re.compile(
     rb'"(?:resource_?(?:spans|logs)|(?:context\.)?span_?id|trace_?id)"\s*:|\A\{\s+"name":', re.IGNORECASE
 )
+_NO_SPAN = "an entry was skipped: it is not a span, or it lacks its ids or start time"
 _ENDINGS = {
     "unfinished": "the last record is unfinished, as in a file that is still being written",
     "cut": "the document is cut off; export or copy it again",
@@ -24,24 +29,30 @@ _ENDINGS = {
 
 def decode(record: Record) -> Batch:
     batch = Batch(record.place)
-    try:
-        match record.kind:
-            case "json" | "text":
+    match record.kind:
+        case "json" | "text":
+            with _isolated(batch):
                 _read_json(record.content, batch)
-            case "protobuf":
+        case "protobuf":
+            with _isolated(batch):
                 otlp_protobuf.read(record.content, batch)
-            case "rows":
-                for batch.place, row in record.rows:
-                    _read_value(row, batch)
-            case ending:
-                _damaged(
-                    record.content, Problem(_ENDINGS[ending], record.place, ending == "unfinished"), batch
-                )
-    except InputError as error:
-        batch.problems.append(Problem(f"the record was skipped: {error}", batch.place))
-    except RecursionError:
-        batch.problems.append(Problem(f"the record was skipped: {limits.too_deep()}", batch.place))
+        case "rows":
+            for place, row in record.rows:
+                batch.place = place
+                with _isolated(batch):
+                    _read_value({name: plain(cell) for name, cell in row.items()}, batch)
+        case ending:
+            _damaged(record.content, Problem(_ENDINGS[ending], record.place, ending == "unfinished"), batch)
     return batch
+
+
+@contextmanager
+def _isolated(batch: Batch) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, RecursionError) as error:
+        reason = limits.too_deep() if isinstance(error, RecursionError) else error
+        batch.problems.append(Problem(f"the record was skipped: {reason}", batch.place))
 
 
 def _read_json(content: bytes, batch: Batch) -> None:
@@ -52,7 +63,7 @@ def _read_json(content: bytes, batch: Batch) -> None:
         batch.spans, batch.is_recognised = spans, b"resource" in content[:100]
         return
     try:
-        value = parse_json(content)
+        value = _parse(content)
     except ValueError as error:
         reason = getattr(error, "msg", "a number is too long").removesuffix(" at").removesuffix(" starting")
         _damaged(
@@ -60,6 +71,13 @@ def _read_json(content: bytes, batch: Batch) -> None:
         )
     else:
         _read_value(value, batch)
+
+
+def _parse(content: bytes) -> object:
+    """A line may hold several values, as where a delivery service has joined files."""
+    with suppress(ValueError):
+        return msgspec.json.Decoder().decode_lines(content)
+    return parse_json(content)
 
 
 def _damaged(content: bytes, problem: Problem, batch: Batch) -> None:
@@ -78,9 +96,6 @@ def _read_value(value: object, batch: Batch) -> None:
         batch.strays.append(Problem(_NO_SPAN, batch.place))
 
 
-_NO_SPAN = "an entry was skipped: it is not a span, or it lacks its ids or start time"
-
-
 def _read_known(value: object, batch: Batch) -> int:
     """Reads whatever is of a known format, and counts the rest."""
     if isinstance(value, list):
@@ -91,7 +106,7 @@ def _read_known(value: object, batch: Batch) -> int:
         batch.is_console |= known.is_console
         known.read(row, batch)
         return 0
-    if row.has(*_METRICS):
+    if value == {} or row.has(*_METRICS):  # the first is an empty request
         return 0
     contents = [content for name in _ENVELOPES if isinstance(content := row.get(name), list | dict)]
     return _read_known(contents, batch) if contents else 1

@@ -5,7 +5,7 @@ from typing import Any
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import limits
-from sawtooth_ingest.formats.values import plain, structured
+from sawtooth_ingest.formats.values import count, plain, structured
 from sawtooth_ingest.span import Attributes
 
 
@@ -41,8 +41,7 @@ class Fields:
         return str(value) if isinstance(value, str | int | float) else ""
 
     def count(self, *names: str) -> int:
-        text = self.text(*names)
-        return int(text) if text.isdecimal() and len(text) < 10 else 0
+        return count(self.text(*names))
 
     def child(self, *names: str) -> "Fields":
         return Fields(self.get(*names))

@@ -3,6 +3,7 @@
 OTLP's own spans are one more spelling of this, so irregular OTLP is read here too.
 """
 
+from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import values
 from sawtooth_ingest.formats.fields import Fields, any_value
 from sawtooth_ingest.formats.logs import log_record
@@ -52,14 +53,16 @@ def span(row: Fields, resource: Attributes | None = None, scope: Fields | None =
         resource=resource_of(row) if resource is None else resource,
         scope=scope.text("name"),
         scope_version=scope.text("version"),
-        events=[event(item, start) for item in row.children("events", "span_events") if item.original],
+        events=[_event(item, start) for item in row.items("events", "span_events") if item],
         failed=values.is_error(status.text("code", "status_code") or row.text("status_code", "status")),
         status_message=status.text("message", "description") or row.text("status_message"),
         dropped_attributes=row.count(*_DROPPED),
     )
 
 
-def event(row: Fields, span_start: int) -> Event:
+def _event(item: object, span_start: int) -> Event:
+    if not (row := Fields(item)).original:
+        raise InputError("its events cannot be parsed")
     time = values.event_ns(row.get("time", "timestamp"), span_start)
     return Event(
         row.text("name", "event_name"),

@@ -70,7 +70,7 @@ def split(source: Source) -> Iterator[Record]:
 
 def _object_line(source: Source) -> int:
     """The length of the next line if it seems to be one object. The decoder checks it in any case."""
-    if source.peek(1) != b"{":
+    if bytes(source.peek(1)) != b"{":
         return 0
     size = source.line_length(min(_UNCHECKED_LINE_BYTES, limits.MAX_RECORD_BYTES))
     return size if bytes(source.peek(size)[-8:]).rstrip().endswith(b"}") else 0

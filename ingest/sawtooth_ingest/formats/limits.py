@@ -5,6 +5,7 @@ MB = 1 << 20
 MAX_RECORD_BYTES = 512 * MB  # after decompression
 MAX_RECORD_OBJECTS = 32_000_000  # an OTLP record of the largest size has about half as many
 MAX_RECORD_PROBLEMS = 100_000
+MAX_CSV_ROW_BYTES = 64 * MB
 MAX_VALUE_DEPTH = 100
 MAX_COMPRESSION_LAYERS = 3
 MAX_SPOOLED_BYTES = 2048 * MB  # Parquet that has to be copied to disk, because it is read from its end
@@ -20,6 +21,13 @@ def too_large() -> str:
         "Export shorter periods, or write one request or span a line; for OTLP/JSON: "
         "jq -c '.resourceSpans[] | .scopeSpans[] as $s | $s.spans[] as $x "
         "| {resourceSpans: [{resource, scopeSpans: [{scope: $s.scope, spans: [$x]}]}]}'"
+    )
+
+
+def barren() -> str:
+    return (
+        f"reading stopped here, after {MAX_BARREN_RECORDS:,} records or {MAX_BARREN_BYTES // MB} MB without "
+        "a span; filter the other content out first"
     )
 
 

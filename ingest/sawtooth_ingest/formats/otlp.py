@@ -46,7 +46,19 @@ def _read_json(body: bytes, batch: Batch) -> None:
 
 def is_request(row: Fields) -> bool:
     """A request, or one resource out of it."""
-    return row.has(*_SPAN_GROUPS, "resource_logs", *_SCOPE_SPANS, *_SCOPE_LOGS)
+    is_tempo = isinstance(row.get("batches"), list)
+    return is_tempo or row.has("resource_spans", "resource_logs", *_SCOPE_SPANS, *_SCOPE_LOGS)
+
+
+def is_tempo_response(row: Fields) -> bool:
+    return row.has("status") and row.has("trace") and is_request(row.child("trace"))
+
+
+def read_tempo_response(row: Fields, batch: Batch) -> None:
+    read(row.child("trace"), batch)
+    if row.text("status") == "PARTIAL":
+        message = "Tempo returned only a part of this trace; raise its max_bytes_per_trace for the rest"
+        batch.problems.append(Problem(message, batch.place, is_warning=True))
 
 
 def read(request: Fields, batch: Batch) -> None:

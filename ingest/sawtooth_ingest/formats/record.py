@@ -11,6 +11,8 @@ from sawtooth_ingest.span import Problem, Span
 
 T = TypeVar("T")
 
+ROWS_PER_RECORD = 512
+
 
 class Record(msgspec.Struct):
     """A part of a file that can be decoded without the rest.
@@ -42,7 +44,7 @@ class Batch(msgspec.Struct):
             try:
                 self.spans.append(decode(item))
             except InputError as error:
-                self.reject(f"a {noun} was skipped: {error}")
+                self.reject(f"one {noun} was skipped: {error}")
 
     def reject(self, message: str) -> None:
         if len(self.problems) >= limits.MAX_RECORD_PROBLEMS:

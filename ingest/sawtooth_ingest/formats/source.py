@@ -22,7 +22,8 @@ _ZSTD_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")  # pzstd starts with s
 class Source:
     """Reads from chunks. If they end in a fault, what came before it is still read."""
 
-    def __init__(self, chunks: Iterator[bytes]) -> None:
+    def __init__(self, chunks: Iterator[bytes], is_bare: bool = False) -> None:
+        self.is_bare = is_bare  # these are the stream's own bytes
         self.offset = 0
         self.fault: EOFError | InputError | None = None  # EOFError: the compressed stream is unfinished
         self._chunks = chunks
@@ -92,7 +93,7 @@ class Source:
 
 
 def open_source(stream: BinaryIO) -> Source:
-    return unwrapped(Source(iter(partial(stream.read, 4 * limits.MB), b"")))
+    return unwrapped(Source(iter(partial(stream.read, 4 * limits.MB), b""), is_bare=True))
 
 
 def unwrapped(source: Source) -> Source:

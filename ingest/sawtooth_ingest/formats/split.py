@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.formats import json_records, protobuf_records, unknown
+from sawtooth_ingest.formats import csv_records, json_records, protobuf_records, unknown
 from sawtooth_ingest.formats.record import Record
 from sawtooth_ingest.formats.source import Source
 from sawtooth_ingest.span import Problem
@@ -16,10 +16,16 @@ def split(source: Source, stream: BinaryIO) -> Iterator[Record | Problem]:
     head = bytes(source.peek(HEAD_BYTES))
     if unknown.is_foreign(head):
         return
-    if protobuf_records.FRAMED.match(head):
+    if head.startswith(b"PAR1"):
+        from sawtooth_ingest.formats import parquet_records  # slow to import
+
+        parts = parquet_records.split(source, stream)
+    elif protobuf_records.FRAMED.match(head):
         parts = protobuf_records.split_frames(source)
     elif protobuf_records.BARE.match(head):
         parts = protobuf_records.split_resources(source)
+    elif header := csv_records.find_header(head):
+        parts = csv_records.split(source, header)
     else:
         parts = json_records.split(source)
 

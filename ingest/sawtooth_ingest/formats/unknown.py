@@ -20,13 +20,15 @@ _SIGNATURES = {
 }
 _HINTS = {
     rb"\A\s*\Z": "an empty file",
+    rb"\APAR1": "a Parquet table without the columns of spans",
     rb'"(?:resource|scope)_?[mM]etrics"': "OpenTelemetry metrics, which hold no spans",
-    rb'"(?:parentUuid|leafUuid|file-history-snapshot|queue-operation|session_meta|response_item)"'
-    rb'|"type": ?"session"': "a coding agent's own transcript, not OpenTelemetry (turn on the agent's telemetry)",
+    rb'"(?:parentUuid|leafUuid|file-history-snapshot|queue-operation|session_meta|response_item|session",)': (
+        "a coding agent's own transcript, not OpenTelemetry (turn on the agent's telemetry)"
+    ),
     rb"\n\s+traceId: '": "the JavaScript SDK's console output, which is not JSON (use an OTLP exporter)",
     rb"ResourceSpans #\d": "the output of the Collector's debug exporter (use its file exporter)",
     rb'"rootServiceName"': "a Tempo search result, which holds no whole traces (fetch each by its id)",
-    rb"\A\n[^\x12]{0,1024}\x12": "protobuf without spans, perhaps metrics",
+    rb"(?s)\A(?:\x00...)?\n[^\x12]{0,1024}\x12": "protobuf without spans, perhaps metrics",
     rb"[\x00-\x06\x0e-\x1a]": "binary data",
     rb'\A\s*(?:\{\s*["}]|\[\s*[\[{\]"])': "JSON without spans",
     rb"\A[^\n]*([,;\t])[^\n]*\n[^\n]*\1": "a table without the columns of spans, or without a header",
@@ -41,12 +43,8 @@ def is_foreign(head: bytes) -> bool:
 def describe(head: bytes) -> str:
     looks = [what for pattern, what in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)]
     looks += [what for pattern, what in _HINTS.items() if re.search(pattern, head)]
-    return refusal(looks[0])
-
-
-def refusal(looks_like: str) -> str:
     *names, last = dict.fromkeys(known.name for known in FORMATS)
     return (
-        f"this looks like {looks_like}. Sawtooth reads traces and logs from {', '.join(names)} and {last}, "
+        f"this looks like {looks[0]}. Sawtooth reads traces and logs from {', '.join(names)} and {last}, "
         "as JSON, protobuf, CSV or Parquet, plain or with gzip or zstd"
     )

@@ -28,6 +28,7 @@ _BASE64 = {
 _NUMBER = re.compile(r"\d{1,20}(\.\d{0,20})?([eE][+-]?\d{1,2})?")
 _FRACTION = re.compile(r"(?<=:\d\d)[.,](\d+)")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PYTHON_TEXT = re.compile(r"""(?<=[\[{:, ])(?:'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -116,6 +117,10 @@ def event_ns(value: object, span_start: int, unit: int | None = None) -> int:
         return span_start
 
 
+def count(text: str) -> int:
+    return int(text) if text.isdecimal() and len(text) < 10 else 0
+
+
 def is_error(status: object) -> bool:
     return str(status).upper().endswith("ERROR") or status in (2, "2")
 
@@ -129,7 +134,11 @@ def plain(value: Any, depth: int = 0) -> Any:
     if depth > limits.MAX_VALUE_DEPTH:
         raise InputError(limits.too_deep())
     if isinstance(value, dict):
-        return {str(key): kept for key, item in value.items() if (kept := plain(item, depth + 1)) is not None}
+        return {
+            str(plain(key, depth + 1)): kept
+            for key, item in value.items()
+            if (kept := plain(item, depth + 1)) is not None
+        }
     if isinstance(value, list | tuple):
         return [plain(item, depth + 1) for item in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
@@ -157,8 +166,10 @@ def structured(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             return parse_json(value)
-        with suppress(ValueError, RecursionError, SyntaxError, TypeError, MemoryError):
-            with warnings.catch_warnings(action="ignore"):
+        faults = (ValueError, RecursionError, SyntaxError, TypeError, MemoryError)
+        with suppress(*faults), warnings.catch_warnings(action="ignore"):
+            # Python's parser needs hundreds of bytes for each item.
+            if len(value) < limits.MB or len(_PYTHON_TEXT.sub("", value)) < limits.MB:
                 return _well_formed(ast.literal_eval(value.strip()))
     return value
 
