@@ -376,6 +376,11 @@ def test_phoenix_gives_back_what_openinference_emitted(name, run):
         assert found.end_ns // 10**6 == sent.end_ns // 10**6  # pandas' default JSON has milliseconds
 
 
+def test_a_phoenix_header_may_be_in_capitals():
+    header, _, rows = sample("phoenix.csv").partition(b"\n")
+    assert spans_of(header.upper() + b"\n" + rows) == spans_of(sample("phoenix.csv"))
+
+
 def test_parquet_is_read_in_place_from_a_file(run):
     with (SAMPLES / "clickhouse_traces_json.parquet").open("rb") as file:
         [spans] = read(file)

@@ -15,6 +15,7 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from sawtooth_ingest.formats import limits
+from sawtooth_ingest.formats.otlp import decode_request
 from test_formats import (
     OBSERVATION,
     ROOT,
@@ -157,6 +158,37 @@ def test_a_bad_value_does_not_lose_its_span():
     ]
     [span] = spans_of(json.dumps(request({"attributes": pairs})).encode().replace(b"?", b"\xe9"))
     assert span.attributes == {"a": "many", "b": "caf\ufffd"}
+
+
+def test_a_protobuf_string_cut_inside_a_character_does_not_lose_its_request():
+    damaged = PROTOBUF.replace(b"timed out", b"timed \xed\xa0\xbd")
+    assert [span.status_message for span in spans_of(damaged)] == ["", "", "timed ???"]
+    assert len(decode_request(damaged, is_json=False, is_logs=False)[0]) == 3
+    assert len(spans_of(sample("otlp_logs.pb").replace(b"correct", b"correc\xc3"))) == 2
+
+
+def test_a_count_that_a_spreadsheet_made_ambiguous_is_refused():
+    spans, [problem] = outcome(sample("phoenix.csv").replace(b",1200.0,", b",1.200,"))
+    assert len(spans) == 2
+    assert "llm.token_count.prompt is '1.200'" in problem.message
+
+
+def test_a_header_alone_is_a_warning():
+    assert summary(sample("phoenix.csv").partition(b"\n")[0]) == (0, [("", "warning")])
+
+
+@pytest.mark.parametrize("line_end", [b"\r\n", b"\r", b"  \n"])
+def test_console_output_may_have_any_line_ends_and_mention_ids(line_end):
+    console = b'INFO sent {"trace_id": "1"}\n' + sample("console.txt")
+    assert spans_of(console.replace(b"\n", line_end)) == spans_of(sample("console.txt"))
+
+
+def test_a_record_with_too_many_values_or_bad_spans_is_refused(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_RECORD_PROBLEMS", 10)
+    crowded = request(*[{"spanId": ""}] * 50)
+    assert "more than 10 spans" in outcome(crowded)[1][-1].message
+    monkeypatch.setattr(limits, "MAX_RECORD_VALUES", 100)
+    assert "more than 100 values" in outcome(crowded)[1][0].message
 
 
 def test_a_bad_row_is_named():

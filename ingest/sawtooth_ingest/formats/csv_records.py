@@ -67,7 +67,7 @@ class _Lines:
 
 def split(source: Source, header: Header) -> Iterator[Record | Problem]:
     rows: list[_Row] = []
-    offset = 0
+    offset, part = 0, None
     for part in _rows(source, header):
         if isinstance(part, tuple):
             rows.append(part)
@@ -80,6 +80,8 @@ def split(source: Source, header: Header) -> Iterator[Record | Problem]:
             yield part
     if rows:
         yield Record("rows", rows[-1][0], rows=rows)
+    if part is None:
+        yield Problem("the table has a header, but no rows", is_warning=True)
 
 
 def _rows(source: Source, header: Header) -> Iterator[_Row | Record | Problem]:

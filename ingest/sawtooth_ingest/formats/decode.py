@@ -17,8 +17,11 @@ from sawtooth_ingest.span import Problem
 # Where query APIs and dumps keep their content.
 _ENVELOPES = ("data", "spans", "trace", "traces", "result", "observations", "records", "rows")
 _METRICS = ("resource_metrics", "scope_metrics", "resource_profiles")
+# A program's own log lines may mention an id too, so that counts only where the line starts as JSON does.
 _PIECE_OF_A_SPAN = re.compile(
-    rb'"(?:resource_?(?:spans|logs)|(?:context\.)?span_?id|trace_?id)"\s*:|\A\{\s+"name":', re.IGNORECASE
+    rb'"resource_?(?:spans|logs)"\s*:|\A\{\s+"name":'
+    rb'|(?:\A\[?\{.*|\n[ \t]*)"(?:context\.)?(?:span|trace)_?id"\s*:',
+    re.IGNORECASE,
 )
 _NO_SPAN = "an entry was skipped: it is not a span, or it lacks its ids or start time"
 _ENDINGS = {
@@ -56,9 +59,9 @@ def _isolated(batch: Batch) -> Iterator[None]:
 
 
 def _read_json(content: bytes, batch: Batch) -> None:
-    most = limits.MAX_RECORD_OBJECTS
-    if len(content) > most and content.count(b"{") + content.count(b"[") > most:
-        raise InputError(f"it has more than {most:,} objects and arrays; write one request or span a line")
+    most = limits.MAX_RECORD_VALUES
+    if len(content) > most and sum(map(content.count, (b"{", b"[", b","))) > most:
+        raise InputError(f"it has more than {most:,} values; write one request or span a line")
     if (spans := otlp_json.decode(content)) is not None:
         batch.spans, batch.is_recognised = spans, b"resource" in content[:100]
         return

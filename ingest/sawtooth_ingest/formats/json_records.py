@@ -16,7 +16,7 @@ from sawtooth_ingest.formats.source import Source
 _CONTENT = re.compile(rb"[^\s,\]]")
 _ARRAY_OF_OBJECTS = re.compile(rb'\[\s*+(?:\[\s*+)?\{\s*+"')
 # The console exporter does not start a new line if the program left one open.
-_CONSOLE_SPAN = rb'\{(?<=[\s\S]{2})(?<!": \{)\r?\n {4}"(?:name|body)": '
+_CONSOLE_SPAN = rb'\{(?<!\A\{)(?<!": \{)[ \t]*+[\r\n]{1,3} {4}"(?:name|body)": '
 # Python and JavaScript write these, and msgspec refuses them. Each stand-in has the same length.
 _STAND_INS = {b"NaN": b"111", b"Infinity": b"11111111", b"\\ud": b"\\u0", b"\\uD": b"\\u0"}
 _NEEDS_STAND_IN = re.compile(b"|".join(map(re.escape, _STAND_INS)))
@@ -111,4 +111,4 @@ def _damage_length(source: Source, fault: int, indent: bytes) -> int:
     swallowed = bytes(source.peek(fault)).rfind(b"\n" + indent + b"{")
     if swallowed > 0:
         return swallowed
-    return source.distance_to(re.compile(rb"\n[ \t]{0,%d}[\[{]|%s" % (len(indent), _CONSOLE_SPAN)))
+    return source.distance_to(re.compile(rb"[\r\n][ \t]{0,%d}[\[{]|%s" % (len(indent), _CONSOLE_SPAN)))

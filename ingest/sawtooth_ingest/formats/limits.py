@@ -3,7 +3,7 @@
 MB = 1 << 20
 
 MAX_RECORD_BYTES = 512 * MB  # after decompression
-MAX_RECORD_OBJECTS = 32_000_000  # an OTLP record of the largest size has about half as many
+MAX_RECORD_VALUES = 64_000_000  # counted as opening brackets and commas, before anything is built
 MAX_RECORD_PROBLEMS = 100_000
 MAX_CSV_ROW_BYTES = 64 * MB
 MAX_VALUE_DEPTH = 100

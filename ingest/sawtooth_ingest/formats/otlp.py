@@ -25,9 +25,9 @@ def decode_request(body: bytes, *, is_json: bool, is_logs: bool) -> tuple[list[S
         if is_json:
             _read_json(body, batch)
         elif is_logs:
-            otlp_protobuf.read_logs(LogsData.FromString(body), batch)
+            otlp_protobuf.read_logs(otlp_protobuf.parse(LogsData, body), batch)
         else:
-            otlp_protobuf.read_traces(TracesData.FromString(body), batch)
+            otlp_protobuf.read_traces(otlp_protobuf.parse(TracesData, body), batch)
     except RecursionError:
         raise InputError(f"The request cannot be read: {limits.too_deep()}.") from None
     except (ValueError, DecodeError) as error:

@@ -5,6 +5,7 @@ Unknown keys have to fail too: ignoring `scope_spans` would lose its spans witho
 """
 
 import math
+from functools import lru_cache, partial
 from typing import Annotated, Any
 
 import msgspec
@@ -15,6 +16,7 @@ from sawtooth_ingest.formats.logs import log_record
 from sawtooth_ingest.formats.values import SPAN_DIGITS, TRACE_DIGITS, is_error, optional_id, required_id
 from sawtooth_ingest.span import Attributes, Event, Span
 
+_Id = Annotated[str, msgspec.Meta(max_length=64)]
 _Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=10**9)]
 _UNREAD = msgspec.Raw()
@@ -72,9 +74,9 @@ class _Status(_Message):
 
 
 class _Span(_Attributed, kw_only=True):
-    trace_id: str
+    trace_id: _Id
     span_id: str
-    parent_span_id: str | None = None
+    parent_span_id: _Id | None = None
     name: str = ""
     start_time_unix_nano: Annotated[int, msgspec.Meta(gt=0, le=2**63 - 1)]
     end_time_unix_nano: _Time = 0
@@ -120,6 +122,9 @@ class _Request(_Message):
 
 
 _DECODER = msgspec.json.Decoder(_Request, strict=False)
+# Neighbouring spans share these.
+_trace_id = lru_cache(1024)(partial(required_id, digits=TRACE_DIGITS))
+_parent_id = lru_cache(1024)(partial(optional_id, digits=SPAN_DIGITS))
 
 
 def decode(content: bytes) -> list[Span] | None:
@@ -140,9 +145,9 @@ def decode(content: bytes) -> list[Span] | None:
 def _span(span: _Span, resource: Attributes, scope: _Scope) -> Span:
     start, status = span.start_time_unix_nano, span.status
     return Span(
-        required_id(span.trace_id, TRACE_DIGITS),
+        _trace_id(span.trace_id),
         required_id(span.span_id, SPAN_DIGITS),
-        optional_id(span.parent_span_id, SPAN_DIGITS),
+        _parent_id(span.parent_span_id),
         span.name,
         start,
         span.end_time_unix_nano or start,

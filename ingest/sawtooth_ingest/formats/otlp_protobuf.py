@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
@@ -14,33 +14,57 @@ from opentelemetry.proto.metrics.v1 import metrics_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.formats import wire
 from sawtooth_ingest.formats.logs import log_record
 from sawtooth_ingest.formats.record import Batch
 from sawtooth_ingest.formats.values import SPAN_DIGITS, TRACE_DIGITS, required_id
 from sawtooth_ingest.span import Attributes, Event, Span
 
+M = TypeVar("M", trace_pb2.TracesData, logs_pb2.LogsData, metrics_pb2.MetricsData)
+
+
+def _parse_strictly(kind: type[M], content: bytes) -> M:
+    return kind.FromString(content)
+
+
+def parse(kind: type[M], content: bytes) -> M:
+    try:
+        return kind.FromString(content)
+    except DecodeError:
+        return kind.FromString(wire.with_valid_text(content, kind.DESCRIPTOR))
+
 
 def read(content: bytes, batch: Batch) -> None:
     """Traces, logs and metrics share their outer fields, but each keeps its times in fields of its own."""
-    with suppress(DecodeError):
-        traces = trace_pb2.TracesData.FromString(content)
-        spans = (span for r in traces.resource_spans for s in r.scope_spans for span in s.spans)
-        if any(
-            span.start_time_unix_nano or (len(span.trace_id), len(span.span_id)) == (16, 8) for span in spans
-        ):
-            return read_traces(traces, batch)
-    with suppress(DecodeError):
-        logs = logs_pb2.LogsData.FromString(content)
-        records = (log for r in logs.resource_logs for s in r.scope_logs for log in s.log_records)
-        if any(log.time_unix_nano or log.observed_time_unix_nano for log in records):
-            return read_logs(logs, batch)
-    with suppress(DecodeError):
-        metrics = metrics_pb2.MetricsData.FromString(content)
-        if all(
-            m.WhichOneof("data") for r in metrics.resource_metrics for s in r.scope_metrics for m in s.metrics
-        ):
-            return None
+    # The wrong kind of message often fails to parse, and mending it would be slow.
+    for parser in (_parse_strictly, parse):
+        with suppress(DecodeError):
+            if _has_spans(traces := parser(trace_pb2.TracesData, content)):
+                return read_traces(traces, batch)
+        with suppress(DecodeError):
+            if _has_log_records(logs := parser(logs_pb2.LogsData, content)):
+                return read_logs(logs, batch)
+        with suppress(DecodeError):
+            if _has_only_metrics(parser(metrics_pb2.MetricsData, content)):
+                return None
     raise InputError("it is not OTLP protobuf, or it is damaged")
+
+
+def _has_spans(traces: trace_pb2.TracesData) -> bool:
+    spans = (span for group in traces.resource_spans for items in group.scope_spans for span in items.spans)
+    return any(span.start_time_unix_nano for span in spans)
+
+
+def _has_log_records(logs: logs_pb2.LogsData) -> bool:
+    records = (log for group in logs.resource_logs for items in group.scope_logs for log in items.log_records)
+    return any(log.time_unix_nano or log.observed_time_unix_nano for log in records)
+
+
+def _has_only_metrics(data: metrics_pb2.MetricsData) -> bool:
+    metrics = (
+        metric for group in data.resource_metrics for items in group.scope_metrics for metric in items.metrics
+    )
+    return all(metric.WhichOneof("data") for metric in metrics)
 
 
 def read_traces(traces: trace_pb2.TracesData, batch: Batch) -> None:

@@ -17,7 +17,7 @@ _PREFIX = "attributes."
 # the columns that users encode to make them fit in Parquet.
 _PYTHON_NOTATION = re.compile(r"\[?\{'|\['")
 _NESTED_COLUMNS = ("gen_ai", "llm", "llm.input_messages", "llm.output_messages", "llm.tools")
-_COUNT_AS_FLOAT = re.compile(r"(\d{1,15})\.0")
+_COUNT = re.compile(r"\s*(\d{1,15})(?:[.,]00?)?\s*")  # pandas writes 1200.0; but 1.200 is ambiguous
 
 
 def matches(row: Fields) -> bool:
@@ -46,8 +46,11 @@ def _span(row: Fields) -> Span:
     ids = {name: found for name in ("trace_id", "span_id") if (found := row.get(f"context.{name}"))}
     span = flat.span(Fields(row.original | ids))
     for column, cell in row.original.items():
-        if column.lower().startswith(_PREFIX) and cell != "":
-            name = column[len(_PREFIX) :]
+        if column.lower().startswith(_PREFIX) and cell not in ("", "NaN", "nan"):
+            # Names are case-sensitive, unless the header has been restyled.
+            name = (column if column.startswith(_PREFIX) else column.lower().replace(" ", "_"))[
+                len(_PREFIX) :
+            ]
             span.attributes[name] = plain(_uncoded(name, cell))
     span.attributes = flatten(span.attributes)
     for name in WHOLE:
@@ -67,6 +70,8 @@ def _uncoded(name: str, cell: Any) -> Any:
         raise InputError(f"its {_PREFIX}{name} cannot be parsed; save the dataframe as JSON lines or Parquet")
     if name in _NESTED_COLUMNS or _PYTHON_NOTATION.match(cell):
         return structured(cell)
-    if "token_count" in name and (count := _COUNT_AS_FLOAT.fullmatch(cell)):
+    if name.startswith("llm.token_count."):
+        if not (count := _COUNT.fullmatch(cell)):
+            raise InputError(f"its {name} is {cell[:40]!r}; save counts as plain digits")
         return int(count[1])
     return cell

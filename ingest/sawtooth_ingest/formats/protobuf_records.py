@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.formats import limits
+from sawtooth_ingest.formats import limits, wire
 from sawtooth_ingest.formats.record import Record
 from sawtooth_ingest.formats.source import ZSTD, Source, unwrapped
 from sawtooth_ingest.span import Problem
@@ -14,7 +14,7 @@ from sawtooth_ingest.span import Problem
 FRAMED = re.compile(rb"[\x00-\x08]...(?:\n|\{|%s)" % re.escape(ZSTD), re.DOTALL)
 # Field 1 is spelt like a newline, but text has no 0x12, which is field 2.
 BARE = re.compile(rb"\n[^\x12]{0,1024}\x12")
-_RESOURCE_FIELD = re.compile(rb"\n([\x80-\xff]{0,9}[\x00-\x7f])")
+_RESOURCE_FIELD = re.compile(rb"\n[\x80-\xff]{0,9}[\x00-\x7f]")
 
 
 def split_frames(source: Source) -> Iterator[Record | Problem]:
@@ -51,10 +51,10 @@ def split_resources(source: Source) -> Iterator[Record | Problem]:
     """A request is its resources one after another, and each is a valid request by itself."""
     while head := source.peek(11):
         place = f"byte {source.offset}"
-        if not (field := _RESOURCE_FIELD.match(head)):
+        if not _RESOURCE_FIELD.match(head):
             yield Problem("this is not OTLP protobuf, so reading stopped here", place)
             return
-        size = field.end() + sum((byte & 0x7F) << 7 * index for index, byte in enumerate(field[1]))
+        size = sum(wire.varint(head, 1))
         if size > limits.MAX_RECORD_BYTES:
             yield Problem(limits.too_large(), place)
             return

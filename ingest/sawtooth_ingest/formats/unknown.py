@@ -25,13 +25,13 @@ _HINTS = {
     rb'"(?:parentUuid|leafUuid|file-history-snapshot|queue-operation|session_meta|response_item|session",)': (
         "a coding agent's own transcript, not OpenTelemetry (turn on the agent's telemetry)"
     ),
-    rb"\n\s+traceId: '": "the JavaScript SDK's console output, which is not JSON (use an OTLP exporter)",
+    rb"\n +traceId: '": "the JavaScript SDK's console output, which is not JSON (use an OTLP exporter)",
     rb"ResourceSpans #\d": "the output of the Collector's debug exporter (use its file exporter)",
     rb'"rootServiceName"': "a Tempo search result, which holds no whole traces (fetch each by its id)",
     rb"(?s)\A(?:\x00...)?\n[^\x12]{0,1024}\x12": "protobuf without spans, perhaps metrics",
     rb"[\x00-\x06\x0e-\x1a]": "binary data",
     rb'\A\s*(?:\{\s*["}]|\[\s*[\[{\]"])': "JSON without spans",
-    rb"\A[^\n]*([,;\t])[^\n]*\n[^\n]*\1": "a table without the columns of spans, or without a header",
+    rb"\A[^\n,;\t]*+([,;\t])[^\n]*+\n[^\n]*\1": "a table without the columns of spans, or without a header",
     rb"": "text without spans",
 }
 
