@@ -85,9 +85,7 @@ def as_parquet(rows):
 
 
 def as_text(attributes):
-    return {
-        name: value if isinstance(value, str) else json.dumps(value) for name, value in attributes.items()
-    }
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in attributes.items()}
 
 
 def with_text_values(span):
@@ -229,9 +227,7 @@ def test_protobuf_frames_tell_traces_from_logs(run, logs):
 
 
 def test_console_output_is_found_amid_other_output(run, logs):
-    assert spans_of(sample("console.txt")) == [
-        replace(span, scope="", scope_version="") for span in run + logs
-    ]
+    assert spans_of(sample("console.txt")) == [replace(span, scope="", scope_version="") for span in run + logs]
 
 
 def test_gemini_outfile_survives_a_string_cut_inside_an_emoji():
@@ -291,11 +287,7 @@ def test_times_are_exact_in_any_spelling(value):
 
 
 def test_times_keep_their_nanoseconds():
-    assert (
-        values.time_ns("2026-09-21T14:13:20.123456789Z")
-        == values.time_ns(str(START_NS + 789))
-        == START_NS + 789
-    )
+    assert values.time_ns("2026-09-21T14:13:20.123456789Z") == values.time_ns(str(START_NS + 789)) == START_NS + 789
 
 
 def test_jaeger_tags_become_scope_and_status(run):
@@ -354,9 +346,7 @@ def test_signoz_joins_its_three_maps():
             "attributes_number": {"tokens": 1200.0},
             "attributes_bool": {"cached": False},
             "resources_string": {"service.name": "a"},
-            "events": [
-                json.dumps({"name": "retry", "timeUnixNano": START_NS + 1, "attributeMap": {"n": "2"}})
-            ],
+            "events": [json.dumps({"name": "retry", "timeUnixNano": START_NS + 1, "attributeMap": {"n": "2"}})],
         }
     )
     assert json.dumps(span.attributes) == '{"model": "gpt-5", "tokens": 1200, "cached": false}'
@@ -448,8 +438,7 @@ def test_langfuse_rows_get_the_attributes_of_its_sdk(save):
 def test_a_langfuse_trace_gives_its_session_and_scores_to_its_observations():
     common = {"traceId": "Run-1", "startTime": "2026-09-21T14:13:20Z", "usageDetails": {}}
     observations = [
-        common
-        | {"id": "B", "name": "b", "type": "GENERATION", "parentObservationId": "A", "promptTokens": 7},
+        common | {"id": "B", "name": "b", "type": "GENERATION", "parentObservationId": "A", "promptTokens": 7},
         common | {"id": "A", "name": "a", "type": "SPAN", "usage": {"input": 0, "output": 0}},
     ]
     trace = {
@@ -478,9 +467,7 @@ def test_a_langfuse_trace_gives_its_session_and_scores_to_its_observations():
 
 def test_langfuse_files_of_scores_and_traces_become_log_records():
     common = {"timestamp": "2026-09-21 14:13:20.123456", "name": "correct"}
-    [score] = spans_of(
-        as_csv([common | {"id": "s", "trace_id": TRACE, "value": 0.5, "data_type": "NUMERIC"}])
-    )
+    [score] = spans_of(as_csv([common | {"id": "s", "trace_id": TRACE, "value": 0.5, "data_type": "NUMERIC"}]))
     [trace] = spans_of(as_csv([common | {"id": TRACE, "session_id": "s", "release": "", "tags": "[]"}]))
     assert (score.is_log, score.trace_id, score.name) == (True, TRACE, EVALUATION)
     assert score.attributes == {"gen_ai.evaluation.name": "correct", "gen_ai.evaluation.score.value": 0.5}
@@ -509,9 +496,7 @@ def test_a_request_is_decoded_for_the_receiver(run, logs):
     assert decoded(sample("otlp_traces.pb"), is_json=False, is_logs=False) == (run, [])
     assert decoded(sample("otlp_logs.pb"), is_json=False, is_logs=True) == (logs, [])
     assert decoded(strict_otlp(), is_json=True, is_logs=False) == (run, [])
-    assert (
-        decoded(b"", is_json=False, is_logs=False) == decoded(b"{}", is_json=True, is_logs=True) == ([], [])
-    )
+    assert decoded(b"", is_json=False, is_logs=False) == decoded(b"{}", is_json=True, is_logs=True) == ([], [])
     spans, problems = decoded(strict_otlp().replace(CHAT.encode(), b""), is_json=True, is_logs=False)
     assert (spans, len(problems)) == ([run[0], run[2]], 1)
 

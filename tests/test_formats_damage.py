@@ -35,9 +35,7 @@ from test_formats import (
 LINE = strict_otlp() + b"\n"  # three spans
 PROTOBUF = sample("otlp_traces.pb")
 DATA_FILES = sorted(
-    path.name
-    for path in SAMPLES.iterdir()
-    if path.is_file() and not path.name.startswith(("make", "README", "."))
+    path.name for path in SAMPLES.iterdir() if path.is_file() and not path.name.startswith(("make", "README", "."))
 )
 
 
@@ -47,15 +45,11 @@ def summary(content):
 
 
 def request(*changes):
-    spans = [
-        {"traceId": TRACE, "spanId": ROOT, "startTimeUnixNano": str(START_NS)} | change for change in changes
-    ]
+    spans = [{"traceId": TRACE, "spanId": ROOT, "startTimeUnixNano": str(START_NS)} | change for change in changes]
     return {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
 
 
-@pytest.mark.parametrize(
-    "damage", [b"not JSON", b"\xff\x00\xfe", b'{"hello": 1}', b"[1, 2]", LINE[50:-1], b"[" * 5000]
-)
+@pytest.mark.parametrize("damage", [b"not JSON", b"\xff\x00\xfe", b'{"hello": 1}', b"[1, 2]", LINE[50:-1], b"[" * 5000])
 def test_a_damaged_line_is_named_and_the_rest_is_read(damage):
     assert summary(LINE + damage + b"\n" + LINE) == (6, [("line 2", "error")])
     assert summary(damage + b"\n" + LINE) == (3, [("line 1", "error")])
@@ -211,9 +205,7 @@ def tar():
 
 def protobuf_metrics():
     metrics = MetricsData()
-    metrics.resource_metrics.add().scope_metrics.add().metrics.add(name="tokens").sum.data_points.add(
-        as_int=1
-    )
+    metrics.resource_metrics.add().scope_metrics.add().metrics.add(name="tokens").sum.data_points.add(as_int=1)
     return metrics.SerializeToString()
 
 
@@ -314,9 +306,7 @@ def test_random_damage_never_raises(name):
     for _ in range(40):
         content = bytearray(sample(name))
         at = rng.randrange(len(content))
-        content[at : at + rng.choice([0, 1, 30, 9999])] = rng.choice(
-            [b"", rng.randbytes(1), b'"', b"\n", b"[", b"}"]
-        )
+        content[at : at + rng.choice([0, 1, 30, 9999])] = rng.choice([b"", rng.randbytes(1), b'"', b"\n", b"[", b"}"])
         assert_well_typed(bytes(content))
 
 

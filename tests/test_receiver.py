@@ -70,9 +70,7 @@ def protobuf_body(*span_ids):
     request = ExportTraceServiceRequest()
     spans = request.resource_spans.add().scope_spans.add().spans
     for span_id in span_ids:
-        spans.add(
-            trace_id=b"t" * 16, span_id=span_id, start_time_unix_nano=NOON_NS, end_time_unix_nano=NOON_NS
-        )
+        spans.add(trace_id=b"t" * 16, span_id=span_id, start_time_unix_nano=NOON_NS, end_time_unix_nano=NOON_NS)
     return request.SerializeToString()
 
 

@@ -240,9 +240,7 @@ def test_spans_nest_within_their_parents(tmp_path):
     }
 
 
-@pytest.mark.parametrize(
-    ("evidence", "markers", "chats"), [("marker", 1, 4), ("summariser", 0, 4), ("drop", 0, 3)]
-)
+@pytest.mark.parametrize(("evidence", "markers", "chats"), [("marker", 1, 4), ("summariser", 0, 4), ("drop", 0, 3)])
 def test_the_marker_and_the_summariser_can_be_left_out(tmp_path, evidence, markers, chats):
     spans = spans_of(tmp_path, EXACT, [exact_task(steps=3, trigger_tokens=6_000)], evidence=evidence)
     operations = Counter(span["gen_ai.operation.name"] for span in spans)
@@ -310,9 +308,7 @@ def test_demo_agents_have_their_models_real_window(agent):
 def test_the_healthy_agents_new_trigger_helped_and_is_near_the_cheapest():
     period = demo.PERIODS[1]
     bills = {
-        trigger: bill(
-            period.agent, replace(period, agent=replace(period.agent, trigger_tokens=trigger)).run(START)
-        )
+        trigger: bill(period.agent, replace(period, agent=replace(period.agent, trigger_tokens=trigger)).run(START))
         for trigger in (25_000, 32_000, 40_000, 60_000, 110_000)
     }
     assert bills[period.agent.trigger_tokens] < 1.03 * min(bills.values())

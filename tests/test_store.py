@@ -176,9 +176,7 @@ def test_the_revision_follows_writes_and_not_reads(store):
 def test_remove_drops_the_outcomes_that_no_span_is_left_for(store):
     old = [span(1, trace_id="a", conversation_id="Gone"), span(1, trace_id="b", conversation_id="shared")]
     store.add(rows(*old, span(1, trace_id="c", conversation_id="Shared"), span(1, trace_id="d")))
-    store.add_outcomes(
-        outcomes(*(("task_id", id, True) for id in ["a", "c", "gone", "shared", "yet to come"]))
-    )
+    store.add_outcomes(outcomes(*(("task_id", id, True) for id in ["a", "c", "gone", "shared", "yet to come"])))
 
     assert store.remove(rows(*old, span("absent")).select(["trace_id", "span_id"])) == 2
     assert query(store, "SELECT trace_id FROM spans ORDER BY ALL") == [("c",), ("d",)]

@@ -33,8 +33,7 @@ def check_exposure(host: str, token: str | None, behind_proxy: bool) -> frozense
     """Refuses an unsafe way to listen. Returns the `allowed_hosts` for the guard; None allows any."""
     if token is not None and not _TOKEN.fullmatch(token):
         raise InputError(
-            "The token must have at least 16 ASCII characters and no spaces. "
-            "`openssl rand -hex 16` makes a good one."
+            "The token must have at least 16 ASCII characters and no spaces. `openssl rand -hex 16` makes a good one."
         )
     if behind_proxy:
         return None

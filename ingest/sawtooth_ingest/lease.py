@@ -56,9 +56,7 @@ class Lease:
     def _enter(self, user: int, deadline: float) -> DuckDBPyConnection:
         with self._state:
             # A thread that is already inside must not wait for a closing that waits for it.
-            if not self._state.wait_for(
-                lambda: user in self._users or not self._changing, deadline - time.monotonic()
-            ):
+            if not self._state.wait_for(lambda: user in self._users or not self._changing, deadline - time.monotonic()):
                 raise TimeoutError
             if self._connection is not None:
                 self._users[user] += 1

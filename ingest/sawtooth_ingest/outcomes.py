@@ -26,7 +26,7 @@ _HEADER_WITHIN_LINES = 100
 # The last three of each are how spreadsheets in German, French and Spanish save TRUE and FALSE.
 _PASS = "true|t|yes|y|pass|passed|success|succeeded|successful|ok|wahr|vrai|verdadero"
 _FAIL = "false|f|no|n|fail|failed|failure|unsuccessful|falsch|faux|falso"
-_WORDS = dict.fromkeys(_PASS.split("|"), True) | dict.fromkeys(_FAIL.split("|"), False)
+WORDS = dict.fromkeys(_PASS.split("|"), True) | dict.fromkeys(_FAIL.split("|"), False)
 _BLANKS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"}
 
 _SCORE = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
@@ -75,9 +75,7 @@ def read_outcomes(stream: BinaryIO, *, column: str = "success", pass_mark: float
                 f"but not at {first_place}. Keep one of the two rows."
             )
     if not found and not skipped_rows:
-        raise InputError(
-            "The file has a header but no rows. Add a row for each task, with its id and outcome."
-        )
+        raise InputError("The file has a header but no rows. Add a row for each task, with its id and outcome.")
     columns = [[key for key, _ in found], [id_ for _, id_ in found], [each for each, _ in found.values()]]
     return Outcomes(pa.table(columns, schema=OUTCOMES), skipped_rows)
 
@@ -110,8 +108,8 @@ def _success(place: str, value: object, column: str, pass_mark: float | None) ->
     text = _text(value)
     if text in _BLANKS:
         return None
-    if text in _WORDS:
-        return _WORDS[text]
+    if text in WORDS:
+        return WORDS[text]
     if not _SCORE.fullmatch(text):
         raise InputError(
             f"{place}: {column} is {_quote(value)}, which is not an outcome. Use true or false, "
@@ -210,9 +208,7 @@ def _csv_rows(text: str, column: str, has_scores: bool) -> Iterator[_Row]:
     place = f"line {skipped + 1}"
     _require_columns(place, header, column)
     positions = _locate(place, header, column)
-    reader = csv.reader(
-        chain(first_lines[skipped:], lines), delimiter=separator, skipinitialspace=True, strict=True
-    )
+    reader = csv.reader(chain(first_lines[skipped:], lines), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
             # An unquoted 0,75 adds a cell, and if the last column is empty that is all there is to see.
@@ -224,10 +220,7 @@ def _csv_rows(text: str, column: str, has_scores: bool) -> Iterator[_Row]:
                 )
             row = {name: cells[position] for name, position in positions.items() if position < len(cells)}
             # The header comes first, and again wherever files were joined end to end.
-            if (
-                _fold(row.get(column, "")) != _fold(column)
-                or not _locate(place, cells, column).keys() & _KEYS
-            ):
+            if _fold(row.get(column, "")) != _fold(column) or not _locate(place, cells, column).keys() & _KEYS:
                 yield place, dict(row)
             place = f"line {skipped + reader.line_num + 1}"
     except csv.Error as error:
@@ -274,9 +267,7 @@ def _json_objects(text: str) -> Iterator[tuple[str, dict[str, object]]]:
         try:
             record, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"line {line}: the JSON cannot be read ({error}). Correct or remove the row."
-            ) from error
+            raise InputError(f"line {line}: the JSON cannot be read ({error}). Correct or remove the row.") from error
         if not isinstance(record, dict):
             raise InputError(f"line {line}: {_quote(record)} is not a JSON object. Give one for each task.")
         yield f"line {line}", record

@@ -117,9 +117,7 @@ class _Receiver:
         finally:
             self._workers.release()
 
-    def _save(
-        self, body: bytearray, codec: str | None, is_json: bool, is_logs: bool, deadline: float
-    ) -> list[Problem]:
+    def _save(self, body: bytearray, codec: str | None, is_json: bool, is_logs: bool, deadline: float) -> list[Problem]:
         try:
             spans, problems = decode_request(_decompress(body, codec), is_json=is_json, is_logs=is_logs)
             if spans:
@@ -176,9 +174,7 @@ def _receipt(problems: list[Problem], is_logs: bool) -> Message:
         message = f"Rejected {len(problems)} of the records. The first: {problems[0].message}"
         _log.warning("%s", message)
         receipt.partial_success.error_message = message
-        setattr(
-            receipt.partial_success, "rejected_log_records" if is_logs else "rejected_spans", len(problems)
-        )
+        setattr(receipt.partial_success, "rejected_log_records" if is_logs else "rejected_spans", len(problems))
     return receipt
 
 

@@ -34,10 +34,7 @@ def to_rows(spans: Iterable[Span], *, previews: bool = True) -> pa.Table:
         for column, value in row.items():
             columns[column][position] = value
     return pa.table(
-        [
-            pa.array(columns[c.name], c.type) if c.name in columns else pa.nulls(len(rows), c.type)
-            for c in SPANS
-        ],
+        [pa.array(columns[c.name], c.type) if c.name in columns else pa.nulls(len(rows), c.type) for c in SPANS],
         schema=SPANS,
     )
 

@@ -50,9 +50,7 @@ SPANS = pa.schema(
         "passes": _COUNT,  # model passes that the counts add up
         "last_pass_tokens": _COUNT,
         "includes_nested_usage": _FLAG,  # the counts also hold those of a summariser run inside the call
-        "requested_tools": pa.list_(
-            pa.struct({"tool_call_id": _TEXT, "tool": _TEXT, "arguments_hash": _COUNT})
-        ),
+        "requested_tools": pa.list_(pa.struct({"tool_call_id": _TEXT, "tool": _TEXT, "arguments_hash": _COUNT})),
         # Tool calls
         "tool": _TEXT,
         "tool_call_id": _TEXT,

@@ -184,9 +184,7 @@ class Store:
     def _require_writable(self) -> None:
         with self._explaining_errors():
             if self._database.is_read_only():
-                raise StoreError(
-                    f"The store in {self.folder} is read-only. Make it writable, or name another folder."
-                )
+                raise StoreError(f"The store in {self.folder} is read-only. Make it writable, or name another folder.")
 
     @contextmanager
     def _explaining_errors(self, wait_seconds: float = WAIT_SECONDS) -> Iterator[None]:

@@ -48,9 +48,7 @@ class Agent:
 
     def __post_init__(self) -> None:
         if self.provider not in PROVIDERS:
-            raise InputError(
-                f"The provider {self.provider!r} is not simulated. Use {' or '.join(PROVIDERS)}."
-            )
+            raise InputError(f"The provider {self.provider!r} is not simulated. Use {' or '.join(PROVIDERS)}.")
         if self.trigger_checks not in ("next_request", "last_usage"):
             raise InputError(f"trigger_checks is {self.trigger_checks!r}. Use next_request or last_usage.")
         if not 0 < self.output_tokens < self.growth_tokens:

@@ -108,9 +108,7 @@ class _Loop:
         )
         self.cache.cut(agent.prompt_tokens)
         self.context_tokens = agent.prompt_tokens + summary_tokens
-        return Compaction(
-            start_ns, self.now_ns, self.steps_taken, before, self.context_tokens, tuple(attempts)
-        )
+        return Compaction(start_ns, self.now_ns, self.steps_taken, before, self.context_tokens, tuple(attempts))
 
     def _draw_rereads(self) -> list[Action]:
         results = [action for action in self.actions.values() if not action.fails and not action.delegated]
@@ -124,9 +122,7 @@ class _Loop:
             self._wait(_BACKOFF_SECONDS)
         read = self.cache.read(self.now_ns)
         written = self.cache.write(context)
-        self.events.append(
-            Call(*self._generate(output), "step", context, read, written, output, bool(step.action))
-        )
+        self.events.append(Call(*self._generate(output), "step", context, read, written, output, bool(step.action)))
         self.steps_taken += 1
         self.context_tokens = self.last_usage_tokens = context + output
         if step.action:

@@ -19,11 +19,7 @@ def write(path: Path, agent: Agent, tasks: Iterable[Task], *, evidence: Evidence
     """Write JSON lines if the name ends in .jsonl or .json, else protobuf. A further .gz means gzip."""
     as_json = path.name.removesuffix(".gz").endswith((".jsonl", ".json"))
     recorder = Recorder(agent, evidence)
-    with (
-        gzip.GzipFile(path, "wb", compresslevel=6, mtime=0)
-        if path.suffix == ".gz"
-        else path.open("wb") as file
-    ):
+    with gzip.GzipFile(path, "wb", compresslevel=6, mtime=0) if path.suffix == ".gz" else path.open("wb") as file:
         for task in tasks:
             request = encode_spans(recorder.record(task))
             # Protobuf messages laid end to end read as one, with their lists joined.

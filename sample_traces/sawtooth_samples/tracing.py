@@ -65,9 +65,7 @@ class Recorder(IdGenerator, SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         self._ended.append(span)
 
-    def _invoke(
-        self, name: str, thread: Thread, parent: Span | None, extra: dict[str, AttributeValue]
-    ) -> None:
+    def _invoke(self, name: str, thread: Thread, parent: Span | None, extra: dict[str, AttributeValue]) -> None:
         attributes = {"gen_ai.agent.name": name, "gen_ai.conversation.id": self._task.task_id, **extra}
         with self._span("invoke_agent", name, thread, parent, attributes) as span:
             self._emit(thread.events, span)

@@ -38,9 +38,7 @@ SAWTOOTH = Dialect(
         "window_tokens": ("sawtooth.compaction.window_tokens",),
     },
     compaction={
-        "compaction_kind": (
-            match("sawtooth.compaction.kind", {k: k for k in ("summary", "clear", "truncate")}),
-        ),
+        "compaction_kind": (match("sawtooth.compaction.kind", {k: k for k in ("summary", "clear", "truncate")}),),
         "tokens_before": ("sawtooth.compaction.tokens_before",),
         "tokens_after": ("sawtooth.compaction.tokens_after",),
     },
@@ -121,9 +119,7 @@ VERCEL = Dialect(
     kind=(match("ai.operationId", _VERCEL_KINDS | {"ai.*": "other"}),),
     every={
         "agent": ("ai.telemetry.functionId",),
-        "conversation_id": tuple(
-            f"ai.telemetry.metadata.{key}" for key in ("sessionId", "conversationId", "threadId")
-        ),
+        "conversation_id": tuple(f"ai.telemetry.metadata.{key}" for key in ("sessionId", "conversationId", "threadId")),
     },
     call={
         "provider": ("ai.model.provider",),
@@ -161,9 +157,7 @@ ADK = Dialect(
     "google-adk",
     scopes=("gcp.vertex.agent",),
     attributes=("gcp.vertex.agent.", "gen_ai.compaction.trigger"),
-    kind=(
-        match(NAME, {"execute_tool (merged*": "other", "compact_events*": "compaction", "call_llm": "call"}),
-    ),
+    kind=(match(NAME, {"execute_tool (merged*": "other", "compact_events*": "compaction", "call_llm": "call"}),),
     every={"conversation_id": ("gen_ai.conversation.id", "gcp.vertex.agent.session_id")},
     tool={
         "arguments": ("gen_ai.tool.call.arguments", "gcp.vertex.agent.tool_call_args"),
@@ -273,9 +267,7 @@ LANGSMITH = Dialect(
     every={
         **_langchain_metadata(prefix="langsmith.metadata."),
         # Not langsmith.trace.session_id, which names the project.
-        "conversation_id": tuple(
-            f"langsmith.metadata.{key}_id" for key in ("thread", "session", "conversation")
-        ),
+        "conversation_id": tuple(f"langsmith.metadata.{key}_id" for key in ("thread", "session", "conversation")),
     },
     call={
         "cache_read_tokens": (inside("gen_ai.usage.input_token_details", "cache_read"),),

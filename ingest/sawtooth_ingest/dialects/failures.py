@@ -57,8 +57,7 @@ def describe_failure(span: Span) -> Row:
 
     kind = next((kind for kind, pattern in _PATTERNS.items() if pattern.search(wording)), None)
     row: Row = {
-        "error_kind": kind
-        or ("rejected" if len(wording) < 100 and _UNEXPLAINED.fullmatch(wording) else None),
+        "error_kind": kind or ("rejected" if len(wording) < 100 and _UNEXPLAINED.fullmatch(wording) else None),
         "error_preview": said[0][:PREVIEW_CHARS] if said else None,
     }
     if kind == "overflow":

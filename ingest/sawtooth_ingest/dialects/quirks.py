@@ -40,9 +40,7 @@ def langfuse_usage(row: Row, span: Span) -> None:
         row["input_tokens"] = with_details("input")
         # Other spellings of the cache may or may not have been taken out. The total tells.
         if taken_out and flat.get("total") != row["input_tokens"] + with_details("output"):
-            row["input_tokens"] += _total(
-                flat, *(key for key in taken_out if "." not in key or "prompt" in key)
-            )
+            row["input_tokens"] += _total(flat, *(key for key in taken_out if "." not in key or "prompt" in key))
     else:
         is_anthropic = "cache_read_input_tokens" in flat or "cache_creation_input_tokens" in flat
         column = "uncached_input_tokens" if is_anthropic else "input_tokens"
@@ -55,9 +53,7 @@ def pydantic_compaction(row: Row, span: Span) -> None:
     """Pydantic AI adds a server-side compaction to the usage of the request that ran it."""
     if row.get("compaction_input_tokens") is None:
         return
-    row["compaction_input_tokens"] += _total(
-        row, "compaction_cache_read_tokens", "compaction_cache_write_tokens"
-    )
+    row["compaction_input_tokens"] += _total(row, "compaction_cache_read_tokens", "compaction_cache_write_tokens")
     for column in ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"):
         if row.get(column) is not None:
             row[column] = count(row[column] - _total(row, f"compaction_{column}"))
@@ -70,9 +66,7 @@ def anthropic_iterations(row: Row, span: Span) -> None:
         return
     if metadata.get("context_management_applied_edits"):
         edits = str(metadata["context_management_applied_edits"])
-        row["compaction_kind"] = row.get("compaction_kind") or (
-            "clear" if "clear_tool_uses" in edits else None
-        )
+        row["compaction_kind"] = row.get("compaction_kind") or ("clear" if "clear_tool_uses" in edits else None)
     passes = metadata.get("usage_iterations")
     for usage in passes if isinstance(passes, list) else ():
         if not isinstance(usage, dict):

@@ -96,7 +96,9 @@ class _Reader:
         self._evaluations = [found[1] for key in keys if (found := _FLATTENED_EVALUATION.fullmatch(key))]
         self._plan = cache(self._make_plan)
         self._excludes_cache = lru_cache(maxsize=64)(self._is_exclusive)
-        self._has_usage = any(column.endswith("input_tokens") for column, _, _ in self._plan("call")[0])
+        self._may_be_call = "gen_ai.request.model" in keys or any(
+            column.endswith("input_tokens") for column, _, _ in self._plan("call")[0]
+        )
 
     def _make_plan(self, kind: str) -> tuple[list[_Field], list[tuple[str, bool]]]:
         found: dict[str, list[Source]] = {}
@@ -105,11 +107,7 @@ class _Reader:
                 found.setdefault(column, []).extend(s for s in map(source, specs) if s.key in self._present)
         claimed = {s.key for column, sources in found.items() if column not in _LABELS for s in sources}
         return (
-            [
-                (column, [s.read for s in sources], _CONVERTERS[column])
-                for column, sources in found.items()
-                if sources
-            ],
+            [(column, [s.read for s in sources], _CONVERTERS[column]) for column, sources in found.items() if sources],
             [
                 (key, not _CONTENT.search(key))
                 for key in self._keys
@@ -126,7 +124,7 @@ class _Reader:
             if kind := read_kind(span):
                 break
         else:
-            kind = "unlabelled" if self._has_usage else "other"
+            kind = "unlabelled" if self._may_be_call else "other"
         fields, kept = self._plan(kind)
         row: Row = {
             "kind": kind,
@@ -163,9 +161,7 @@ class _Reader:
 
     def _read_evaluations(self, attributes: Attributes) -> list[Row]:
         keys = [(f"{prefix}name", f"{prefix}score", f"{prefix}label") for prefix in self._evaluations]
-        keys.append(
-            ("gen_ai.evaluation.name", "gen_ai.evaluation.score.value", "gen_ai.evaluation.score.label")
-        )
+        keys.append(("gen_ai.evaluation.name", "gen_ai.evaluation.score.value", "gen_ai.evaluation.score.label"))
         return [
             {
                 "name": values.text(attributes[name]),

@@ -52,10 +52,7 @@ def _judge(batches: Iterable[Batch], source: Source, head: bytes) -> Iterator[li
         barren_records += max(1, len(batch.strays) + len(batch.problems))
         if batch.spans:
             barren_records, last_span_offset = 0, source.offset
-        if (
-            barren_records > limits.MAX_BARREN_RECORDS
-            or source.offset - last_span_offset > limits.MAX_BARREN_BYTES
-        ):
+        if barren_records > limits.MAX_BARREN_RECORDS or source.offset - last_span_offset > limits.MAX_BARREN_BYTES:
             yield from [Problem(limits.barren(), batch.place)] if is_recognised else []
             break
     if not is_recognised:

@@ -36,9 +36,7 @@ def read_log(row: Fields, batch: Batch) -> None:
 def _span(row: Fields) -> Span:
     start = values.start_ns(row.get("Timestamp"))
     arrays = zip_longest(*(row.items(f"Events.{part}") for part in _EVENT_PARTS))
-    events = row.children("Events") or [
-        Fields(dict(zip(_EVENT_PARTS, parts, strict=True))) for parts in arrays
-    ]
+    events = row.children("Events") or [Fields(dict(zip(_EVENT_PARTS, parts, strict=True))) for parts in arrays]
     return Span(
         trace_id=values.required_id(row.get("TraceId"), TRACE_DIGITS),
         span_id=values.required_id(row.get("SpanId"), SPAN_DIGITS),

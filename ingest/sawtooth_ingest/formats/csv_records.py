@@ -32,9 +32,7 @@ def find_header(head: bytes) -> Header | None:
         if line.lstrip().startswith((b"{", b"[")):
             break
         for delimiter in ",;\t|":
-            names = next(
-                csv.reader([line.decode(errors="replace")], delimiter=delimiter, skipinitialspace=True)
-            )
+            names = next(csv.reader([line.decode(errors="replace")], delimiter=delimiter, skipinitialspace=True))
             if len(names) > 2 and format_of(Fields(dict.fromkeys(names))):
                 return Header(number, delimiter)
     return None
@@ -112,15 +110,8 @@ def _rows(source: Source, header: Header) -> Iterator[_Row | Record | Problem]:
             if len(cells) >= len(names) and not any(cells[len(names) :]):
                 yield (
                     place,
-                    {
-                        name: None if cell in _NULLS else cell
-                        for name, cell in zip(names, cells, strict=False)
-                    },
+                    {name: None if cell in _NULLS else cell for name, cell in zip(names, cells, strict=False)},
                 )
                 continue
             fault = f"it has {len(cells)} cells, and the header has {len(names)}"
-        yield (
-            Record("unfinished", place)
-            if lines.is_unfinished
-            else Problem(f"the row was skipped: {fault}", place)
-        )
+        yield (Record("unfinished", place) if lines.is_unfinished else Problem(f"the row was skipped: {fault}", place))

@@ -69,9 +69,7 @@ def _read_json(content: bytes, batch: Batch) -> None:
         value = _parse(content)
     except ValueError as error:
         reason = getattr(error, "msg", "a number is too long").removesuffix(" at").removesuffix(" starting")
-        _damaged(
-            content, Problem(f"the record was skipped: it is not valid JSON ({reason})", batch.place), batch
-        )
+        _damaged(content, Problem(f"the record was skipped: it is not valid JSON ({reason})", batch.place), batch)
     else:
         _read_value(value, batch)
 
@@ -92,9 +90,7 @@ def _read_value(value: object, batch: Batch) -> None:
     if not (unknown := _read_known(value, batch)):
         return
     if batch.is_recognised:
-        batch.reject(
-            f"{unknown:,} of its entries are not spans and were skipped" if unknown > 1 else _NO_SPAN
-        )
+        batch.reject(f"{unknown:,} of its entries are not spans and were skipped" if unknown > 1 else _NO_SPAN)
     else:
         batch.strays.append(Problem(_NO_SPAN, batch.place))
 

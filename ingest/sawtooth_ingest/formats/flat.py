@@ -22,9 +22,7 @@ def is_span(row: Fields) -> bool:
 
 
 def is_log(row: Fields) -> bool:
-    return row.has("hr_time") or (
-        row.has("body") and row.has("observed_timestamp", "observed_time_unix_nano")
-    )
+    return row.has("hr_time") or (row.has("body") and row.has("observed_timestamp", "observed_time_unix_nano"))
 
 
 def read_span(row: Fields, batch: Batch) -> None:
@@ -46,9 +44,7 @@ def span(row: Fields, resource: Attributes | None = None, scope: Fields | None =
         parent_id=values.optional_id(row.get("parent_span_id", "parent_id") or parent, SPAN_DIGITS),
         name=row.text("name"),
         start_ns=start,
-        end_ns=values.time_ns(row.get("end_time_unix_nano"), 1)
-        or values.time_ns(row.get("end_time"))
-        or start,
+        end_ns=values.time_ns(row.get("end_time_unix_nano"), 1) or values.time_ns(row.get("end_time")) or start,
         attributes=row.attributes("attributes"),
         resource=resource_of(row) if resource is None else resource,
         scope=scope.text("name"),

@@ -39,12 +39,7 @@ def _jaeger_span(processes: Attributes, row: Fields) -> Span:
 
 
 def is_zipkin(row: Fields) -> bool:
-    return (
-        row.has("trace_id")
-        and row.has("id")
-        and row.has("local_endpoint", "duration")
-        and not row.has("start_time")
-    )
+    return row.has("trace_id") and row.has("id") and row.has("local_endpoint", "duration") and not row.has("start_time")
 
 
 def read_zipkin(row: Fields, batch: Batch) -> None:
@@ -95,7 +90,6 @@ def _tagged_span(row: Fields, span_id: object, parent_id: object, service: Field
         scope=pop("otel.scope.name", "otel.library.name"),
         scope_version=pop("otel.scope.version", "otel.library.version"),
         failed=values.is_error(pop("otel.status_code")) or has_error,
-        status_message=pop("otel.status_description")
-        or ("" if error.lower() in ("true", "false") else error),
+        status_message=pop("otel.status_description") or ("" if error.lower() in ("true", "false") else error),
         dropped_attributes=values.count(dropped),
     )

@@ -64,9 +64,7 @@ def read_trace(row: Fields, batch: Batch) -> None:
 
 def _span(trace: Fields, row: Fields) -> Span:
     metadata = plain(row.child("metadata").original)
-    original, resource, scope = (
-        _pop_part(metadata, name) for name in ("attributes", "resourceAttributes", "scope")
-    )
+    original, resource, scope = (_pop_part(metadata, name) for name in ("attributes", "resourceAttributes", "scope"))
     stored = {
         "langfuse.observation.type": row.text("type").strip().lower(),
         "langfuse.observation.model.name": row.text("model", "provided_model_name"),

@@ -33,11 +33,7 @@ def flatten(attributes: Attributes) -> Attributes:
                 visit(f"{name}.{index}", item)
         elif value is not None:
             # A column with gaps, or one for all numbers, has made floats of its counts.
-            flat[name] = (
-                int(value)
-                if isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-                else value
-            )
+            flat[name] = int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
     for name, value in attributes.items():
         visit(name, value)

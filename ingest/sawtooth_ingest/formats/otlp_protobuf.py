@@ -61,9 +61,7 @@ def _has_log_records(logs: logs_pb2.LogsData) -> bool:
 
 
 def _has_only_metrics(data: metrics_pb2.MetricsData) -> bool:
-    metrics = (
-        metric for group in data.resource_metrics for items in group.scope_metrics for metric in items.metrics
-    )
+    metrics = (metric for group in data.resource_metrics for items in group.scope_metrics for metric in items.metrics)
     return all(metric.WhichOneof("data") for metric in metrics)
 
 
@@ -104,9 +102,7 @@ def _span(resource: Attributes, scope: str, scope_version: str, span: trace_pb2.
         scope,
         scope_version,
         [
-            Event(
-                e.name, e.time_unix_nano if 0 < e.time_unix_nano < 2**63 else start, _attributes(e.attributes)
-            )
+            Event(e.name, e.time_unix_nano if 0 < e.time_unix_nano < 2**63 else start, _attributes(e.attributes))
             for e in span.events
         ],
         status.code == trace_pb2.Status.STATUS_CODE_ERROR,

@@ -36,18 +36,14 @@ def _records(stream: IO[bytes]) -> Iterator[Record | Problem]:
     try:
         file = pq.ParquetFile(stream, buffer_size=limits.MB, pre_buffer=False)
     except _FAULTS as error:
-        raise InputError(
-            f"the Parquet file is cut off or damaged; export or copy it again ({error})"
-        ) from error
+        raise InputError(f"the Parquet file is cut off or damaged; export or copy it again ({error})") from error
     end = 0
     for index in range(file.num_row_groups):
         group = file.metadata.row_group(index)
         done, end = end, end + group.num_rows
         try:
             if group.total_byte_size > limits.MAX_RECORD_BYTES * max(group.num_rows, 1):
-                raise InputError(
-                    f"each is larger than the limit of {limits.MAX_RECORD_BYTES // limits.MB} MB"
-                )
+                raise InputError(f"each is larger than the limit of {limits.MAX_RECORD_BYTES // limits.MB} MB")
             # Dictionary encoding can repeat one value, nearly as large as the group, in every row.
             size = max(1, min(ROWS_PER_RECORD, 4 * limits.MAX_RECORD_BYTES // max(group.total_byte_size, 1)))
             for batch in file.iter_batches(size, row_groups=[index], use_threads=False):

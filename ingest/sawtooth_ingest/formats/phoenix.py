@@ -33,10 +33,7 @@ def matches(row: Fields) -> bool:
 def read(row: Fields, batch: Batch) -> None:
     if isinstance(index := row.get("context.trace_id"), dict):  # pandas' default JSON, column by column
         columns = {name: cells for name, cells in row.original.items() if isinstance(cells, dict)}
-        rows = (
-            {"context.span_id": key} | {name: cells.get(key) for name, cells in columns.items()}
-            for key in index
-        )
+        rows = ({"context.span_id": key} | {name: cells.get(key) for name, cells in columns.items()} for key in index)
         batch.add(_span, map(Fields, rows))
     else:
         batch.add(_span, [row])
@@ -48,9 +45,7 @@ def _span(row: Fields) -> Span:
     for column, cell in row.original.items():
         if column.lower().startswith(_PREFIX) and cell not in ("", "NaN", "nan"):
             # Names are case-sensitive, unless the header has been restyled.
-            name = (column if column.startswith(_PREFIX) else column.lower().replace(" ", "_"))[
-                len(_PREFIX) :
-            ]
+            name = (column if column.startswith(_PREFIX) else column.lower().replace(" ", "_"))[len(_PREFIX) :]
             span.attributes[name] = plain(_uncoded(name, cell))
     span.attributes = flatten(span.attributes)
     for name in WHOLE:

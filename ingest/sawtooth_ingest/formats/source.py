@@ -110,9 +110,7 @@ def unwrapped(source: Source) -> Source:
             return Source(part.encode() for part in text)
         else:
             return source
-    raise InputError(
-        f"it is compressed more than {limits.MAX_COMPRESSION_LAYERS} times over; unpack it first"
-    )
+    raise InputError(f"it is compressed more than {limits.MAX_COMPRESSION_LAYERS} times over; unpack it first")
 
 
 def _decompress(source: Source, new_decoder: Callable[[], Any], step: int) -> Iterator[bytes]:

@@ -152,9 +152,7 @@ def parse_json(content: bytes | str) -> Any:
     try:
         return msgspec.json.decode(content)
     except ValueError:
-        return _well_formed(
-            json.loads(content if isinstance(content, str) else content.decode(errors="replace"))
-        )
+        return _well_formed(json.loads(content if isinstance(content, str) else content.decode(errors="replace")))
 
 
 def _well_formed(value: object) -> Any:

@@ -1,0 +1,245 @@
+"""Success against context size: the plain buckets, and the test that allows for task length.
+
+Hard tasks run longer, grow larger and fail more, so buckets alone cannot blame the context. But tasks of one
+length end at different points of the tooth, and a regression can tell that from their length.
+"""
+
+import math
+from statistics import NormalDist
+from typing import Literal
+
+import msgspec
+import numpy as np
+import numpy.typing as npt
+import polars as pl
+from scipy.special import expit, log_expit
+
+from sawtooth_analysis import words
+from sawtooth_analysis.options import Thresholds
+
+Array = npt.NDArray[np.float64]
+Z95 = NormalDist().inv_cdf(0.975)
+_PER_TOKENS = 100_000
+_HARM_TO_DETECT = 1.6  # log-odds per 100k tokens, nine times in ten
+_USUAL_NEED = 600
+_MIN_OF_EACH = 10  # successes, failures, and tasks that compacted
+_TOLERATED_LOSS = 0.1  # in the chance of success, between the smallest contexts and the largest
+_MAX_BUCKETS = 8
+
+
+class Rate(msgspec.Struct, frozen=True, kw_only=True):
+    """Successes among some tasks, with the 95% Wilson interval of their share."""
+
+    tasks: int
+    successes: int
+    low: float
+    high: float
+
+
+class ContextBucket(Rate, frozen=True, kw_only=True):
+    basis: Literal["final", "peak"]
+    from_tokens: int
+    to_tokens: int  # not included
+
+
+class Group(Rate, frozen=True, kw_only=True):
+    label: str
+
+
+class Effect(msgspec.Struct, frozen=True):
+    """A change in the share of tasks that succeed, with its 95% interval."""
+
+    change: float
+    low: float
+    high: float
+    is_harm: bool
+
+
+class SuccessTest(msgspec.Struct, frozen=True, kw_only=True):
+    status: Literal["no_outcomes", "too_few", "cannot_separate", "tested"]
+    tasks: int
+    message: str
+    tasks_needed: int | None = None
+    falls_with_context: bool = False  # before any allowance for length
+    split_tokens: int | None = None
+    context: Effect | None = None  # of ending above `split_tokens` rather than below
+    compaction: Effect | None = None  # of one more compaction
+    safe_tokens: int | None = None  # where context does harm: the size up to which the loss stays small
+
+
+def wilson(successes: int, tasks: int) -> tuple[float, float]:
+    centre = successes + Z95**2 / 2
+    margin = Z95 * math.sqrt(successes * (tasks - successes) / tasks + Z95**2 / 4)
+    low, high = ((centre + side * margin) / (tasks + Z95**2) for side in (-1, 1))
+    return (0.0 if successes == 0 else low), (1.0 if successes == tasks else high)
+
+
+def _rates(tasks: pl.DataFrame, key: pl.Expr) -> list[tuple[int, dict[str, float]]]:
+    counts = (
+        tasks.drop_nulls("success").group_by(key=key).agg(pl.len(), pl.col("success").sum()).drop_nulls().sort("key")
+    )
+    return [
+        (
+            key,
+            dict(zip(("tasks", "successes", "low", "high"), (count, won, *wilson(won, count)), strict=True)),
+        )
+        for key, count, won in counts.iter_rows()
+    ]
+
+
+def by_context(tasks: pl.DataFrame) -> list[ContextBucket]:
+    largest = tasks.drop_nulls("success").select(pl.col("peak_context_tokens").max()).item() or 0
+    widths = (step * 10**power for power in range(2, 11) for step in (1, 2, 2.5, 5))
+    width = round(next(width for width in widths if largest < width * _MAX_BUCKETS))
+    return [
+        msgspec.convert(rate | {"basis": basis, "from_tokens": n * width, "to_tokens": (n + 1) * width}, ContextBucket)
+        for basis in ("final", "peak")
+        for n, rate in _rates(tasks, pl.col(f"{basis}_context_tokens") // width)
+    ]
+
+
+def long_from(tasks: pl.DataFrame) -> int:
+    """A task is long if it has at least this many steps: more than the median task."""
+    return math.floor(tasks.select(pl.col("steps").median()).item() or 0) + 1
+
+
+def by_length(tasks: pl.DataFrame) -> list[Group]:
+    steps = long_from(tasks)
+    labels = (f"short (under {steps} steps)", f"long ({steps} steps or more)")
+    return [msgspec.convert(rate | {"label": labels[n]}, Group) for n, rate in _rates(tasks, pl.col("steps") >= steps)]
+
+
+def by_compactions(tasks: pl.DataFrame) -> list[Group]:
+    labels = ("0", "1", "2", "3 to 4", "5 to 9", "10 or more")
+    group = pl.sum_horizontal(pl.col("compactions") >= least for least in (1, 2, 3, 5, 10))
+    return [msgspec.convert(rate | {"label": labels[n]}, Group) for n, rate in _rates(tasks, group)]
+
+
+def assess(tasks: pl.DataFrame, thresholds: Thresholds) -> SuccessTest:
+    """A logistic regression on final context, compactions, log steps and log total growth."""
+    tasks = tasks.drop_nulls(("success", "final_context_tokens"))
+    count = len(tasks)
+    if count == 0:
+        return SuccessTest(status="no_outcomes", tasks=0, message="No task has an outcome, so success is not weighed.")
+    won = tasks["success"].to_numpy().astype(float)
+    terms = (
+        tasks.select(
+            pl.col("final_context_tokens") / _PER_TOKENS,
+            "compactions",
+            pl.col("steps", "growth_tokens").log(),
+            one=1.0,
+        )
+        .to_numpy()
+        .astype(float)
+    )
+    critical = NormalDist().inv_cdf(1 - thresholds.significance)
+    rarer = min(won.sum(), count - won.sum())
+    peak = np.column_stack([tasks["peak_context_tokens"].to_numpy() / _PER_TOKENS, terms[:, -1]])
+    falls = bool(rarer >= _MIN_OF_EACH and _Fit(peak, won).z(0) < -critical)
+
+    compacted = int((terms[:, 1] > 0).sum())
+    if compacted == 0 or (compacted < _MIN_OF_EACH and count >= thresholds.min_outcomes):
+        message = (
+            f"{'Only ' + str(compacted) if compacted else 'None'} of the {words.counted(count, 'task')} with an outcome"
+            " compacted, so these traces cannot tell a large context from a long task."
+        )
+        return SuccessTest(status="cannot_separate", tasks=count, message=message, falls_with_context=falls)
+    needed = _tasks_needed(terms, won, critical)
+    if count < thresholds.min_outcomes or min(rarer, compacted) < _MIN_OF_EACH:
+        needed = max(needed, thresholds.min_outcomes, math.ceil(count * _MIN_OF_EACH / max(min(rarer, compacted), 1)))
+        message = (
+            f"Too few tasks to tell whether context or compaction hurts success: {count:,} have an outcome and"
+            f" {count - won.sum():,.0f} of them failed. About {_rounded_up(needed):,} are needed."
+        )
+        return SuccessTest(status="too_few", tasks=count, tasks_needed=_rounded_up(needed), message=message)
+    return _weigh(_Fit(terms, won), critical, falls, needed)
+
+
+class _Fit:
+    """Newton's method. A slight ridge keeps it finite when terms coincide or separate the outcomes."""
+
+    def __init__(self, terms: Array, won: Array) -> None:
+        self.terms, self._won = terms, won
+        self.weights = np.zeros(terms.shape[1])
+        ridge = 1e-3 * np.eye(terms.shape[1])
+        for _ in range(50):
+            chance = expit(terms @ self.weights)
+            self.covariance = np.linalg.inv((terms.T * chance * (1 - chance)) @ terms + ridge)
+            step = self.covariance @ (terms.T @ (won - chance) - ridge @ self.weights)
+            self.weights = self.weights + step
+            if np.abs(step).max() < 1e-7:
+                break
+
+    def likelihood(self) -> float:
+        return float(log_expit((2 * self._won - 1) * (self.terms @ self.weights)).sum())
+
+    def z(self, term: int) -> float:
+        """From the likelihood ratio, which unlike the standard error holds up when the effect is stark."""
+        without = _Fit(np.delete(self.terms, term, axis=1), self._won)
+        return math.copysign(math.sqrt(max(2 * (self.likelihood() - without.likelihood()), 0)), self.weights[term])
+
+    def effect(self, term: int, amount: float, critical: float) -> Effect:
+        odds, margin = self.terms @ self.weights, Z95 * math.sqrt(self.covariance[term, term])
+        change, low, high = (
+            float(np.mean(expit(odds + weight * amount / 2) - expit(odds - weight * amount / 2)))
+            for weight in self.weights[term] + np.array([0, -margin, margin])
+        )
+        return Effect(change, low, high, self.z(term) < -critical)
+
+
+def _tasks_needed(terms: Array, won: Array, critical: float) -> int:
+    if len(won) < 20:
+        return _USUAL_NEED
+    others = terms[:, 1:]
+    spread = np.var(terms[:, 0] - others @ np.linalg.lstsq(others, terms[:, 0])[0])
+    share = np.clip(won.mean(), 0.05, 0.95)
+    need = ((critical + NormalDist().inv_cdf(0.9)) / _HARM_TO_DETECT) ** 2 / max(spread * share * (1 - share), 1e-7)
+    return math.ceil(need)
+
+
+def _rounded_up(count: int) -> int:
+    unit = 10 ** max(len(str(count)) - 2, 1)
+    return int(math.ceil(count / unit) * unit)
+
+
+def _weigh(fit: _Fit, critical: float, falls: bool, needed: int) -> SuccessTest:
+    final = fit.terms[:, 0]
+    split = np.median(final)
+    gap = final[final >= split].mean() - final[final <= split].mean()
+    context, compaction = fit.effect(0, gap, critical), fit.effect(1, 1, critical)
+    split_tokens = round(float(split) * _PER_TOKENS)
+
+    def points(effect: Effect) -> str:
+        loss, least, most = (round(-100 * change) for change in (effect.change, effect.high, effect.low))
+        return f"{loss} points less often (95% interval {least} to {most})"
+
+    findings = []
+    safe_tokens = None
+    if context.is_harm:
+        findings.append(
+            f"Among tasks of like length, those ending above {words.tokens(split_tokens)} succeed {points(context)}."
+        )
+        sizes = np.linspace(np.quantile(final, 0.05), final.max(), 50)
+        rest = fit.terms[:, 1:] @ fit.weights[1:]
+        chances = np.array([expit(rest + fit.weights[0] * size).mean() for size in sizes])
+        safe_tokens = round(sizes[chances >= chances[0] - _TOLERATED_LOSS].max() * _PER_TOKENS)
+    if compaction.is_harm:
+        findings.append(f"Among tasks of like length, those with one more compaction succeed {points(compaction)}.")
+    is_weak = not findings and len(final) < needed
+    if not findings:
+        findings.append("Among tasks of like length, no loss of success shows with context size or with compactions.")
+    if is_weak:
+        findings.append(
+            f"With {len(final):,} tasks a real loss could be missed: about {_rounded_up(needed):,} would show one."
+        )
+    return SuccessTest(
+        status="tested",
+        tasks=len(final),
+        message=" ".join(findings),
+        tasks_needed=_rounded_up(needed) if is_weak else None,
+        falls_with_context=falls,
+        split_tokens=split_tokens,
+        context=context,
+        compaction=compaction,
+        safe_tokens=safe_tokens,
+    )

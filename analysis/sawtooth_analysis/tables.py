@@ -1,0 +1,163 @@
+"""The tables that every figure is drawn from, and the path from stored spans to them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta, tzinfo
+
+import polars as pl
+
+from sawtooth_analysis import cache, source, tools
+from sawtooth_analysis.calls import find_calls, whole_input
+from sawtooth_analysis.columns import THREAD, timestamp
+from sawtooth_analysis.compactions import find_compactions
+from sawtooth_analysis.copies import drop_reexports
+from sawtooth_analysis.cost import price
+from sawtooth_analysis.grouping import group_traces, with_trace
+from sawtooth_analysis.options import Options
+from sawtooth_analysis.outcomes import find_outcomes
+from sawtooth_analysis.tasks import name_tasks, summarise_tasks
+from sawtooth_analysis.threads import assign_threads, with_branch
+from sawtooth_analysis.tree import place
+from sawtooth_ingest.store import Store
+
+# The columns that users see, in order. The frames in `Tables` have more, which may change.
+PUBLIC_COLUMNS = {
+    "tasks": """task_id agent version model trace_ids conversation_id started_at ended_at running steps llm_calls
+        calls_without_usage input_tokens cache_read_tokens cache_write_tokens output_tokens cached_share cost_usd
+        compactions tool_calls repeated_tool_calls subagent_runs overflow_errors peak_context_tokens
+        final_context_tokens success simulated""",
+    "steps": """task_id thread step span_id started_at model context_tokens input_tokens cache_read_tokens
+        cache_write_tokens output_tokens cost_usd missed_tokens miss_cost_usd miss_cause""",
+    "compactions": """task_id thread after_step next_span_id started_at kind evidence tokens_before tokens_after
+        freed_tokens cost_usd summariser_cost_usd rewrite_cost_usd pause_seconds payback_steps""",
+    "tool_calls": "task_id thread step tool repeated failed arguments result_chars span_id started_at",
+    "calls": """task_id thread role step span_id trace_id started_at provider model context_tokens input_tokens
+        cache_read_tokens cache_write_tokens output_tokens cost_usd failed error_kind error""",
+}
+_CALL_COLUMNS = (
+    *PUBLIC_COLUMNS["calls"].split(),
+    *("after_step", "emitter", "scope", "dropped_attributes", "window_tokens", "trigger_tokens"),
+)
+_STEP_COLUMNS = (
+    *PUBLIC_COLUMNS["steps"].split(),
+    *(
+        "context_read_tokens",
+        "context_write_tokens",
+        "cache_write_1h_tokens",
+        "reply_tokens",
+        "compaction_cost_usd",
+    ),
+    *("price_id", "input_rate", "cache_read_rate", "idle_seconds", "follows_compaction", "asks_tools"),
+)
+_BY_TASK = ("calls", "steps", "compactions", "failed_compactions", "tool_calls")
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Every frame but `rates` has a `task_id`, and those of threads are sorted by task, thread and step."""
+
+    tasks: pl.DataFrame
+    calls: pl.DataFrame
+    steps: pl.DataFrame
+    compactions: pl.DataFrame
+    failed_compactions: pl.DataFrame
+    tool_calls: pl.DataFrame
+    rates: pl.DataFrame
+    notes: tuple[str, ...]
+
+    def where(self, *conditions: pl.Expr) -> "Tables":
+        """The tasks that meet the conditions, whole."""
+        tasks = self.tasks.filter(*conditions) if conditions else self.tasks
+        if len(tasks) == len(self.tasks):
+            return self
+        kept = pl.col("task_id").is_in(tasks["task_id"].implode())
+        return replace(self, tasks=tasks, **{name: getattr(self, name).filter(kept) for name in _BY_TASK})
+
+    def by_agent(self) -> Iterator[tuple[str, str | None, "Tables"]]:
+        """The tasks of each agent and main model. Context sizes and prices do not compare across either."""
+        keys = self.tasks.select("task_id", _agent="agent", _model="model")
+        frames = {name: getattr(self, name) for name in ("tasks", *_BY_TASK)}
+        parts = {
+            name: frame.join(keys, on="task_id", maintain_order="left").partition_by(
+                "_agent", "_model", as_dict=True, include_key=False
+            )
+            for name, frame in frames.items()
+        }
+        for key in keys.select("_agent", "_model").unique().sort("_agent", "_model").iter_rows():
+            own = {name: parts[name].get(key, frame.clear()) for name, frame in frames.items()}
+            yield key[0], key[1], replace(self, **own)
+
+    def finished(self) -> "Tables":
+        return self.where(~pl.col("running"))
+
+    def public(self, name: str, zone: tzinfo = UTC) -> pl.DataFrame:
+        frame: pl.DataFrame = getattr(self, name)
+        shown = frame.select(PUBLIC_COLUMNS[name].split())
+        return shown.with_columns(pl.selectors.datetime().dt.convert_time_zone(str(zone)))
+
+
+def load(store: Store, options: Options, *, attributes: Sequence[str] = (), now: datetime | None = None) -> Tables:
+    """Analyse the whole store. Each of `attributes` becomes a column of `tasks`, named by `source.label`."""
+    wanted = [options.outcomes.attribute, *attributes]
+    if options.task_by not in ("conversation", "trace"):
+        wanted.append(options.task_by)
+    return derive(source.read(store, wanted), options, now or datetime.now(UTC))
+
+
+def derive(recorded: source.Recorded, options: Options, now: datetime) -> Tables:
+    spans, calls, traces = _place_in_tasks(recorded.spans, options.task_by)
+    executed = tools.executed(spans)
+    calls = _with_silent_overflows(assign_threads(calls, executed))
+    names = name_tasks(spans, calls, traces)
+    calls = calls.join(names.rename({"agent": "task_agent"}), on="task_id", maintain_order="left")
+    calls, rates = price(calls.with_columns(started_at=timestamp("start_ns"), error="error_preview"), options)
+
+    compactions, failures = find_compactions(calls, spans.filter(pl.col("kind") == "compaction"))
+    steps = cache.with_misses(calls.filter(pl.col("step").is_not_null()), compactions)
+    compactions = cache.with_costs(compactions, steps).with_columns(started_at=timestamp("start_ns"))
+    tool_calls = tools.tool_calls(executed, steps)
+
+    idle_since = now - timedelta(minutes=options.idle_minutes)
+    outcomes, notes = find_outcomes(spans, traces, recorded.outcomes, options.outcomes)
+    tasks = (
+        summarise_tasks(names, traces, calls, compactions, tool_calls, idle_since)
+        .join(outcomes, on="task_id", how="left", maintain_order="left")
+        .with_columns(model=pl.coalesce("model", "any_model"))
+    )
+    return Tables(
+        tasks,
+        calls.select(_CALL_COLUMNS),
+        steps.select(_STEP_COLUMNS),
+        compactions,
+        failures,
+        tool_calls,
+        rates,
+        tuple(notes),
+    )
+
+
+def _place_in_tasks(spans: pl.DataFrame, task_by: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """The spans, the calls and the traces, each with its `task_id`."""
+    spans, reexports = drop_reexports(whole_input(with_trace(spans)))
+    spans = place(spans)
+    calls = find_calls(spans)
+    traces = group_traces(spans, calls, task_by)
+    task_ids = traces.select("trace", "task_id", trace_conversation="conversation_id")
+    spans = with_branch(spans.join(task_ids, on="trace", maintain_order="left"), calls)
+    calls = calls.join(spans.select("row", "task_id", "branch", "is_announced", "trace_conversation"), on="row")
+    calls = calls.with_columns(conversation_id=pl.coalesce("conversation_id", "trace_conversation"))
+    copies = reexports.join(traces.rename({"trace": "original"}), on="original").with_columns(
+        trace_id="trace", is_twin=True
+    )
+    return spans, calls, pl.concat([traces, copies.select(traces.columns)])
+
+
+def _with_silent_overflows(calls: pl.DataFrame) -> pl.DataFrame:
+    """The Anthropic SDK does not say why a request was bad. If a much shorter one then passed, it was too long."""
+    context = pl.when(pl.col("step").is_not_null()).then("context_tokens")
+    was_cut = context.backward_fill().over(THREAD) < 0.85 * context.forward_fill().over(THREAD)
+    kind = pl.col("error_kind")
+    return calls.with_columns(
+        error_kind=pl.when(kind.eq("rejected") & was_cut).then(pl.lit("overflow")).otherwise(kind),
+        after_step=pl.col("step").forward_fill().over(THREAD).fill_null(0),
+    )

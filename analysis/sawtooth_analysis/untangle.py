@@ -1,0 +1,217 @@
+"""Tell steps from the calls that only look like them, where the spans do not say.
+
+A summariser, a title call or an unannounced sub-agent would each bend the curve into a false compaction.
+These rules follow a lane call by call, so they are plain Python, and run only on lanes that are not smooth.
+"""
+
+from dataclasses import dataclass, fields
+from itertools import groupby, pairwise, starmap
+from statistics import median
+
+import polars as pl
+
+_FALL = 0.85  # a context below this share of the one before has been cut
+MIN_FREED_TOKENS = 1_500  # short prompts differ by less than this for all sorts of reasons
+_LOOKAHEAD = 300  # calls within which a lane must resume after an excursion
+_OPEN_LANES = 32
+_MAX_SUMMARISERS = 3  # calls in one compaction
+_PROMPTLY_NS = 30 * 10**9
+_MIN_SUMMARY_TOKENS, _MIN_SUMMARISED_TOKENS = 50, 500
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    row: int
+    task_id: str
+    lane: str
+    role: str | None  # None while it may be a step; "aside" once it is known not to be one
+    start_ns: int
+    end_ns: int
+    model: str | None
+    context_tokens: int
+    cache_read_tokens: int
+    output_tokens: int
+    asks_tools: bool
+    run: str | None  # the run of an agent that made it, such as one turn of a conversation
+    missing_parent: str | None
+
+
+def untangle(calls: pl.DataFrame) -> pl.DataFrame:
+    """Settle each call's `role`, and move the calls of unannounced sub-agents to lanes of their own."""
+    lane = ("task_id", "lane")
+    context = pl.col("context_tokens")
+    measured = calls.filter(~pl.col("failed"), context.is_not_null()).with_columns(
+        pl.col("cache_read_tokens", "output_tokens").fill_null(0),
+        run=pl.coalesce(pl.col("agent_row").cast(pl.String), pl.when(pl.col("parent_id").is_not_null()).then("trace")),
+    )
+    is_bumpy = pl.any_horizontal(
+        (context < _FALL * context.shift()).any(),
+        (pl.col("start_ns") < pl.col("end_ns").shift()).any(),
+        pl.col("model").n_unique() > 1,
+        pl.col("role").is_not_null().any(),
+        context.first() < _MIN_SUMMARISED_TOKENS,
+    )
+    bumpy = measured.filter(is_bumpy.over(lane)).select(field.name for field in fields(Call))
+    changes = []
+    for (_, name), group in groupby(starmap(Call, bumpy.iter_rows()), key=lambda call: (call.task_id, call.lane)):
+        members = list(group)
+        _sort_out(members)
+        changes += [(call.row, call.lane, call.role) for call in members if call.role or call.lane != name]
+    changed = pl.DataFrame(changes, {"row": pl.Int64, "lane": pl.String, "role": pl.String}, orient="row")
+    return calls.update(changed, on="row").with_columns(pl.col("role").fill_null("step").replace("aside", "side"))
+
+
+def _sort_out(calls: list[Call]) -> None:
+    lane = calls[0].lane
+
+    def line() -> list[Call]:
+        return [call for call in calls if call.role is None and call.lane == lane]
+
+    if lane == "unnamed" or (lane and any(b.start_ns < a.end_ns for a, b in pairwise(line()))):
+        _split_into_runs(line())
+        return
+    _set_aside_other_models(line())
+    _set_aside_ends(line())
+    _set_aside_excursions(line())
+    _set_aside_summarisers(line())
+    _name_asides([call for call in calls if call.lane == lane])
+
+
+def _is_cut(before: Call, after: Call, fall: float = _FALL) -> bool:
+    return after.context_tokens < min(fall * before.context_tokens, before.context_tokens - MIN_FREED_TOKENS)
+
+
+def _set_aside_other_models(line: list[Call]) -> None:
+    """A few calls to another model that use no tool and do not continue the curve."""
+    runs = [list(run) for _, run in groupby(line, key=lambda call: call.model)]
+    for earlier, run, later in zip([[], *runs], runs, [*runs[1:], []], strict=False):
+        before, after = earlier[-1] if earlier else None, later[0] if later else None
+        if len(run) > _MAX_SUMMARISERS or any(call.asks_tools for call in run) or (before and before.role):
+            continue
+        sizes = [call.context_tokens for call in (before, *run, after) if call]
+        if before and after:
+            is_aside = before.model == after.model and sizes != sorted(sizes)
+        elif after:
+            is_aside = len(later) > len(run) or any(call.asks_tools for call in later)
+        else:
+            is_aside = sizes != sorted(sizes)
+        if is_aside:
+            for call in run:
+                call.role = "aside"
+
+
+def _set_aside_ends(line: list[Call]) -> None:
+    """A title or a verdict on the agent's own model: far smaller than the prompt that every step carries."""
+    while len(line) > 2:
+        least = min(call.context_tokens for call in line[1:-1][:_LOOKAHEAD])
+        ends = (
+            (line[0], min(least / 4, _MIN_SUMMARISED_TOKENS)),
+            (line[-1], min(least, line[0].context_tokens) / 2),
+        )
+        asides = [call for call, limit in ends if call.context_tokens < limit and not call.asks_tools]
+        # In a chat without tools, a short first message is just the start of the conversation.
+        if not asides or (not any(call.asks_tools for call in line[:_LOOKAHEAD]) and asides == [line[0]]):
+            return
+        for call in asides:
+            call.role = "aside"
+        line = [call for call in line if call.role is None]
+
+
+def _set_aside_excursions(line: list[Call]) -> None:
+    """Calls after which the curve goes on from where it was. After a compaction it never does."""
+    position = 1
+    while position < len(line):
+        end = _excursion_end(line, position)
+        if end is None:
+            position += 1
+            continue
+        excursion = line[position:end]
+        if any(call.asks_tools for call in excursion) or len(excursion) > _MAX_SUMMARISERS:
+            _split_into_runs(excursion)
+        else:
+            for call in excursion:
+                call.role = "aside"
+        position = end + 1
+
+
+def _excursion_end(line: list[Call], start: int) -> int | None:
+    left, first = line[start - 1], line[start]
+    is_parallel = start + 1 < len(line) and line[start + 1].start_ns < first.end_ns and left.asks_tools
+    starts_afresh = first.context_tokens < max(left.context_tokens / 2, 1.5 * line[0].context_tokens)
+    if not starts_afresh or (first.context_tokens >= _FALL * left.context_tokens and not is_parallel):
+        return None
+    size, peak, busy_until = left.context_tokens, 0, 0
+    for position in range(start + 1, min(len(line), start + _LOOKAHEAD)):
+        last, call = line[position - 1], line[position]
+        peak, busy_until = max(peak, last.context_tokens), max(busy_until, last.end_ns)
+        if call.context_tokens < 0.98 * size:
+            continue
+        if call.cache_read_tokens > max(1.05 * peak, 0.9 * size):
+            return position  # only the old history could have been in the cache
+        continues_last = abs(call.cache_read_tokens - last.context_tokens) < 0.1 * last.context_tokens
+        if not last.asks_tools and not continues_last and (call.start_ns >= busy_until or position == start + 1):
+            jumps_back = call.context_tokens >= 2 * last.context_tokens
+            falls_back = call.context_tokens < min(_FALL * last.context_tokens, 1.25 * size + 2_000)
+            if jumps_back or (left.asks_tools and (falls_back or is_parallel)):
+                return position
+    # A trace that was cut off inside a sub-agent never got that sub-agent's span.
+    rest = {call.missing_parent for call in line[start : start + _LOOKAHEAD]}
+    is_cut_off = start > 1 and line[start - 2].missing_parent == left.missing_parent and left.run == first.run
+    if is_cut_off and len(rest) == 1 and rest.isdisjoint((None, left.missing_parent)) and start + 1 < len(line):
+        return len(line)
+    return None
+
+
+def _split_into_runs(calls: list[Call]) -> None:
+    """Deal the calls of several sub-agents into lanes: each continues the idle one that it fits best."""
+    tips: list[Call] = []
+    ends_show = any(call.asks_tools for call in calls)
+    for call in calls:
+        fitting = [t for t in tips if t.end_ns <= call.start_ns and t.context_tokens <= call.context_tokens]
+        expected = call.cache_read_tokens or call.context_tokens
+        tip = min(fitting, key=lambda tip: abs(tip.context_tokens - expected), default=None)
+        call.lane = tip.lane if tip else f"{call.lane}/{call.row}"
+        tips = [other for other in tips[-_OPEN_LANES:] if other is not tip]
+        if call.asks_tools or not ends_show:
+            tips.append(call)
+
+
+def _set_aside_summarisers(line: list[Call]) -> None:
+    """A summariser on the agent's own model: it uses no tool, writes at length, and the context falls across it."""
+    if len(line) < 3:
+        return
+    usual_output = median(call.output_tokens for call in line)
+    triples = list(zip(line, line[1:], line[2:], strict=False))
+
+    # A reply without a tool call ends an agent's run, unless the run is a whole conversation.
+    runs_hold_turns = line[0].run is None or any(
+        not call.asks_tools and call.run == after.run and not _is_cut(before, after) for before, call, after in triples
+    )
+    for before, call, after in triples:
+        if call.asks_tools or call.output_tokens < _MIN_SUMMARY_TOKENS or not _is_cut(before, after):
+            continue
+        if after.cache_read_tokens >= 0.9 * call.context_tokens and not _is_cut(call, after):
+            continue  # the next step builds on this one
+        goes_on = call.run == after.run and after.start_ns - call.end_ns <= _PROMPTLY_NS
+        stands_out = call.output_tokens >= 3 * usual_output or (before.asks_tools and not runs_hold_turns)
+        falls_twice = call.context_tokens < before.context_tokens and _is_cut(call, after) and stands_out
+        if falls_twice or (goes_on and stands_out and before.role is None):
+            call.role = "summariser"
+
+
+def _name_asides(calls: list[Call]) -> None:
+    """Calls between two steps wrote a summary if the second step is smaller, or if one of them is known to have."""
+    before: Call | None = None
+    between: list[Call] = []
+    for call in calls:
+        if call.role is not None:
+            between.append(call)
+            continue
+        if before and between:
+            is_cut = _is_cut(before, call, 0.95)
+            is_declared = any(other.role == "summariser" for other in between)
+            for other in between:
+                could_be = other.context_tokens >= _MIN_SUMMARISED_TOKENS and other.output_tokens >= _MIN_SUMMARY_TOKENS
+                if other.role == "aside" and could_be and (is_cut or is_declared):
+                    other.role = "summariser"
+        before, between = call, []

@@ -1,0 +1,28 @@
+"""Numbers as people read them, the same in every view."""
+
+
+def tokens(count: float | None) -> str:
+    if count is None:
+        return "unknown"
+    for size, unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if abs(count) >= 0.9995 * size:
+            return f"{count / size:.{3 if abs(count) >= 99.5 * size or unit != 'k' else 2}g}{unit}"
+    return f"{count:.0f}"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    size = abs(amount)
+    digits = 0 if size >= 100 else 2 if size >= 0.1 or size == 0 else 3 if size >= 0.01 else 4
+    return f"{'-' if amount < 0 else ''}${size:,.{digits}f}"
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return "unknown"
+    return f"{share:.1%}" if 0 < abs(share) < 0.01 or 0.99 < share < 1 else f"{share:.0%}"
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"

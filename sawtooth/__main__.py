@@ -1,0 +1,3 @@
+from sawtooth.cli import main
+
+main()

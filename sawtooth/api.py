@@ -1,0 +1,120 @@
+"""The Python API. Heavy libraries are imported on first use, so that `import sawtooth` is quick."""
+
+from __future__ import annotations
+
+import warnings
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from sawtooth.settings import read_settings, store_folder
+from sawtooth_ingest.errors import InputError
+
+if TYPE_CHECKING:
+    from datetime import date
+
+    import polars as pl
+
+    from sawtooth.view import View
+
+AnyPath = str | PathLike[str]
+
+
+def ingest(*paths: AnyPath, store: AnyPath | None = None, settings: AnyPath | None = None) -> int:
+    """Load trace files and folders, and return how many spans were new.
+
+    If part of the input cannot be read, the rest is stored and `InputError` names what was not.
+    """
+    from sawtooth_ingest.load import Loader, find_files
+    from sawtooth_ingest.store import Store
+
+    previews = read_settings(settings).previews
+    with Store(store_folder(store)) as opened, Loader(opened, previews=previews) as loader:
+        results = [loader.read_path(file) for file in find_files(map(Path, paths))]
+    messages = "\n".join(message for result in results for message in result.messages())
+    if not all(result.complete for result in results):
+        raise InputError(messages)
+    if messages:
+        warnings.warn(messages, stacklevel=2)
+    return loader.new_spans
+
+
+def load(
+    store: AnyPath | None = None,
+    *,
+    since: str | date | None = None,
+    until: str | date | None = None,
+    agent: str | None = None,
+    settings: AnyPath | None = None,
+) -> Analysis:
+    """Analyse a store. The arguments mean what the flags of the same names do."""
+    from sawtooth.view import View
+
+    folder = store_folder(store)
+    period = (str(time) if time else None for time in (since, until))
+    view = View.of(folder, read_settings(settings), *period, agent=agent)
+    if not view.store.exists():
+        raise InputError(f"There is no store in {folder}. Load traces with sawtooth.ingest first.")
+    return Analysis(view)
+
+
+class Analysis:
+    """The tables as Polars frames, and each command's result as the dict that it prints as JSON.
+
+    Get one from `load`.
+    """
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    @property
+    def tasks(self) -> pl.DataFrame:
+        return self._view.table("tasks")
+
+    @property
+    def steps(self) -> pl.DataFrame:
+        return self._view.table("steps")
+
+    @property
+    def compactions(self) -> pl.DataFrame:
+        return self._view.table("compactions")
+
+    @property
+    def tool_calls(self) -> pl.DataFrame:
+        return self._view.table("tool_calls")
+
+    @property
+    def calls(self) -> pl.DataFrame:
+        return self._view.table("calls")
+
+    def report(self) -> dict[str, Any]:
+        return _plain(self._view.report())
+
+    def whatif(
+        self,
+        trigger: int | str | None = None,
+        *,
+        summary: int | str | None = None,
+        keep_tool_results: int | None = None,
+    ) -> dict[str, Any]:
+        return _plain(self._view.whatif(trigger, summary, keep_tool_results))
+
+    def compare(
+        self,
+        by: str | None = None,
+        *,
+        before: str | None = None,
+        after: str | None = None,
+        split: str | date | None = None,
+    ) -> dict[str, Any]:
+        return _plain(self._view.compare(by, before, after, str(split) if split else None))
+
+    def doctor(self) -> dict[str, Any]:
+        return _plain(self._view.doctor())
+
+
+def _plain(result: msgspec.Struct) -> dict[str, Any]:
+    plain: dict[str, Any] = msgspec.to_builtins(result)
+    return plain

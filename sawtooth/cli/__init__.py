@@ -1,0 +1,57 @@
+"""The command line. Each command imports what it needs, so that `--help` is quick."""
+
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from sawtooth.cli import loading, reading, serving
+from sawtooth.cli.output import BAD_INPUT, FAILED, warn
+from sawtooth_ingest.errors import InputError, StoreError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    serving.demo,
+    loading.ingest,
+    loading.outcomes,
+    serving.serve,
+    reading.report,
+    reading.whatif,
+    reading.compare,
+    reading.export,
+    reading.doctor,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(version("sawtooth-otel"))
+        raise typer.Exit
+
+
+@app.callback()
+def _sawtooth(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Tell from OpenTelemetry traces whether an agent's context compaction is set right."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="sawtooth")
+    except InputError as error:
+        warn(str(error))
+        sys.exit(BAD_INPUT)
+    except (StoreError, OSError) as error:
+        warn(str(error))
+        sys.exit(FAILED)
+    except Exception as error:
+        if os.environ.get("SAWTOOTH_DEBUG"):
+            raise
+        warn(f"This is a fault in Sawtooth: {error!r}. Set SAWTOOTH_DEBUG=1 to see where, and please report it.")
+        sys.exit(FAILED)

@@ -1,0 +1,73 @@
+"""The commands that put data into the store."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import typer
+
+from sawtooth.cli.output import BAD_INPUT, warn, write
+from sawtooth.cli.shared import Place, takes
+from sawtooth.settings import Settings, read_settings
+from sawtooth_analysis.words import counted
+from sawtooth_ingest.errors import InputError
+
+
+@takes(Place)
+def ingest(
+    place: Place,
+    paths: Annotated[list[Path], typer.Argument(help="Files, folders, or - for standard input.", readable=False)],
+) -> None:
+    """Load traces into the store. The format is told from the content."""
+    summary, is_complete = load_files(paths, place.folder, read_settings(place.settings))
+    write(summary + "\n")
+    if not is_complete:
+        raise typer.Exit(BAD_INPUT)
+
+
+def load_files(paths: list[Path], folder: Path, settings: Settings) -> tuple[str, bool]:
+    """Load with a progress bar. Returns a summary, and whether everything could be read."""
+    from rich.console import Console
+    from rich.progress import DownloadColumn, Progress
+
+    from sawtooth_ingest.load import Loader, find_files
+    from sawtooth_ingest.store import Store
+
+    files = find_files(paths)
+    sizes = [file.stat().st_size if file.is_file() else 0 for file in files]
+    columns = (*Progress.get_default_columns(), DownloadColumn())
+    progress = Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    with progress, Store(folder) as store, Loader(store, previews=settings.previews) as loader:
+        bar = progress.add_task("Loading", total=sum(sizes) or None)
+
+        def watch(stream: BinaryIO) -> BinaryIO:
+            return progress.wrap_file(stream, task_id=bar) if any(sizes) else stream
+
+        for file in files:
+            for message in loader.read_path(file, watch).messages():
+                warn(message)
+    spans, failed = (
+        sum(result.spans for result in loader.files),
+        sum(not result.complete for result in loader.files),
+    )
+    summary = f"Read {counted(spans, 'span')} from {counted(len(files), 'file')}; {loader.new_spans:,} new in {folder}."
+    return summary + (f" {counted(failed, 'file')} could not be read in full." if failed else ""), not failed
+
+
+@takes(Place)
+def outcomes(
+    place: Place,
+    file: Annotated[Path, typer.Argument(help="CSV, JSON Lines or Parquet, or - for standard input.")],
+    column: Annotated[str, typer.Option(metavar="NAME", help="The column that holds the outcome.")] = "success",
+    pass_mark: Annotated[float | None, typer.Option(metavar="SCORE", help="The least score that passes.")] = None,
+) -> None:
+    """Load pass or fail for each task, by trace_id, conversation_id or task_id."""
+    from sawtooth_analysis.filing import file_outcomes
+    from sawtooth_ingest.store import Store
+
+    settings = read_settings(place.settings)
+    if (str(file) != "-" and not file.exists()) or file.is_dir():
+        raise InputError(f"There is no file {file}.")
+    with Store(place.folder) as store, sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
+        summary = file_outcomes(store, settings, str(file), stream, column=column, pass_mark=pass_mark)
+    write(summary + "\n")

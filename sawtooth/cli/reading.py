@@ -1,0 +1,142 @@
+"""The commands that answer from the store."""
+
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from sawtooth.cli.loading import load_files
+from sawtooth.cli.output import ALERT_REACHED, BAD_INPUT, as_json, warn, write
+from sawtooth.cli.shared import Output, Selecting, StatedTrigger, takes
+from sawtooth_ingest.errors import InputError
+
+if TYPE_CHECKING:
+    from sawtooth.view import View
+
+TextOrJson = Annotated[Literal["text", "json"], typer.Option("--format", case_sensitive=False)]
+
+
+@takes(Selecting)
+def report(
+    selecting: Selecting,
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Report on these traces, and leave the store alone.", readable=False),
+    ] = None,
+    format: TextOrJson = "text",
+    output: Output = None,
+    fail_on: Annotated[
+        Literal["warning", "critical"] | None,
+        typer.Option(help="Exit with status 1 at an alert this severe."),
+    ] = None,
+    trigger: StatedTrigger = None,
+) -> None:
+    """The health report: is the trigger right, and what should it be?"""
+    from sawtooth.cli import text
+
+    is_complete = True
+    with ExitStack() as stack:
+        if paths:
+            selecting = replace(selecting, store=Path(stack.enter_context(TemporaryDirectory())))
+        view = selecting.view(trigger)
+        if paths:
+            _, is_complete = load_files(paths, selecting.folder, view.settings)
+        result = view.report()
+    write(as_json(result) if format == "json" else text.report(result), output)
+    if not is_complete:
+        raise typer.Exit(BAD_INPUT)
+    if fail_on and any(alert.severity in (fail_on, "critical") for alert in result.alerts):
+        raise typer.Exit(ALERT_REACHED)
+
+
+@takes(Selecting)
+def whatif(
+    selecting: Selecting,
+    trigger: Annotated[
+        str | None,
+        typer.Option(metavar="TOKENS", help="Such as 80k or 40%. Default: sweep, and recommend one."),
+    ] = None,
+    summary: Annotated[str | None, typer.Option(metavar="TOKENS", help="Another size of summary.")] = None,
+    keep_tool_results: Annotated[
+        int | None, typer.Option(metavar="N", help="At the trigger, clear all but the last N tool results.")
+    ] = None,
+    format: TextOrJson = "text",
+    output: Output = None,
+) -> None:
+    """Replay the recorded tasks under another policy."""
+    from sawtooth.cli import text
+
+    view = selecting.view()
+    result = view.whatif(trigger, summary, keep_tool_results)
+    _warn_if_doubtful(view)
+    write(as_json(result) if format == "json" else text.whatif(result), output)
+
+
+@takes(Selecting)
+def compare(
+    selecting: Selecting,
+    by: Annotated[
+        str | None, typer.Option(metavar="KEY", help="version (the default), model, or any attribute.")
+    ] = None,
+    before: Annotated[str | None, typer.Option(metavar="VALUE", help="Default: the last value but one.")] = None,
+    after: Annotated[str | None, typer.Option(metavar="VALUE", help="Default: the last value to appear.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="TIME", help="Compare before and after this date.")] = None,
+    format: TextOrJson = "text",
+    output: Output = None,
+) -> None:
+    """Before against after: did the change help?"""
+    from sawtooth.cli import text
+
+    view = selecting.view()
+    result = view.compare(by, before, after, split)
+    if not (result.agents or result.notes):
+        _warn_if_doubtful(view)
+    write(as_json(result) if format == "json" else text.compare(result), output)
+
+
+@takes(Selecting)
+def export(
+    selecting: Selecting,
+    table: Annotated[Literal["tasks", "steps", "compactions", "tool_calls", "calls"], typer.Argument()],
+    format: Annotated[
+        Literal["csv", "json", "parquet"] | None,
+        typer.Option(case_sensitive=False, help="Default: as the output file's name says, else csv."),
+    ] = None,
+    output: Output = None,
+) -> None:
+    """Write one of the tables."""
+    from sawtooth_analysis.export import Format, encode
+
+    by_suffix: dict[str, Format] = {".json": "json", ".parquet": "parquet"}
+    format = format or by_suffix.get(output.suffix.lower() if output else "", "csv")
+    if format == "parquet" and output is None and sys.stdout.isatty():
+        raise InputError("Parquet is not text. Name a file with --output.")
+    view = selecting.view()
+    write(encode(view.table(table), format), output)
+    _warn_if_doubtful(view)
+
+
+@takes(Selecting)
+def doctor(selecting: Selecting, format: TextOrJson = "text", output: Output = None) -> None:
+    """What the traces lack, and the setting that would supply it."""
+    from sawtooth.cli import text
+
+    view = selecting.view()
+    result = view.doctor()
+    _warn_if_doubtful(view)
+    write(as_json(result) if format == "json" else text.doctor(result), output)
+
+
+def _warn_if_doubtful(view: "View") -> None:
+    from sawtooth_analysis.health import why_empty
+
+    for note in view.everything.notes:
+        warn(note)
+    if not view.store.exists():
+        warn(f"There is no store in {view.store.folder}. Load traces with `sawtooth ingest`, or name one with --store.")
+    elif view.selected.tasks.is_empty():
+        warn(why_empty(view.everything, view.selection))

@@ -1,0 +1,76 @@
+"""A store seen through settings and a selection: what the command line and the Python API both ask."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+
+from sawtooth.settings import Settings
+from sawtooth_analysis import compare, doctor, health, tables, whatif
+from sawtooth_analysis.options import Tokens, parse_tokens
+from sawtooth_analysis.replay.engine import Change
+from sawtooth_analysis.selection import Selection, parse_time
+from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.store import Store
+
+
+@dataclass(frozen=True)
+class View:
+    store: Store
+    settings: Settings
+    selection: Selection
+    now: datetime
+
+    @classmethod
+    def of(
+        cls,
+        folder: Path,
+        settings: Settings,
+        since: str | None = None,
+        until: str | None = None,
+        *,
+        agent: str | None = None,
+    ) -> Self:
+        now = datetime.now(UTC)
+        start, end = (parse_time(text, settings.zone, now) if text else None for text in (since, until))
+        return cls(Store(folder), settings, Selection(start, end, agent, zone=settings.zone), now)
+
+    def _load(self, *attributes: str) -> tables.Tables:
+        with self.store:
+            return tables.load(self.store, self.settings, attributes=attributes, now=self.now)
+
+    @cached_property
+    def everything(self) -> tables.Tables:
+        return self._load()
+
+    @cached_property
+    def selected(self) -> tables.Tables:
+        return self.selection.apply(self.everything)
+
+    def table(self, name: str) -> pl.DataFrame:
+        return self.selected.public(name, self.settings.zone)
+
+    def report(self) -> health.Report:
+        return health.report(self.everything, self.selection, self.settings, self.now)
+
+    def whatif(self, trigger: Tokens | None, summary: Tokens | None, keep_tool_results: int | None) -> whatif.WhatIf:
+        summary_tokens = None if summary is None else parse_tokens(summary)
+        if summary is not None and summary_tokens is None:
+            raise InputError("Give the size of the summary in tokens, such as 4k, not as a share.")
+        if keep_tool_results is not None and keep_tool_results < 0:
+            raise InputError("The number of tool results to keep cannot be negative.")
+        return whatif.whatif(self.selected, self.settings, trigger, Change(summary_tokens, keep_tool_results))
+
+    def compare(self, by: str | None, before: str | None, after: str | None, split: str | None) -> compare.Compared:
+        if split and (by or before or after):
+            raise InputError("Compare either at a date (--split) or by an attribute (--by), not both.")
+        time = parse_time(split, self.settings.zone, self.now) if split else None
+        sides = compare.Sides(by or "version", before, after, time)
+        is_attribute = sides.by not in compare.OWN_COLUMNS
+        return compare.compare(self.selection.apply(self._load(sides.by)) if is_attribute else self.selected, sides)
+
+    def doctor(self) -> doctor.Diagnosis:
+        return doctor.diagnose(self.selected, self.settings)
