@@ -1,9 +1,94 @@
 """The commands that run the server."""
 
+import os
+import signal
+import sys
+import threading
+import webbrowser
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
 
-def demo() -> None:
-    """Open the dashboard on simulated agents."""
+import typer
+
+from sawtooth.cli.loading import load_files
+from sawtooth.cli.output import warn
+from sawtooth.cli.shared import Reading, takes
+from sawtooth.settings import Settings
+
+Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")]
+OTLP_PORT = 4318  # where an SDK sends unless told otherwise
+DEMO_PORT = 8501  # another, so that nobody's real traces end up in the demo
 
 
-def serve() -> None:
-    """Run the dashboard and receive OTLP."""
+@takes(Reading)
+def serve(
+    reading: Reading,
+    port: Port = OTLP_PORT,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs --token or --behind-proxy.")
+    ] = "127.0.0.1",
+    token: Annotated[
+        str | None,
+        typer.Option(metavar="SECRET", envvar="SAWTOOTH_TOKEN", help="Senders and browsers must give it."),
+    ] = None,
+    behind_proxy: Annotated[
+        bool, typer.Option("--behind-proxy", help="A proxy in front does the authentication.")
+    ] = False,
+) -> None:
+    """Run the dashboard, receive OTLP over HTTP, and send the scheduled reports."""
+    settings = reading.merged_settings()
+    with _until_stopped():
+        from sawtooth import server
+        from sawtooth_dashboard.app import Context
+        from sawtooth_ingest.store import Store
+
+        door = server.listen(host, port, token, behind_proxy)
+        with Store(reading.folder) as store:
+            with store.connect():  # a store that cannot be used should stop the start, not each request
+                pass
+            warn(f"Dashboard: {door.url}" + " (any user name, and the token as the password)" * bool(token))
+            warn(f"OTLP/HTTP: {door.url}/v1/traces and /v1/logs")
+            warn(f"Store: {store.folder}\nPress Ctrl-C to stop.")
+            server.run(door, Context(store, settings, settings.zone, settings.previews, store.folder / "reports"))
+
+
+def demo(
+    port: Port = DEMO_PORT,
+    browser: Annotated[bool, typer.Option(help="Open the dashboard in a browser, if there is one.")] = True,
+) -> None:
+    """Open the dashboard on simulated agents. Your own store and settings are left alone."""
+    with _until_stopped(), TemporaryDirectory(prefix="sawtooth-demo-") as name:
+        warn("Simulating four weeks of three agents...")
+        from sawtooth import server
+        from sawtooth_dashboard.app import Context
+        from sawtooth_ingest.store import Store
+        from sawtooth_samples import write_demo
+
+        door = server.listen("127.0.0.1", port)
+        folder, settings = Path(name), Settings()
+        load_files(write_demo(folder / "traces", datetime.now(UTC)), folder, settings)
+        warn(f"Dashboard: {door.url}")
+        warn(f"In another terminal, try: sawtooth report --store {folder}")
+        warn("Press Ctrl-C to stop. That deletes the demo's store, with anything that you add to it.")
+        if browser and _has_desktop():
+            threading.Thread(target=webbrowser.open, args=[door.url], daemon=True).start()
+        with Store(folder) as store:
+            server.run(door, Context(store, settings, settings.zone, settings.previews, folder / "reports"))
+
+
+@contextmanager
+def _until_stopped() -> Iterator[None]:
+    """Being told to stop is a server's normal end, also while it is starting."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        yield
+    warn("Stopped.")
+
+
+def _has_desktop() -> bool:
+    # Without one, `webbrowser` would start a text browser in this terminal.
+    return sys.platform != "linux" or any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))

@@ -1,0 +1,65 @@
+"""One process and one port for the dashboard and the OTLP receiver."""
+
+import errno
+import signal
+import socket
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import streamlit as st
+import uvicorn
+from starlette.middleware import Middleware
+from streamlit.web.bootstrap import load_config_options
+
+from sawtooth_dashboard import app, theme
+from sawtooth_ingest import guard, receiver
+from sawtooth_ingest.errors import InputError
+
+_SHUTDOWN_SECONDS = 8  # for requests under way; container runtimes kill after 10
+
+
+@dataclass(frozen=True)
+class Door:
+    """A socket that is already listening, and who may come in by it."""
+
+    listener: socket.socket
+    allowed_hosts: Collection[str] | None
+    token: str | None
+
+    @property
+    def url(self) -> str:
+        host, port = self.listener.getsockname()[:2]
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def listen(host: str, port: int, token: str | None = None, behind_proxy: bool = False) -> Door:
+    allowed_hosts = guard.check_exposure(host, token, behind_proxy)
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise OSError(f"Port {port} is in use. Stop what uses it, or name another with --port.") from None
+        raise InputError(f"Cannot listen on port {port} of {host!r}: {error.strerror}.") from None
+    # asyncio sets this only on sockets that it made. Without it, each reply waits 40 ms for a delayed ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return Door(listener, allowed_hosts, token)
+
+
+def run(door: Door, context: app.Context) -> None:
+    """Serves until Ctrl-C or SIGTERM. `App.run` is not used, as it insists on making the socket itself."""
+    host, port = door.listener.getsockname()[:2]
+    address = {"server.address": host, "server.port": port, "server.fileWatcherType": "none"}
+    load_config_options(theme.STREAMLIT_OPTIONS | guard.STREAMLIT_OPTIONS | address)
+    application = st.App(
+        app.build(context),
+        routes=receiver.routes(context.store, previews=context.previews),
+        middleware=[Middleware(guard.Guard, allowed_hosts=door.allowed_hosts, token=door.token)],
+    )
+    server = uvicorn.Server(
+        uvicorn.Config(application, log_config=None, access_log=False, timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
+    )
+    # Having stopped, uvicorn passes the signal on to the handler before its own, which must not end the process.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, server.handle_exit)
+    server.run([door.listener])
