@@ -1,0 +1,45 @@
+"""One look for every page and chart.
+
+Each colour means one thing, and is a middle tone that reads on both backgrounds. None stands alone: a line also has
+its own dash and label, and a mark its own shape.
+"""
+
+CONTEXT = "#3b82d6"
+CACHED = "#9cc3ee"
+WINDOW = "#dc4a45"  # and whatever failed
+TRIGGER = "#cc8400"
+COMPACTION = "#9b6bdf"
+RECOMMENDED = "#0f9d84"
+REPEATED = "#d560a5"
+NEUTRAL = "#828b9a"
+
+_LIGHT = {
+    "primaryColor": "#2a6cbb",
+    "backgroundColor": "#ffffff",
+    "secondaryBackgroundColor": "#f3f5f8",
+    "textColor": "#1c2430",
+    "borderColor": "#dfe3ea",
+}
+_DARK = {
+    "primaryColor": "#4a8fe0",
+    "backgroundColor": "#11151c",
+    "secondaryBackgroundColor": "#1b212c",
+    "textColor": "#e6eaf0",
+    "borderColor": "#2e3644",
+}
+
+# The fonts are Streamlit's own, which it serves itself.
+STREAMLIT_OPTIONS: dict[str, object] = {
+    "browser.gatherUsageStats": False,
+    "client.toolbarMode": "viewer",
+    "client.showErrorLinks": False,
+    "client.disableDataExport": True,  # the Data page's downloads keep a name from running as a formula
+    "runner.postScriptGC": False,  # a full collection after each click takes longer than most pages
+    "server.maxUploadSize": 500,
+    "theme.baseFontSize": 15,
+    "theme.baseRadius": "0.5rem",
+    "theme.paddingTop": "0rem",
+    "theme.paddingBottom": "3rem",
+    **{f"theme.light.{name}": value for name, value in _LIGHT.items()},
+    **{f"theme.dark.{name}": value for name, value in _DARK.items()},
+}
