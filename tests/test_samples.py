@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from random import Random
 from statistics import correlation, mean
 
 import pytest
@@ -14,8 +15,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import TracerProvider
 
 from sawtooth_ingest.errors import InputError
-from sawtooth_samples import EXACT, Agent, Call, Rejection, ToolCall, demo, run, write, write_demo
+from sawtooth_samples import EXACT, Agent, Call, Rejection, Tactics, ToolCall, demo, run, write, write_demo
 from sawtooth_samples.__main__ import write_samples
+from sawtooth_samples.history import History
 
 START = datetime(2026, 12, 1, tzinfo=UTC)
 FILES = Path(__file__).parent.parent / "sample_traces" / "files"
@@ -140,6 +142,83 @@ def test_a_summariser_that_overflows_tries_again_with_less(checks, overflows):
     refused, retried = task.main.compactions[0].attempts
     assert (refused.reason, refused.tokens, usage(retried)) == ("overflow", 12_300, (9_900, 3_500, 0))
     assert task.overflow_errors == overflows
+
+
+def history_of(turns, *, pin=False):
+    """A prompt of 1,000 tokens, then turns of 100 + 900 tokens with a fact each."""
+    history = History(1_000, pin=pin)
+    for key in map(str, range(turns)):
+        history.add_reply(100)
+        history.add_result(key, 900, frozenset([key]))
+    return history
+
+
+def test_clearing_leaves_the_calls_and_spoils_the_cache_from_the_first_result_that_it_changes():
+    history = history_of(5)
+    assert history.clear(keep=3) == 1_000 + 100
+    assert (history.tokens, history.facts) == (1_000 + 2 * 120 + 3 * 1_000, {"2", "3", "4"})
+    assert (history.shows_call("0"), history.shows_result("0"), history.has_instruction) == (True, False, True)
+    assert history.clear(keep=1) == 1_000 + 2 * 120 + 100
+
+
+@pytest.mark.parametrize("pin", [False, True])
+def test_truncation_drops_the_oldest_turns_and_an_unpinned_instruction(pin):
+    history = history_of(5, pin=pin)
+    history.truncate(3_500)
+    assert (history.tokens, history.facts, history.has_instruction) == (3_000, {"3", "4"}, pin)
+
+
+def test_a_note_outlasts_a_cut_and_takes_room():
+    history = history_of(1)
+    assert (history.take_notes(), history.take_notes()) == (1, 0)
+    history.add_reply(100)
+    history.truncate(0)
+    assert (history.tokens, history.facts) == (1_000 + 40 + 100, {"0"})
+
+
+def test_a_summary_of_2k_keeps_92_percent_of_20_facts():
+    random, histories = Random(1), [history_of(19) for _ in range(1_000)]  # the instruction is the twentieth
+    for history in histories:
+        history.summarise(2_000, random)
+    assert {history.tokens for history in histories} == {3_000}
+    assert mean(len(history.facts) / 19 for history in histories) == pytest.approx(0.918, abs=0.01)
+    assert mean(history.has_instruction for history in histories) == pytest.approx(0.918, abs=0.03)
+
+
+@pytest.mark.parametrize(("prompt_tokens", "rate"), [(300, 0.97), (98_300, 0.895), (198_300, 0.82)])
+def test_a_fuller_context_is_used_less_well(prompt_tokens, rate):
+    agent = replace(EXACT, steps=2, prompt_tokens=prompt_tokens, window_tokens=500_000, tactics=Tactics())
+    assert total(tasks_of(agent, tasks=2_000), "success") / 2_000 == pytest.approx(rate, abs=0.02)
+
+
+def test_a_summary_follows_only_when_clearing_frees_too_little():
+    def kinds(keep):
+        task = exact_task(steps=20, trigger_tokens=20_000, tactics=Tactics(keep_tool_results=keep, summarise=True))
+        return {compaction.kind for compaction in task.main.compactions}
+
+    assert (kinds(1), kinds(8)) == ({"clear"}, {"summary"})
+
+
+def test_an_agent_with_nothing_left_to_clear_gives_up_at_the_window():
+    task = exact_task(window_tokens=12_000, trigger_tokens=10_000, tactics=Tactics(keep_tool_results=50))
+    assert (task.failure, task.compactions, task.overflow_errors) == ("overflow", 0, 1)
+
+
+def test_subagents_do_the_same_work_in_contexts_of_their_own():
+    alone, helped = (exact_task(steps=25, tactics=Tactics(subagents=subagents)) for subagents in (False, True))
+    assert (helped.subagent_runs, helped.main.contexts) == (3, [3_500, 4_300, 5_100, 5_900])
+    done = [{str(e.arguments) for e in task.main.walk() if isinstance(e, ToolCall)} for task in (alone, helped)]
+    assert (len(done[0] - done[1]), len(done[1] - done[0])) == (0, 3)
+
+
+def test_retrieval_finds_four_in_five_of_the_facts_that_were_lost():
+    # A summary of one token keeps next to nothing, and the trigger is met just before the answer.
+    agent = replace(EXACT, steps=20, summary_tokens=1, trigger_tokens=35_000)
+    rates = [
+        mean(task.success for task in tasks_of(replace(agent, tactics=tactics), tasks=400))
+        for tactics in (Tactics(summarise=True, pin=True), Tactics(summarise=True, pin=True, retrieval=True))
+    ]
+    assert rates == pytest.approx([0, 0.8**4 * 0.96], abs=0.06)
 
 
 def test_the_work_is_the_same_at_any_trigger():

@@ -3,19 +3,23 @@
 from sawtooth_samples.agent import EXACT, Agent
 from sawtooth_samples.demo import write_demo
 from sawtooth_samples.loop import run
-from sawtooth_samples.otlp import write
-from sawtooth_samples.task import Call, Compaction, Rejection, Task, Thread, ToolCall
+from sawtooth_samples.otlp import write, write_runs
+from sawtooth_samples.tactics import Tactics
+from sawtooth_samples.task import Call, Compaction, Note, Rejection, Task, Thread, ToolCall
 
 __all__ = [
     "EXACT",
     "Agent",
     "Call",
     "Compaction",
+    "Note",
     "Rejection",
+    "Tactics",
     "Task",
     "Thread",
     "ToolCall",
     "run",
     "write",
     "write_demo",
+    "write_runs",
 ]

@@ -1,10 +1,11 @@
 """The settings of a simulated agent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_samples.providers import PROVIDERS
+from sawtooth_samples.tactics import Tactics
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class Agent:
     difficulty_harm: float = 1.0  # per standard deviation of difficulty
     context_harm: float = 0  # per 100k tokens of final context
     compaction_harm: float = 0  # per compaction
+
+    # None: it summarises, and the harms decide the outcome. Otherwise its tasks have facts, and what is left of
+    # those decides.
+    tactics: Tactics | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.provider not in PROVIDERS:

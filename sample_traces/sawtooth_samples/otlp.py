@@ -17,13 +17,19 @@ from sawtooth_samples.tracing import Evidence, Recorder
 
 def write(path: Path, agent: Agent, tasks: Iterable[Task], *, evidence: Evidence = "marker") -> None:
     """Write JSON lines if the name ends in .jsonl or .json, else protobuf. A further .gz means gzip."""
+    write_runs(path, [(agent, tasks)], evidence=evidence)
+
+
+def write_runs(path: Path, runs: Iterable[tuple[Agent, Iterable[Task]]], *, evidence: Evidence = "marker") -> None:
+    """As `write`, for several agents in one file."""
     as_json = path.name.removesuffix(".gz").endswith((".jsonl", ".json"))
-    recorder = Recorder(agent, evidence)
     with gzip.GzipFile(path, "wb", compresslevel=6, mtime=0) if path.suffix == ".gz" else path.open("wb") as file:
-        for task in tasks:
-            request = encode_spans(recorder.record(task))
-            # Protobuf messages laid end to end read as one, with their lists joined.
-            file.write(_json_line(request) if as_json else request.SerializeToString())
+        for agent, tasks in runs:
+            recorder = Recorder(agent, evidence)
+            for task in tasks:
+                request = encode_spans(recorder.record(task))
+                # Protobuf messages laid end to end read as one, with their lists joined.
+                file.write(_json_line(request) if as_json else request.SerializeToString())
 
 
 def _json_line(request: ExportTraceServiceRequest) -> bytes:

@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+CompactionKind = Literal["summary", "clear", "truncate"]
+Failure = Literal["overflow", "lost_instruction", "lost_fact", "wrong_answer"]
+
 
 @dataclass(frozen=True, slots=True)
 class Timed:
@@ -42,12 +45,18 @@ class ToolCall(Timed):
 @dataclass(frozen=True, slots=True)
 class Compaction(Timed):
     after_step: int
-    tokens_before: int  # the history that was summarised, which no step reports
+    tokens_before: int  # the history that was cut, which no step reports
     tokens_after: int
-    attempts: tuple[Call | Rejection, ...]
+    attempts: tuple[Call | Rejection, ...]  # of the summariser
+    kind: CompactionKind = "summary"  # of the last edit, if it took several
 
 
-Event = Call | Rejection | ToolCall | Compaction
+@dataclass(frozen=True, slots=True)
+class Note(Timed):
+    tokens: int
+
+
+Event = Call | Rejection | ToolCall | Compaction | Note
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,8 +89,12 @@ class Task:
     task_id: str
     trace_id: str
     difficulty: float
-    success: bool
+    failure: Failure | None
     main: Thread
+
+    @property
+    def success(self) -> bool:
+        return self.failure is None
 
     @property
     def calls(self) -> list[Call]:
@@ -138,6 +151,10 @@ class Task:
     @property
     def subagent_runs(self) -> int:
         return sum(isinstance(event, ToolCall) and event.subagent is not None for event in self.main.walk())
+
+    @property
+    def notes(self) -> int:
+        return sum(isinstance(event, Note) for event in self.main.walk())
 
     @property
     def overflow_errors(self) -> int:

@@ -17,12 +17,13 @@ from opentelemetry.util.types import AttributeValue
 
 from sawtooth_samples.agent import Agent
 from sawtooth_samples.providers import PROVIDERS
-from sawtooth_samples.task import Call, Compaction, Event, Rejection, Task, Thread, Timed, ToolCall
+from sawtooth_samples.task import Call, Compaction, Event, Note, Rejection, Task, Thread, Timed, ToolCall
 
 # What the spans show of a compaction: a `compact` span around the summariser's call, that call alone,
-# or only the drop in context.
-Evidence = Literal["marker", "summariser", "drop"]
+# or only the drop in context. "instrumented" adds to the marker all that `sawtooth.instrument` would say.
+Evidence = Literal["instrumented", "marker", "summariser", "drop"]
 
+_CHARS_PER_TOKEN = 4
 # Any limit left out would be read from the environment.
 _NO_LIMITS = SpanLimits(*[SpanLimits.UNSET] * 8)
 
@@ -79,11 +80,26 @@ class Recorder(IdGenerator, SpanProcessor):
                     self._chat(event, parent)
                 case ToolCall():
                     self._execute(event, parent)
-                case Compaction() if self._evidence == "marker":
-                    with self._span("compact", "history", event, parent, {}) as span:
+                case Note():
+                    size: dict[str, AttributeValue] = {"sawtooth.note.chars": event.tokens * _CHARS_PER_TOKEN}
+                    with self._span("create_memory", "notes", event, parent, size):
+                        pass
+                case Compaction() if self._evidence in ("instrumented", "marker"):
+                    with self._span("compact", "history", event, parent, self._stated(event)) as span:
                         self._emit(event.attempts, span)
                 case Compaction() if self._evidence == "summariser":
                     self._emit(event.attempts, parent)
+
+    def _stated(self, compaction: Compaction) -> dict[str, AttributeValue]:
+        if self._evidence != "instrumented":
+            return {}
+        return {
+            "sawtooth.compaction.kind": compaction.kind,
+            "sawtooth.compaction.tokens_before": compaction.tokens_before,
+            "sawtooth.compaction.tokens_after": compaction.tokens_after,
+            "sawtooth.compaction.trigger_tokens": self._agent.trigger_tokens or self._agent.window_tokens,
+            "sawtooth.compaction.window_tokens": self._agent.window_tokens,
+        }
 
     def _chat(self, call: Call | Rejection, parent: Span) -> None:
         agent = self._agent
@@ -121,7 +137,10 @@ class Recorder(IdGenerator, SpanProcessor):
         }
         with self._span("execute_tool", call.tool, call, parent, attributes) as span:
             if call.subagent:
-                self._invoke("simulated-explorer", call.subagent, span, {})
+                mark: dict[str, AttributeValue] = {"sawtooth.subagent": True}
+                self._invoke(
+                    "simulated-explorer", call.subagent, span, mark if self._evidence == "instrumented" else {}
+                )
             if call.failed:
                 _fail(span, "TimeoutError", f"{call.tool} timed out")
 

@@ -5,9 +5,16 @@ from math import exp
 from random import Random
 
 from sawtooth_samples.agent import Agent
+from sawtooth_samples.tactics import (
+    DELEGATED_STEPS,
+    FACT_SHARE,
+    LOOK_BACK_RATE,
+    LOOK_BACK_STEPS,
+    NEEDED_FACTS,
+    REPORT_TOKENS,
+)
 
 _ERROR_TOKENS = 40
-_REPORT_TOKENS = 600  # what a sub-agent hands back
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +27,11 @@ class Action:
     seconds: float
     fails: bool = False
     delegated: tuple["Step", ...] = ()  # the work of a sub-agent
+    finds: str | None = None  # another action's fact, by a search of the history
+
+    @property
+    def key(self) -> str:
+        return f"{self.tool} {self.arguments}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +40,8 @@ class Step:
     action: Action | None  # None: the final answer
     rate_limited: bool = False
     idle_seconds: float = 0  # after the action
+    uses: Action | None = None  # an earlier one, whose result must be in view
+    needs: tuple[Action, ...] = ()  # those whose facts the answer rests on
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +49,7 @@ class Work:
     difficulty: float  # standard normal
     luck: float  # the task succeeds if its chance is above this
     steps: tuple[Step, ...]
+    facts: frozenset[str] = frozenset()  # the keys of the actions that turn one up
 
 
 def draw_work(agent: Agent, seed: int, number: int) -> Work:
@@ -43,7 +58,11 @@ def draw_work(agent: Agent, seed: int, number: int) -> Work:
     # Length tells much about difficulty, but not all: they correlate at 0.8.
     length = 0.8 * difficulty + 0.6 * random.gauss()
     count = vary(agent.steps, agent.steps_spread, length)
-    return Work(difficulty, luck, _draw_steps(agent, random, count, agent.output_tokens))
+    work = Work(difficulty, luck, _draw_steps(agent, random, count, agent.output_tokens))
+    if agent.tactics is None:
+        return work
+    work = _with_facts(work, random)
+    return _handed_out(work, agent) if agent.tactics.subagents else work
 
 
 def vary(mean: int, spread: float, deviations: float) -> int:
@@ -73,10 +92,41 @@ def _draw_steps(agent: Agent, random: Random, count: int, answer_tokens: int) ->
     return (*steps, Step(answer_tokens, action=None))
 
 
+def _with_facts(work: Work, random: Random) -> Work:
+    *steps, answer = work.steps
+    results: list[Action] = []
+    seen: set[str] = set()
+    for number, step in enumerate(steps):
+        back = 1 + int(random.expovariate(1 / (LOOK_BACK_STEPS - 0.5)))
+        if random.random() < LOOK_BACK_RATE and back <= len(results):
+            steps[number] = replace(step, uses=results[-back])
+        if (action := step.action) and not (action.fails or action.delegated or action.key in seen):
+            results.append(action)
+            seen.add(action.key)
+    facts = random.sample(results, min(len(results), max(NEEDED_FACTS, round(FACT_SHARE * len(results)))))
+    answer = replace(answer, needs=tuple(facts[:NEEDED_FACTS]))
+    return replace(work, steps=(*steps, answer), facts=frozenset(action.key for action in facts))
+
+
+def _handed_out(work: Work, agent: Agent) -> Work:
+    """The same work, with all but the answer done by sub-agents."""
+    *steps, answer = work.steps
+    report = Step(REPORT_TOKENS, action=None)
+    delegations = (
+        Step(agent.output_tokens, _delegation(first + 1, (*steps[first : first + DELEGATED_STEPS], report)))
+        for first in range(0, len(steps), DELEGATED_STEPS)
+    )
+    return replace(work, steps=(*delegations, answer))
+
+
 def _draw_delegation(agent: Agent, random: Random, number: int) -> Action:
-    steps = _draw_steps(replace(agent, subagent_rate=0), random, random.randint(4, 10), _REPORT_TOKENS)
+    steps = _draw_steps(replace(agent, subagent_rate=0), random, random.randint(4, 10), REPORT_TOKENS)
+    return _delegation(number, steps)
+
+
+def _delegation(number: int, steps: tuple[Step, ...]) -> Action:
     arguments = {"question": f"Where is rule {number} applied?"}
-    return Action("delegate", arguments, _REPORT_TOKENS, seconds=0.01, delegated=steps)
+    return Action("delegate", arguments, REPORT_TOKENS, seconds=0.01, delegated=steps)
 
 
 def _draw_action(agent: Agent, random: Random, number: int) -> Action:
