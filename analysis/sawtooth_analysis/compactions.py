@@ -4,6 +4,7 @@ import polars as pl
 
 from sawtooth_analysis.cache import IDLE_SECONDS
 from sawtooth_analysis.columns import THREAD, known_sum
+from sawtooth_analysis.threads import after_steps
 from sawtooth_analysis.untangle import MIN_FREED_TOKENS
 
 _EVIDENCE = pl.Enum(["marker", "summariser", "overflow", "drop"])  # strongest first
@@ -16,6 +17,23 @@ _FALL_AT_NEW_MODEL = 0.3  # the same text is up to a quarter fewer tokens on ano
 _FALL_WITH_LOST_CACHE = 0.05
 _MIN_FREED_WITH_LOST_CACHE = 500
 _SMALL_EDIT = 0.3
+
+
+def with_hindsight(calls: pl.DataFrame) -> pl.DataFrame:
+    """Correct what a call says of itself by the steps around it."""
+    context, kind = pl.col("context_tokens"), pl.col("error_kind")
+    of_steps = pl.when(pl.col("step").is_not_null()).then(context)
+    before, after = of_steps.forward_fill().shift().over(THREAD), of_steps.backward_fill().over(THREAD)
+    # The Anthropic SDK does not say why a request was bad. If a much shorter one then passed, it was too long.
+    was_overflow = kind.eq("rejected") & (after < (1 - _FALL) * before)
+    # Some emitters add a server-side compaction to the input of its request, and do not say how much.
+    is_inflated = (
+        pl.col("compaction_kind").eq("summary") & pl.col("compaction_input_tokens").is_null() & (context >= before)
+    )
+    return calls.with_columns(
+        error_kind=pl.when(was_overflow).then(pl.lit("overflow")).otherwise(kind),
+        context_tokens=pl.when(~is_inflated.fill_null(False)).then(context),
+    )
 
 
 def find_compactions(calls: pl.DataFrame, markers: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -46,14 +64,8 @@ def _with_neighbours(steps: pl.DataFrame) -> pl.DataFrame:
         return column.shift().over(THREAD)
 
     context = pl.col("context_tokens")
-    # Some emitters add a server-side compaction to the input of its request, and do not say how much.
-    hides_its_drop = pl.col("compaction_kind").eq("summary") & (context >= previous(context))
-    steps = steps.with_columns(
-        context_tokens=pl.when(~(hides_its_drop & pl.col("compaction_input_tokens").is_null()).fill_null(False)).then(
-            context
-        ),
-        new_turn=previous(~pl.col("asks_tools")).fill_null(False),
-    ).with_columns(turn=pl.col("new_turn").cum_sum())
+    steps = steps.with_columns(new_turn=previous(~pl.col("asks_tools")).fill_null(False))
+    steps = steps.with_columns(turn=pl.col("new_turn").cum_sum())
     known = context.is_not_null()
     return steps.with_columns(
         after_step=pl.col("step") - 1,
@@ -73,18 +85,8 @@ def _sign(rows: pl.DataFrame, evidence: str, *columns: str, **computed: pl.Expr)
 
 
 def _marker_spans(markers: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
-    """A marker lies between two steps or inside the second, so it follows the last step to have ended."""
-    by = ("task_id", "branch")
-    ended = steps.select(*by, "thread", after_step="step", at="end_ns").sort("at", "after_step")
-    placed = (
-        markers.with_columns(at=pl.col("start_ns")).sort("at").join_asof(ended, on="at", by=by, check_sortedness=False)
-    )
-    # One made by a tool, or outside the agent's span, is in no branch with steps.
-    main = ended.filter(pl.col("thread") == "main").drop("branch")
-    strays = placed.join(ended, on=by, how="anti").drop("thread", "after_step")
-    placed = pl.concat([placed, strays.join_asof(main, on="at", by="task_id", check_sortedness=False)])
     return _sign(
-        placed.drop_nulls("thread"),
+        after_steps(markers, steps),
         "marker",
         *(
             "start_ns",
@@ -225,7 +227,8 @@ def _without_rolling_edits(compactions: pl.DataFrame, steps: pl.DataFrame) -> pl
     is_small = (pl.col("kind") != "summary") & (freed_share < _SMALL_EDIT).fill_null(True)
     previous_run, previous_after = (pl.col(column).shift().over(THREAD) for column in ("edit_run", "tokens_after"))
     # Without cache counts, the sign of a plateau is that the context has hardly grown since the last edit.
-    on_plateau = (pl.col("edit_run") == previous_run) | (
+    follows_edit = pl.col("kind").shift().over(THREAD) != "summary"
+    on_plateau = (follows_edit & (pl.col("edit_run") == previous_run)) | (
         (pl.col("evidence") == "drop") & (pl.col("tokens_before") < 1.1 * previous_after)
     )
     return (

@@ -20,7 +20,7 @@ def parse_tokens(tokens: Tokens, window_tokens: int | None = None) -> int | None
     """The count that `tokens` spells, or None for a share of a window that is not known."""
     found = _TOKENS.fullmatch(str(tokens).strip().lower())
     size = float(re.sub("[,_]", "", found[1])) if found else 0.0
-    if not found or size <= 0 or (found[2] == "%" and size > 100) or (not found[2] and not size.is_integer()):
+    if not found or size <= 0 or (found[2] == "%" and size > 100) or (not found[2] and "." in found[1]):
         raise InputError(f"{tokens!r} is not a token count. Write it like 120000, 120k or 60%.")
     if found[2] == "%":
         return window_tokens and round(size / 100 * window_tokens)
@@ -70,7 +70,7 @@ class Thresholds(Section, frozen=True, kw_only=True):
     """When an alert fires. docs/alerts.md explains each."""
 
     headroom_share: Share = 0.8
-    significance: Annotated[float, msgspec.Meta(gt=0, lt=0.5)] = 0.02
+    significance: Annotated[float, msgspec.Meta(gt=0, lt=0.5)] = 0.025
     min_outcomes: Minimum = 100
     min_compactions: Minimum = 5
     thrashing_steps: Positive = 5

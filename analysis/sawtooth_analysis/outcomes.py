@@ -15,8 +15,13 @@ def find_outcomes(
     A file overrules an evaluation, that an attribute, and that the span status. The latest of each counts.
     """
     # A sub-agent's success is not the task's.
-    attribute = spans.select("task_id", "end_ns", "row", "branch", value=label(options.attribute)).drop_nulls("value")
-    attribute = attribute.filter((pl.col("branch") == "") | (pl.col("branch") != "").all().over("task_id"))
+    is_below = pl.col("branch") != ""
+    attribute = spans.select(
+        *("task_id", "end_ns", "row"),
+        value=pl.when(~is_below | is_below.filter(pl.col("kind") == "call").all().over("task_id")).then(
+            label(options.attribute)
+        ),
+    ).drop_nulls("value")
     stated = [(f"The attribute {options.attribute}", attribute.with_columns(word="value"))]
     notes = []
     if options.evaluation is not None:

@@ -9,14 +9,14 @@ import polars as pl
 from sawtooth_analysis import cache, source, tools
 from sawtooth_analysis.calls import find_calls, whole_input
 from sawtooth_analysis.columns import THREAD, timestamp
-from sawtooth_analysis.compactions import find_compactions
+from sawtooth_analysis.compactions import find_compactions, with_hindsight
 from sawtooth_analysis.copies import drop_reexports
 from sawtooth_analysis.cost import price
 from sawtooth_analysis.grouping import group_traces, with_trace
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.outcomes import find_outcomes
 from sawtooth_analysis.tasks import name_tasks, summarise_tasks
-from sawtooth_analysis.threads import assign_threads, with_branch
+from sawtooth_analysis.threads import after_steps, assign_threads, with_branch
 from sawtooth_analysis.tree import place
 from sawtooth_ingest.store import Store
 
@@ -25,7 +25,7 @@ PUBLIC_COLUMNS = {
     "tasks": """task_id agent version model trace_ids conversation_id started_at ended_at running steps llm_calls
         calls_without_usage input_tokens cache_read_tokens cache_write_tokens output_tokens cached_share cost_usd
         compactions tool_calls repeated_tool_calls subagent_runs overflow_errors peak_context_tokens
-        final_context_tokens success simulated""",
+        final_context_tokens notes success simulated""",
     "steps": """task_id thread step span_id started_at model context_tokens input_tokens cache_read_tokens
         cache_write_tokens output_tokens cost_usd missed_tokens miss_cost_usd miss_cause""",
     "compactions": """task_id thread after_step next_span_id started_at kind evidence tokens_before tokens_after
@@ -49,7 +49,7 @@ _STEP_COLUMNS = (
     ),
     *("price_id", "input_rate", "cache_read_rate", "idle_seconds", "follows_compaction", "asks_tools"),
 )
-_BY_TASK = ("calls", "steps", "compactions", "failed_compactions", "tool_calls")
+_BY_TASK = ("calls", "steps", "compactions", "failed_compactions", "tool_calls", "notes_written")
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,9 @@ class Tables:
     compactions: pl.DataFrame
     failed_compactions: pl.DataFrame
     tool_calls: pl.DataFrame
+    notes_written: pl.DataFrame  # by the agent, to its memory
     rates: pl.DataFrame
-    notes: tuple[str, ...]
+    notes: tuple[str, ...]  # for the user
 
     def where(self, *conditions: pl.Expr) -> "Tables":
         """The tasks that meet the conditions, whole."""
@@ -107,7 +108,7 @@ def load(store: Store, options: Options, *, attributes: Sequence[str] = (), now:
 def derive(recorded: source.Recorded, options: Options, now: datetime) -> Tables:
     spans, calls, traces = _place_in_tasks(recorded.spans, options.task_by)
     executed = tools.executed(spans)
-    calls = _with_silent_overflows(assign_threads(calls, executed))
+    calls = with_hindsight(assign_threads(calls, executed))
     names = name_tasks(spans, calls, traces)
     calls = calls.join(names.rename({"agent": "task_agent"}), on="task_id", maintain_order="left")
     calls, rates = price(calls.with_columns(started_at=timestamp("start_ns"), error="error_preview"), options)
@@ -116,13 +117,15 @@ def derive(recorded: source.Recorded, options: Options, now: datetime) -> Tables
     steps = cache.with_misses(calls.filter(pl.col("step").is_not_null()), compactions)
     compactions = cache.with_costs(compactions, steps).with_columns(started_at=timestamp("start_ns"))
     tool_calls = tools.tool_calls(executed, steps)
+    written = spans.filter(pl.col("kind") == "note")
 
     idle_since = now - timedelta(minutes=options.idle_minutes)
     outcomes, notes = find_outcomes(spans, traces, recorded.outcomes, options.outcomes)
     tasks = (
         summarise_tasks(names, traces, calls, compactions, tool_calls, idle_since)
         .join(outcomes, on="task_id", how="left", maintain_order="left")
-        .with_columns(model=pl.coalesce("model", "any_model"))
+        .join(written.group_by("task_id").len("notes"), on="task_id", how="left", maintain_order="left")
+        .with_columns(pl.col("notes").fill_null(0).cast(pl.Int64), model=pl.coalesce("model", "any_model"))
     )
     return Tables(
         tasks,
@@ -131,6 +134,7 @@ def derive(recorded: source.Recorded, options: Options, now: datetime) -> Tables
         compactions,
         failures,
         tool_calls,
+        after_steps(written, steps).select(*THREAD, "after_step").sort(pl.all()),
         rates,
         tuple(notes),
     )
@@ -150,14 +154,3 @@ def _place_in_tasks(spans: pl.DataFrame, task_by: str) -> tuple[pl.DataFrame, pl
         trace_id="trace", is_twin=True
     )
     return spans, calls, pl.concat([traces, copies.select(traces.columns)])
-
-
-def _with_silent_overflows(calls: pl.DataFrame) -> pl.DataFrame:
-    """The Anthropic SDK does not say why a request was bad. If a much shorter one then passed, it was too long."""
-    context = pl.when(pl.col("step").is_not_null()).then("context_tokens")
-    was_cut = context.backward_fill().over(THREAD) < 0.85 * context.forward_fill().over(THREAD)
-    kind = pl.col("error_kind")
-    return calls.with_columns(
-        error_kind=pl.when(kind.eq("rejected") & was_cut).then(pl.lit("overflow")).otherwise(kind),
-        after_step=pl.col("step").forward_fill().over(THREAD).fill_null(0),
-    )

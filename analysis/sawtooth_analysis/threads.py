@@ -5,7 +5,7 @@ The spans' structure decides first. What it leaves mixed up, `untangle` sorts ou
 
 import polars as pl
 
-from sawtooth_analysis.columns import THREAD
+from sawtooth_analysis.columns import IS_MAIN, THREAD
 from sawtooth_analysis.tree import Tree
 from sawtooth_analysis.untangle import untangle
 
@@ -14,7 +14,9 @@ _TOOL_FINISH = "(?i)tool|function"
 
 def with_branch(spans: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
     """`branch` names the run of a sub-agent that a span is in, and is empty at the top level."""
-    own_calls = calls.filter(pl.col("role").is_null()).group_by(row="agent_row").len("own_calls")
+    own_calls = (
+        calls.filter(pl.col("role").fill_null("subagent") == "subagent").group_by(row="agent_row").len("own_calls")
+    )
     spans = spans.join(own_calls, on="row", how="left", maintain_order="left")
     # Several agent spans may wrap one agent. Only one with a loop of its own makes the next a sub-agent.
     under_loop = Tree(spans["parent"]).above(spans["own_calls"] > 1).is_not_null()
@@ -23,7 +25,7 @@ def with_branch(spans: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
     overlaps = (pl.col("start_ns") < pl.col("end_ns").cum_max().shift().over(peers)) | (
         pl.col("end_ns") > pl.col("start_ns").shift(-1).over(peers)
     )
-    separate = agents.filter(pl.col("under_loop") | overlaps)["row"].implode()
+    separate = agents.filter(pl.col("under_loop") | overlaps | (pl.col("role") == "subagent"))["row"].implode()
 
     depth, agent, tool = pl.col("depth"), pl.col("agent_row"), pl.col("tool_row")
     agent_is_nearer = (depth.gather(agent) > depth.gather(tool)).fill_null(False)
@@ -39,7 +41,7 @@ def with_branch(spans: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
 
 
 def assign_threads(calls: pl.DataFrame, tools: pl.DataFrame) -> pl.DataFrame:
-    """Add `thread`, `role` and `step`, and put the calls in order."""
+    """Add `thread`, `role`, `step`, and for the calls between steps `after_step`. Put the calls in order."""
     calls = _with_asks_tools(calls, tools).with_columns(
         role=pl.when(pl.col("in_compaction"))
         .then(pl.lit("summariser"))
@@ -53,8 +55,23 @@ def assign_threads(calls: pl.DataFrame, tools: pl.DataFrame) -> pl.DataFrame:
     return (
         calls.join(_thread_names(calls), on=("task_id", "lane"))
         .sort(*THREAD, "start_ns", "end_ns", "row")
-        .with_columns(step=pl.when(is_step).then(is_step.cum_sum().over(THREAD).cast(pl.Int64)))
+        .with_columns(after_step=is_step.cum_sum().over(THREAD).cast(pl.Int64))
+        .with_columns(step=pl.when(is_step).then("after_step"))
     )
+
+
+def after_steps(marks: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """Give each mark the `thread` and `after_step` of the last step to have ended. One before any step is dropped."""
+    by = ("task_id", "branch")
+    ended = steps.select(*by, "thread", after_step="step", at="end_ns").sort("at", "after_step")
+    marks = marks.with_columns(at="start_ns").sort("at")
+    # One made by a tool is in a branch with no steps.
+    strays = marks.join(ended, on=by, how="anti", maintain_order="left")
+    placed = (
+        marks.join_asof(ended, on="at", by=by, check_sortedness=False),
+        strays.join_asof(ended.filter(IS_MAIN).drop("branch"), on="at", by="task_id", check_sortedness=False),
+    )
+    return pl.concat(placed).drop_nulls("thread")
 
 
 def _with_asks_tools(calls: pl.DataFrame, tools: pl.DataFrame) -> pl.DataFrame:

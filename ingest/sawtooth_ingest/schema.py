@@ -16,7 +16,7 @@ SPANS = pa.schema(
         "start_ns": _COUNT,
         "end_ns": _COUNT,
         "signal": _TEXT,  # span, log, or event: a span event that means something by itself
-        "kind": _TEXT,  # call, pass, tool, agent, compaction, other, or unlabelled: usage of no stated kind
+        "kind": _TEXT,  # call, pass, tool, agent, compaction, note, other, or unlabelled: usage of no stated kind
         # Who wrote it
         "service": _TEXT,
         "version": _TEXT,

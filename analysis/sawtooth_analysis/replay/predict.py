@@ -9,7 +9,7 @@ import polars as pl
 
 from sawtooth_analysis.columns import IS_MAIN
 from sawtooth_analysis.policy import Policy
-from sawtooth_analysis.replay.engine import Change, Step, floor_tokens, walk
+from sawtooth_analysis.replay.engine import Array, Change, Step, floor_tokens, walk
 from sawtooth_analysis.replay.work import Work
 from sawtooth_analysis.success import Z95
 from sawtooth_analysis.tables import Tables
@@ -38,38 +38,45 @@ class Replay:
         self.floor_tokens = floor_tokens(work, change)
 
     def predict(self, triggers: Sequence[int]) -> tuple[list[Prediction], float]:
-        """Also returns the modelling error: by what share the replay misses the bill of the recorded policy."""
+        """Also returns the modelling error.
+
+        That is the share by which the replay misses the bill when it is not told where the compactions were, and
+        has to place them itself at the trigger in force.
+        """
         threads = self._threads()
-        cost, assumed, count = np.zeros((3, len(threads), len(triggers) + 1))
-        for step in self._walk(self.work, triggers):
-            active = len(step.cost)
-            cost[:active] += step.cost
-            assumed[:active] += step.assumed_cost
-            count[:active] += step.compacted
-        misfit = cost[:, 0] - assumed[:, 0] - threads["cost_usd"].to_numpy()
-        error = float(misfit.sum() / self.actual_cost_usd) if self.actual_cost_usd else 0.0
         is_main, in_force = threads["is_main"].to_numpy(), threads["in_force"].to_numpy()
+        own_trigger = [self._policy.fires_at] if self._policy.fires_at else []
+        cost, assumed, count = totals = self._totals([*triggers, *own_trigger], self.change, len(threads))
+        blind = totals if self.change == Change() else self._totals(own_trigger, Change(), len(threads))
+        lane = -1 if own_trigger else 0
+        bill = threads["cost_usd"].to_numpy()
+        misfit = (blind[0, :, lane] - blind[1, :, 0] - bill)[in_force]
+        error = float(misfit.sum() / bill[in_force].sum()) if bill[in_force].sum() else 0.0
+        doubt = abs(misfit.sum()) + Z95 * np.sqrt((misfit**2).sum())
 
         predictions = []
         for lane, trigger in enumerate(triggers, 1):
             moved = ~(in_force & self._is_recorded(trigger))
             change = (cost[:, lane] - cost[:, 0])[moved]
             predicted = self.actual_cost_usd + change.sum()
-            margin = (
-                abs(misfit[moved].sum())
-                + Z95 * np.sqrt(2 * (misfit[moved] ** 2).sum())
-                + _DOUBT * np.abs(change).sum()
-                + abs((assumed[:, lane] - assumed[:, 0])[moved].sum())
-            )
+            unseen = abs((assumed[:, lane] - assumed[:, 0])[moved].sum())
+            margin = doubt * change.any() + _DOUBT * np.abs(change).sum() + unseen
             compactions = self.actual_compactions + (count[:, lane] - count[:, 0])[moved & is_main].sum()
             bounds = float(max(predicted - margin, 0)), float(predicted + margin)
             predictions.append(Prediction(trigger, float(predicted), *bounds, round(compactions)))
         return predictions, error
 
+    def _totals(self, triggers: Sequence[int], change: Change, threads: int) -> Array:
+        """Cost, its assumed part, and compactions: each by thread and trigger."""
+        totals = np.zeros((3, threads, len(triggers) + 1))
+        for step in self._walk(self.work, triggers, change):
+            totals[:, : len(step.cost)] += (step.cost, step.assumed_cost, step.compacted)
+        return totals
+
     def curve(self, task_id: str, trigger: int) -> pl.DataFrame:
         """One task's main thread: `step`, `recorded_tokens`, `replayed_tokens`, and whether it `compacted` there."""
         steps = self.work.steps.filter(IS_MAIN, task_id=task_id)
-        walked = list(self._walk(replace(self.work, steps=steps), [trigger])) if len(steps) else []
+        walked = list(self._walk(replace(self.work, steps=steps), [trigger], self.change)) if len(steps) else []
         return steps.select(
             "step",
             recorded_tokens="context_tokens",
@@ -77,10 +84,10 @@ class Replay:
             compacted=pl.Series([bool(step.compacted[0, 1]) for step in walked], dtype=pl.Boolean),
         )
 
-    def _walk(self, work: Work, triggers: Sequence[int]) -> Iterator[Step]:
+    def _walk(self, work: Work, triggers: Sequence[int], change: Change) -> Iterator[Step]:
         policy = self._policy
         backstop = policy.fires_at or policy.window_tokens or np.inf
-        return walk(work, self._tables.rates, triggers, self.change, fires_late=policy.fires_late, backstop=backstop)
+        return walk(work, self._tables.rates, triggers, change, fires_late=policy.fires_late, backstop=backstop)
 
     def _is_recorded(self, trigger: int) -> bool:
         known = (self._policy.trigger_tokens, self._policy.observed_trigger_tokens)

@@ -31,8 +31,9 @@ def _langchain_metadata(*, within: str | None = None, prefix: str = "") -> Field
 
 SAWTOOTH = Dialect(
     "sawtooth",
-    attributes=("sawtooth.compaction.",),
+    attributes=("sawtooth.compaction.", "sawtooth.subagent"),
     kind=(match("sawtooth.compaction.kind", {"*": "compaction"}),),
+    agent={"role": (match("sawtooth.subagent", {"true": "subagent"}),)},
     every={
         "trigger_tokens": ("sawtooth.compaction.trigger_tokens",),
         "window_tokens": ("sawtooth.compaction.window_tokens",),

@@ -33,6 +33,7 @@ _OPERATIONS = {
     "tool": "execute_tool",
     "agent": "invoke_agent invoke_workflow",
     "compaction": "compact compaction",
+    "note": "create_memory update_memory upsert_memory",
     "other": "embedding* retrieval rerank create_agent fetch_response plan *_memory *_memory_store",
 }
 

@@ -15,7 +15,8 @@ MAX_REPR = 100_000
 PREVIEW_CHARS = 120
 
 _HIDDEN = re.compile(
-    r"[\[<_(]\s?(redacted|truncated|scrubbed|omitted|masked|hidden|filtered)\b|__REDACTED__|^(redacted|\*{3,})$"
+    r"[\[<(]\s?(redacted|truncated|scrubbed)\b|[\[<](omitted|masked|hidden|filtered)[\]>]"
+    r"|__REDACTED__|^(redacted|\*{3,})$"
     r"|(\.\.\.|…)\s?[\[(<][^\])>]{0,30}(truncated|chars|characters|bytes)|^[^{\[].*(\.\.\.|…)$",
     re.IGNORECASE,
 )

@@ -1,0 +1,156 @@
+"""Small hand-made traces, and the path from them to tables."""
+
+import itertools
+import json
+import tempfile
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+import sawtooth_samples
+from sawtooth_analysis import health
+from sawtooth_analysis.options import Options
+from sawtooth_analysis.selection import Selection
+from sawtooth_analysis.tables import load
+from sawtooth_ingest.load import Loader
+from sawtooth_ingest.rows import to_rows
+from sawtooth_ingest.span import Span
+from sawtooth_ingest.store import Store
+
+START = datetime(2026, 6, 1, tzinfo=UTC)
+NOW = datetime(2026, 9, 1, tzinfo=UTC)
+SECOND = 10**9
+START_NS = int(START.timestamp()) * SECOND
+MODEL = "claude-sonnet-4-5"
+_ids = itertools.count(1)
+
+
+@dataclass
+class Node:
+    """A span whose ids and times are still open. Children run in turn, or all at once."""
+
+    name: str
+    attributes: dict
+    children: tuple = ()
+    fields: dict = field(default_factory=dict)  # of the Span
+    parallel: bool = False
+    wait: float = 0  # seconds before it starts
+
+
+def node(name, attributes=None, *children, parallel=False, wait=0, **fields):
+    return Node(name, attributes or {}, children, fields, parallel, wait)
+
+
+def chat(context, *children, out=20, read=None, write=None, model=MODEL, finish="tool_calls", more=None, **fields):
+    attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.request.model": model,
+        "gen_ai.response.finish_reasons": finish and [finish],
+        "gen_ai.usage.input_tokens": context,
+        "gen_ai.usage.output_tokens": None if context is None else out,
+        "gen_ai.usage.cache_read.input_tokens": read,
+        "gen_ai.usage.cache_write.input_tokens": write,
+    }
+    known = {key: value for key, value in attributes.items() if value is not None}
+    return node("chat", known | (more or {}), *children, **fields)
+
+
+def chats(*contexts, **settings):
+    return [chat(context, **settings) for context in contexts]
+
+
+def refused(message, *children, **settings):
+    return chat(None, *children, finish=None, failed=True, status_message=message, **settings)
+
+
+def tool(name="read", arguments=None, *children, more=None, **fields):
+    attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
+    if arguments is not None:
+        attributes["gen_ai.tool.call.arguments"] = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return node(f"execute_tool {name}", attributes | (more or {}), *children, **fields)
+
+
+def agent(*children, name="coder", more=None, **fields):
+    attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
+    return node(f"invoke_agent {name}", attributes | (more or {}), *children, **fields)
+
+
+def trace(root, at=0, **fields):
+    """The spans of a tree, root first, starting `at` seconds after START. A leaf takes one second."""
+    trace_id = f"{next(_ids):032x}"
+    fields = {"resource": {"service.name": "shop"}} | fields
+
+    def lay_out(current, parent_id, start):
+        start += round(current.wait * SECOND)
+        span = Span(trace_id, f"{next(_ids):016x}", parent_id, current.name, start, 0, current.attributes)
+        for name, value in (fields | current.fields).items():
+            setattr(span, name, value)
+        spans, first = [span], start + 1_000_000
+        end = first if current.children else start + SECOND
+        for child in current.children:
+            below = lay_out(child, span.span_id, first if current.parallel else end)
+            end = max(end, below[0].end_ns + 1_000_000)
+            spans += below
+        span.end_ns = end
+        return spans
+
+    return lay_out(root, None, START_NS + round(at * SECOND))
+
+
+def log(name, attributes, at, **fields):
+    """A log record outside any trace."""
+    time = START_NS + round(at * SECOND)
+    return Span("", f"{next(_ids):016x}", None, name, time, time, attributes, is_log=True, **fields)
+
+
+def analyse(*traces, now=NOW, **options):
+    """The tables of some traces, each a tree or a list of spans. Trees run an hour apart."""
+    spans = [
+        span for n, item in enumerate(traces) for span in (trace(item, at=3600 * n) if isinstance(item, Node) else item)
+    ]
+    with tempfile.TemporaryDirectory() as folder, Store(Path(folder)) as store:
+        store.add(to_rows(spans))
+        return load(store, Options(**options), now=now)
+
+
+def analyse_files(*paths, attributes=(), **options):
+    with tempfile.TemporaryDirectory() as folder, Store(Path(folder)) as store:
+        with Loader(store) as loader:
+            assert all(loader.read_path(path).complete for path in paths)
+        return load(store, Options(**options), attributes=attributes)
+
+
+def simulate(*agents, tasks=30, seed=1, evidence="marker"):
+    """The tables of simulated agents that run one after the other, for a week each."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"{week}.binpb") for week in range(len(agents))]
+        for week, (settings, path) in enumerate(zip(agents, paths, strict=True)):
+            start = START.replace(day=1 + 7 * week)
+            ran = sawtooth_samples.run(settings, tasks=tasks, seed=seed + week, start=start, days=6)
+            sawtooth_samples.write(path, settings, ran, evidence=evidence)
+        return analyse_files(*paths)
+
+
+def report(tables, selection=None, **options):
+    return health.report(tables, selection or Selection(), Options(**options), NOW)
+
+
+def alerts(tables, selection=None, **options):
+    return {alert.rule: alert for alert in report(tables, selection, **options).alerts}
+
+
+def task(tables):
+    (only,) = tables.public("tasks").iter_rows(named=True)
+    return only
+
+
+def curve(tables, thread="main"):
+    return tables.steps.filter(thread=thread)["context_tokens"].to_list()
+
+
+def curves(tables):
+    return {thread: curve(tables, thread) for thread in tables.steps["thread"].unique()}
+
+
+def cuts(tables):
+    return tables.compactions.select("after_step", "kind", "evidence").rows()

@@ -1,0 +1,89 @@
+import json
+
+import pytest
+
+from building import agent, analyse, chat, node, task, tool
+
+
+def repeats(*arguments):
+    return analyse(agent(chat(1_000), *(tool("read", value) for value in arguments))).tool_calls["repeated"].to_list()
+
+
+def test_equal_arguments_repeat_in_any_key_order_and_spelling():
+    spellings = '{"a": 1, "b": {"c": 2, "d": 3}}', '{"b":{"d":3,"c":2},"a":1}', "{'a': 1, 'b': {'c': 2, 'd': 3}}"
+    assert repeats(*spellings, '{"a": 2}') == [False, True, True, False]
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    ["[REDACTED]", "__REDACTED__", "<redacted>", '{"path": "[REDACTED]"}', '{"path": "src/very/lo', "x" * 128, "grep -r ...", ""],
+)  # fmt: skip
+def test_redacted_or_cut_arguments_are_unknown_not_equal(hidden):
+    tables = analyse(agent(chat(1_000), tool("read", hidden), tool("read", hidden)))
+    assert (tables.tool_calls["repeated"].to_list(), task(tables)["repeated_tool_calls"]) == ([None, None], None)
+
+
+@pytest.mark.parametrize(
+    "plain", ['{"query": "hidden files"}', '{"code": "x = _hidden(a)"}', '{"test": "go test ./..."}', "{}"]
+)
+def test_ordinary_arguments_are_not_taken_for_redacted(plain):
+    assert repeats(plain, plain) == [False, True]
+
+
+def test_another_tool_or_thread_is_no_repeat():
+    sub_agent = tool("ask", "q", agent(chat(500), tool("read", "a"), chat(600), name="scout"))
+    tables = analyse(
+        agent(chat(1_000), tool("read", "a"), tool("write", "a"), chat(2_000), sub_agent, tool("read", "a"))
+    )
+    assert tables.tool_calls.select("thread", "step", "tool", "repeated").rows() == [
+        ("main", 1, "read", False),
+        ("main", 1, "write", False),
+        ("main", 2, "ask", False),
+        ("main", 2, "read", True),
+        ("scout 1", 1, "read", False),
+    ]
+
+
+def test_a_tool_traced_twice_is_one_call_and_parallel_ones_are_two():
+    twice = tool("read", None, tool("read", "a", scope="mcp", failed=True))
+    parallel = node("batch", {}, tool("list", "a"), tool("list", "a"), parallel=True)
+    calls = analyse(agent(chat(1_000), twice, parallel)).tool_calls
+    assert calls.select("tool", "repeated", "failed").rows() == [
+        ("read", False, True),
+        ("list", False, False),
+        ("list", True, False),
+    ]
+
+
+ARGUMENTS = {"path": "a.py"}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"gen_ai.output.messages": json.dumps([{"parts": [{"type": "tool_call", "name": "read", "arguments": ARGUMENTS}]}])},
+        {"gen_ai.output.messages": [{"parts": [{"functionCall": {"name": "read", "args": ARGUMENTS}}]}]},
+        {"gen_ai.output.messages": [{"tool_calls": [{"function": {"name": "read", "arguments": json.dumps(ARGUMENTS)}}]}]},
+        {"gen_ai.completion.0.tool_calls.0.name": "read", "gen_ai.completion.0.tool_calls.0.arguments": json.dumps(ARGUMENTS)},
+        {
+            "llm.output_messages.0.message.tool_calls.0.tool_call.function.name": "read",
+            "llm.output_messages.0.message.tool_calls.0.tool_call.function.arguments": json.dumps(ARGUMENTS),
+        },
+    ],
+)  # fmt: skip
+def test_without_tool_spans_the_calls_come_from_the_replies(reply):
+    tables = analyse(agent(chat(1_000, more=reply), chat(2_000, more=reply)))
+    assert tables.tool_calls.select("step", "tool", "repeated", "failed").rows() == [
+        (1, "read", False, None),
+        (2, "read", True, None),
+    ]
+
+
+def test_a_reply_lends_its_arguments_to_the_tool_span_and_is_not_counted_beside_it():
+    def step(number):
+        part = {"type": "tool_call", "id": f"t{number}", "name": "read", "arguments": ARGUMENTS}
+        return chat(1_000 * number, more={"gen_ai.output.messages": [{"parts": [part]}]}), tool(
+            more={"gen_ai.tool.call.id": f"t{number}"}
+        )
+
+    assert analyse(agent(*step(1), *step(2))).tool_calls["repeated"].to_list() == [False, True]
