@@ -28,7 +28,7 @@ _JUDGED = ("success_rate", "cost_per_task")
 
 
 def simulate(
-    policies: Annotated[list[str] | None, typer.Argument(metavar="[POLICY]...", help=_POLICIES)] = None,
+    policies: Annotated[list[str] | None, typer.Argument(metavar="POLICY", help=_POLICIES)] = None,
     trigger: Annotated[str, typer.Option(metavar="TOKENS", help="For a policy that names none.")] = "64k",
     window: Annotated[str, typer.Option(metavar="TOKENS", help="The model's window.")] = "200k",
     steps: Annotated[int, typer.Option(metavar="N", help="Steps of an average task.")] = 40,
