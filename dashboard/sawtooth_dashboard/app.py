@@ -1,21 +1,104 @@
-"""The dashboard's main function."""
+"""The dashboard's main function: the menu, the filters, and the choice of which analysis a visitor sees."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
 
 import streamlit as st
 
-from sawtooth_analysis import health, tables
-from sawtooth_analysis.selection import Selection
+from sawtooth_dashboard import filters, theme, ui, uploads
 from sawtooth_dashboard.context import Context
+from sawtooth_dashboard.feed import Feed
+from sawtooth_dashboard.pages import compare, data, overview, tasks, trigger, waste, welcome
+from sawtooth_dashboard.view import Snapshot
+from sawtooth_dashboard.visit import Visit
+from sawtooth_ingest.errors import StoreError
 
 __all__ = ["Context", "build"]
 
+_HERE = Path(__file__).parent
+_STYLE = f"<style>{Template((_HERE / 'style.css').read_text()).substitute(vars(theme))}</style>"
+_POLL_SECONDS = 3
+_PATIENCE_SECONDS = 0.5  # on opening a page, for an analysis of newer data
+
+
+@dataclass(frozen=True)
+class Entry:
+    title: str
+    icon: str
+    show: Callable[[Visit], None]
+    needs_finished_tasks: bool = False
+
+
+MENU = {
+    "overview": Entry("Overview", "speed", overview.show, needs_finished_tasks=True),
+    "tasks": Entry("Tasks", "list", tasks.show),
+    "trigger": Entry("Trigger", "tune", trigger.show, needs_finished_tasks=True),
+    "waste": Entry("Waste", "recycling", waste.show, needs_finished_tasks=True),
+    "compare": Entry("Compare", "compare_arrows", compare.show, needs_finished_tasks=True),
+    "data": Entry("Data", "database", data.show),
+}
+
 
 def build(context: Context) -> Callable[[], None]:
+    """The main function for `st.App`. The analysis starts now, so that the first visitor finds it done."""
+    feed = Feed(context)
+
     def main() -> None:
-        everything = tables.load(context.store, context.options)
-        for agent in health.report(everything, Selection(zone=context.zone), context.options, datetime.now(UTC)).agents:
-            st.text(f"{agent.agent}: {agent.verdict}")
+        st.set_page_config(page_icon=_HERE / "icon.svg", layout="wide", initial_sidebar_state=250)
+        st.logo(_HERE / "logo.svg", size="large")
+        st.html(_STYLE)
+        try:
+            _show(context, feed)
+        except StoreError as error:
+            ui.write(ui.notice(str(error), "critical"))
 
     return main
+
+
+def _show(context: Context, feed: Feed) -> None:
+    # A page is drawn below rather than by Streamlit, since it needs the filters, which need to know the page.
+    pages = {
+        name: st.Page(
+            lambda: None, title=entry.title, icon=f":material/{entry.icon}:", url_path=name, default=name == "overview"
+        )
+        for name, entry in MENU.items()
+    }
+    name = st.navigation(list(pages.values())).url_path or "overview"
+    changed_page = st.session_state.get("page") != name
+    st.session_state["page"] = name
+    if changed_page or "snapshot" not in st.session_state:
+        with st.spinner("Analysing the traces"):
+            st.session_state["snapshot"] = feed.latest(_PATIENCE_SECONDS)
+    if changed_page:
+        uploads.forget()
+        filters.restore()
+    snapshot: Snapshot = st.session_state["snapshot"]
+    is_empty = snapshot.everything.tasks.is_empty()
+
+    with st.sidebar:
+        selection = filters.selection(snapshot.everything.tasks, context.zone)
+        _watch(feed, snapshot, follows=is_empty or name == "overview")
+    visit = Visit(context, feed, snapshot, snapshot.view(selection), pages)
+    if is_empty and name != "data":
+        welcome.show(visit)
+    elif MENU[name].needs_finished_tasks and not visit.view.subjects:
+        welcome.show_nothing_finished(visit)
+    else:
+        MENU[name].show(visit)
+
+
+@st.fragment(run_every=_POLL_SECONDS)
+def _watch(feed: Feed, shown: Snapshot, *, follows: bool) -> None:
+    """Only a page that `follows` the store changes by itself. On the others, the visitor is in the middle of work."""
+    try:
+        latest = feed.latest()
+    except StoreError as error:
+        ui.write(ui.notice(str(error), "critical"))
+        return
+    if latest.fingerprint != shown.fingerprint and (
+        follows or st.button("Show new data", icon=":material/refresh:", type="primary", width="stretch")
+    ):
+        st.session_state["snapshot"] = latest
+        st.rerun()

@@ -5,7 +5,7 @@ its own dash and label, and a mark its own shape.
 """
 
 CONTEXT = "#3b82d6"
-CACHED = "#9cc3ee"
+CACHED = "rgba(59, 130, 214, 0.25)"
 WINDOW = "#dc4a45"  # and whatever failed
 TRIGGER = "#cc8400"
 COMPACTION = "#9b6bdf"

@@ -21,7 +21,7 @@ from sawtooth_dashboard.charts.parts import (
 
 
 def fleet(
-    curves: Fleet, policy: Policy, recommended: int | None = None, *, height: int = 240, peak: int | None = None
+    curves: Fleet, policy: Policy, recommended: int | None = None, *, height: int = 240, peak: float | None = None
 ) -> Chart:
     """The shade covers every task, faint lines are a sample, and one is bold. Charts with one `peak` share a scale."""
     recommended = None if recommended == policy.trigger_tokens else recommended
@@ -50,7 +50,7 @@ def replayed(curve: pl.DataFrame, policy: Policy, trigger: int, *, height: int =
     legend = alt.Legend(orient="top", title=None)
     return layered(
         base.transform_calculate(series="'Recorded'")
-        .mark_area(opacity=0.45)
+        .mark_area()
         .encode(token_axis("recorded_tokens", top), alt.Color("series:N", scale=colours, legend=legend)),
         base.mark_line(color=theme.RECOMMENDED, strokeWidth=2.2).encode(y="replayed_tokens:Q"),
         base.mark_rule(opacity=0, strokeWidth=10).encode(tooltip=tips("Step", "Recorded", "Replayed")),

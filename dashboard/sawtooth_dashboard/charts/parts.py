@@ -30,7 +30,7 @@ def tips(*columns: str) -> list[alt.Tooltip]:
     return [alt.Tooltip(field=column, type="nominal") for column in columns]
 
 
-def step_axis(last: int) -> alt.X:
+def step_axis(last: float) -> alt.X:
     return alt.X(
         "step:Q",
         title="Step",
@@ -44,8 +44,8 @@ def token_axis(column: str, top: float, title: str | None = "Context (tokens)") 
     return alt.Y(f"{column}:Q", title=title, scale=scale, axis=alt.Axis(format="~s", tickCount=4))
 
 
-def largest(*columns: pl.Series) -> int:
-    return max(cast(int, column.max() or 0) for column in columns)
+def largest(*columns: pl.Series) -> float:
+    return max(cast(float, column.max() or 0) for column in columns)
 
 
 def ceiling(peak: float, policy: Policy, other: int | None = None) -> float:

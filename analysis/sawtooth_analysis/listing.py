@@ -1,0 +1,55 @@
+"""Lists to browse: the tasks, worst first, and what has been loaded."""
+
+import polars as pl
+
+from sawtooth_analysis.columns import known_sum
+from sawtooth_analysis.tables import Tables
+
+
+def worst_first(tables: Tables) -> pl.DataFrame:
+    """Tasks that failed come first, then those with `errors` of context, then the dearest and the largest."""
+    refused = tables.calls.filter(pl.col("error_kind").is_in(("overflow", "broken_conversation")))
+    # A summariser that overflowed is both a refused call and a failed compaction.
+    errors = pl.concat(
+        [refused.filter(pl.col("role") == "step").select("task_id"), tables.failed_compactions.select("task_id")]
+    )
+    return (
+        tables.tasks.join(errors.group_by("task_id").len("errors"), on="task_id", how="left")
+        .with_columns(pl.col("errors").fill_null(0))
+        .sort(
+            pl.col("success").eq_missing(False),
+            pl.col("errors") > 0,
+            "cost_usd",
+            "peak_context_tokens",
+            "task_id",
+            descending=True,
+            nulls_last=True,
+        )
+    )
+
+
+def search(tasks: pl.DataFrame, text: str) -> pl.DataFrame:
+    """The tasks that have every word of `text` in an id, or in the name of their agent, model or version."""
+    if not (wanted := text.lower().split()):
+        return tasks
+    names = pl.concat_str(
+        "task_id", "agent", "model", "version", pl.col("trace_ids").list.join(" "), separator=" ", ignore_nulls=True
+    )
+    return tasks.filter(names.str.to_lowercase().str.contains(word, literal=True) for word in wanted)
+
+
+def inventory(tables: Tables) -> pl.DataFrame:
+    """A row for each agent and main model, running tasks included."""
+    return (
+        tables.tasks.group_by("agent", "model")
+        .agg(
+            pl.col("running", "llm_calls", "tool_calls").sum(),
+            known_sum("cost_usd"),
+            simulated=pl.col("simulated").any(),
+            tasks=pl.len(),
+            outcomes=pl.col("success").count(),
+            first=pl.col("started_at").min(),
+            last=pl.col("ended_at").max(),
+        )
+        .sort("agent", "model")
+    )

@@ -1,0 +1,77 @@
+"""One thread of one task, step by step. Every function takes the tables of that task alone."""
+
+import polars as pl
+
+from sawtooth_analysis.columns import IS_MAIN, known_sum
+from sawtooth_analysis.tables import Tables
+
+
+def steps(task: Tables, thread: str) -> pl.DataFrame:
+    """The steps, with `cached_tokens` and `fresh_tokens` that add up to the context where the cache is reported."""
+    read = pl.col("context_read_tokens")
+    cached = pl.when(read.count() > 0).then(read.fill_null(0).clip(upper_bound=pl.col("context_tokens")))
+    return (
+        task.steps.filter(thread=thread)
+        .with_columns(cached_tokens=cached)
+        .with_columns(fresh_tokens=pl.col("context_tokens") - pl.col("cached_tokens"))
+    )
+
+
+def events(task: Tables, thread: str) -> pl.DataFrame:
+    """The `count` of each `event` that followed a `step`: a repeated call, an error, or the start of a sub-agent."""
+    tools, calls = task.tool_calls.filter(thread=thread), task.calls.filter(thread=thread)
+    failed_calls = calls.filter("failed").select(step="after_step", role="role")
+    # A compaction whose summariser failed is already among the failed calls.
+    failed_compactions = (
+        task.failed_compactions.filter(thread=thread)
+        .select(step="after_step")
+        .join(failed_calls.filter(role="summariser"), on="step", how="anti")
+    )
+    found = [
+        ("repeated call", tools.filter("repeated")),
+        *(("error", rows) for rows in (tools.filter("failed"), failed_calls, failed_compactions)),
+        *[("sub-agent", subagents(task))] * (thread == "main"),
+    ]
+    step = pl.col("step").cast(pl.Int64).fill_null(1).clip(1)
+    return (
+        pl.concat(rows.select(step).with_columns(event=pl.lit(event)) for event, rows in found)
+        .group_by("step", "event")
+        .len("count")
+        .sort("step", "event")
+    )
+
+
+def subagents(task: Tables) -> pl.DataFrame:
+    """A row for each sub-agent thread, with the `step` of the main thread after which it began."""
+    runs = (
+        task.calls.filter(~IS_MAIN)
+        .group_by("thread")
+        .agg(
+            known_sum("cost_usd"),
+            started_at=pl.col("started_at").min(),
+            steps=pl.col("step").count(),
+            peak_context_tokens=pl.col("context_tokens").max(),
+        )
+        .filter(pl.col("steps") > 0)
+    )
+    return _at_step(runs, task.steps.filter(IS_MAIN))
+
+
+def spending(task: Tables, thread: str) -> pl.DataFrame:
+    """`spent_usd` by the end of each `step`. The main thread's takes in every call, so it ends at the task's cost."""
+    own = task.steps.filter(thread=thread)
+    calls = task.calls if thread == "main" else task.calls.filter(thread=thread)
+    is_own = pl.col("thread").eq(thread) & pl.col("step").is_not_null()
+    others = _at_step(calls.filter(~is_own).select("started_at", "cost_usd"), own)
+    return (
+        pl.concat(rows.select(pl.col("step").fill_null(1), "cost_usd") for rows in (own, others))
+        .group_by("step")
+        .agg(pl.col("cost_usd").sum())
+        .sort("step")
+        .select("step", spent_usd=pl.col("cost_usd").cum_sum())
+    )
+
+
+def _at_step(rows: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    starts = steps.select("started_at", "step").sort("started_at", "step")
+    return rows.sort("started_at").join_asof(starts, on="started_at")

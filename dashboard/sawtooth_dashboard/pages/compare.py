@@ -1,0 +1,107 @@
+"""Did the change help? One agent, in two versions or before and after a date."""
+
+from dataclasses import replace
+
+import polars as pl
+import streamlit as st
+
+from sawtooth_analysis.compare import Contrast, Sides, compare
+from sawtooth_analysis.metrics import METRICS, Comparison
+from sawtooth_analysis.selection import Selection
+from sawtooth_analysis.words import counted
+from sawtooth_dashboard import charts, filters, ui, wording
+from sawtooth_dashboard.view import label
+from sawtooth_dashboard.visit import Visit
+
+_WAYS = {"version": "Two versions", "date": "Before and after a date"}
+
+
+def show(visit: Visit) -> None:
+    ui.title("Compare", "Did a change help? A difference counts only if its 95% interval leaves out zero.")
+    # Versions are chosen here, so the filter on them is set aside.
+    selection = replace(visit.view.selection, version=None)
+    tables = visit.snapshot.view(selection).tables
+    tasks = tables.tasks.filter(~pl.col("running"))
+    agents = tasks.group_by("agent").agg(pl.col("version").drop_nulls().unique().sort())
+    versions = dict(agents.sort(pl.col("version").list.len() < 2, "agent").iter_rows())
+
+    controls = st.columns((3, 2.5, 2, 2))
+    with controls[0]:
+        agent = filters.choice("Agent", "of", list(versions))
+    own = replace(tables, tasks=tasks.filter(agent=agent))
+    with controls[1]:
+        ways = list(_WAYS) if len(versions[agent]) > 1 else ["date"]
+        way = filters.choice("Compare", "by", ways, _WAYS.__getitem__)
+    if way == "version":
+        usual = compare(own, Sides()).agents[0]
+        with controls[2]:
+            before = filters.choice("Before", "before", versions[agent], default=usual.before)
+        with controls[3]:
+            after = filters.choice("After", "after", versions[agent], default=usual.after)
+        sides = Sides(before=before, after=after)
+    else:
+        changes = (health.trigger_changed_at for health in visit.view.report.agents if health.agent == agent)
+        middle = next(filter(None, changes), None) or own.tasks.select(pl.col("ended_at").median()).item()
+        with controls[2]:
+            split = filters.day("First day after the change", "split", middle.astimezone(selection.zone).date())
+        sides = Sides(split=filters.midnight(split, selection.zone))
+
+    contrasts = [found for found in compare(own, sides).agents if found.tasks_before and found.tasks_after]
+    if not contrasts:
+        ui.empty(
+            "Choose two different versions."
+            if way == "version"
+            else "All of this agent's tasks lie on one side of that date."
+        )
+    for contrast in contrasts:
+        with st.container(border=True):
+            _figures(contrast, is_simulated=own.tasks["simulated"].any())
+            _fleets(visit, contrast, _selections(replace(selection, agent=agent), sides))
+
+
+def _selections(selection: Selection, sides: Sides) -> tuple[Selection, Selection]:
+    if sides.split:
+        return replace(selection, until=sides.split), replace(selection, since=sides.split)
+    return replace(selection, version=sides.before), replace(selection, version=sides.after)
+
+
+def _figures(contrast: Contrast, *, is_simulated: bool) -> None:
+    def having(verdict: str) -> str | None:
+        titles = [METRICS[change.name].title.lower() for change in contrast.metrics if change.verdict == verdict]
+        return f"{verdict.capitalize()}: {', '.join(titles)}." if titles else None
+
+    is_too_few = all(change.verdict == "too_few" for change in contrast.metrics)
+    summary = " ".join(filter(None, map(having, ("better", "worse"))))
+    ui.heading(
+        summary or ("Too few tasks to tell" if is_too_few else "No clear change"),
+        f"{label(contrast.agent, contrast.model)} · {contrast.before} ({counted(contrast.tasks_before, 'task')})"
+        f" against {contrast.after} ({counted(contrast.tasks_after, 'task')})",
+        ui.simulated(is_simulated),
+    )
+    known = (change for change in contrast.metrics if change.before is not None or change.after is not None)
+    ui.write(
+        *(ui.notice(warning, "warning") for warning in contrast.warnings),
+        ui.table(("", "Before", "After", "Change (95% interval)", ""), map(_row, known)),
+    )
+
+
+def _row(change: Comparison) -> tuple[str, ...]:
+    metric = METRICS[change.name]
+    ends = (f"{'+' * (end > 0)}{metric.show(end)}" for end in (change.low, change.high) if end is not None)
+    interval = " to ".join(ends)
+    if "%" in interval:
+        interval = interval.replace("%", "") + " points"
+    verdict = ui.badge(*wording.CHANGES[change.verdict])
+    return metric.title, metric.show(change.before), metric.show(change.after), interval, verdict
+
+
+def _fleets(visit: Visit, contrast: Contrast, selections: tuple[Selection, Selection]) -> None:
+    sides = [visit.snapshot.side(selection, contrast.model) for selection in selections]
+    if not all(fleet.tasks for fleet, _ in sides):
+        return
+    peak = max(policy.peak_context_tokens or 0 for _, policy in sides)
+    for column, name, (fleet, policy) in zip(st.columns(2, gap="large"), ("Before", "After"), sides, strict=True):
+        with column:
+            ui.heading(name)
+            ui.chart(charts.fleet(fleet, policy, height=210, peak=peak), "The context of these tasks at each step")
+    ui.write(ui.aside("The context of each task, step by step.", wording.FLEET))

@@ -1,0 +1,121 @@
+"""Data in and out: uploads, what is loaded, what it lacks, and downloads."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, get_args
+
+import streamlit as st
+
+from sawtooth_analysis import export, listing
+from sawtooth_analysis.doctor import Checkup
+from sawtooth_analysis.tables import PUBLIC_COLUMNS
+from sawtooth_analysis.words import counted, dollars
+from sawtooth_dashboard import report, ui, uploads
+from sawtooth_dashboard.report.archive import past_reports
+from sawtooth_dashboard.view import View, label
+from sawtooth_dashboard.visit import Visit
+
+_REPORTS: dict[Literal["html", "markdown"], tuple[str, str]] = {
+    "html": ("HTML", "html"),
+    "markdown": ("Markdown", "md"),
+}
+
+
+def show(visit: Visit) -> None:
+    ui.title("Data", "The store is in", ui.code(str(visit.context.store.folder)))
+    uploads.results()
+    traces, outcomes = st.columns(2, border=True)
+    with traces:
+        ui.heading("Upload traces", uploads.FORMATS)
+        uploads.traces(visit)
+        ui.write(ui.aside(ui.sentence("Loading a file twice changes nothing. For larger ones, use `sawtooth ingest`.")))
+    with outcomes:
+        ui.heading(
+            "Upload outcomes",
+            "Pass or fail for each task, as CSV, JSON Lines or Parquet, with a column task_id, trace_id or conversation_id.",
+        )
+        uploads.outcomes(visit)
+    if visit.snapshot.everything.tasks.is_empty():
+        return
+    with st.container(border=True):
+        _loaded(visit)
+    with st.container(border=True):
+        _doctor(visit.view)
+    tables, reports = st.columns(2, border=True)
+    with tables:
+        _tables(visit.view)
+    with reports:
+        _reports(visit.view)
+
+
+def _loaded(visit: Visit) -> None:
+    ui.heading("What is loaded", "The whole store, whatever the filters.")
+    rows = (
+        (
+            ui.tag("span", "", own["agent"], ui.simulated(own["simulated"])),
+            own["model"] or "unnamed",
+            f"{own['tasks']:,}" + f" ({own['running']:,} running)" * bool(own["running"]),
+            *(f"{own[name]:,}" for name in ("outcomes", "llm_calls", "tool_calls")),
+            dollars(own["cost_usd"]),
+            *(ui.when(own[end], visit.context.zone, "%Y-%m-%d") for end in ("first", "last")),
+        )
+        for own in listing.inventory(visit.snapshot.everything).iter_rows(named=True)
+    )
+    header = ("Agent", "Model", "Tasks", "Outcomes", "Model calls", "Tool calls", "Cost", "From", "To")
+    ui.write(ui.table(header, rows, text_columns=2))
+
+
+def _doctor(view: View) -> None:
+    ui.heading(
+        "What the traces lack", ui.sentence("As `sawtooth doctor` finds it, with the setting that supplies each.")
+    )
+    diagnosis = view.diagnosis
+    ui.write(*map(ui.notice, diagnosis.notes))
+    if not diagnosis.agents:
+        ui.empty("No task fits the filters.")
+    for checkup in diagnosis.agents:
+        ui.write(*_checkup(checkup))
+
+
+def _checkup(checkup: Checkup) -> list[ui.Html]:
+    state = (
+        ui.badge(counted(len(checkup.gaps), "gap"), "warning") if checkup.gaps else ui.badge("Nothing missing", "good")
+    )
+    head = ui.line(ui.tag("strong", "", label(checkup.agent, checkup.model)), state)
+    return [
+        head,
+        *(
+            ui.line(
+                f"{gap.missing:,} of {gap.total:,} {gap.unit} lack {gap.lack}.",
+                ui.tag("span", "aside", f"This affects {gap.affects}.", ui.sentence(gap.fix)),
+            )
+            for gap in checkup.gaps
+        ),
+    ]
+
+
+def _tables(view: View) -> None:
+    ui.heading("Download a table", "The rows that the filters cover.")
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        name = st.selectbox("Table", list(PUBLIC_COLUMNS))
+        format: export.Format = st.selectbox("Format", get_args(export.Format))
+        _download(
+            "Download", f"{name}.{format}", lambda: export.encode(view.tables.public(name, view.context.zone), format)
+        )
+
+
+def _reports(view: View) -> None:
+    ui.heading("Download the report", "The verdicts, alerts and figures that the filters cover, in one file.")
+    with st.container(horizontal=True):
+        for format, (name, suffix) in _REPORTS.items():
+            _download(name, f"sawtooth-report.{suffix}", partial(report.render, view.report, view.tables, format))
+    folder = view.context.reports_folder
+    if past := past_reports(folder) if folder else []:
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            path = st.selectbox("Past scheduled reports", past, format_func=lambda path: path.name)
+            _download("Download", path.name, path.read_bytes)
+
+
+def _download(text: str, name: str, make: Callable[[], bytes | str]) -> None:
+    """The file is made only when the button is pressed."""
+    st.download_button(text, make, name, icon=":material/download:", on_click="ignore", key=f"download {name}")

@@ -1,0 +1,129 @@
+"""The answer: a verdict for each agent, the alerts, and the figures with their trends."""
+
+import polars as pl
+import streamlit as st
+
+from sawtooth_analysis.alerts import Alert
+from sawtooth_analysis.health import Report
+from sawtooth_analysis.metrics import METRICS
+from sawtooth_analysis.success import long_from
+from sawtooth_analysis.words import counted, dollars, tokens
+from sawtooth_dashboard import charts, ui, uploads, wording
+from sawtooth_dashboard.view import Subject, label
+from sawtooth_dashboard.visit import Visit
+
+_CARDS = 6  # at a time
+_ALERTS = 10
+_LINKED_TASKS = 3
+_FIGURES = ("compactions_per_task", "cost_per_task", "long_task_success_rate", "repeated_call_rate", "cached_share")
+
+
+def show(visit: Visit) -> None:
+    report, subjects = visit.view.report, visit.view.subjects
+    ui.title(_headline(subjects), _coverage(report))
+    uploads.results()
+    ui.write(*map(ui.notice, report.notes))
+    cards = st.grid({1: 1, 2: 2, 4: 2}.get(len(subjects), 3), min_column_width=280)
+    for subject in ui.page_of(subjects, _CARDS, "agents"):
+        with cards.container(border=True, height="stretch"):
+            _card(visit, subject, height=300 if len(subjects) == 1 else 185)
+    ui.write(
+        ui.aside(
+            "Each line is one task's context, which grows until it reaches the trigger and a compaction cuts it back."
+            f" The window is the model's limit. {wording.FLEET}"
+        )
+    )
+    _alerts(visit, report.alerts)
+    ui.section("Figures and their trends")
+    _figures(visit.pick_subject())
+
+
+def _headline(subjects: list[Subject]) -> str:
+    agents = {subject.health.agent for subject in subjects}
+    to_change = {subject.health.agent for subject in subjects if subject.health.recommendation.change}
+    if not to_change:
+        is_judged = all(subject.health.recommendation.sweep for subject in subjects)
+        return "No trigger needs to change" if is_judged else "Nothing in these traces calls for another trigger"
+    if len(agents) == 1:
+        return "This agent needs a different trigger"
+    return f"{len(to_change)} of {len(agents)} agents {'needs' if len(to_change) == 1 else 'need'} a different trigger"
+
+
+def _coverage(report: Report) -> str:
+    running = f", and {report.running_tasks:,} still running" if report.running_tasks else ""
+    return f"{counted(report.tasks, 'task')}{running} · {wording.period(report)}"
+
+
+def _card(visit: Visit, subject: Subject, height: int) -> None:
+    health = subject.health
+    ui.write(
+        ui.tag("h3", "", health.agent),
+        ui.aside(
+            f"{health.model or 'Unnamed model'} · {counted(health.tasks, 'task')}", ui.simulated(health.simulated)
+        ),
+        ui.tag("p", "answer", wording.answer(health), ui.badge(*wording.state(subject))),
+        ui.line(health.verdict),
+    )
+    with st.container(height="stretch", vertical_alignment="bottom", gap="xsmall"):
+        if subject.fleet.tasks:
+            drawn = charts.fleet(subject.fleet, health, health.recommended_trigger_tokens, height=height)
+            ui.chart(drawn, "The context of the agent's tasks at each step, against trigger and window")
+        ui.write(ui.aside(wording.window(health)))
+        visit.link("trigger", "See the evidence", ":material/arrow_forward:", show=subject.label)
+
+
+def _alerts(visit: Visit, alerts: list[Alert]) -> None:
+    ui.section("Alerts", None if alerts else "There are none for these tasks.")
+    place = st.container()
+    for alert in ui.page_of(alerts, _ALERTS, "alerts"):
+        with place.container(border=True, gap="xsmall"):
+            who = alert.agent and (label(alert.agent, alert.model) if alert.model else alert.agent)
+            title = alert.title[0].upper() + alert.title[1:]
+            ui.write(
+                ui.tag(
+                    "h3",
+                    "",
+                    ui.badge(alert.severity.capitalize(), alert.severity),
+                    title,
+                    ui.tag("span", "aside who", who),
+                ),
+                ui.line(*map(ui.sentence, alert.message.splitlines())),
+            )
+            _task_links(visit, alert.task_ids[:_LINKED_TASKS])
+
+
+def _task_links(visit: Visit, task_ids: list[str]) -> None:
+    if not task_ids:
+        return
+    tasks = visit.snapshot.everything.tasks.filter(pl.col("task_id").is_in(task_ids))
+    by_id = {task["task_id"]: task for task in tasks.iter_rows(named=True)}
+    with st.container(horizontal=True, gap="xsmall"):
+        for task_id in task_ids:
+            task = by_id[task_id]
+            size = tokens(task["peak_context_tokens"]) if task["cost_usd"] is None else "\\" + dollars(task["cost_usd"])
+            name = "Failed task" if task["success"] is False else "Task"
+            visit.link(
+                "tasks", f"{name}: {counted(task['steps'], 'step')}, {size}", ":material/show_chart:", task=task_id
+            )
+
+
+def _figures(subject: Subject) -> None:
+    health = subject.health
+    figures = {figure.name: figure for figure in health.figures}
+    changes = {change.name: change for change in health.changes}
+    tiles = st.grid(len(_FIGURES), min_column_width=170)
+    for name in _FIGURES:
+        metric, figure, change = METRICS[name], figures[name], changes.get(name)
+        with tiles.container(border=True, height="stretch", gap="xsmall"):
+            covers = wording.LACKS[name] if figure.value is None else f"over {counted(figure.tasks, 'task')}"
+            ui.write(ui.fact(metric.title, metric.show(figure.value), covers))
+            if change and change.verdict in ("better", "worse"):
+                ui.write(ui.aside(ui.badge(*wording.CHANGES[change.verdict]), f"was {metric.show(change.before)}"))
+            if subject.trend[name].count() > 1:
+                ui.chart(charts.trend(subject.trend, name), f"{metric.title} over time")
+    meanings = (
+        f"A long task has {counted(long_from(subject.agent.tables.tasks), 'step')} or more. A repeated call has the"
+        " same tool and arguments as an earlier one. The cached share is the input that was read from the provider's"
+        " cache, at a lower price."
+    )
+    ui.write(ui.aside(meanings), *map(ui.notice, health.notes))

@@ -1,0 +1,211 @@
+"""One task: its sawtooth, what it cost, and the details of a step."""
+
+from typing import Any
+
+import msgspec
+import polars as pl
+import streamlit as st
+
+from sawtooth_analysis import timeline
+from sawtooth_analysis.policy import Policy, find_policy
+from sawtooth_analysis.tables import Tables
+from sawtooth_analysis.words import counted, dollars, percent, tokens
+from sawtooth_dashboard import filters, ui, wording
+from sawtooth_dashboard.charts import task as charts
+from sawtooth_dashboard.view import label
+from sawtooth_dashboard.visit import Visit
+
+Row = dict[str, Any]
+
+
+def show(visit: Visit, task_id: str) -> None:
+    task = visit.snapshot.everything.where(pl.col("task_id") == task_id)
+    if task.tasks.is_empty():
+        ui.title("No such task")
+        ui.empty(f"The store holds no task with the id {task_id}.")
+        visit.link("tasks", "All tasks", ":material/arrow_back:")
+        return
+    row = task.tasks.row(0, named=True)
+    _header(visit, row)
+    runs = timeline.subagents(task)
+    with st.container(border=True):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            heading = st.container()
+            threads = ["main", *runs["thread"]]
+            thread = (
+                filters.choice("Thread", "thread", threads, _thread_name, hide_label=True, width=260)
+                if len(runs)
+                else "main"
+            )
+        steps, policy = timeline.steps(task, thread), _policy(visit, task, row)
+        with heading:
+            ui.heading(
+                "Context at each step",
+                "Cached tokens were read from the provider's cache; fresh ones cost full price."
+                if steps["cached_tokens"].count()
+                else "The traces do not say how much of it was cached.",
+                wording.window(policy),
+            )
+        picked = _sawtooth(task, thread, steps, policy)
+    if len(steps):
+        details, cost = st.columns((3, 2), border=True)
+        with details:
+            _step(visit, task, steps, picked)
+        with cost:
+            _cost(task, row, thread)
+    _compactions(task.compactions.filter(thread=thread))
+    _subagents(runs)
+
+
+def _thread_name(thread: str) -> str:
+    return "Main thread" if thread == "main" else f"Sub-agent: {thread}"
+
+
+def _header(visit: Visit, task: Row) -> None:
+    outcomes = {True: ui.badge("Passed", "good"), False: ui.badge("Failed", "critical"), None: ui.badge("No outcome")}
+    about = (
+        label(task["agent"], task["model"]),
+        task["version"] and f"version {task['version']}",
+        f"started {ui.when(task['started_at'], visit.context.zone)}",
+    )
+    with st.container(horizontal=True, vertical_alignment="center"):
+        ui.title(
+            task["task_id"],
+            ui.badge("Running", "info") if task["running"] else outcomes[task["success"]],
+            ui.simulated(task["simulated"]),
+            " · ".join(filter(None, about)),
+        )
+        visit.link("tasks", "All tasks", ":material/arrow_back:")
+    repeated = task["repeated_tool_calls"]
+    ui.facts(
+        ui.fact("Steps", f"{task['steps']:,}"),
+        ui.fact("Peak context", tokens(task["peak_context_tokens"])),
+        ui.fact("Compactions", f"{task['compactions']:,}"),
+        ui.fact("Repeated tool calls", "unknown" if repeated is None else f"{repeated:,} of {task['tool_calls']:,}"),
+        ui.fact("Cached share", percent(task["cached_share"])),
+        ui.fact("Cost", dollars(task["cost_usd"])),
+    )
+
+
+def _policy(visit: Visit, task: Tables, row: Row) -> Policy:
+    """The agent's policy when the task ran. One that the report does not cover has only itself to go by."""
+    for health in visit.view.report.agents:
+        if (health.agent, health.model) == (row["agent"], row["model"]):
+            if health.trigger_changed_at and row["started_at"] < health.trigger_changed_at:
+                return msgspec.structs.replace(health, trigger_tokens=health.previous_trigger_tokens)
+            return health
+    return find_policy(row["agent"], row["model"], task, visit.context.options)
+
+
+def _sawtooth(task: Tables, thread: str, steps: pl.DataFrame, policy: Policy) -> int | None:
+    """Returns the step that was clicked on."""
+    if not steps["context_tokens"].count():
+        ui.empty("No step of this thread gives the size of its context. The Data page says what would supply it.")
+        return None
+    event = st.altair_chart(
+        charts.sawtooth(steps, task.compactions.filter(thread=thread), timeline.events(task, thread), policy),
+        width="stretch",
+        on_select="rerun",
+        key=f"sawtooth {steps['span_id'][0]}",
+        alt="The task's context at each step",
+    )
+    return next((point["step"] for point in event["selection"].get(charts.PICKED, [])), None)
+
+
+def _step(visit: Visit, task: Tables, steps: pl.DataFrame, picked: int | None) -> None:
+    chosen = steps.filter(pl.col("step").eq_missing(picked))
+    largest = steps.sort("context_tokens", descending=True, nulls_last=True, maintain_order=True)
+    step = (chosen if len(chosen) else largest).row(0, named=True)
+    ui.heading(
+        f"Step {step['step']:,}" + ("" if len(chosen) else ", the largest"),
+        f"{ui.when(step['started_at'], visit.context.zone, '%H:%M:%S')} · span {step['span_id']}.",
+        "Click the chart for another step.",
+    )
+    sizes = ("context", "cached", "fresh", "output")
+    ui.facts(
+        *(ui.fact(name.capitalize(), tokens(step[f"{name}_tokens"])) for name in sizes),
+        ui.fact("Cost", dollars(step["cost_usd"])),
+    )
+    ui.write(*_happenings(task, step))
+    tools = task.tool_calls.filter(thread=step["thread"], step=step["step"])
+    if len(tools):
+        ui.write(ui.table(("Tool call", "Arguments", ""), map(_tool, tools.iter_rows(named=True)), text_columns=2))
+
+
+def _happenings(task: Tables, step: Row) -> list[ui.Html]:
+    after = {"thread": step["thread"], "after_step": step["step"]}
+    said = []
+    if step["miss_cause"]:
+        cost = "" if step["miss_cost_usd"] is None else f", for {dollars(step['miss_cost_usd'])} extra"
+        said.append(
+            ui.notice(
+                f"Cache miss ({step['miss_cause']}): {tokens(step['missed_tokens'])} tokens were sent again{cost}."
+            )
+        )
+    failures = [
+        *(
+            ("A model call", error)
+            for error in task.calls.filter("failed", pl.col("role") != "summariser", **after)["error"]
+        ),
+        *(("A compaction", error) for error in task.failed_compactions.filter(**after)["error"]),
+    ]
+    said += [
+        ui.notice(f"{what} then failed" + (f": {error}" if error else "."), "critical") for what, error in failures
+    ]
+    for before, left in task.compactions.filter(**after).select("tokens_before", "tokens_after").iter_rows():
+        said.append(ui.notice(f"A compaction followed, from {tokens(before)} tokens to {tokens(left)}."))
+    return said
+
+
+def _tool(call: Row) -> tuple[str, ...]:
+    marks = [ui.badge("Repeated", "warning")] * bool(call["repeated"]) + [ui.badge("Failed", "critical")] * bool(
+        call["failed"]
+    )
+    arguments = ui.code(call["arguments"]) if call["arguments"] else "not recorded"
+    return call["tool"] or "unnamed", arguments, ui.tag("span", "", *marks)
+
+
+def _cost(task: Tables, row: Row, thread: str) -> None:
+    ui.heading("Cost adding up", "Sub-agents and summarisers included." if thread == "main" else "This thread alone.")
+    if row["cost_usd"] is None:
+        ui.empty("The task's calls have no price or no token counts. The Data page says which.")
+    else:
+        ui.chart(charts.spending(timeline.spending(task, thread)), "The cost up to each step")
+
+
+def _compactions(compactions: pl.DataFrame) -> None:
+    if compactions.is_empty():
+        return
+    with st.container(border=True):
+        ui.heading(counted(len(compactions), "compaction"), wording.PAYBACK)
+        rows = (
+            (
+                f"{cut['after_step']:,}",
+                cut["kind"] + ", by hand" * bool(cut["manual"]),
+                tokens(cut["tokens_before"]),
+                tokens(cut["tokens_after"]),
+                dollars(cut["cost_usd"]),
+                wording.seconds(cut["pause_seconds"]),
+                wording.steps(cut["payback_steps"]),
+            )
+            for cut in compactions.iter_rows(named=True)
+        )
+        ui.write(
+            ui.table(("After step", "Kind", "Before", "After", "Cost", "Pause", "Pays back in"), rows, text_columns=2)
+        )
+
+
+def _subagents(runs: pl.DataFrame) -> None:
+    if runs.is_empty():
+        return
+    with st.container(border=True):
+        ui.heading(
+            counted(len(runs), "sub-agent run"), "Each has a context of its own. Choose its thread above to draw it."
+        )
+        rows = (
+            (thread, f"{step or 0:,}", f"{steps:,}", tokens(peak), dollars(cost))
+            for thread, step, steps, peak, cost in runs.select(
+                "thread", "step", "steps", "peak_context_tokens", "cost_usd"
+            ).iter_rows()
+        )
+        ui.write(ui.table(("Thread", "After step", "Steps", "Peak context", "Cost"), rows))

@@ -1,0 +1,129 @@
+"""The evidence for a verdict: cost against trigger, success against context, and a task replayed."""
+
+import streamlit as st
+
+from sawtooth_analysis.health import AgentHealth
+from sawtooth_analysis.words import counted, dollars, percent, tokens
+from sawtooth_dashboard import charts, filters, ui, wording
+from sawtooth_dashboard.view import Subject
+from sawtooth_dashboard.visit import Visit
+
+_OFFERED_TASKS = 50
+
+
+def show(visit: Visit) -> None:
+    subject = visit.open_subject("Trigger")
+    health = subject.health
+    ui.write(
+        ui.tag("p", "lead", ui.badge(*wording.state(subject)), health.verdict),
+        ui.line(ui.code(health.recommendation.setting)) if health.recommendation.setting else None,
+        *map(ui.notice, health.notes),
+    )
+    _policy(health)
+    cost, success = st.columns((4, 5), border=True)
+    with cost:
+        _cost(health)
+    with success:
+        _success(visit, health)
+    with st.container(border=True):
+        _try(subject)
+
+
+def _policy(health: AgentHealth) -> None:
+    advice = health.recommendation
+    is_range = advice.from_tokens != advice.to_tokens
+    same = f"{tokens(advice.from_tokens)} to {tokens(advice.to_tokens)} costs about the same" if is_range else None
+    ui.facts(
+        ui.fact(
+            "Window: the model's limit", tokens(health.window_tokens), wording.WINDOW_SOURCES[health.window_source]
+        ),
+        ui.fact(
+            "Trigger: where it compacts",
+            tokens(health.trigger_tokens) if health.trigger_tokens else "none",
+            wording.TRIGGER_SOURCES[health.trigger_source],
+        ),
+        ui.fact("Floor: what that leaves", tokens(health.floor_tokens), counted(health.compactions, "compaction")),
+        ui.fact("Recommended", wording.answer(health), same if advice.change else None),
+    )
+
+
+def _cost(health: AgentHealth) -> None:
+    advice = health.recommendation
+    ui.heading("What each trigger would have cost", "The same tasks, replayed. The band is the likely range.")
+    if not advice.sweep:
+        ui.empty(advice.message)
+        return
+    ui.chart(charts.cost_by_trigger(advice, health), "The cost of the tasks at each trigger")
+    ui.write(ui.aside(*advice.assumptions))
+
+
+def _success(visit: Visit, health: AgentHealth) -> None:
+    with st.container(horizontal=True):
+        ui.heading("Success by size of context", "Each bar is the 95% interval.")
+        if health.success_by_context:
+            basis = st.segmented_control(
+                "Context",
+                ("final", "peak"),
+                default="final",
+                required=True,
+                format_func=str.capitalize,
+                label_visibility="collapsed",
+            )
+    if not health.success_by_context:
+        ui.empty("No task has both an outcome and a context size, so the advice rests on cost and room alone.")
+        visit.link("data", "Upload outcomes", ":material/upload:")
+        return
+    ui.chart(charts.success_by_context(health.success_by_context, basis), "The share of tasks that succeed, by context")
+    ui.write(
+        ui.aside(
+            "Hard tasks run longer, grow larger and fail more, so a falling chart alone does not blame the context."
+        ),
+        ui.line(ui.tag("strong", "", "Allowing for length:"), health.success_test.message),
+    )
+
+
+@st.fragment
+def _try(subject: Subject) -> None:
+    health, advice = subject.health, subject.health.recommendation
+    ui.heading("Try another trigger", "A recorded task, redrawn with the same work and the compactions moved.")
+    if not (advice.sweep and (replay := subject.replay)):
+        ui.empty("There is nothing to replay yet. " + advice.message)
+        return
+    sweep = {prediction.trigger_tokens: prediction for prediction in advice.sweep}
+    start = min(sweep, key=lambda size: abs(size - (advice.trigger_tokens or max(sweep))))
+    tasks = subject.agent.current.tables.tasks.drop_nulls(("cost_usd", "growth_tokens"))
+    longest = tasks.sort("growth_tokens", "task_id", descending=True).head(_OFFERED_TASKS)
+    steps = dict(longest.select("task_id", "steps").iter_rows())
+
+    slider, chooser = st.columns((3, 2), gap="large")
+    trigger = start
+    if len(sweep) > 1:
+        trigger = slider.select_slider(
+            "Trigger", list(sweep), start, format_func=tokens, key=f"trigger {subject.label}"
+        )
+    with chooser:
+        task_id = filters.choice(
+            "Task, of those that grew most",
+            "replay",
+            list(steps),
+            lambda name: f"{name} ({counted(steps[name], 'step')})",
+        )
+    ui.chart(charts.replayed(replay.curve(task_id, trigger), health, trigger), "One task as recorded, and as replayed")
+
+    predicted, actual = sweep[trigger], replay.actual_cost_usd
+    saving = actual - predicted.cost_usd
+    ui.facts(
+        ui.fact(
+            f"All {counted(len(tasks), 'task')} at {tokens(trigger)}",
+            dollars(predicted.cost_usd),
+            f"likely {dollars(predicted.low)} to {dollars(predicted.high)}",
+        ),
+        ui.fact(
+            "Saving" if saving >= 0 else "Extra cost",
+            dollars(abs(saving)),
+            f"{percent(abs(saving) / actual) if actual else 'none'} of the recorded {dollars(actual)}",
+        ),
+        ui.fact("Compactions", f"{predicted.compactions:,}", f"{replay.actual_compactions:,} recorded"),
+    )
+    if health.window_tokens and trigger > subject.agent.options.alerts.headroom_share * health.window_tokens:
+        ui.write(ui.notice("So near the window, requests and compactions may overflow. That is not priced.", "warning"))

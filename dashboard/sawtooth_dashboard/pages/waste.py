@@ -1,0 +1,113 @@
+"""Where money goes that need not: work redone, cache misses, and tool output carried along."""
+
+import streamlit as st
+
+from sawtooth_analysis.cache import IDLE_SECONDS
+from sawtooth_analysis.waste import Waste
+from sawtooth_analysis.words import counted, dollars, percent, tokens
+from sawtooth_dashboard import charts, ui, wording
+from sawtooth_dashboard.view import Subject
+from sawtooth_dashboard.visit import Visit
+
+_CAUSES = {
+    "compaction": "The history was rewritten, so the cache had to be too.",
+    "idle gap": f"Over {IDLE_SECONDS // 60} minutes passed between steps, and the cache may have expired.",
+    "model switch": "Each model has a cache of its own.",
+    "unexplained": "Look for something that varies early in the prompt, such as a timestamp.",
+}
+
+
+def show(visit: Visit) -> None:
+    subject = visit.open_subject("Waste")
+    waste = subject.health.waste
+    repeats, misses = st.columns(2, border=True)
+    with repeats:
+        _repeats(subject)
+    with misses:
+        _misses(subject)
+    with st.container(border=True):
+        _tools(waste)
+    if waste.compaction_kinds:
+        with st.container(border=True):
+            _compactions(waste)
+
+
+def _repeats(subject: Subject) -> None:
+    rework = subject.health.waste.rework
+    ui.heading("Work redone after a compaction", "Tool calls with the same tool and arguments as an earlier one.")
+    if subject.repeats.is_empty():
+        compacts = len(subject.agent.tables.compactions)
+        ui.empty(
+            "No tool call after a compaction shows its arguments."
+            if compacts
+            else "Nothing compacts, so no work is redone for it."
+        )
+        return
+    ui.chart(
+        charts.repeats(subject.repeats, rework), "The share of repeated tool calls at each step after a compaction"
+    )
+    if rework is None:
+        ui.write(ui.line("There are too few calls to tell whether compactions cause repeats."))
+        return
+    cost = f", which cost {dollars(rework.cost_usd)}" if rework.cost_usd else ""
+    ui.write(
+        ui.line(
+            f"In the {counted(rework.steps, 'step')} after a compaction, {percent(rework.rate_after)} of calls repeat,"
+            f" against {percent(rework.rate_otherwise)} otherwise.",
+            f"That is about {counted(rework.extra_calls, 'extra call')}{cost}."
+            if rework.is_clear
+            else "That is no clear rise.",
+        )
+    )
+
+
+def _misses(subject: Subject) -> None:
+    misses = subject.health.waste.cache_misses
+    ui.heading("Cache misses by cause", "Tokens that were sent again at full price, and what that cost extra.")
+    if not misses:
+        is_reported = subject.agent.tables.tasks["cache_read_tokens"].count()
+        ui.empty(
+            "No step missed the cache."
+            if is_reported
+            else "The traces give no cache counts. The Data page says what would supply them."
+        )
+        return
+    ui.chart(charts.cache_misses(misses), "Missed tokens by cause")
+    ui.write(
+        *(ui.line(ui.tag("strong", "", f"{miss.cause.capitalize()}."), _CAUSES.get(miss.cause)) for miss in misses)
+    )
+
+
+def _tools(waste: Waste) -> None:
+    ui.heading(
+        "The tools that fill the window",
+        "Each tool's share of all result tokens, and the cost of carrying its results through the later steps.",
+    )
+    if waste.tools:
+        ui.chart(charts.tools(waste.tools), "Each tool's share of result tokens")
+    else:
+        ui.empty("No tool result can be sized: the traces have no tool calls, or no context sizes around them.")
+    if runs := waste.subagents:
+        ui.write(
+            ui.line(
+                f"{counted(runs.runs, 'sub-agent run')} explored {tokens(runs.explored_tokens)} tokens outside the main"
+                f" window, and handed back {tokens(runs.returned_tokens)}."
+            )
+        )
+
+
+def _compactions(waste: Waste) -> None:
+    ui.heading("What a compaction costs", "Medians, with sub-agents' compactions included.", wording.PAYBACK)
+    rows = (
+        (
+            kind.kind,
+            f"{kind.fired:,}",
+            f"{kind.failed:,}",
+            tokens(kind.freed_tokens),
+            dollars(kind.cost_usd),
+            wording.seconds(kind.pause_seconds),
+            wording.steps(kind.payback_steps),
+        )
+        for kind in waste.compaction_kinds
+    )
+    ui.write(ui.table(("Kind", "Fired", "Failed", "Tokens freed", "Cost", "Pause", "Pays back in"), rows))

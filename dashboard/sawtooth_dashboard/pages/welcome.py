@@ -1,0 +1,42 @@
+"""What stands in for a page when there is nothing to show."""
+
+from urllib.parse import urlsplit
+
+import streamlit as st
+
+from sawtooth_dashboard import ui, uploads
+from sawtooth_dashboard.visit import Visit
+
+
+def show(visit: Visit) -> None:
+    ui.title("Is your agent's compaction set right?")
+    ui.write(
+        ui.tag(
+            "p",
+            "lead",
+            "An agent's context grows with every step until a compaction cuts it back, which draws a sawtooth. From"
+            " OpenTelemetry traces, Sawtooth tells whether the cut comes too late or too often, what to set, and what"
+            " that would save. The store has no task yet. There are three ways to start.",
+        )
+    )
+    uploads.results()
+    with st.container(border=True):
+        ui.heading("Upload trace files", uploads.FORMATS)
+        uploads.traces(visit)
+    live, samples = st.columns((3, 2), border=True)
+    with live:
+        ui.heading("Send traces live", "Point your agent's OTLP exporter here. This page changes when spans arrive.")
+        address = urlsplit(st.context.url or "")._replace(path="", query="").geturl()
+        st.code(f"OTEL_EXPORTER_OTLP_ENDPOINT={address}\nOTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf", language=None)
+    with samples:
+        ui.heading("Try the samples", "Three simulated agents, in a store of their own.")
+        st.code("sawtooth demo", language=None)
+
+
+def show_nothing_finished(visit: Visit) -> None:
+    ui.title("No finished task to show")
+    uploads.results()
+    for alert in visit.view.report.alerts:
+        ui.empty(alert.message)
+    if visit.view.report.running_tasks:
+        visit.link("tasks", "See the running tasks")

@@ -1,0 +1,98 @@
+"""Upload traces and outcomes, and say what became of each file."""
+
+import io
+from collections.abc import Callable
+
+import streamlit as st
+
+from sawtooth_analysis.filing import file_outcomes
+from sawtooth_analysis.words import counted
+from sawtooth_dashboard import ui
+from sawtooth_dashboard.visit import Visit
+from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.load import FileResult, Loader
+
+FORMATS = "OTLP as JSON or protobuf, or an export from Langfuse, Phoenix, MLflow, Jaeger and others; compressed or not."
+
+
+class _Watched(io.BytesIO):
+    """Tells `report` each further hundredth of itself that has been read."""
+
+    def __init__(self, content: bytes, report: Callable[[float], object]) -> None:
+        super().__init__(content)
+        self._size, self._report, self._hundredths = max(len(content), 1), report, 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if (hundredths := min(100 * self.tell() // self._size, 100)) > self._hundredths:
+            self._hundredths = hundredths
+            self._report(hundredths / 100)
+        return super().read(size)
+
+
+def traces(visit: Visit) -> None:
+    files = st.file_uploader(
+        "Trace files", accept_multiple_files=True, key=_key("traces"), label_visibility="collapsed"
+    )
+    if not files:
+        return
+    bar = st.progress(0.0)
+    with Loader(visit.context.store, previews=visit.context.previews) as loader:
+        for number, file in enumerate(files):
+
+            def report(share: float, number: int = number) -> None:
+                bar.progress((number + share) / len(files), f"Reading file {number + 1} of {len(files)}")
+
+            report(0)
+            loader.read(file.name, _Watched(file.getvalue(), report))
+    bar.progress(1.0, "Analysing")
+    read = sum(result.spans for result in loader.files)
+    total = f"Read {counted(read, 'span')} from {counted(len(files), 'file')}; {loader.new_spans:,} new."
+    _finish(visit, [*(said for result in loader.files for said in _describe(result)), ui.aside(total)])
+
+
+def _describe(result: FileResult) -> list[ui.Html]:
+    tone: ui.Tone = "good" if result.complete else "warning" if result.spans else "critical"
+    state = {"good": "Loaded", "warning": "Partly loaded", "critical": "Not loaded"}[tone]
+    head = ui.line(ui.badge(state, tone), f"{result.name}: {counted(result.spans, 'span')}")
+    return [head, *(ui.aside(ui.sentence(message)) for message in result.messages())]
+
+
+def outcomes(visit: Visit) -> None:
+    place = st.container()
+    with st.container(horizontal=True):
+        column = st.text_input("Column with the outcome", "success")
+        pass_mark = st.number_input("Least score that passes", value=None, placeholder="Only for scores")
+    file = place.file_uploader("Outcomes file", key=_key("outcomes"), label_visibility="collapsed")
+    if not file:
+        return
+    context, content = visit.context, io.BytesIO(file.getvalue())
+    try:
+        with place.spinner("Matching outcomes to tasks"):
+            said = file_outcomes(context.store, context.options, file.name, content, column=column, pass_mark=pass_mark)
+    except InputError as error:
+        # The file stays, so that putting the column or the mark right loads it.
+        ui.write(ui.line(ui.badge("Not loaded", "critical"), ui.sentence(str(error))))
+    else:
+        _finish(visit, [ui.line(ui.badge("Loaded", "good"), f"{file.name}: {said}")])
+
+
+def results() -> None:
+    """What the last upload did, until the visitor leaves the page."""
+    if said := st.session_state.get("uploaded"):
+        with st.container(border=True):
+            ui.write(ui.tag("div", "scroll", *said))
+
+
+def forget() -> None:
+    st.session_state.pop("uploaded", None)
+
+
+def _key(name: str) -> str:
+    # A new key is the only way to empty an uploader.
+    return f"{name}-{st.session_state.get('uploads', 0)}"
+
+
+def _finish(visit: Visit, said: list[ui.Html]) -> None:
+    snapshot = visit.feed.current()
+    st.session_state.update(uploaded=said, uploads=st.session_state.get("uploads", 0) + 1, snapshot=snapshot)
+    st.rerun()
