@@ -8,6 +8,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+from opentelemetry.util.types import AttributeValue
 
 from sawtooth import instrument
 
@@ -49,7 +50,7 @@ def ask_researcher(order: int) -> str:
 def stand_in_model(messages: list[str], finish_reason: str) -> str:
     """Calls no model. In a real agent, the instrumentation of your model's client makes this span."""
     reply = "A stand-in's reply. " * 40
-    attributes = {
+    attributes: dict[str, AttributeValue] = {
         "gen_ai.operation.name": "chat",
         "gen_ai.request.model": "stand-in",
         "gen_ai.response.finish_reasons": [finish_reason],
