@@ -31,17 +31,12 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     trigger_tokens: int | None
     trigger_source: TriggerSource
     observed_trigger_tokens: int | None
+    fires_at: int | None  # the trigger, or the observed one where a framework's own count of tokens is far off
     fires_late: bool  # after a step has passed the trigger, rather than before one would
     floor_tokens: int | None
     peak_context_tokens: int | None
     trigger_changed_at: datetime | None
     previous_trigger_tokens: int | None
-
-    @property
-    def fires_at(self) -> int | None:
-        """A framework compares its setting with its own estimate of the size, so what was observed comes first."""
-        stated, observed = self.trigger_tokens, self.observed_trigger_tokens
-        return observed if not stated or (observed and abs(observed / stated - 1) > _MIN_SHIFT) else stated
 
     def in_force(self, tables: Tables) -> Tables:
         return _since(tables, self.trigger_changed_at)
@@ -69,12 +64,20 @@ def find_policy(agent: str, model: str | None, tables: Tables, options: Options)
         trigger_tokens=trigger,
         trigger_source=trigger_source,
         observed_trigger_tokens=observed,
+        fires_at=observed if observed and not _agree(trigger, observed, current) else trigger,
         fires_late=fires_late,
         floor_tokens=floor and round(floor),
         peak_context_tokens=current.tasks.select(pl.col("peak_context_tokens").max()).item(),
         trigger_changed_at=changed_at,
         previous_trigger_tokens=previous,
     )
+
+
+def _agree(trigger: int | None, observed: int, tables: Tables) -> bool:
+    """No step shows the size that set a compaction off, so an observed trigger may be a step or two out."""
+    growth = tables.steps.filter(IS_MAIN).select(pl.col("context_tokens").diff().over("task_id").alias("growth"))
+    usual = growth.filter(pl.col("growth") > 0).select(pl.col("growth").mean()).item() or 0
+    return trigger is not None and abs(observed - trigger) <= max(_MIN_SHIFT * trigger, 2 * usual)
 
 
 def _since(tables: Tables, time: datetime | None) -> Tables:

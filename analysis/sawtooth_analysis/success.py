@@ -145,11 +145,16 @@ def assess(tasks: pl.DataFrame, thresholds: Thresholds) -> SuccessTest:
         )
         return SuccessTest(status="cannot_separate", tasks=count, message=message, falls_with_context=falls)
     needed = _tasks_needed(terms, won, critical)
+    if rarer == 0 and count >= thresholds.min_outcomes:
+        message = (
+            f"All {count:,} tasks with an outcome {'succeeded' if won[0] else 'failed'}, so there is nothing to weigh."
+        )
+        return SuccessTest(status="cannot_separate", tasks=count, message=message)
     if count < thresholds.min_outcomes or min(rarer, compacted) < _MIN_OF_EACH:
         needed = max(needed, thresholds.min_outcomes, math.ceil(count * _MIN_OF_EACH / max(min(rarer, compacted), 1)))
         message = (
-            f"Too few tasks to tell whether context or compaction hurts success: {count:,} have an outcome and"
-            f" {count - won.sum():,.0f} of them failed. About {_rounded_up(needed):,} are needed."
+            f"Too few tasks to tell whether context or compaction hurts success: {count:,} with an outcome, of which"
+            f" {count - won.sum():,.0f} failed. About {_rounded_up(needed):,} are needed."
         )
         return SuccessTest(status="too_few", tasks=count, tasks_needed=_rounded_up(needed), message=message)
     return _weigh(_Fit(terms, won), critical, falls, needed)
@@ -188,7 +193,7 @@ class _Fit:
 
 
 def _tasks_needed(terms: Array, won: Array, critical: float) -> int:
-    if len(won) < 20:
+    if len(won) < 20 or won.min() == won.max():
         return _USUAL_NEED
     others = terms[:, 1:]
     spread = np.var(terms[:, 0] - others @ np.linalg.lstsq(others, terms[:, 0])[0])
