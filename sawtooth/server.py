@@ -11,9 +11,12 @@ import uvicorn
 from starlette.middleware import Middleware
 from streamlit.web.bootstrap import load_config_options
 
+from sawtooth.publishing import archive_of
+from sawtooth.settings import Settings
 from sawtooth_dashboard import app, theme
 from sawtooth_ingest import guard, receiver
 from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.store import Store
 
 _SHUTDOWN_SECONDS = 8  # for requests under way; container runtimes kill after 10
 
@@ -46,14 +49,14 @@ def listen(host: str, port: int, token: str | None = None, behind_proxy: bool = 
     return Door(listener, allowed_hosts, token)
 
 
-def run(door: Door, context: app.Context) -> None:
+def run(door: Door, store: Store, settings: Settings) -> None:
     """Serves until Ctrl-C or SIGTERM. `App.run` is not used, as it insists on making the socket itself."""
     host, port = door.listener.getsockname()[:2]
-    address = {"server.address": host, "server.port": port, "server.fileWatcherType": "none"}
-    load_config_options(theme.STREAMLIT_OPTIONS | guard.STREAMLIT_OPTIONS | address)
+    own = {"server.address": host, "server.port": port, "server.fileWatcherType": "none", "logger.level": "warning"}
+    load_config_options(theme.STREAMLIT_OPTIONS | guard.STREAMLIT_OPTIONS | own)
     application = st.App(
-        app.build(context),
-        routes=receiver.routes(context.store, previews=context.previews),
+        app.build(app.Context(store, settings, settings.zone, settings.previews, archive_of(store.folder))),
+        routes=receiver.routes(store, previews=settings.previews),
         middleware=[Middleware(guard.Guard, allowed_hosts=door.allowed_hosts, token=door.token)],
     )
     server = uvicorn.Server(

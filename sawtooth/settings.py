@@ -1,27 +1,72 @@
 """The optional `sawtooth.toml`."""
 
 import os
+import re
 import tomllib
+from datetime import UTC, datetime
+from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
+from typing import Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
+from cronsim import CronSim, CronSimError
+from msgspec.inspect import DictType, StructType, Type, UnionType, type_info
 
-from sawtooth_analysis.options import Options
+from sawtooth_analysis.options import Options, Section
 from sawtooth_ingest.errors import InputError
 
 DEFAULT_FILE = Path("sawtooth.toml")
 DEFAULT_STORE = Path(".sawtooth")
 
 
+ReportFormat = Literal["text", "json", "markdown", "html"]
+Severity = Literal["info", "warning", "critical"]
+
+# No minutes: someone who writes 6m for six months would lose all but the last six minutes.
+AGE = re.compile(r"[1-9]\d{0,3} ?[hdw]", re.IGNORECASE)
+_SCHEDULE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # it becomes part of file names
+
+
+class Schedule(Section, frozen=True, kw_only=True):
+    """A report that the server makes by itself. docs/reports.md explains each key."""
+
+    cron: str
+    timezone: str | None = None
+    period: str = "7d"
+    agent: str | None = None
+    output: str | None = None
+    formats: tuple[ReportFormat, ...] = ("html",)
+    notify: str | tuple[str, ...] = ()
+    min_severity: Severity | None = None
+    changes_only: bool = False
+
+    def __post_init__(self) -> None:
+        _check_age("period", self.period)
+        try:
+            next(CronSim(self.cron, datetime.now(time_zone(self.timezone) if self.timezone else UTC)))
+        except (CronSimError, StopIteration) as error:
+            raise InputError(
+                f"{self.cron!r} is not a cron expression ({str(error).lower() or 'it never comes due'})."
+                " Mondays at 08:30 are '30 8 * * MON'."
+            ) from None
+
+
 class Settings(Options, frozen=True, kw_only=True):
     previews: bool = True
     timezone: str = "UTC"
+    retention: str | None = None
+    schedules: dict[str, Schedule] = msgspec.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         time_zone(self.timezone)
+        if self.retention is not None:
+            _check_age("retention", self.retention)
+        for name in self.schedules:
+            if not _SCHEDULE_NAME.fullmatch(name):
+                raise InputError(f"The name of a schedule may hold only letters, digits, - and _, unlike {name!r}.")
 
     @property
     def zone(self) -> ZoneInfo:
@@ -35,6 +80,11 @@ def time_zone(name: str) -> ZoneInfo:
         raise InputError(f"{name!r} is not a time zone. Write it like UTC or Europe/Berlin.") from None
 
 
+def _check_age(key: str, text: str) -> None:
+    if not AGE.fullmatch(text):
+        raise InputError(f"The {key} {text!r} is not a number of hours, days or weeks. Write it like 12h, 90d or 4w.")
+
+
 def read_settings(path: str | PathLike[str] | None = None) -> Settings:
     """From `path`, else the file that SAWTOOTH_SETTINGS names, else `sawtooth.toml` if there is one."""
     named = path or os.environ.get("SAWTOOTH_SETTINGS")
@@ -42,12 +92,39 @@ def read_settings(path: str | PathLike[str] | None = None) -> Settings:
         return Settings()
     path = Path(named or DEFAULT_FILE)
     try:
-        return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Settings)
+        written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        _check(written, type_info(Settings))
+        return msgspec.convert(written, Settings)
     except OSError as error:
         raise InputError(f"The settings file {path} cannot be read: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
-        problem = str(error).replace("Object contains unknown field", "There is no setting").replace("`$.", "`")
-        raise InputError(f"{path}: {problem}") from None
+        raise InputError(f"{path}: {error}") from None
+
+
+def _check(value: Any, kind: Type, path: tuple[str, ...] = ()) -> None:
+    """Checks the innermost sections first, since msgspec's own errors leave out the names of agents and schedules."""
+    if not isinstance(value, dict):
+        return
+    match kind:
+        case UnionType(types):
+            for member in types:
+                _check(value, member, path)
+        case DictType(value_type=section):
+            for name, inner in value.items():
+                _check(inner, section, (*path, name))
+        case StructType(cls, fields):
+            where = f"in [{'.'.join(path)}]: " if path else ""
+            known = {field.name: field.type for field in fields}
+            for key, inner in value.items():
+                if key not in known:
+                    nearest = get_close_matches(key.lower(), known, n=1)
+                    hint = f"Did you mean `{nearest[0]}`?" if nearest else f"The settings here are {', '.join(known)}."
+                    raise InputError(f"{where}There is no setting `{key}`. {hint}")
+                _check(inner, known[key], (*path, key))
+            try:
+                msgspec.convert(value, cls)
+            except msgspec.ValidationError as error:
+                raise InputError(where + str(error).replace("`$.", "`")) from None
 
 
 def store_folder(path: str | PathLike[str] | None = None) -> Path:

@@ -162,6 +162,9 @@ class Store:
             connection.commit()
         return int(removed)
 
+    def size_bytes(self) -> int:
+        return sum(state[0] for state in self._database.file_states() if state)
+
     def revision(self) -> Hashable:
         """Changes whenever any process changes the data, and now and then without. It takes no lock."""
         # The files change just before a commit is visible to our other threads; the count, just after.

@@ -22,6 +22,7 @@ for command in (
     reading.compare,
     reading.export,
     reading.doctor,
+    loading.prune,
 ):
     app.command()(command)
 

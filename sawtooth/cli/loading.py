@@ -1,13 +1,14 @@
-"""The commands that put data into the store."""
+"""The commands that put data into the store, or take it out."""
 
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
 import typer
 
 from sawtooth.cli.output import BAD_INPUT, warn, write
-from sawtooth.cli.shared import Place, takes
+from sawtooth.cli.shared import Place, Reading, takes
 from sawtooth.settings import Settings, read_settings
 from sawtooth_analysis.words import counted
 from sawtooth_ingest.errors import InputError
@@ -71,3 +72,28 @@ def outcomes(
     with Store(place.folder) as store, sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
         summary = file_outcomes(store, settings, str(file), stream, column=column, pass_mark=pass_mark)
     write(summary + "\n")
+
+
+@takes(Reading)
+def prune(
+    reading: Reading,
+    older_than: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Such as 90d or 2026-09-01. Default: the retention setting.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
+) -> None:
+    """Remove the tasks that ended before a time, whole, and give the space back."""
+    from sawtooth_analysis import pruning
+    from sawtooth_analysis.selection import parse_time
+    from sawtooth_ingest.store import Store
+
+    settings, now = reading.merged_settings(), datetime.now(UTC)
+    if not (age := older_than or settings.retention):
+        raise InputError("Say what to remove, such as --older-than 90d, or set retention in the settings.")
+    if age.strip().lower().endswith("m"):
+        raise InputError(f"{age!r} could mean minutes or months. Write it in hours, days or weeks, like 180d.")
+    before = parse_time(age, settings.zone, now)
+    with Store(reading.folder) as store:
+        if not store.exists():
+            raise InputError(f"There is no store in {store.folder}. Name one with --store.")
+        write(pruning.prune(store, settings, before, now, dry_run=dry_run) + "\n")

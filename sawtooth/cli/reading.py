@@ -4,6 +4,7 @@ import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from secrets import token_hex
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -12,6 +13,7 @@ import typer
 from sawtooth.cli.loading import load_files
 from sawtooth.cli.output import ALERT_REACHED, BAD_INPUT, as_json, warn, write
 from sawtooth.cli.shared import Output, Selecting, StatedTrigger, takes
+from sawtooth.settings import AGE, ReportFormat, Severity
 from sawtooth_ingest.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,29 +29,49 @@ def report(
         list[Path] | None,
         typer.Argument(help="Report on these traces, and leave the store alone.", readable=False),
     ] = None,
-    format: TextOrJson = "text",
+    format: Annotated[
+        ReportFormat | None,
+        typer.Option(case_sensitive=False, help="Default: as the output file's name says, else text."),
+    ] = None,
     output: Output = None,
     fail_on: Annotated[
         Literal["warning", "critical"] | None,
         typer.Option(help="Exit with status 1 at an alert this severe."),
     ] = None,
     trigger: StatedTrigger = None,
+    notify: Annotated[
+        list[str] | None,
+        typer.Option(metavar="URL", help="Also send it to this Apprise URL. ${NAME} is read from the environment."),
+    ] = None,
+    min_severity: Annotated[Severity | None, typer.Option(help="Send only alerts at least this severe.")] = None,
+    changes_only: Annotated[
+        bool, typer.Option("--changes-only", help="Send only alerts that are new or resolved.")
+    ] = False,
 ) -> None:
     """The health report: is the trigger right, and what should it be?"""
-    from sawtooth.cli import text
+    from sawtooth.publishing import Edition, format_of
 
+    if not notify and (min_severity or changes_only):
+        raise InputError("--min-severity and --changes-only choose what --notify sends. Give it an address.")
+    if notify:
+        from sawtooth.delivery import Audience
+
+        # Reports on other agents or lengths of period have other alerts, which must not read as changes.
+        topic = f"report {selecting.agent} {AGE.findall(selecting.since or '')}"
+        audience = Audience.of(notify, selecting.folder, topic, min_severity, changes_only)
     is_complete = True
     with ExitStack() as stack:
+        source = replace(selecting, store=Path(stack.enter_context(TemporaryDirectory()))) if paths else selecting
+        view = source.view(trigger)
         if paths:
-            selecting = replace(selecting, store=Path(stack.enter_context(TemporaryDirectory())))
-        view = selecting.view(trigger)
-        if paths:
-            _, is_complete = load_files(paths, selecting.folder, view.settings)
-        result = view.report()
-    write(as_json(result) if format == "json" else text.report(result), output)
+            _, is_complete = load_files(paths, source.folder, view.settings)
+        edition = Edition(view.report(), view.selected, f"report-{token_hex(2)}", view.now)
+    write(edition.content(format or format_of(output)), output)
+    if notify:
+        edition.publish(selecting.folder, audience)
     if not is_complete:
         raise typer.Exit(BAD_INPUT)
-    if fail_on and any(alert.severity in (fail_on, "critical") for alert in result.alerts):
+    if fail_on and any(alert.severity in (fail_on, "critical") for alert in edition.report.alerts):
         raise typer.Exit(ALERT_REACHED)
 
 

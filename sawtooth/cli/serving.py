@@ -1,5 +1,6 @@
 """The commands that run the server."""
 
+import logging
 import os
 import signal
 import sys
@@ -15,7 +16,7 @@ from typing import Annotated
 import typer
 
 from sawtooth.cli.loading import load_files
-from sawtooth.cli.output import warn
+from sawtooth.cli.output import printable, warn
 from sawtooth.cli.shared import Reading, takes
 from sawtooth.settings import Settings
 
@@ -42,18 +43,23 @@ def serve(
     """Run the dashboard, receive OTLP over HTTP, and send the scheduled reports."""
     settings = reading.merged_settings()
     with _until_stopped():
-        from sawtooth import server
-        from sawtooth_dashboard.app import Context
+        from sawtooth import scheduling, server
         from sawtooth_ingest.store import Store
 
-        door = server.listen(host, port, token, behind_proxy)
         with Store(reading.folder) as store:
+            jobs = scheduling.jobs(store, settings)
+            door = server.listen(host, port, token, behind_proxy)
             with store.connect():  # a store that cannot be used should stop the start, not each request
                 pass
             warn(f"Dashboard: {door.url}" + " (any user name, and the token as the password)" * bool(token))
             warn(f"OTLP/HTTP: {door.url}/v1/traces and /v1/logs")
-            warn(f"Store: {store.folder}\nPress Ctrl-C to stop.")
-            server.run(door, Context(store, settings, settings.zone, settings.previews, store.folder / "reports"))
+            warn(f"Store: {store.folder}")
+            for job in jobs:
+                warn(f"Next {job.title}: {job.next_due(datetime.now(UTC)):%Y-%m-%d %H:%M} ({job.zone})")
+            warn("Press Ctrl-C to stop.")
+            _log_to_standard_error()
+            with scheduling.running(jobs):
+                server.run(door, store, settings)
 
 
 def demo(
@@ -64,7 +70,6 @@ def demo(
     with _until_stopped(), TemporaryDirectory(prefix="sawtooth-demo-") as name:
         warn("Simulating four weeks of three agents...")
         from sawtooth import server
-        from sawtooth_dashboard.app import Context
         from sawtooth_ingest.store import Store
         from sawtooth_samples import write_demo
 
@@ -77,7 +82,7 @@ def demo(
         if browser and _has_desktop():
             threading.Thread(target=webbrowser.open, args=[door.url], daemon=True).start()
         with Store(folder) as store:
-            server.run(door, Context(store, settings, settings.zone, settings.previews, folder / "reports"))
+            server.run(door, store, settings)
 
 
 @contextmanager
@@ -87,6 +92,20 @@ def _until_stopped() -> Iterator[None]:
     with suppress(KeyboardInterrupt):
         yield
     warn("Stopped.")
+
+
+def _log_to_standard_error() -> None:
+    """Only our own loggers: those of HTTP and delivery libraries can quote an address with its secret."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+    for package in ("sawtooth", "sawtooth_ingest"):
+        logging.getLogger(package).addHandler(handler)
+        logging.getLogger(package).setLevel(logging.INFO)
+
+
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
 
 
 def _has_desktop() -> bool:
