@@ -99,8 +99,18 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns:
     return tag("div", "scroll", tag("table", "", row("th", header), *(row("td", cells) for cells in rows)))
 
 
+def snug(drawn: Chart) -> Chart:
+    """Streamlit's own spacing leaves a small chart more margin than plot."""
+    drawn.padding = {"top": 4, "bottom": 2, "left": 1, "right": 2}
+    drawn.config = {
+        "axis": {"labelPadding": 5, "titlePadding": 6, "titleFontSize": 12},
+        "legend": {"offset": 4, "padding": 0},
+    }
+    return drawn
+
+
 def chart(drawn: Chart, description: str) -> None:
-    st.altair_chart(drawn, width="stretch", alt=description)
+    st.altair_chart(snug(drawn), width="stretch", alt=description)
 
 
 def when(moment: datetime, zone: tzinfo, pattern: str = "%Y-%m-%d %H:%M") -> str:

@@ -47,7 +47,10 @@ def answer(health: AgentHealth) -> str:
     """The recommendation in three words."""
     advice = health.recommendation
     if advice.change and advice.trigger_tokens:
-        return f"Set it to {tokens(advice.trigger_tokens)}"
+        size = tokens(advice.trigger_tokens)
+        if not health.trigger_tokens:
+            return f"Compact at {size}"
+        return f"{'Lower' if advice.trigger_tokens < health.trigger_tokens else 'Raise'} to {size}"
     if advice.change:
         return "Change it"
     if not advice.sweep:
@@ -57,13 +60,17 @@ def answer(health: AgentHealth) -> str:
 
 def state(subject: Subject) -> tuple[str, Tone]:
     alerts, advice = {alert.rule: alert for alert in subject.alerts}, subject.health.recommendation
-    for rule, text in (("trigger_too_high", "Too high"), ("trigger_too_low", "Too low")):
+    trigger = subject.health.trigger_tokens
+    for rule, side, timing in (
+        ("trigger_too_high", "high", "Grows too large"),
+        ("trigger_too_low", "low", "Too often"),
+    ):
         if rule in alerts:
-            return text, alerts[rule].severity
+            return f"{tokens(trigger)} is too {side}" if trigger else timing, alerts[rule].severity
     if advice.change:
-        return "Could be cheaper", "info"
+        return f"{tokens(trigger)} costs more" if trigger else "Costs less", "info"
     if not advice.sweep:
-        return "Too little data", "plain"
+        return "Cannot be replayed", "plain"
     if not subject.health.window_tokens:
         return "Window unknown", "plain"
     return "Looks right", "good"

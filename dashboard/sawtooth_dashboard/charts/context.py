@@ -31,7 +31,7 @@ def fleet(
     return layered(
         alt.Chart(curves.outline).mark_area(color=theme.CONTEXT, opacity=0.07).encode(*axes),
         alt.Chart(curves.sample)
-        .mark_line(color=theme.CONTEXT, opacity=0.16, strokeWidth=0.8)
+        .mark_line(color=theme.CONTEXT, opacity=0.25 if curves.tasks > 20 else 0.5, strokeWidth=0.8)
         .encode(*axes, detail="task_id:N"),
         alt.Chart(curves.example).mark_line(color=theme.CONTEXT, strokeWidth=2, point=is_dot).encode(*axes),
         *levels(policy, top, height, ("set to", recommended)),
@@ -56,4 +56,4 @@ def replayed(curve: pl.DataFrame, policy: Policy, trigger: int, *, height: int =
         base.mark_rule(opacity=0, strokeWidth=10).encode(tooltip=tips("Step", "Recorded", "Replayed")),
         *levels(policy, top, height, ("trying", trigger)),
         height=height,
-    ).resolve_scale(color="independent")
+    )

@@ -12,14 +12,14 @@ from sawtooth_analysis.recommend import Recommendation
 from sawtooth_analysis.success import ContextBucket
 from sawtooth_analysis.words import counted, dollars, percent, tokens
 from sawtooth_dashboard import theme
-from sawtooth_dashboard.charts.parts import Chart, layered, tips, worded
+from sawtooth_dashboard.charts.parts import RECOMMENDED_DASH, TOKEN_LABELS, TRIGGER_DASH, Chart, layered, tips, worded
 
 
 def success_by_context(buckets: Sequence[ContextBucket], basis: str = "final", *, height: int = 260) -> Chart:
     """Each bucket's share of successes and its 95% interval, with the number of tasks under it."""
     rows = [
         {
-            "bucket": f"{tokens(bucket.from_tokens)}\N{EN DASH}{tokens(bucket.to_tokens)}|{counted(bucket.tasks, 'task')}",
+            "bucket": f"{tokens(bucket.from_tokens)}-{tokens(bucket.to_tokens)}|{counted(bucket.tasks, 'task')}",
             "share": bucket.successes / bucket.tasks,
             "low": bucket.low,
             "high": bucket.high,
@@ -31,7 +31,9 @@ def success_by_context(buckets: Sequence[ContextBucket], basis: str = "final", *
         for bucket in buckets
         if bucket.basis == basis
     ]
-    axis = alt.Axis(labelAngle=0, labelExpr="split(datum.label, '|')", labelFontSize=10.5, labelOverlap=False)
+    axis = alt.Axis(
+        labelAngle=0, labelExpr="split(datum.label, '|')", labelFontSize=11, labelFlush=False, labelOverlap=False
+    )
     base = alt.Chart({"values": rows}).encode(
         alt.X("bucket:N", sort=None, axis=axis, title=f"The task's {basis} context (tokens)"),
         tooltip=tips("Context", "Success", "Tasks", "95% interval"),
@@ -57,8 +59,12 @@ def cost_by_trigger(advice: Recommendation, policy: Policy, *, height: int = 260
         Range=pl.format("{} to {}", worded("low", dollars), worded("high", dollars)),
         Compactions=worded("compactions", "{:,}".format),
     )
-    x = alt.X("trigger_tokens:Q", title="Trigger (tokens)", axis=alt.Axis(format="~s", tickCount=6, grid=False))
-    y = alt.Y("cost_usd:Q", title="Cost of these tasks", axis=alt.Axis(format="$,f", tickCount=4))
+    x = alt.X(
+        "trigger_tokens:Q", title="Trigger (tokens)", axis=alt.Axis(labelExpr=TOKEN_LABELS, tickCount=5, grid=False)
+    )
+    y = alt.Y(
+        "cost_usd:Q", title="Cost of these tasks", scale=alt.Scale(zero=False), axis=alt.Axis(format="$,f", tickCount=4)
+    )
     base = alt.Chart(sweep).encode(x)
     layers = [
         base.mark_line(color=theme.CONTEXT, strokeWidth=2).encode(y),
@@ -66,8 +72,8 @@ def cost_by_trigger(advice: Recommendation, policy: Policy, *, height: int = 260
         base.mark_circle(size=300, opacity=0).encode(y, tooltip=tips("Trigger", "Cost", "Range", "Compactions")),
     ]
     marks = (
-        ("today", policy.fires_at, theme.TRIGGER, [8, 3], -20),
-        ("set to", advice.trigger_tokens if advice.change else None, theme.RECOMMENDED, [2, 3], -6),
+        ("today", policy.fires_at, theme.TRIGGER, TRIGGER_DASH, -20),
+        ("set to", advice.trigger_tokens if advice.change else None, theme.RECOMMENDED, RECOMMENDED_DASH, -6),
     )
     for name, trigger, colour, dash, lift in marks:
         marked = sweep.filter(pl.col("trigger_tokens").eq_missing(trigger))
@@ -95,14 +101,15 @@ def trend(periods: pl.DataFrame, name: str, *, height: int = 90) -> Chart:
     ).drop_nulls("value")
     ends = rows["time"].gather([0, -1]).unique().to_list() if len(rows) else []
     is_hourly = (periods["period"].dt.hour() > 0).any()
-    axis = alt.Axis(values=ends, format="%b %-d %H:%M" if is_hourly else "%b %-d", labelFlush=True, grid=False)
+    label = f"utcFormat(datum.value, '{'%a %H:%M' if is_hourly else '%b %-d'}')"
+    axis = alt.Axis(values=ends, labelExpr=label, labelFlush=True, grid=False)
     base = alt.Chart(rows).encode(
-        alt.X("time:T", title=None, scale=alt.Scale(type="utc"), axis=axis), alt.Y("value:Q", axis=None)
+        alt.X("time:Q", title=None, scale=alt.Scale(zero=False, nice=False), axis=axis), alt.Y("value:Q", axis=None)
     )
     return layered(
         base.mark_area(color=theme.CONTEXT, opacity=0.12),
         base.mark_line(color=theme.CONTEXT, strokeWidth=1.5),
-        base.mark_circle(color=theme.CONTEXT, size=12, opacity=1),
+        base.mark_circle(color=theme.CONTEXT, size=8, opacity=1),
         base.mark_rule(opacity=0, strokeWidth=10).encode(y=alt.value(0), tooltip=tips("From", "Value", "Tasks")),
         height=height,
     )

@@ -11,14 +11,18 @@ from sawtooth_analysis.words import tokens
 from sawtooth_dashboard import theme
 
 Chart = alt.LayerChart
+TRIGGER_DASH, RECOMMENDED_DASH = [8, 3], [2, 3]
+TOKEN_LABELS = "replace(format(datum.value, '~s'), 'G', 'B')"
 
 _FAR = 1.7  # a level this many times above the rest would flatten the curve
 _LABEL_PIXELS = 14
-_AXIS_PIXELS = 45
+_AXIS_PIXELS = 70  # of a chart's height that axis and legend may take
 
 
 def layered(*layers: alt.Chart, height: int) -> Chart:
-    return cast(Chart, alt.layer(*layers, height=height))
+    """The layers share their axes. Each has its own colours, shapes and dashes, and so its own legend."""
+    own = alt.ScaleResolveMap(color="independent", shape="independent", strokeDash="independent")
+    return cast(Chart, alt.layer(*layers, height=height, resolve=alt.Resolve(scale=own)))
 
 
 def worded(column: str, show: Callable[[Any], str]) -> pl.Expr:
@@ -35,13 +39,15 @@ def step_axis(last: float) -> alt.X:
         "step:Q",
         title="Step",
         scale=alt.Scale(domain=(1, max(last, 2)), nice=False),
-        axis=alt.Axis(format=",d", tickMinStep=1, tickCount=min(max(last - 1, 1), 8), grid=False),
+        axis=alt.Axis(format=",d", tickMinStep=1, tickCount=min(max(last - 1, 1), 6), grid=False),
     )
 
 
-def token_axis(column: str, top: float, title: str | None = "Context (tokens)") -> alt.Y:
+def token_axis(column: str, top: float) -> alt.Y:
     scale = alt.Scale(domain=(0, top), nice=False)
-    return alt.Y(f"{column}:Q", title=title, scale=scale, axis=alt.Axis(format="~s", tickCount=4))
+    return alt.Y(
+        f"{column}:Q", title="Context (tokens)", scale=scale, axis=alt.Axis(labelExpr=TOKEN_LABELS, tickCount=4)
+    )
 
 
 def largest(*columns: pl.Series) -> float:
@@ -61,22 +67,17 @@ def levels(policy: Policy, top: float, height: int, other: tuple[str, int | None
     """Lines for window, trigger and one `other` level, labelled in the margin. One above `top` gets only an arrow."""
     styles = (
         ("window", policy.window_tokens, theme.WINDOW, [1, 0]),
-        ("trigger", policy.trigger_tokens, theme.TRIGGER, [8, 3]),
-        (*other, theme.RECOMMENDED, [2, 3]),
+        ("trigger", policy.trigger_tokens, theme.TRIGGER, TRIGGER_DASH),
+        (*other, theme.RECOMMENDED, RECOMMENDED_DASH),
     )
     gap = top * _LABEL_PIXELS / (height - _AXIS_PIXELS)
-    rows, free = [], top
-    for size, name, colour, dash in sorted(((size, name, *look) for name, size, *look in styles if size), reverse=True):
-        label_at = min(size, free)
-        free = label_at - gap
-        label = f"{name} {tokens(size)}{' ↑' * (size > top)}"
-        rows.append({"level": size, "label": label, "label_at": label_at, "colour": colour, "dash": dash})
-    base = alt.Chart({"values": rows}).encode(color=alt.Color("colour:N", scale=None))
-    return [
-        base.transform_filter(alt.datum.level <= top)
-        .mark_rule(strokeWidth=1.5, strokeDash=alt.expr("datum.dash"))
-        .encode(y="level:Q"),
-        base.mark_text(align="left", x="width", dx=6, fontSize=12, fontWeight=600).encode(
-            y="label_at:Q", text="label:N"
-        ),
-    ]
+    lines, labels, free = [], [], top
+    known = [(size, name, colour, dash) for name, size, colour, dash in styles if size]
+    for size, name, colour, dash in sorted(known, reverse=True):
+        if size <= top:
+            rule = alt.Chart({"values": [{"level": size}]}).mark_rule(color=colour, strokeDash=dash, strokeWidth=1.5)
+            lines.append(rule.encode(y="level:Q"))
+        labels.append({"at": min(size, free), "label": f"{name} {tokens(size)}{' ↑' * (size > top)}", "colour": colour})
+        free = min(size, free) - gap
+    text = alt.Chart({"values": labels}).mark_text(align="left", x="width", dx=6, fontSize=12, fontWeight=600)
+    return [*lines, text.encode(y="at:Q", text="label:N", color=alt.Color("colour:N", scale=None))] if labels else []

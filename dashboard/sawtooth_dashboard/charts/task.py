@@ -1,5 +1,7 @@
 """One thread of one task: its sawtooth, and what it had cost by each step."""
 
+from typing import Any
+
 import altair as alt
 import polars as pl
 
@@ -27,8 +29,8 @@ _EVENTS = {
     "error": (theme.WINDOW, "cross"),
     "sub-agent": (theme.NEUTRAL, "diamond"),
 }
-_LEGEND = alt.Legend(orient="top", title=None, symbolOpacity=1)
-_LANE_PIXELS = 12
+_LEGEND: dict[str, Any] = {"orient": "bottom", "title": None, "symbolOpacity": 1, "clipHeight": 14}
+_LANE_PIXELS = 11
 
 
 def sawtooth(
@@ -61,7 +63,7 @@ def sawtooth(
         )
         .add_params(picked),
         height=height,
-    ).resolve_scale(color="independent", shape="independent", strokeDash="independent")
+    )
 
 
 def _areas(base: alt.Chart, top: float, *, is_split: bool) -> list[alt.Chart]:
@@ -73,7 +75,9 @@ def _areas(base: alt.Chart, top: float, *, is_split: bool) -> list[alt.Chart]:
         base="datum.part == 'cached' ? 0 : datum.cached_tokens",
     )
     scale = alt.Scale(domain=("cached", "fresh"), range=(theme.CACHED, theme.CONTEXT))
-    return [parts.mark_area().encode(y, alt.Y2("base:Q"), alt.Color("part:N", scale=scale, legend=_LEGEND))]
+    return [
+        parts.mark_area().encode(y, alt.Y2("base:Q"), alt.Color("part:N", scale=scale, legend=alt.Legend(**_LEGEND)))
+    ]
 
 
 def _compactions(compactions: pl.DataFrame) -> list[alt.Chart]:
@@ -82,9 +86,7 @@ def _compactions(compactions: pl.DataFrame) -> list[alt.Chart]:
     rows = compactions.select(step=pl.col("after_step") + 0.5, kind=pl.format("compaction ({})", "kind"))
     kinds = sorted(compactions["kind"].unique())
     scale = alt.Scale(domain=[f"compaction ({kind})" for kind in kinds], range=[_DASHES[kind] for kind in kinds])
-    legend = alt.Legend(
-        orient="top", title=None, symbolType="stroke", symbolStrokeColor=theme.COMPACTION, symbolSize=500
-    )
+    legend = alt.Legend(**_LEGEND, symbolType="stroke", symbolStrokeColor=theme.COMPACTION, symbolSize=500)
     return [
         alt.Chart(rows)
         .mark_rule(color=theme.COMPACTION, strokeWidth=1.5, clip=True)
@@ -104,8 +106,8 @@ def _events(events: pl.DataFrame) -> list[alt.Chart]:
         .mark_point(filled=True, size=70, opacity=1, y=alt.expr("datum.lane"))
         .encode(
             alt.X("step:Q"),
-            alt.Color("event:N", scale=alt.Scale(domain=names, range=colours), legend=_LEGEND),
-            alt.Shape("event:N", scale=alt.Scale(domain=names, range=shapes), legend=_LEGEND),
+            alt.Color("event:N", scale=alt.Scale(domain=names, range=colours), legend=alt.Legend(**_LEGEND)),
+            alt.Shape("event:N", scale=alt.Scale(domain=names, range=shapes), legend=alt.Legend(**_LEGEND)),
             tooltip=[alt.Tooltip("event:N", title="Event"), alt.Tooltip("count:Q", title="Count")],
         )
     ]

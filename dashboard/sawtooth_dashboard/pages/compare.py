@@ -17,7 +17,11 @@ _WAYS = {"version": "Two versions", "date": "Before and after a date"}
 
 
 def show(visit: Visit) -> None:
-    ui.title("Compare", "Did a change help? A difference counts only if its 95% interval leaves out zero.")
+    ui.title(
+        "Compare",
+        "Did a change help? Success and cost give the answer, and the other figures explain it.",
+        "A difference counts only if its 95% interval leaves out zero.",
+    )
     # Versions are chosen here, so the filter on them is set aside.
     selection = replace(visit.view.selection, version=None)
     tables = visit.snapshot.view(selection).tables
@@ -74,8 +78,8 @@ def _figures(contrast: Contrast, *, is_simulated: bool) -> None:
     summary = " ".join(filter(None, map(having, ("better", "worse"))))
     ui.heading(
         summary or ("Too few tasks to tell" if is_too_few else "No clear change"),
-        f"{label(contrast.agent, contrast.model)} · {contrast.before} ({counted(contrast.tasks_before, 'task')})"
-        f" against {contrast.after} ({counted(contrast.tasks_after, 'task')})",
+        f"{label(contrast.agent, contrast.model)} · {counted(contrast.tasks_before, 'task')} before,"
+        f" {contrast.tasks_after:,} after",
         ui.simulated(is_simulated),
     )
     known = (change for change in contrast.metrics if change.before is not None or change.after is not None)

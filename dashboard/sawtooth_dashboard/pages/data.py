@@ -32,7 +32,8 @@ def show(visit: Visit) -> None:
     with outcomes:
         ui.heading(
             "Upload outcomes",
-            "Pass or fail for each task, as CSV, JSON Lines or Parquet, with a column task_id, trace_id or conversation_id.",
+            "Pass or fail for each task, as CSV, JSON Lines or Parquet,",
+            "with a column task_id, trace_id or conversation_id.",
         )
         uploads.outcomes(visit)
     if visit.snapshot.everything.tasks.is_empty():

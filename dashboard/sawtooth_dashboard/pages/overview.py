@@ -26,7 +26,7 @@ def show(visit: Visit) -> None:
     cards = st.grid({1: 1, 2: 2, 4: 2}.get(len(subjects), 3), min_column_width=280)
     for subject in ui.page_of(subjects, _CARDS, "agents"):
         with cards.container(border=True, height="stretch"):
-            _card(visit, subject, height=300 if len(subjects) == 1 else 185)
+            _card(visit, subject, height=300 if len(subjects) == 1 else 205)
     ui.write(
         ui.aside(
             "Each line is one task's context, which grows until it reaches the trigger and a compaction cuts it back."
@@ -87,7 +87,7 @@ def _alerts(visit: Visit, alerts: list[Alert]) -> None:
                     title,
                     ui.tag("span", "aside who", who),
                 ),
-                ui.line(*map(ui.sentence, alert.message.splitlines())),
+                *(ui.line(ui.sentence(text)) for text in alert.message.splitlines()),
             )
             _task_links(visit, alert.task_ids[:_LINKED_TASKS])
 

@@ -103,7 +103,7 @@ def _sawtooth(task: Tables, thread: str, steps: pl.DataFrame, policy: Policy) ->
         ui.empty("No step of this thread gives the size of its context. The Data page says what would supply it.")
         return None
     event = st.altair_chart(
-        charts.sawtooth(steps, task.compactions.filter(thread=thread), timeline.events(task, thread), policy),
+        ui.snug(charts.sawtooth(steps, task.compactions.filter(thread=thread), timeline.events(task, thread), policy)),
         width="stretch",
         on_select="rerun",
         key=f"sawtooth {steps['span_id'][0]}",

@@ -22,8 +22,7 @@ def show(visit: Visit) -> None:
     tasks = visit.view.tasks
     ui.title(
         "Tasks, worst first",
-        "Failed tasks lead, then those with an error (an overflow, a failed compaction or a broken history), then the"
-        " dearest. Click a row to open it, or a heading to sort.",
+        "Failures first, then tasks with errors, then the most costly. Click a row to open it, or a heading to sort.",
         ui.simulated(tasks["simulated"].any()),
     )
     if tasks.is_empty():
@@ -56,6 +55,7 @@ def _table(tasks: pl.DataFrame, zone: str) -> list[tuple[int, str]]:
     shown = tasks.select(
         Task="task_id",
         Agent="agent",
+        Model="model",
         Context="curve",
         Outcome=pl.when("running").then(pl.lit("running")).otherwise(outcome),
         Errors="errors",
@@ -66,11 +66,14 @@ def _table(tasks: pl.DataFrame, zone: str) -> list[tuple[int, str]]:
         Cost="cost_usd",
         Started=pl.col("started_at").dt.convert_time_zone(zone).dt.replace_time_zone(None),
     )
+    # There is room for one of agent and model, and none for a column that says nothing.
+    unused = ["Agent" if tasks["agent"].n_unique() == 1 else "Model", *["Outcome"] * (not shown["Outcome"].count())]
     event = st.dataframe(
-        shown.drop(["Agent"] * (tasks["agent"].n_unique() == 1)),
+        shown.drop(unused),
         column_config={
             "Task": columns.TextColumn(width=135),
             "Context": columns.AreaChartColumn(width=110, y_min=0, color=theme.CONTEXT),
+            "Errors": columns.NumberColumn(help="Overflows, failed compactions, and histories cut inside a tool call"),
             "Peak": columns.NumberColumn(
                 format="%.1fk" if is_small else "%.0fk", help="The largest context, in tokens"
             ),

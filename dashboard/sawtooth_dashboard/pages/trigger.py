@@ -9,14 +9,15 @@ from sawtooth_dashboard.view import Subject
 from sawtooth_dashboard.visit import Visit
 
 _OFFERED_TASKS = 50
+_NOT_THE_CHEAPEST = "The advice also weighs room to work, the number of compactions, and what the framework allows."
 
 
 def show(visit: Visit) -> None:
     subject = visit.open_subject("Trigger")
     health = subject.health
     ui.write(
-        ui.tag("p", "lead", ui.badge(*wording.state(subject)), health.verdict),
-        ui.line(ui.code(health.recommendation.setting)) if health.recommendation.setting else None,
+        ui.tag("p", f"lead notice {wording.state(subject)[1]}", health.verdict),
+        ui.line(health.recommendation.setting) if health.recommendation.setting else None,
         *map(ui.notice, health.notes),
     )
     _policy(health)
@@ -54,12 +55,14 @@ def _cost(health: AgentHealth) -> None:
         ui.empty(advice.message)
         return
     ui.chart(charts.cost_by_trigger(advice, health), "The cost of the tasks at each trigger")
-    ui.write(ui.aside(*advice.assumptions))
+    cheapest = min(advice.sweep, key=lambda prediction: prediction.cost_usd).trigger_tokens
+    passed_over = advice.change and cheapest != advice.trigger_tokens
+    ui.write(ui.aside(_NOT_THE_CHEAPEST if passed_over else None, *advice.assumptions))
 
 
 def _success(visit: Visit, health: AgentHealth) -> None:
     with st.container(horizontal=True):
-        ui.heading("Success by size of context", "Each bar is the 95% interval.")
+        ui.heading("Success by size of context", "Each bar is the 95% interval." if health.success_by_context else None)
         if health.success_by_context:
             basis = st.segmented_control(
                 "Context",
@@ -75,9 +78,7 @@ def _success(visit: Visit, health: AgentHealth) -> None:
         return
     ui.chart(charts.success_by_context(health.success_by_context, basis), "The share of tasks that succeed, by context")
     ui.write(
-        ui.aside(
-            "Hard tasks run longer, grow larger and fail more, so a falling chart alone does not blame the context."
-        ),
+        ui.aside("Hard tasks grow larger and fail more anyway, so a fall alone proves nothing."),
         ui.line(ui.tag("strong", "", "Allowing for length:"), health.success_test.message),
     )
 

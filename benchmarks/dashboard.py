@@ -1,0 +1,141 @@
+"""How long the dashboard takes to answer, in a real browser, with a million simulated spans in the store.
+
+    python benchmarks/dashboard.py [--spans N] [--store FOLDER]
+
+It needs Chromium on PATH. A store that `--store` names is filled once and kept.
+"""
+
+import argparse
+import math
+import os
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from playwright.sync_api import Page, sync_playwright
+
+from sawtooth_analysis import tables
+from sawtooth_analysis.options import Options
+from sawtooth_ingest.load import Loader
+from sawtooth_ingest.store import Store
+from sawtooth_samples import write_demo
+
+_ROUNDS = 5
+# What stands at the foot of each page, and how many charts it has.
+_PAGES = {
+    "Tasks": ("worst first", 0),
+    "Trigger": ("of the recorded", 3),
+    "Waste": ("What a compaction costs", 3),
+    "Compare": ("step by step", 2),
+    "Data": ("Download the report", 0),
+    "Overview": ("A long task has", 8),
+}
+_DRAWN = """([text, charts]) => document.querySelector('[data-test-script-state=notRunning]')
+    && document.querySelector('[data-testid=stMain]').textContent.includes(text)
+    && document.querySelectorAll('[data-testid=stVegaLiteChart] svg.marks').length == charts"""
+_COPY = """
+    INSERT INTO spans SELECT * REPLACE (
+        md5(trace_id || $copy) AS trace_id, conversation_id || '-' || $copy AS conversation_id,
+        response_id || '-' || $copy AS response_id,
+        start_ns - $copy::BIGINT * 1000000000 AS start_ns, end_ns - $copy::BIGINT * 1000000000 AS end_ns
+    ) FROM originals
+"""
+
+
+def fill(folder: Path, spans: int) -> None:
+    """The demo, then copies of its rows under new ids: the simulator itself would take minutes."""
+    with Store(folder) as store, TemporaryDirectory() as scratch:
+        with Loader(store) as loader:
+            for path in write_demo(Path(scratch), datetime.now(UTC)):
+                loader.read_path(path)
+        with store.connect() as connection:
+            connection.execute("CREATE TEMP TABLE originals AS FROM spans")
+            for copy in range(1, math.ceil(spans / loader.new_spans)):
+                connection.execute(_COPY, {"copy": str(copy)})
+
+
+def timed(tab: Page, action: Callable[[], object], text: str, charts: int) -> float:
+    start = time.perf_counter()
+    action()
+    tab.wait_for_function(_DRAWN, arg=[text, charts], polling=25, timeout=300_000)
+    return time.perf_counter() - start
+
+
+def browse(tab: Page, url: str) -> dict[str, list[float]]:
+    """The seconds that each action took: the first time, and then in each later round."""
+    times: dict[str, list[float]] = {}
+    menu = tab.get_by_test_id("stSidebarNavLink")
+
+    def measure(name: str, action: Callable[[], object], text: str, charts: int) -> None:
+        times.setdefault(name, []).append(timed(tab, action, text, charts))
+
+    def choose_agent(name: str) -> None:
+        tab.get_by_test_id("stSidebar").get_by_role("combobox").first.click()
+        tab.get_by_role("option", name=name).click()
+
+    for _ in range(1 + _ROUNDS):
+        measure("Open in a new tab", partial(tab.goto, url), *_PAGES["Overview"])
+        measure("One task, from an alert", tab.get_by_role("link", name="steps, $").first.click, "Pays back in", 2)
+        measure("Filter by agent", lambda: (menu.first.click(), choose_agent("research")), "This agent", 6)
+        timed(tab, partial(choose_agent, "All agents"), *_PAGES["Overview"])
+        for name, foot in _PAGES.items():
+            measure(name, menu.filter(has_text=name).click, *foot)
+            if name == "Trigger":
+                measure("Move the slider", partial(tab.get_by_role("slider").press, "Home"), "Extra cost", 3)
+    return times
+
+
+def run(folder: Path) -> None:
+    with Store(folder) as store:
+        with store.connect() as connection:
+            [(spans,)] = connection.execute("SELECT count(*) FROM spans").fetchall()
+        start = time.perf_counter()
+        tasks = len(tables.load(store, Options()).tasks)
+        print(f"{spans:,} spans in {tasks:,} tasks; tables.load takes {time.perf_counter() - start:.1f} s")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    command = [sys.executable, "-m", "sawtooth", "serve", "--store", str(folder), "--port", str(port)]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        )
+        tab = browser.new_page(viewport={"width": 1366, "height": 800})
+        start = time.perf_counter()
+        with subprocess.Popen(command, stderr=subprocess.PIPE) as server:
+            try:
+                assert server.stderr is not None
+                server.stderr.readline()  # it is listening
+                timed(tab, partial(tab.goto, url, timeout=300_000), *_PAGES["Overview"])
+                print(f"From starting the server to the drawn Overview: {time.perf_counter() - start:.1f} s")
+                times = browse(tab, url)
+            finally:
+                server.terminate()
+    print(f"{'Seconds':<26}{'first':>7}{'median':>8}{'worst':>7}")
+    for name, (first, *later) in times.items():
+        print(f"{name:<26}{first:>7.2f}{statistics.median(later):>8.2f}{max(later):>7.2f}")
+    print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--spans", type=int, default=1_000_000)
+    parser.add_argument("--store", type=Path)
+    arguments = parser.parse_args()
+    with TemporaryDirectory() as scratch:
+        folder = arguments.store or Path(scratch)
+        if not Store(folder).exists():
+            fill(folder, arguments.spans)
+        run(folder)
+
+
+if __name__ == "__main__":
+    main()
