@@ -9,7 +9,6 @@ from sawtooth_analysis.columns import timestamp
 from sawtooth_analysis.grouping import with_trace
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import _place_in_tasks
-from sawtooth_analysis.tasks import name_tasks
 from sawtooth_analysis.words import counted
 from sawtooth_ingest.store import Store
 
@@ -26,7 +25,7 @@ def prune(store: Store, options: Options, before: datetime, now: datetime, *, dr
     when = f"before {before:%Y-%m-%d %H:%M} ({before.tzinfo})"
     if doomed.is_empty():
         return f"Nothing ended {when}, so nothing is removed."
-    tasks = name_tasks(spans, calls, traces)
+    tasks = pl.concat([calls.select("task_id"), spans.filter(kind="tool").select("task_id")]).unique()
     removed = len(tasks.join(old, on="task_id", how="semi"))
     what = f"{removed:,} of {counted(len(tasks), 'task')}, and {counted(len(doomed), 'span')} in all, that ended {when}"
     if dry_run:

@@ -13,7 +13,8 @@ from sawtooth_ingest.lock import POLL_SECONDS
 
 _IDLE_SECONDS = 2.0
 # When another process waits, ours gives way at the end of its turn or at its first pause.
-_TURN_SECONDS = 1.0
+# The more that wait, the shorter each turn, so that the turns ahead of a waiter add up to about a round.
+_ROUND_SECONDS = 1.0
 _PAUSE_SECONDS = 0.1
 
 
@@ -21,10 +22,10 @@ class Lease:
     def __init__(
         self,
         open_database: Callable[[float], AbstractContextManager[DuckDBPyConnection]],
-        is_wanted: Callable[[], bool],
+        waiters: Callable[[], int],
     ) -> None:
         self._open_database = open_database
-        self._is_wanted = is_wanted
+        self._waiters = waiters
         self._state = threading.Condition()
         self._connection: DuckDBPyConnection | None = None
         self._changing = False  # opening or closing: newcomers wait
@@ -92,8 +93,9 @@ class Lease:
     def _is_over(self, began: float) -> bool:
         now = time.monotonic()
         unused = 0.0 if self._users else now - self._last_used
-        may_give_way = unused > _PAUSE_SECONDS or now - began > _TURN_SECONDS
-        return unused > _IDLE_SECONDS or (may_give_way and self._is_wanted())
+        if waiters := self._waiters():
+            return unused > _PAUSE_SECONDS or now - began > _ROUND_SECONDS / waiters
+        return unused > _IDLE_SECONDS
 
     def _settle(self, connection: DuckDBPyConnection | None) -> None:
         with self._state:

@@ -32,8 +32,8 @@ class FairLock:
         finally:
             lock.release()
 
-    def is_wanted(self) -> bool:
-        return bool(self._tickets())
+    def waiters(self) -> int:
+        return len(self._tickets())
 
     def _wait_for(self, lock: FileLock, deadline: float) -> None:
         ticket = self._queue / f"{time.time_ns():020}-{uuid.uuid4().hex}.ticket"

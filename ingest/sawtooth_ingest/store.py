@@ -85,7 +85,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._database = Database(folder.absolute())
-        self._lease = Lease(self._database.open, self._database.lock.is_wanted)
+        self._lease = Lease(self._database.open, self._database.lock.waiters)
         # Two overlapping transactions would both find a span missing, and both insert it.
         self._writing = threading.Lock()
         self._commits = 0
@@ -154,12 +154,20 @@ class Store:
         if not spans.num_rows:
             return 0
         self._require_writable()
-        with self._explaining_errors(), self._database.rewrite(time.monotonic() + WAIT_SECONDS) as connection:
+        with self._explaining_errors(), ExitStack() as rewriting:
+            connection = rewriting.enter_context(self._database.rewrite(time.monotonic() + WAIT_SECONDS))
             connection.register("doomed", spans)
             connection.begin()
             connection.execute(_DELETE_ORPHANED_OUTCOMES)
             [(removed,)] = connection.execute(_DELETE_SPANS).fetchall()
             connection.commit()
+            try:
+                rewriting.close()
+            except (OSError, duckdb.Error) as error:
+                raise StoreError(
+                    f"The spans are removed, but the store in {self.folder} keeps its size ({error}). "
+                    "Check that the disk has room for a copy of it before the next pruning."
+                ) from error
         return int(removed)
 
     def size_bytes(self) -> int:

@@ -33,4 +33,7 @@ def write(content: str | bytes, output: Path | None = None) -> None:
     elif not output.parent.is_dir():
         raise InputError(f"{output} cannot be written, because there is no folder {output.parent}.")
     else:
-        output.write_bytes(data)
+        try:
+            output.write_bytes(data)
+        except OSError as error:
+            raise OSError(f"{output} cannot be written: {error.strerror}.") from None

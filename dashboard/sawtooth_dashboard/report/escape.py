@@ -7,7 +7,7 @@ from html import escape
 _LIVE = re.compile(r"(?<=@)(?=\S)|(?<=#)(?=\w)|(?<=:)(?=//)|(?<=\bwww)(?=\.)|(?<=\])(?=\()|(?<=<)(?=\S)", re.IGNORECASE)
 # An underscore inside a word is no emphasis, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?![\d$])")
-_LIST_NUMBER = re.compile(r"^\d+(?=[.)] )")
+_LIST_NUMBER = re.compile(r"^\d+(?=[.)](?: |$))")
 
 
 def inert(text: str) -> str:
