@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 import sawtooth
@@ -56,6 +57,7 @@ def success(fleets):
     for truth, agent in {
         "only difficulty drives failure": base,
         "the same, with re-reading": replace(base, rereads=3),
+        "the same, linear in steps": base,
         "1.6 log-odds lost per 100k": replace(base, context_harm=1.6),
         "1.0 log-odds lost per 100k": replace(base, context_harm=1.0),
         "0.5 log-odds lost per compaction": replace(
@@ -65,7 +67,11 @@ def success(fleets):
         high = low = 0
         for seed in range(fleets):
             tasks = run(agent, tasks=600, seed=seed, start=START, days=14)
-            test = assess(pl.DataFrame(map(as_analysed, tasks)), Thresholds())
+            frame = pl.DataFrame(map(as_analysed, tasks))
+            if "linear" in truth:
+                luck = np.random.default_rng(seed).logistic(size=len(frame))
+                frame = frame.with_columns(success=3 - pl.col("steps") / 40 > pl.Series(luck))
+            test = assess(frame, Thresholds())
             high, low = high + test.context.is_harm, low + test.compaction.is_harm
         print(f"{truth:36} {high / fleets:8.1%} {low / fleets:8.1%}", flush=True)
 

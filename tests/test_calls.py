@@ -156,3 +156,13 @@ def test_a_step_without_usable_usage_is_still_a_step(size):
 def test_a_task_without_any_usage_has_unknown_totals():
     counts = task(analyse(agent(chat(None))))
     assert [counts[name] for name in ("input_tokens", "cost_usd", "cached_share", "peak_context_tokens")] == [None] * 4
+
+
+@pytest.mark.parametrize("other", [{"resource": {"service.name": "bank"}}, {"model": "gpt-5"}])
+def test_calls_of_two_agents_that_happen_to_agree_stay_two(other):
+    second = agent(chat(3_500, scope="other", **other), chat(9_000))
+    assert analyse(trace(agent(*chats(3_500, 5_200))), trace(second)).tasks["llm_calls"].to_list() == [2, 2]
+
+
+def test_a_call_that_finished_with_an_error_and_no_usage_failed():
+    assert curve(analyse(agent(chat(5_000), chat(None, finish="error"), chat(6_000)))) == [5_000, 6_000]

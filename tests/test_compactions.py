@@ -132,3 +132,20 @@ def test_a_compaction_costs_its_summariser_and_the_rewrite_and_is_paid_back_by_w
     assert found["cost_usd"] == pytest.approx(summary + rewrite)
     assert found["payback_steps"] == pytest.approx((summary + rewrite) / (80_000 * 0.3e-6))
     assert found["pause_seconds"] == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("finish", ["tool_calls", None])
+@pytest.mark.parametrize("sizes", [(100_000, 130_000, 150_000), (50_000, 60_000), (50_000,)])
+def test_the_last_step_can_follow_a_compaction(sizes, finish):
+    tables = analyse(agent(*chats(*sizes, finish=finish), chat(9_000, finish=finish and "stop")))
+    assert (curve(tables), cuts(tables)) == ([*sizes, 9_000], [(len(sizes), "unknown", "drop")])
+
+
+def test_an_unmarked_summary_that_frees_little_is_found():
+    tables = analyse(agent(*chats(95_000, 99_000), summariser(100_000), *chats(89_000, 91_000)))
+    assert (curve(tables), cuts(tables)) == ([95_000, 99_000, 89_000, 91_000], [(2, "summary", "summariser")])
+
+
+def test_a_failure_just_before_an_unmarked_summariser_was_its_first_attempt():
+    tables = analyse(agent(*chats(5_000, 90_000), refused("500 oops"), summariser(91_000), *chats(9_000, 11_000)))
+    assert (len(cuts(tables)), tables.failed_compactions["error"].to_list()) == (1, ["500 oops"])

@@ -116,6 +116,19 @@ def test_after_a_change_only_the_new_trigger_is_judged(old, new):
     assert not new or not {"trigger_too_high", "compaction_failed"} & set(alerts(tables))
 
 
+def test_a_small_change_is_seen_when_a_new_version_brings_it():
+    old = replace(AGENT, steps_spread=0.1, trigger_tokens=168_000)
+    tables = simulate(old, replace(old, version="2", trigger_tokens=156_000), tasks=8)
+    assert health(tables).trigger_tokens == pytest.approx(156_000, rel=0.02)
+    assert "trigger_too_high" not in alerts(tables)
+    assert health(simulate(old, replace(old, version="2"), tasks=8)).trigger_changed_at is None
+
+
+def test_steady_growth_does_not_make_the_trigger_seem_to_fire_late():
+    found = health(simulate(replace(AGENT, growth_tokens=4_000, growth_spread=0.2, trigger_tokens=60_000), tasks=6))
+    assert (found.trigger_tokens, found.fires_late) == (pytest.approx(60_000, rel=0.03), False)
+
+
 @pytest.mark.parametrize(
     ("text", "count"), [("120k", 120_000), ("1.5M", 1_500_000), ("60%", 120_000), ("120,000", 120_000), (9, 9)]
 )

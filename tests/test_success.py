@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 import pytest
+from scipy.special import expit
 from scipy.stats import binomtest
 
 from building import START, agent, alerts, analyse, chat, chats, log, report, simulate, tool, trace
@@ -100,10 +102,32 @@ def test_difficulty_alone_fools_the_buckets_but_not_the_test():
     assert sum(test.context.is_harm or test.compaction.is_harm for test in tests) <= 1
 
 
+@pytest.mark.parametrize("chance", [lambda steps: expit(3 - steps / 30), lambda steps: 0.95 - 0.005 * steps])
+def test_the_trigger_is_not_blamed_whatever_shape_the_effect_of_length_has(chance):
+    blamed = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        steps = rng.integers(10, 150, 600)
+        growth = rng.normal(2_500 * steps, 1_300 * np.sqrt(steps)).astype(int)
+        tasks = pl.DataFrame(
+            {
+                "success": rng.random(600) < chance(steps),
+                "steps": steps,
+                "growth_tokens": growth,
+                "compactions": growth // 90_000,
+                "final_context_tokens": 10_000 + growth % 90_000,
+                "peak_context_tokens": 10_000 + np.minimum(growth, 90_000),
+            }
+        )
+        test = success.assess(tasks, Thresholds())
+        blamed += test.context.is_harm + test.compaction.is_harm
+    assert blamed <= 3
+
+
 def test_too_few_tasks_are_said_with_the_number_needed():
     test = assess(FLEET, 60)
     assert (test.status, test.context) == ("too_few", None)
-    assert 200 < test.tasks_needed < 2_000
+    assert 100 < test.tasks_needed < 2_000
     assert f"{test.tasks_needed:,}" in test.message
 
 
@@ -114,7 +138,9 @@ def test_where_nothing_compacts_the_trigger_is_not_blamed():
 
 
 def test_harm_from_context_makes_the_trigger_too_high():
-    found = alerts(simulate(replace(FLEET, context_harm=3, success_rate=0.95), tasks=250))
+    result = report(simulate(replace(FLEET, context_harm=3, success_rate=0.95), tasks=250))
+    found, (health,) = {alert.rule: alert for alert in result.alerts}, result.agents
+    assert health.recommended_trigger_tokens <= health.success_test.split_tokens
     assert (found["trigger_too_high"].reasons, "long_tasks_fail" in found) == (["success"], False)
 
 

@@ -9,6 +9,8 @@ COUNTS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "cache_writ
 _USAGE = (*COUNTS, "passes")
 _NOT_OF_CALLS = ("tool", "tool_call_id", "arguments_hash", "arguments_preview", "result_chars", "evaluations")
 _HAS_USAGE = pl.col("input_tokens").is_not_null()
+# Two reports of one request may spell its model differently, but not this part.
+_MODEL_FAMILY = pl.col("model").str.to_lowercase().str.extract(r"(opus|sonnet|haiku|gpt-\d|gemini)")
 _TWIN_END_NS, _TWIN_START_NS = 250 * 10**6, 10**9
 
 
@@ -25,6 +27,8 @@ def whole_input(spans: pl.DataFrame) -> pl.DataFrame:
     return spans.with_columns(
         pl.when(~is_blank.fill_null(False)).then(pl.col(COUNTS[1:])),
         input_tokens=pl.when(pl.col("input_tokens") > 0).then("input_tokens"),
+        failed=pl.col("failed")
+        | (pl.col("finish_reason").eq_missing("error") & (pl.col("input_tokens").fill_null(0) == 0)),
     )
 
 
@@ -36,7 +40,10 @@ def find_calls(spans: pl.DataFrame) -> pl.DataFrame:
     same_usage = simultaneous(calls, ["input_tokens", "output_tokens"])
     # A log and a span of one request may carry different sorts of id.
     span_response_id = pl.when(pl.col("signal") == "span").then("response_id")
-    calls = _merge(calls, pair_sources(same_usage, span_response_id, "conversation_id"))
+    twins = pair_sources(same_usage, span_response_id, "conversation_id", _MODEL_FAMILY)
+    is_one_trace = pl.col("trace").n_unique().over("group") == 1
+    is_one_agent = pl.all_horizontal(pl.col("service", "version", "agent").drop_nulls().n_unique().over("group") <= 1)
+    calls = _merge(calls, twins.filter(is_one_trace | is_one_agent))
     calls = _merge(calls, _twins_without_usage(calls))
     is_one_pass = pl.col("passes").fill_null(1) <= 1
     unexplained = pl.col("error_kind") == "rejected"
@@ -49,7 +56,7 @@ def find_calls(spans: pl.DataFrame) -> pl.DataFrame:
 
 def _call_spans(spans: pl.DataFrame) -> pl.DataFrame:
     kind = pl.col("kind")
-    is_labelled = kind == "call"
+    is_labelled = (kind == "call") | ((kind == "pass") & pl.col("wrapper_row").is_null())
     says_usage = (kind == "unlabelled") & (_HAS_USAGE | pl.col("failed"))
     reports = spans.select(is_labelled | says_usage).to_series()
     holds_calls = pl.col("row").is_in(Tree(spans["parent"]).above(reports).filter(reports).drop_nulls().implode())

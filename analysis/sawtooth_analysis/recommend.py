@@ -94,6 +94,8 @@ def _highest(agent: Agent, large_growth: float) -> float:
         )
     if agent.too_high and (reached := policy.fires_at or policy.peak_context_tokens):
         limits.append(0.9 * reached)
+    if "success" in agent.too_high and agent.success_test.split_tokens:
+        limits.append(agent.success_test.split_tokens)
     return min(limits)
 
 
@@ -103,10 +105,10 @@ def _choose(agent: Agent, framework: Framework | None, replay: Replay, allowed: 
         return [prediction for prediction in among if prediction.cost_usd <= least * (1 + share)]
 
     flat = within(_ABOUT_THE_SAME, allowed)
-    if safe_tokens := agent.success_test.safe_tokens:
-        flat = [prediction for prediction in flat if prediction.trigger_tokens <= safe_tokens] or flat[:1]
-    # At equal cost, fewer compactions lose fewer facts.
+    # At equal cost, fewer compactions lose fewer facts, unless it is the size of the context that does harm.
     best = flat[-1] if "success" in agent.too_low else within(_NO_DEARER, flat)[-1]
+    if "success" in agent.too_high:
+        best = within(_NO_DEARER, flat)[0]
     low, high = flat[0].trigger_tokens, flat[-1].trigger_tokens
     actual = replay.actual_cost_usd
     saving, extra = actual - best.cost_usd, best.compactions - replay.actual_compactions

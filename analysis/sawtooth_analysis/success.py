@@ -23,7 +23,6 @@ _PER_TOKENS = 100_000
 _HARM_TO_DETECT = 1.6  # log-odds per 100k tokens, nine times in ten
 _USUAL_NEED = 600
 _MIN_OF_EACH = 10  # successes, failures, and tasks that compacted
-_TOLERATED_LOSS = 0.1  # in the chance of success, between the smallest contexts and the largest
 _MAX_BUCKETS = 8
 
 
@@ -64,7 +63,6 @@ class SuccessTest(msgspec.Struct, frozen=True, kw_only=True):
     split_tokens: int | None = None
     context: Effect | None = None  # of ending above `split_tokens` rather than below
     compaction: Effect | None = None  # of one more compaction
-    safe_tokens: int | None = None  # where context does harm: the size up to which the loss stays small
 
 
 def wilson(successes: int, tasks: int) -> tuple[float, float]:
@@ -116,52 +114,68 @@ def by_compactions(tasks: pl.DataFrame) -> list[Group]:
 
 
 def assess(tasks: pl.DataFrame, thresholds: Thresholds) -> SuccessTest:
-    """A logistic regression on final context, compactions, log steps and log total growth."""
+    """Two logistic regressions: on final context, and on compactions, each beside the same measures of length.
+
+    They are kept apart, and length enters both plainly and as a logarithm, because final context and compactions
+    together add up to length. They would be blamed for whatever of its effect the other terms miss.
+    """
     tasks = tasks.drop_nulls(("success", "final_context_tokens"))
     count = len(tasks)
     if count == 0:
         return SuccessTest(status="no_outcomes", tasks=0, message="No task has an outcome, so success is not weighed.")
     won = tasks["success"].to_numpy().astype(float)
-    terms = (
-        tasks.select(
-            pl.col("final_context_tokens") / _PER_TOKENS,
-            "compactions",
-            pl.col("steps", "growth_tokens").log(),
-            one=1.0,
-        )
-        .to_numpy()
-        .astype(float)
-    )
-    critical = NormalDist().inv_cdf(1 - thresholds.significance)
-    rarer = min(won.sum(), count - won.sum())
-    peak = np.column_stack([tasks["peak_context_tokens"].to_numpy() / _PER_TOKENS, terms[:, -1]])
-    falls = bool(rarer >= _MIN_OF_EACH and _Fit(peak, won).z(0) < -critical)
 
-    compacted = int((terms[:, 1] > 0).sum())
-    if compacted == 0 or (compacted < _MIN_OF_EACH and count >= thresholds.min_outcomes):
+    def terms(first: pl.Expr, *others: pl.Expr) -> Array:
+        return tasks.select(first.alias("first"), *others, one=1.0).to_numpy().astype(float)
+
+    length = (pl.col("steps", "growth_tokens").log().name.prefix("log_"), pl.col("steps") / pl.col("steps").mean())
+    context = terms(pl.col("final_context_tokens") / _PER_TOKENS, *length)
+    critical = NormalDist().inv_cdf(1 - thresholds.significance)
+    rarer, compacted = min(won.sum(), count - won.sum()), int((tasks["compactions"] > 0).sum())
+    falls = bool(
+        rarer >= _MIN_OF_EACH and _Fit(terms(pl.col("peak_context_tokens") / _PER_TOKENS), won).z() < -critical
+    )
+    is_enough = count >= thresholds.min_outcomes
+
+    if rarer == 0 and is_enough:
+        message = (
+            f"All {count:,} tasks with an outcome {'succeeded' if won[0] else 'failed'}: there is nothing to weigh."
+        )
+        return SuccessTest(status="cannot_separate", tasks=count, message=message)
+    if compacted == 0 or (compacted < _MIN_OF_EACH and is_enough):
         message = (
             f"{'Only ' + str(compacted) if compacted else 'None'} of the {words.counted(count, 'task')} with an outcome"
             " compacted, so these traces cannot tell a large context from a long task."
         )
         return SuccessTest(status="cannot_separate", tasks=count, message=message, falls_with_context=falls)
-    needed = _tasks_needed(terms, won, critical)
-    if rarer == 0 and count >= thresholds.min_outcomes:
-        message = (
-            f"All {count:,} tasks with an outcome {'succeeded' if won[0] else 'failed'}, so there is nothing to weigh."
-        )
-        return SuccessTest(status="cannot_separate", tasks=count, message=message)
-    if count < thresholds.min_outcomes or min(rarer, compacted) < _MIN_OF_EACH:
+    needed = _tasks_needed(context, won, critical)
+    if not is_enough or min(rarer, compacted) < _MIN_OF_EACH:
         needed = max(needed, thresholds.min_outcomes, math.ceil(count * _MIN_OF_EACH / max(min(rarer, compacted), 1)))
         message = (
             f"Too few tasks to tell whether context or compaction hurts success: {count:,} with an outcome, of which"
             f" {count - won.sum():,.0f} failed. About {_rounded_up(needed):,} are needed."
         )
         return SuccessTest(status="too_few", tasks=count, tasks_needed=_rounded_up(needed), message=message)
-    return _weigh(_Fit(terms, won), critical, falls, needed)
+
+    final = context[:, 0]
+    split = float(np.median(final))
+    gap = final[final >= split].mean() - final[final <= split].mean()
+    return _worded(
+        SuccessTest(
+            status="tested",
+            tasks=count,
+            message="",
+            tasks_needed=_rounded_up(needed),
+            falls_with_context=falls,
+            split_tokens=round(split * _PER_TOKENS),
+            context=_Fit(context, won).effect(gap, critical),
+            compaction=_Fit(terms(pl.col("compactions"), *length), won).effect(1, critical),
+        )
+    )
 
 
 class _Fit:
-    """Newton's method. A slight ridge keeps it finite when terms coincide or separate the outcomes."""
+    """A fit whose first term is the one in question. A slight ridge keeps Newton's method finite."""
 
     def __init__(self, terms: Array, won: Array) -> None:
         self.terms, self._won = terms, won
@@ -178,18 +192,18 @@ class _Fit:
     def likelihood(self) -> float:
         return float(log_expit((2 * self._won - 1) * (self.terms @ self.weights)).sum())
 
-    def z(self, term: int) -> float:
+    def z(self) -> float:
         """From the likelihood ratio, which unlike the standard error holds up when the effect is stark."""
-        without = _Fit(np.delete(self.terms, term, axis=1), self._won)
-        return math.copysign(math.sqrt(max(2 * (self.likelihood() - without.likelihood()), 0)), self.weights[term])
+        without = _Fit(self.terms[:, 1:], self._won)
+        return math.copysign(math.sqrt(max(2 * (self.likelihood() - without.likelihood()), 0)), self.weights[0])
 
-    def effect(self, term: int, amount: float, critical: float) -> Effect:
-        odds, margin = self.terms @ self.weights, Z95 * math.sqrt(self.covariance[term, term])
+    def effect(self, amount: float, critical: float) -> Effect:
+        odds, margin = self.terms @ self.weights, Z95 * math.sqrt(self.covariance[0, 0])
         change, low, high = (
             float(np.mean(expit(odds + weight * amount / 2) - expit(odds - weight * amount / 2)))
-            for weight in self.weights[term] + np.array([0, -margin, margin])
+            for weight in self.weights[0] + np.array([0, -margin, margin])
         )
-        return Effect(change, low, high, self.z(term) < -critical)
+        return Effect(change, low, high, self.z() < -critical)
 
 
 def _tasks_needed(terms: Array, won: Array, critical: float) -> int:
@@ -197,8 +211,11 @@ def _tasks_needed(terms: Array, won: Array, critical: float) -> int:
         return _USUAL_NEED
     others = terms[:, 1:]
     spread = np.var(terms[:, 0] - others @ np.linalg.lstsq(others, terms[:, 0])[0])
-    share = np.clip(won.mean(), 0.05, 0.95)
-    need = ((critical + NormalDist().inv_cdf(0.9)) / _HARM_TO_DETECT) ** 2 / max(spread * share * (1 - share), 1e-7)
+    # A task whose length all but decides its outcome says little about anything else.
+    chance = np.clip(expit(others @ _Fit(others, won).weights), 0.05, 0.95)
+    need = ((critical + NormalDist().inv_cdf(0.9)) / _HARM_TO_DETECT) ** 2 / max(
+        spread * np.mean(chance * (1 - chance)), 1e-7
+    )
     return math.ceil(need)
 
 
@@ -207,44 +224,21 @@ def _rounded_up(count: int) -> int:
     return int(math.ceil(count / unit) * unit)
 
 
-def _weigh(fit: _Fit, critical: float, falls: bool, needed: int) -> SuccessTest:
-    final = fit.terms[:, 0]
-    split = np.median(final)
-    gap = final[final >= split].mean() - final[final <= split].mean()
-    context, compaction = fit.effect(0, gap, critical), fit.effect(1, 1, critical)
-    split_tokens = round(float(split) * _PER_TOKENS)
-
-    def points(effect: Effect) -> str:
-        loss, least, most = (round(-100 * change) for change in (effect.change, effect.high, effect.low))
-        return f"{loss} points less often (95% interval {least} to {most})"
-
+def _worded(test: SuccessTest) -> SuccessTest:
     findings = []
-    safe_tokens = None
-    if context.is_harm:
-        findings.append(
-            f"Among tasks of like length, those ending above {words.tokens(split_tokens)} succeed {points(context)}."
-        )
-        sizes = np.linspace(np.quantile(final, 0.05), final.max(), 50)
-        rest = fit.terms[:, 1:] @ fit.weights[1:]
-        chances = np.array([expit(rest + fit.weights[0] * size).mean() for size in sizes])
-        safe_tokens = round(sizes[chances >= chances[0] - _TOLERATED_LOSS].max() * _PER_TOKENS)
-    if compaction.is_harm:
-        findings.append(f"Among tasks of like length, those with one more compaction succeed {points(compaction)}.")
-    is_weak = not findings and len(final) < needed
+    for who, effect in (
+        (f"ending above {words.tokens(test.split_tokens)}", test.context),
+        ("with one more compaction", test.compaction),
+    ):
+        if effect and effect.is_harm:
+            loss, least, most = (round(-100 * change) for change in (effect.change, effect.high, effect.low))
+            findings.append(
+                f"Among tasks of like length, those {who} succeed {loss} points less often"
+                f" (95% interval {least} to {most})."
+            )
+    needed = test.tasks_needed if not findings and test.tasks < (test.tasks_needed or 0) else None
     if not findings:
         findings.append("Among tasks of like length, no loss of success shows with context size or with compactions.")
-    if is_weak:
-        findings.append(
-            f"With {len(final):,} tasks a real loss could be missed: about {_rounded_up(needed):,} would show one."
-        )
-    return SuccessTest(
-        status="tested",
-        tasks=len(final),
-        message=" ".join(findings),
-        tasks_needed=_rounded_up(needed) if is_weak else None,
-        falls_with_context=falls,
-        split_tokens=split_tokens,
-        context=context,
-        compaction=compaction,
-        safe_tokens=safe_tokens,
-    )
+    if needed:
+        findings.append(f"With {test.tasks:,} tasks a real loss could be missed: about {needed:,} would show one.")
+    return msgspec.structs.replace(test, message=" ".join(findings), tasks_needed=needed)

@@ -51,6 +51,7 @@ def assign_threads(calls: pl.DataFrame, tools: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit("aside"))
     )
     calls = untangle(_with_lanes(calls).sort("task_id", "lane", "start_ns", "end_ns", "row"))
+    calls = _with_failed_summarisers(calls)
     is_step = (pl.col("role") == "step") & ~pl.col("failed")
     return (
         calls.join(_thread_names(calls), on=("task_id", "lane"))
@@ -130,6 +131,21 @@ def _with_lanes(calls: pl.DataFrame) -> pl.DataFrame:
         lane=pl.when(pl.col("is_main") | pl.col("is_aside")).then(pl.lit("")).otherwise("lane"),
         role=pl.coalesce("role", pl.when("is_aside").then(pl.lit("aside"))),
     )
+
+
+def _with_failed_summarisers(calls: pl.DataFrame) -> pl.DataFrame:
+    """A failed step is tried again as a step, unless it was too long. What else precedes a summariser was one."""
+    lane, role, model = ("task_id", "lane"), pl.col("role"), pl.col("model")
+    answered = ~pl.col("failed")
+    next_role = pl.when(answered).then(role).backward_fill().over(lane)
+    # The same model, in the same lane, wrote summaries and no step.
+    only_summarises = (role == "summariser").any().over(*lane, model) & ~(answered & (role == "step")).any().over(
+        *lane, model
+    )
+    has_own_model = only_summarises & model.is_not_null()
+    is_attempt = (next_role == "summariser") & ~pl.col("error_kind").is_in(("overflow", "rejected")).fill_null(False)
+    was_summariser = ~answered & (role == "step") & (has_own_model | is_attempt)
+    return calls.with_columns(role=pl.when(was_summariser).then(pl.lit("summariser")).otherwise(role))
 
 
 def _thread_names(calls: pl.DataFrame) -> pl.DataFrame:

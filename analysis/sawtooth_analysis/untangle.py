@@ -16,6 +16,8 @@ _LOOKAHEAD = 300  # calls within which a lane must resume after an excursion
 _OPEN_LANES = 32
 _MAX_SUMMARISERS = 3  # calls in one compaction
 _PROMPTLY_NS = 30 * 10**9
+_SLIGHT_FALL = 0.95
+_MAX_VERDICT_TOKENS = 2_000
 _MIN_SUMMARY_TOKENS, _MIN_SUMMARISED_TOKENS = 50, 500
 
 
@@ -45,7 +47,7 @@ def untangle(calls: pl.DataFrame) -> pl.DataFrame:
         run=pl.coalesce(pl.col("agent_row").cast(pl.String), pl.when(pl.col("parent_id").is_not_null()).then("trace")),
     )
     is_bumpy = pl.any_horizontal(
-        (context < _FALL * context.shift()).any(),
+        (context < _SLIGHT_FALL * context.shift()).any(),
         (pl.col("start_ns") < pl.col("end_ns").shift()).any(),
         pl.col("model").n_unique() > 1,
         pl.col("role").is_not_null().any(),
@@ -92,9 +94,10 @@ def _set_aside_other_models(line: list[Call]) -> None:
         if before and after:
             is_aside = before.model == after.model and sizes != sorted(sizes)
         elif after:
-            is_aside = len(later) > len(run) or any(call.asks_tools for call in later)
+            is_apart = sizes != sorted(sizes) or sizes[-2] < sizes[-1] / 2
+            is_aside = any(call.asks_tools for call in later) or (len(later) > len(run) and is_apart)
         else:
-            is_aside = sizes != sorted(sizes)
+            is_aside = before is not None and sizes != sorted(sizes)
         if is_aside:
             for call in run:
                 call.role = "aside"
@@ -106,7 +109,7 @@ def _set_aside_ends(line: list[Call]) -> None:
         least = min(call.context_tokens for call in line[1:-1][:_LOOKAHEAD])
         ends = (
             (line[0], min(least / 4, _MIN_SUMMARISED_TOKENS)),
-            (line[-1], min(least, line[0].context_tokens) / 2),
+            (line[-1], min(least / 2, line[0].context_tokens / 2, _MAX_VERDICT_TOKENS)),
         )
         asides = [call for call, limit in ends if call.context_tokens < limit and not call.asks_tools]
         # In a chat without tools, a short first message is just the start of the conversation.
@@ -180,22 +183,28 @@ def _set_aside_summarisers(line: list[Call]) -> None:
     """A summariser on the agent's own model: it uses no tool, writes at length, and the context falls across it."""
     if len(line) < 3:
         return
-    usual_output = median(call.output_tokens for call in line)
     triples = list(zip(line, line[1:], line[2:], strict=False))
-
+    replies = [
+        (call, after)
+        for before, call, after in triples
+        if not call.asks_tools and not _is_cut(before, after, _SLIGHT_FALL)
+    ]
     # A reply without a tool call ends an agent's run, unless the run is a whole conversation.
-    runs_hold_turns = line[0].run is None or any(
-        not call.asks_tools and call.run == after.run and not _is_cut(before, after) for before, call, after in triples
-    )
+    runs_hold_turns = line[0].run is None or any(call.run == after.run for call, after in replies)
+    lengths = sorted(call.output_tokens for call, _ in replies) or [0]
+    long_output = max(2 * median(call.output_tokens for call in line), 1.2 * lengths[len(lengths) * 98 // 100])
+
     for before, call, after in triples:
-        if call.asks_tools or call.output_tokens < _MIN_SUMMARY_TOKENS or not _is_cut(before, after):
+        if call.asks_tools or call.output_tokens < _MIN_SUMMARY_TOKENS:
             continue
-        if after.cache_read_tokens >= 0.9 * call.context_tokens and not _is_cut(call, after):
+        if after.cache_read_tokens >= 0.9 * call.context_tokens and not _is_cut(call, after, _SLIGHT_FALL):
             continue  # the next step builds on this one
-        goes_on = call.run == after.run and after.start_ns - call.end_ns <= _PROMPTLY_NS
-        stands_out = call.output_tokens >= 3 * usual_output or (before.asks_tools and not runs_hold_turns)
-        falls_twice = call.context_tokens < before.context_tokens and _is_cut(call, after) and stands_out
-        if falls_twice or (goes_on and stands_out and before.role is None):
+        breaks_the_loop = before.asks_tools and not runs_hold_turns
+        if not _is_cut(before, after, _SLIGHT_FALL if breaks_the_loop else _FALL):
+            continue
+        goes_on = call.run == after.run and after.start_ns - call.end_ns <= _PROMPTLY_NS and before.role is None
+        falls_twice = call.context_tokens < before.context_tokens and _is_cut(call, after)
+        if (breaks_the_loop or call.output_tokens >= long_output) and (goes_on or falls_twice):
             call.role = "summariser"
 
 
@@ -208,7 +217,7 @@ def _name_asides(calls: list[Call]) -> None:
             between.append(call)
             continue
         if before and between:
-            is_cut = _is_cut(before, call, 0.95)
+            is_cut = _is_cut(before, call, _SLIGHT_FALL)
             is_declared = any(other.role == "summariser" for other in between)
             for other in between:
                 could_be = other.context_tokens >= _MIN_SUMMARISED_TOKENS and other.output_tokens >= _MIN_SUMMARY_TOKENS
