@@ -98,7 +98,7 @@ def test_the_overview_says_what_the_report_says_with_the_worst_agent_first(main,
     assert "The compaction trigger is too high late on claude-sonnet-4-5" in said
     assert all(line in said for alert in report.alerts for line in alert.message.splitlines())
     assert f"Cost per task {dollars(late.cost_usd / 12)} over 12 tasks" in said
-    assert "12 tasks Simulated" in said
+    assert "late Simulated 12 tasks on claude-sonnet-4-5. Window 200k, from the" in said
 
 
 def test_filters_come_from_the_url_and_go_back_into_it(main):
@@ -172,6 +172,11 @@ def test_compare_opens_on_the_agent_that_has_two_versions(main, params):
     said = text(visit(main, "compare", **params))
     assert "steady on claude-sonnet-4-5 · 10 tasks before, 11 after" in said
     assert "Compactions per task 0.00 1.00 +1.00 to +1.00 Worse" in said
+
+
+def test_two_models_can_be_compared(store):
+    add(add(store, STEADY, 10), replace(STEADY, model="claude-haiku-4-5"), 10, seed=2, start=START.replace(day=9))
+    assert "Better: cost per task" in text(visit(app.build(context_of(store)), "compare"))
 
 
 def without(name):

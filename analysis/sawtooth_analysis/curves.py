@@ -9,7 +9,7 @@ from sawtooth_analysis.columns import IS_MAIN
 from sawtooth_analysis.policy import Policy
 from sawtooth_analysis.tables import Tables
 
-_DRAWN_TASKS = 60
+_DRAWN_TASKS = 40
 _SLICES = 30  # of each of those tasks
 _FINE_SLICES = 200
 

@@ -70,7 +70,7 @@ def state(subject: Subject) -> tuple[str, Tone]:
     if advice.change:
         return f"{tokens(trigger)} costs more" if trigger else "Costs less", "info"
     if not advice.sweep:
-        return "Cannot be replayed", "plain"
+        return "Needs more data", "plain"
     if not subject.health.window_tokens:
         return "Window unknown", "plain"
     return "Looks right", "good"

@@ -12,7 +12,16 @@ from sawtooth_analysis.recommend import Recommendation
 from sawtooth_analysis.success import ContextBucket
 from sawtooth_analysis.words import counted, dollars, percent, tokens
 from sawtooth_dashboard import theme
-from sawtooth_dashboard.charts.parts import RECOMMENDED_DASH, TOKEN_LABELS, TRIGGER_DASH, Chart, layered, tips, worded
+from sawtooth_dashboard.charts.parts import (
+    DOLLAR_LABELS,
+    RECOMMENDED_DASH,
+    TOKEN_LABELS,
+    TRIGGER_DASH,
+    Chart,
+    layered,
+    tips,
+    worded,
+)
 
 
 def success_by_context(buckets: Sequence[ContextBucket], basis: str = "final", *, height: int = 260) -> Chart:
@@ -63,7 +72,10 @@ def cost_by_trigger(advice: Recommendation, policy: Policy, *, height: int = 260
         "trigger_tokens:Q", title="Trigger (tokens)", axis=alt.Axis(labelExpr=TOKEN_LABELS, tickCount=5, grid=False)
     )
     y = alt.Y(
-        "cost_usd:Q", title="Cost of these tasks", scale=alt.Scale(zero=False), axis=alt.Axis(format="$,f", tickCount=4)
+        "cost_usd:Q",
+        title="Cost of these tasks",
+        scale=alt.Scale(zero=False),
+        axis=alt.Axis(labelExpr=DOLLAR_LABELS, tickCount=4),
     )
     base = alt.Chart(sweep).encode(x)
     layers = [

@@ -12,6 +12,7 @@ from sawtooth_dashboard import theme
 
 Chart = alt.LayerChart
 TRIGGER_DASH, RECOMMENDED_DASH = [8, 3], [2, 3]
+DOLLAR_LABELS = "format(datum.value, datum.value % 1 == 0 ? '$,d' : datum.value < 0.1 ? '$.4~f' : '$,.2f')"
 TOKEN_LABELS = "replace(format(datum.value, '~s'), 'G', 'B')"
 
 _FAR = 1.7  # a level this many times above the rest would flatten the curve

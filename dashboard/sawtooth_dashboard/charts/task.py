@@ -10,6 +10,7 @@ from sawtooth_analysis.policy import Policy
 from sawtooth_analysis.words import dollars, tokens
 from sawtooth_dashboard import theme
 from sawtooth_dashboard.charts.parts import (
+    DOLLAR_LABELS,
     Chart,
     ceiling,
     largest,
@@ -118,7 +119,7 @@ def spending(spent: pl.DataFrame, *, height: int = 220) -> Chart:
     stride = len(spent) // _SLICES + 1
     rows = spent.reverse().gather_every(stride).with_columns(Step="step", Spent=worded("spent_usd", dollars))
     base = alt.Chart(rows).encode(step_axis(largest(spent["step"])))
-    y = alt.Y("spent_usd:Q", title="Cost so far", axis=alt.Axis(format="$,f", tickCount=4))
+    y = alt.Y("spent_usd:Q", title="Cost so far", axis=alt.Axis(labelExpr=DOLLAR_LABELS, tickCount=4))
     return layered(
         base.mark_area(color=theme.CONTEXT, opacity=0.12).encode(y),
         base.mark_line(color=theme.CONTEXT, strokeWidth=2, point=len(rows) == 1).encode(y),

@@ -1,11 +1,12 @@
-"""Did the change help? One agent, in two versions or before and after a date."""
+"""Did the change help? One agent, in two versions, on two models, or before and after a date."""
 
 from dataclasses import replace
+from datetime import date
 
 import polars as pl
 import streamlit as st
 
-from sawtooth_analysis.compare import Contrast, Sides, compare
+from sawtooth_analysis.compare import OWN_COLUMNS, Contrast, Sides, compare
 from sawtooth_analysis.metrics import METRICS, Comparison
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.words import counted
@@ -13,7 +14,7 @@ from sawtooth_dashboard import charts, filters, ui, wording
 from sawtooth_dashboard.view import label
 from sawtooth_dashboard.visit import Visit
 
-_WAYS = {"version": "Two versions", "date": "Before and after a date"}
+_WAYS = {"version": "Two versions", "model": "Two models", "date": "Before and after a date"}
 
 
 def show(visit: Visit) -> None:
@@ -26,36 +27,35 @@ def show(visit: Visit) -> None:
     selection = replace(visit.view.selection, version=None)
     tables = visit.snapshot.view(selection).tables
     tasks = tables.tasks.filter(~pl.col("running"))
-    agents = tasks.group_by("agent").agg(pl.col("version").drop_nulls().unique().sort())
-    versions = dict(agents.sort(pl.col("version").list.len() < 2, "agent").iter_rows())
+    by_versions = tasks.group_by("agent").agg(pl.col("version").drop_nulls().n_unique() < 2).sort("version", "agent")
 
-    controls = st.columns((3, 2.5, 2, 2))
+    controls = st.columns((3, 2.5, 2.5, 2.5))
     with controls[0]:
-        agent = filters.choice("Agent", "of", list(versions))
+        agent = filters.choice("Agent", "of", by_versions["agent"].to_list())
+    # The comparison reads only the tasks, so the other frames need no filtering.
     own = replace(tables, tasks=tasks.filter(agent=agent))
+    values = {name: own.tasks[name].drop_nulls().unique().sort().to_list() for name in OWN_COLUMNS}
     with controls[1]:
-        ways = list(_WAYS) if len(versions[agent]) > 1 else ["date"]
+        ways = [*(name for name in values if len(values[name]) > 1), "date"]
         way = filters.choice("Compare", "by", ways, _WAYS.__getitem__)
-    if way == "version":
-        usual = compare(own, Sides()).agents[0]
+    if way == "date":
         with controls[2]:
-            before = filters.choice("Before", "before", versions[agent], default=usual.before)
-        with controls[3]:
-            after = filters.choice("After", "after", versions[agent], default=usual.after)
-        sides = Sides(before=before, after=after)
-    else:
-        changes = (health.trigger_changed_at for health in visit.view.report.agents if health.agent == agent)
-        middle = next(filter(None, changes), None) or own.tasks.select(pl.col("ended_at").median()).item()
-        with controls[2]:
-            split = filters.day("First day after the change", "split", middle.astimezone(selection.zone).date())
+            split = filters.day("First day after the change", "split", _usual_split(visit, own.tasks))
         sides = Sides(split=filters.midnight(split, selection.zone))
+    else:
+        usual = compare(own, Sides(way)).agents[0]
+        with controls[2]:
+            before = filters.choice("Before", "before", values[way], default=usual.before)
+        with controls[3]:
+            after = filters.choice("After", "after", values[way], default=usual.after)
+        sides = Sides(way, before, after)
 
     contrasts = [found for found in compare(own, sides).agents if found.tasks_before and found.tasks_after]
     if not contrasts:
         ui.empty(
-            "Choose two different versions."
-            if way == "version"
-            else "All of this agent's tasks lie on one side of that date."
+            "All of this agent's tasks lie on one side of that date."
+            if sides.split
+            else f"Choose two different {way}s."
         )
     for contrast in contrasts:
         with st.container(border=True):
@@ -63,9 +63,21 @@ def show(visit: Visit) -> None:
             _fleets(visit, contrast, _selections(replace(selection, agent=agent), sides))
 
 
+def _usual_split(visit: Visit, tasks: pl.DataFrame) -> date:
+    """The day on which the trigger changed, else the middle one of the days with tasks."""
+    for health in visit.view.report.agents:
+        if health.agent == tasks["agent"][0] and health.trigger_changed_at:
+            return health.trigger_changed_at.date()
+    days = tasks["ended_at"].dt.convert_time_zone(str(visit.context.zone)).dt.date().unique().sort()
+    middle: date = days[len(days) // 2]
+    return middle
+
+
 def _selections(selection: Selection, sides: Sides) -> tuple[Selection, Selection]:
     if sides.split:
         return replace(selection, until=sides.split), replace(selection, since=sides.split)
+    if sides.by == "model":
+        return replace(selection, model=sides.before), replace(selection, model=sides.after)
     return replace(selection, version=sides.before), replace(selection, version=sides.after)
 
 
@@ -100,7 +112,7 @@ def _row(change: Comparison) -> tuple[str, ...]:
 
 
 def _fleets(visit: Visit, contrast: Contrast, selections: tuple[Selection, Selection]) -> None:
-    sides = [visit.snapshot.side(selection, contrast.model) for selection in selections]
+    sides = [visit.snapshot.side(selection, selection.model or contrast.model) for selection in selections]
     if not all(fleet.tasks for fleet, _ in sides):
         return
     peak = max(policy.peak_context_tokens or 0 for _, policy in sides)

@@ -23,10 +23,10 @@ def show(visit: Visit) -> None:
     ui.title(_headline(subjects), _coverage(report))
     uploads.results()
     ui.write(*map(ui.notice, report.notes))
-    cards = st.grid({1: 1, 2: 2, 4: 2}.get(len(subjects), 3), min_column_width=280)
+    cards = st.container(gap="xsmall")
     for subject in ui.page_of(subjects, _CARDS, "agents"):
-        with cards.container(border=True, height="stretch"):
-            _card(visit, subject, height=300 if len(subjects) == 1 else 205)
+        with cards.container(border=True):
+            _card(visit, subject, height=260 if len(subjects) == 1 else 178)
     ui.write(
         ui.aside(
             "Each line is one task's context, which grows until it reaches the trigger and a compaction cuts it back."
@@ -42,8 +42,10 @@ def _headline(subjects: list[Subject]) -> str:
     agents = {subject.health.agent for subject in subjects}
     to_change = {subject.health.agent for subject in subjects if subject.health.recommendation.change}
     if not to_change:
-        is_judged = all(subject.health.recommendation.sweep for subject in subjects)
-        return "No trigger needs to change" if is_judged else "Nothing in these traces calls for another trigger"
+        judged = [bool(subject.health.recommendation.sweep) for subject in subjects]
+        if not any(judged):
+            return "These traces give too little to advise on the trigger"
+        return "No trigger needs to change" + ("" if all(judged) else ", of those that can be judged")
     if len(agents) == 1:
         return "This agent needs a different trigger"
     return f"{len(to_change)} of {len(agents)} agents {'needs' if len(to_change) == 1 else 'need'} a different trigger"
@@ -51,25 +53,29 @@ def _headline(subjects: list[Subject]) -> str:
 
 def _coverage(report: Report) -> str:
     running = f", and {report.running_tasks:,} still running" if report.running_tasks else ""
-    return f"{counted(report.tasks, 'task')}{running} · {wording.period(report)}"
+    alerts = f"{counted(len(report.alerts), 'alert')} below" if report.alerts else "no alerts"
+    return f"{counted(report.tasks, 'task')}{running} · {wording.period(report)} · {alerts}"
 
 
 def _card(visit: Visit, subject: Subject, height: int) -> None:
     health = subject.health
-    ui.write(
-        ui.tag("h3", "", health.agent),
-        ui.aside(
-            f"{health.model or 'Unnamed model'} · {counted(health.tasks, 'task')}", ui.simulated(health.simulated)
-        ),
-        ui.tag("p", "answer", wording.answer(health), ui.badge(*wording.state(subject))),
-        ui.line(health.verdict),
-    )
-    with st.container(height="stretch", vertical_alignment="bottom", gap="xsmall"):
+    words, picture = st.columns((9, 11), gap="medium", vertical_alignment="center")
+    with words, st.container(gap="xsmall"):
+        ui.write(
+            ui.tag("h3", "", health.agent, ui.simulated(health.simulated)),
+            ui.aside(
+                f"{counted(health.tasks, 'task')} on {health.model or 'an unnamed model'}.", wording.window(health)
+            ),
+            ui.tag("p", "answer", wording.answer(health), ui.badge(*wording.state(subject))),
+            ui.line(health.verdict),
+        )
+        visit.link("trigger", "See the evidence", ":material/arrow_forward:", show=subject.label)
+    with picture:
         if subject.fleet.tasks:
             drawn = charts.fleet(subject.fleet, health, health.recommended_trigger_tokens, height=height)
             ui.chart(drawn, "The context of the agent's tasks at each step, against trigger and window")
-        ui.write(ui.aside(wording.window(health)))
-        visit.link("trigger", "See the evidence", ":material/arrow_forward:", show=subject.label)
+        else:
+            ui.empty("No step gives the size of its context. The Data page says what would supply it.")
 
 
 def _alerts(visit: Visit, alerts: list[Alert]) -> None:
@@ -100,7 +106,8 @@ def _task_links(visit: Visit, task_ids: list[str]) -> None:
     with st.container(horizontal=True, gap="xsmall"):
         for task_id in task_ids:
             task = by_id[task_id]
-            size = tokens(task["peak_context_tokens"]) if task["cost_usd"] is None else "\\" + dollars(task["cost_usd"])
+            cost = task["cost_usd"]
+            size = f"peak {tokens(task['peak_context_tokens'])}" if cost is None else "\\" + dollars(cost)
             name = "Failed task" if task["success"] is False else "Task"
             visit.link(
                 "tasks", f"{name}: {counted(task['steps'], 'step')}, {size}", ":material/show_chart:", task=task_id
@@ -117,7 +124,7 @@ def _figures(subject: Subject) -> None:
         with tiles.container(border=True, height="stretch", gap="xsmall"):
             covers = wording.LACKS[name] if figure.value is None else f"over {counted(figure.tasks, 'task')}"
             ui.write(ui.fact(metric.title, metric.show(figure.value), covers))
-            if change and change.verdict in ("better", "worse"):
+            if change and change.before is not None:
                 ui.write(ui.aside(ui.badge(*wording.CHANGES[change.verdict]), f"was {metric.show(change.before)}"))
             if subject.trend[name].count() > 1:
                 ui.chart(charts.trend(subject.trend, name), f"{metric.title} over time")
@@ -126,4 +133,11 @@ def _figures(subject: Subject) -> None:
         " same tool and arguments as an earlier one. The cached share is the input that was read from the provider's"
         " cache, at a lower price."
     )
-    ui.write(ui.aside(meanings), *map(ui.notice, health.notes))
+    ui.write(
+        ui.aside(
+            meanings,
+            "Changes are against the period before." if changes else None,
+            None if len(subject.trend) > 1 else "These tasks are too close in time for a trend.",
+        ),
+        *map(ui.notice, health.notes),
+    )

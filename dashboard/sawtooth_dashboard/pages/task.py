@@ -38,13 +38,15 @@ def show(visit: Visit, task_id: str) -> None:
                 else "main"
             )
         steps, policy = timeline.steps(task, thread), _policy(visit, task, row)
+        if thread != "main":
+            policy = msgspec.structs.replace(policy, window_tokens=None, trigger_tokens=None)
         with heading:
             ui.heading(
                 "Context at each step",
                 "Cached tokens were read from the provider's cache; fresh ones cost full price."
                 if steps["cached_tokens"].count()
                 else "The traces do not say how much of it was cached.",
-                wording.window(policy),
+                wording.window(policy) if thread == "main" else "A sub-agent may have a window and trigger of its own.",
             )
         picked = _sawtooth(task, thread, steps, policy)
     if len(steps):
@@ -81,7 +83,10 @@ def _header(visit: Visit, task: Row) -> None:
         ui.fact("Steps", f"{task['steps']:,}"),
         ui.fact("Peak context", tokens(task["peak_context_tokens"])),
         ui.fact("Compactions", f"{task['compactions']:,}"),
-        ui.fact("Repeated tool calls", "unknown" if repeated is None else f"{repeated:,} of {task['tool_calls']:,}"),
+        ui.fact(
+            "Repeated tool calls",
+            "unknown" if repeated is None else f"{repeated:,} of {task['comparable_tool_calls']:,}",
+        ),
         ui.fact("Cached share", percent(task["cached_share"])),
         ui.fact("Cost", dollars(task["cost_usd"])),
     )
