@@ -32,6 +32,7 @@ _DARK = {
 STREAMLIT_OPTIONS: dict[str, object] = {
     "browser.gatherUsageStats": False,
     "client.toolbarMode": "viewer",
+    "client.showErrorDetails": "type",  # the rest goes to the log: a message may quote a trace, and is read as Markdown
     "client.showErrorLinks": False,
     "client.disableDataExport": True,  # the Data page's downloads keep a name from running as a formula
     "runner.postScriptGC": False,  # a full collection after each click takes longer than most pages
