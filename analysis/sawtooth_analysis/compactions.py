@@ -4,10 +4,11 @@ import polars as pl
 
 from sawtooth_analysis.cache import IDLE_SECONDS
 from sawtooth_analysis.columns import THREAD, known_sum
+from sawtooth_analysis.content.reading import USUAL_TOKENS_PER_BYTE
 from sawtooth_analysis.threads import after_steps
 from sawtooth_analysis.untangle import MIN_FREED_TOKENS
 
-_EVIDENCE = pl.Enum(["marker", "summariser", "overflow", "drop"])  # strongest first
+_EVIDENCE = pl.Enum(["marker", "summariser", "content", "overflow", "drop"])  # strongest first
 _GAP = (*THREAD, "after_step")
 
 # The least fall that counts with no other evidence. Clearing tool results typically cuts a fifth.
@@ -36,15 +37,21 @@ def with_hindsight(calls: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def find_compactions(calls: pl.DataFrame, markers: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The compactions, and the attempts at one that failed."""
+def find_compactions(
+    calls: pl.DataFrame, markers: pl.DataFrame, readings: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The compactions, and the attempts at one that failed. `readings` is from `read_content`."""
     steps = _with_neighbours(calls.filter(pl.col("step").is_not_null()))
+    steps = steps.join(_edits(readings), on=(*THREAD, "step"), how="left", maintain_order="left")
     attempts = pl.concat(
         [_marker_spans(markers, steps), _marked_steps(steps), _summarisers(calls)], how="diagonal_relaxed"
     )
     # Of the attempts between two steps, the last one of each sort says whether it worked.
     last_failed = pl.col("failed").sort_by("end_ns", "failed").last().over(*_GAP, "evidence")
     told = attempts.filter(~last_failed.any().over(_GAP))
+    told = pl.concat(
+        [told, _sign(steps.filter("edit_is_certain"), "content", kind=pl.col("edit"))], how="diagonal_relaxed"
+    )
     signs = pl.concat([told, _overflows(calls, steps), _drops(steps, told)], how="diagonal_relaxed")
     failures = (
         attempts.filter("failed")
@@ -77,6 +84,16 @@ def _with_neighbours(steps: pl.DataFrame) -> pl.DataFrame:
         & (previous(pl.col("trace")) == pl.col("trace")),
         was_cached=previous(pl.col("context_read_tokens").forward_fill()) > 0,
         opening=context.drop_nulls().first().over(THREAD),
+    )
+
+
+def _edits(readings: pl.DataFrame) -> pl.DataFrame:
+    standing = pl.col("system_bytes") + pl.col("tool_definition_bytes")
+    return readings.select(
+        *THREAD,
+        *("step", "edit", "edit_is_certain"),
+        is_intact=pl.col("is_compared") & pl.col("edit").is_null(),
+        standing_fall=(-standing.diff()).clip(0),
     )
 
 
@@ -162,12 +179,15 @@ def _drops(steps: pl.DataFrame, told: pl.DataFrame) -> pl.DataFrame:
         freed >= pl.max_horizontal(_MIN_FREED_WITH_LOST_CACHE, _FALL_WITH_LOST_CACHE * before),
     )
     starts_afresh = pl.col("new_run") & (context <= 1.05 * pl.col("opening"))
+    # With the messages intact, a fall is the provider's doing, unless thinking or a shorter system prompt explains it.
+    unexplained = before - context - thinking - 2 * USUAL_TOKENS_PER_BYTE * pl.col("standing_fall")
+    is_harmless = (pl.col("is_intact") & (unexplained < _MIN_FREED_WITH_LOST_CACHE)).fill_null(False)
     # Where steps lack usage, a fall shows late, and may be a compaction that is already known.
     known = told.select(*_GAP, told_step="after_step").unique()
     last_told = pl.col("told_step").forward_fill().over(THREAD)
     return _sign(
         steps.join(known, on=_GAP, how="left", maintain_order="left").filter(
-            is_large | is_supported, ~starts_afresh, (last_told < pl.col("before_step")).fill_null(True)
+            is_large | is_supported, ~starts_afresh, ~is_harmless, (last_told < pl.col("before_step")).fill_null(True)
         ),
         "drop",
     )
@@ -181,7 +201,7 @@ def _describe(signs: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
             *(known_sum(f"summariser_{name}") for name in ("cost_usd", "input_tokens", "read_tokens", "write_tokens")),
             known_sum("summary_tokens"),
             pl.col("stated_before", "stated_after", "trigger_tokens", "window_tokens", "summariser_price_id").max(),
-            kind=pl.col("kind").filter(pl.col("kind") != "unknown").first().fill_null("unknown"),
+            kind=pl.col("kind").filter(pl.col("kind") != "unknown").first(),
             evidence=pl.col("evidence").first().cast(pl.String),
             manual=pl.col("manual").any(),
             on_server=pl.col("on_server").any(),
@@ -190,17 +210,21 @@ def _describe(signs: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
         )
     )
     last = steps.select(*THREAD, "model", after_step="step", last_context="context_tokens", last_end="end_ns")
-    following = steps.select(*_GAP, next_span_id="span_id", next_context="context_tokens", next_start="start_ns")
+    following = steps.select(
+        *_GAP, "edit", next_span_id="span_id", next_context="context_tokens", next_start="start_ns"
+    )
     return (
         gaps.join(last, on=_GAP, how="left")
         .join(following, on=_GAP, how="left")
         .with_columns(
+            kind=pl.coalesce("kind", "edit", pl.lit("unknown")),
             tokens_before=pl.coalesce("last_context", "stated_before"),
             tokens_after=pl.coalesce("next_context", "stated_after"),
             pause_seconds=pl.when(pl.col("pause_ns") > 0).then(pl.col("pause_ns") / 1e9),
             start_ns=pl.coalesce("last_end", "next_start"),
         )
         .drop(
+            "edit",
             "last_context",
             "next_context",
             "last_end",
@@ -218,10 +242,14 @@ def _without_rolling_edits(compactions: pl.DataFrame, steps: pl.DataFrame) -> pl
     context, before = pl.col("context_tokens"), pl.col("before")
     lost_cache = pl.col("was_cached") & (pl.col("context_read_tokens") < 0.9 * pl.min_horizontal(before, context))
     is_edited = (context <= before) | lost_cache | pl.col("evidence").is_not_null()
+    is_trim = pl.when("edit_is_certain").then(pl.col("edit") != "summary").when("is_intact").then(False)
     runs = (
         steps.join(compactions.select(*_GAP, "evidence"), on=_GAP, how="left", maintain_order="left")
-        .with_columns(edit_run=(~is_edited.fill_null(False)).cum_sum())
-        .select(*_GAP, "edit_run")
+        .with_columns(
+            edit_run=(~is_edited.fill_null(False)).cum_sum(),
+            rolls_on=pl.when(is_trim).then(is_trim.shift().over(THREAD)),
+        )
+        .select(*_GAP, "edit_run", "rolls_on")
     )
     freed_share = 1 - pl.col("tokens_after") / pl.col("tokens_before")
     is_small = (pl.col("kind") != "summary") & (freed_share < _SMALL_EDIT).fill_null(True)
@@ -231,8 +259,10 @@ def _without_rolling_edits(compactions: pl.DataFrame, steps: pl.DataFrame) -> pl
     on_plateau = (follows_edit & (pl.col("edit_run") == previous_run)) | (
         (pl.col("evidence") == "drop") & (pl.col("tokens_before") < 1.1 * previous_after)
     )
+    # Where the messages show both steps, there is no need to guess.
+    is_rolling = pl.coalesce(pl.col("rolls_on") & (pl.col("kind") != "summary"), is_small & on_plateau)
     return (
         compactions.join(runs, on=_GAP, how="left", maintain_order="left")
-        .filter(~(is_small & on_plateau).fill_null(False))
-        .drop("edit_run")
+        .filter(~is_rolling.fill_null(False))
+        .drop("edit_run", "rolls_on")
     )

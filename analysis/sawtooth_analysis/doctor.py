@@ -6,6 +6,7 @@ import msgspec
 import polars as pl
 
 from sawtooth_analysis.agent import Agent
+from sawtooth_analysis.columns import THREAD
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import Tables
 
@@ -20,6 +21,29 @@ _CAPTURE = {
     "claude-code": "Set OTEL_LOG_TOOL_DETAILS=1 and export logs too (OTEL_LOGS_EXPORTER=otlp).",
     "codex": "Export logs too: only they carry the arguments.",
     "gemini-cli": "Set telemetry.logPrompts to true.",
+}
+_MESSAGES = {
+    "gen_ai": "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY, or set"
+    " gen_ai.input.messages yourself.",
+    **dict.fromkeys(("claude-code", "codex"), "This agent does not export the messages of its requests."),
+}
+# For each `content_gap`: what is lacking, and the cure if it is not simply to turn capture on.
+_CONTENT_GAPS = {
+    "absent": ("captured messages", None),
+    "redacted": ("messages that are not redacted", None),
+    "cut": (
+        "whole messages, as they were cut off",
+        "Raise OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT, OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT, or the emitter's own limit.",
+    ),
+    "partial": (
+        "the whole history, as only the latest messages were captured",
+        "Where the provider keeps the conversation, set gen_ai.input.messages to all of it yourself.",
+    ),
+    "provider": (
+        "the messages that the model read, as the provider edited them",
+        "No setting supplies them. Only compaction in your own loop shows in the messages.",
+    ),
+    "unreadable": ("messages in a known form", "Set gen_ai.input.messages, as a list of roles and parts."),
 }
 _CACHE = {"gemini-cli": "Export logs too: only they carry the cache counts."}
 
@@ -98,6 +122,17 @@ def _gaps(agent: Agent, emitter: str) -> Iterator[Gap]:
         "tool arguments", tools, "tool calls", pl.col("repeated").is_null(), "repeated tool calls and rework",
         _CAPTURE.get(emitter, _CAPTURE["gen_ai"]),
     )  # fmt: skip
+    steps = tables.steps.select(*THREAD, "step").join(
+        tables.composition.select(*THREAD, "step", pl.col("content_gap").fill_null("")),
+        on=(*THREAD, "step"),
+        how="left",
+    )
+    capture = _MESSAGES.get(emitter) or _CAPTURE.get(emitter, _MESSAGES["gen_ai"])
+    for reason, (lack, fix) in _CONTENT_GAPS.items():
+        yield gap(
+            lack, steps, "steps", pl.col("content_gap").fill_null("absent") == reason,
+            "what each compaction lost, watched phrases, and what fills the context", fix or capture,
+        )  # fmt: skip
     yield gap(
         "outcomes", tasks, "tasks", pl.col("success").is_null(), "success by context, and the verdict on quality",
         f"Set the attribute {agent.options.outcomes.attribute} on the root span, or run `sawtooth outcomes FILE`.",

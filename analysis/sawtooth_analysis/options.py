@@ -11,6 +11,7 @@ Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 Minimum = Annotated[int, msgspec.Meta(ge=1)]
 Rate = Annotated[float, msgspec.Meta(ge=0)]
+Phrase = Annotated[str, msgspec.Meta(pattern=r"\S")]
 Tokens = int | str  # 120000, "120k", "1.5m", or "60%" of the window
 
 _TOKENS = re.compile(r"(\d{1,3}(?:[,_]\d{3})+|\d{1,12}(?:\.\d+)?) ?([km%]?)")
@@ -81,6 +82,9 @@ class Thresholds(Section, frozen=True, kw_only=True):
     cache_drop: Share = 0.15
     min_tasks: Minimum = 5
     missing_usage_share: Share = 0.05
+    drift_share: Share = 0.5
+    stale_share: Share = 0.4
+    stale_steps: Minimum = 5
 
 
 class Options(AgentOptions, frozen=True, kw_only=True):
@@ -88,6 +92,7 @@ class Options(AgentOptions, frozen=True, kw_only=True):
 
     task_by: str = "conversation"  # or "trace", or the name of an attribute
     idle_minutes: Rate = 30
+    watch: Annotated[tuple[Phrase, ...], msgspec.Meta(max_length=100)] = ()  # looked for as spans are loaded
     outcomes: OutcomeOptions = OutcomeOptions()
     alerts: Thresholds = Thresholds()
     agents: dict[str, AgentOptions] = {}

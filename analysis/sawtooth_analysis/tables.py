@@ -10,6 +10,8 @@ from sawtooth_analysis import cache, source, tools
 from sawtooth_analysis.calls import find_calls, whole_input
 from sawtooth_analysis.columns import THREAD, timestamp
 from sawtooth_analysis.compactions import find_compactions, with_hindsight
+from sawtooth_analysis.content import frames as content
+from sawtooth_analysis.content.reading import read_content
 from sawtooth_analysis.copies import drop_reexports
 from sawtooth_analysis.cost import price
 from sawtooth_analysis.grouping import group_traces, with_trace
@@ -29,10 +31,17 @@ PUBLIC_COLUMNS = {
     "steps": """task_id thread step span_id started_at model context_tokens input_tokens cache_read_tokens
         cache_write_tokens output_tokens cost_usd missed_tokens miss_cost_usd miss_cause""",
     "compactions": """task_id thread after_step next_span_id started_at kind evidence tokens_before tokens_after
-        freed_tokens cost_usd summariser_cost_usd rewrite_cost_usd pause_seconds payback_steps""",
+        freed_tokens cost_usd summariser_cost_usd rewrite_cost_usd pause_seconds payback_steps instruction_kept
+        identifiers_kept_share""",
     "tool_calls": "task_id thread step tool repeated failed arguments result_chars span_id started_at",
     "calls": """task_id thread role step span_id trace_id started_at provider model context_tokens input_tokens
         cache_read_tokens cache_write_tokens output_tokens cost_usd failed error_kind error""",
+    "composition": """task_id thread step context_tokens system_tokens tool_definition_tokens user_tokens
+        assistant_tokens tool_result_tokens summary_tokens stale_tokens content_gap""",
+    "survival": """task_id thread compaction after_step kind identifiers_kept_share compounded_share
+        first_identifiers_kept_share""",
+    "watched": "task_id thread phrase first_step last_seen_step left_at_step back_at_step",
+    "orphaned_results": "task_id thread after_step step span_id results failed",
 }
 _CALL_COLUMNS = (
     *PUBLIC_COLUMNS["calls"].split(),
@@ -49,7 +58,10 @@ _STEP_COLUMNS = (
     ),
     *("price_id", "input_rate", "cache_read_rate", "idle_seconds", "follows_compaction", "asks_tools"),
 )
-_BY_TASK = ("calls", "steps", "compactions", "failed_compactions", "tool_calls", "notes_written")
+_BY_TASK = (
+    *("calls", "steps", "compactions", "failed_compactions", "tool_calls", "notes_written"),
+    *("composition", "survival", "watched", "orphaned_results"),
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,10 @@ class Tables:
     failed_compactions: pl.DataFrame
     tool_calls: pl.DataFrame
     notes_written: pl.DataFrame  # by the agent, to its memory
+    composition: pl.DataFrame  # this and the next three come from captured content
+    survival: pl.DataFrame
+    watched: pl.DataFrame
+    orphaned_results: pl.DataFrame
     rates: pl.DataFrame
     notes: tuple[str, ...]  # for the user
 
@@ -113,8 +129,12 @@ def derive(recorded: source.Recorded, options: Options, now: datetime) -> Tables
     calls = calls.join(names.rename({"agent": "task_agent"}), on="task_id", maintain_order="left")
     calls, rates = price(calls.with_columns(started_at=timestamp("start_ns"), error="error_preview"), options)
 
-    compactions, failures = find_compactions(calls, spans.filter(pl.col("kind") == "compaction"))
-    steps = cache.with_misses(calls.filter(pl.col("step").is_not_null()), compactions)
+    steps = calls.filter(pl.col("step").is_not_null())
+    readings = read_content(steps, options.alerts.stale_steps)
+    compactions, failures = find_compactions(calls, spans.filter(pl.col("kind") == "compaction"), readings)
+    readings = content.as_the_model_saw(readings, compactions)
+    compactions = content.with_losses(compactions, readings, steps)
+    steps = cache.with_misses(steps, compactions)
     compactions = cache.with_costs(compactions, steps).with_columns(started_at=timestamp("start_ns"))
     tool_calls = tools.tool_calls(executed, steps)
     written = spans.filter(pl.col("kind") == "note")
@@ -135,6 +155,10 @@ def derive(recorded: source.Recorded, options: Options, now: datetime) -> Tables
         failures,
         tool_calls,
         after_steps(written, steps).select(*THREAD, "after_step").sort(pl.all()),
+        content.composition(readings, steps),
+        content.survival(compactions),
+        content.watched(readings, steps, options.watch),
+        content.orphaned_results(calls, readings),
         rates,
         tuple(notes),
     )

@@ -1,7 +1,7 @@
 """Load files, folders and standard input into the store."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -44,11 +44,11 @@ class FileResult:
 class Loader:
     """Gathers rows across files, so that many small files cost few commits. Use it in a `with` block."""
 
-    def __init__(self, store: Store, *, previews: bool = True) -> None:
+    def __init__(self, store: Store, *, previews: bool = True, watch: Sequence[str] = ()) -> None:
         self.files: list[FileResult] = []
         self.new_spans = 0
         self._store = store
-        self._previews = previews
+        self._previews, self._watch = previews, watch
         self._waiting: list[pa.Table] = []
         self._waiting_rows = 0
 
@@ -67,7 +67,7 @@ class Loader:
                 result.note(item)
                 continue
             result.spans += len(item)
-            self._waiting.append(to_rows(item, previews=self._previews))
+            self._waiting.append(to_rows(item, previews=self._previews, watch=self._watch))
             self._waiting_rows += len(item)
             if self._waiting_rows >= BATCH_ROWS:
                 self._commit()

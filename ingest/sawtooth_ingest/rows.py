@@ -1,13 +1,14 @@
 """Spans as rows of the store."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from zlib import crc32
 
 import msgspec
 import pyarrow as pa
 
+from sawtooth_ingest.content import Reducer, reducer
 from sawtooth_ingest.dialects import values
 from sawtooth_ingest.dialects.declare import Row
 from sawtooth_ingest.dialects.reading import read_span, short_scalars
@@ -26,9 +27,12 @@ _PLAIN_EVENTS = frozenset(
 _encode = msgspec.json.Encoder().encode
 
 
-def to_rows(spans: Iterable[Span], *, previews: bool = True) -> pa.Table:
-    """`previews` says whether to keep the first characters of tool arguments and error messages."""
-    rows = list(_rows(spans, previews))
+def to_rows(spans: Iterable[Span], *, previews: bool = True, watch: Sequence[str] = ()) -> pa.Table:
+    """`previews` says whether to keep the first characters of tool arguments and error messages.
+
+    Each captured prompt is searched for the phrases in `watch`.
+    """
+    rows = list(_rows(spans, previews, reducer(tuple(watch))))
     columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(rows))
     for position, row in enumerate(rows):
         for column, value in row.items():
@@ -39,17 +43,17 @@ def to_rows(spans: Iterable[Span], *, previews: bool = True) -> pa.Table:
     )
 
 
-def _rows(spans: Iterable[Span], previews: bool) -> Iterator[Row]:
+def _rows(spans: Iterable[Span], previews: bool, content: Reducer) -> Iterator[Row]:
     resource: Attributes | None = None
     origin: Row = {}
     for span in spans:
         if span.resource is not resource:
             resource, origin = span.resource, _origin(span.resource)
-        yield _row(span, read_span(span), origin, "log" if span.is_log else "span", previews)
+        yield _row(span, read_span(span), origin, "log" if span.is_log else "span", previews, content)
         for event in _events(span):
             said = read_span(event)
             if said["kind"] not in ("other", "unlabelled") or "evaluations" in said:
-                yield _row(event, said, origin, "event", previews)
+                yield _row(event, said, origin, "event", previews, content)
 
 
 def _origin(resource: Attributes) -> Row:
@@ -70,7 +74,7 @@ def _events(span: Span) -> Iterator[Span]:
             yield Span(*where, event.attributes, span.resource, span.scope, span.scope_version, is_log=True)
 
 
-def _row(span: Span, said: Row, origin: Row, signal: str, previews: bool) -> Row:
+def _row(span: Span, said: Row, origin: Row, signal: str, previews: bool, content: Reducer) -> Row:
     row = origin | said
     # A log record is written when its work ends.
     duration_ms = values.count(span.attributes.get("duration_ms")) if span.is_log else None
@@ -91,8 +95,12 @@ def _row(span: Span, said: Row, origin: Row, signal: str, previews: bool) -> Row
     if (arguments := row.pop("arguments", None)) is not None:
         row["arguments_hash"] = values.fingerprint(arguments)
         row["arguments_preview"] = arguments[: values.PREVIEW_CHARS]
+    depth = min(len(said["attributes"]), 999)
+    if prompt := row.pop("prompt", None):
+        row.update(content.columns(prompt))
+        depth += 1000 + len(row["phrases"] or ())  # above a copy that only says why it has none
     if not previews:
         row.update(arguments_preview=None, error_preview=None)
-    row["richness"] = sum(map(bool, row.values())) * 1000 + min(len(said["attributes"]), 999)
+    row["richness"] = sum(map(bool, row.values())) * 1000 + depth
     row["digest"] = crc32(_encode(row))
     return row

@@ -1,11 +1,43 @@
 """The columns of a stored span: what the span said, typed. Null means that it did not say."""
 
+from enum import IntEnum
+
+import numpy as np
 import pyarrow as pa
 
 # Raise this when the dialects learn to read more, so that loading a file again backfills it.
 READER_VERSION = 1
 
 _TEXT, _COUNT, _FLAG = pa.string(), pa.int64(), pa.bool_()
+
+
+class Role(IntEnum):
+    """What a part of a prompt is. From USER on, it is history."""
+
+    TOOLS = 0  # their definitions
+    REMINDER = 1  # a framework's aside within a message
+    SYSTEM = 2
+    USER = 3
+    ASSISTANT = 4
+    CALL = 5
+    RESULT = 6
+    SUMMARY = 7  # the provider's own compaction item
+
+
+class Wording(IntEnum):
+    PLAIN = 0
+    SUMMARY = 1  # it opens as summaries do
+    NOTICE = 2  # it only says that history was left out
+    SEALED = 3  # it cannot be read: an image, or an encrypted summary
+
+
+# A prompt has hundreds of parts, most of which the next step repeats. Packed into bytes, those repeats compress
+# on disk, and a prompt is one value to join and merge. `size` is in bytes of UTF-8; `link` is the hash of the id
+# that pairs a tool call with its result, or 0.
+PART = np.dtype([("role", "u1"), ("wording", "u1"), ("size", "<u4"), ("hash", "<u4"), ("link", "<u4")])
+# The lowest bit is set for an identifier that stands only in the system prompt, tool definitions or arguments.
+IDENTIFIER = np.dtype("<u4")
+MAX_IDENTIFIERS = 1_024
 
 SPANS = pa.schema(
     {
@@ -51,6 +83,11 @@ SPANS = pa.schema(
         "last_pass_tokens": _COUNT,
         "includes_nested_usage": _FLAG,  # the counts also hold those of a summariser run inside the call
         "requested_tools": pa.list_(pa.struct({"tool_call_id": _TEXT, "tool": _TEXT, "arguments_hash": _COUNT})),
+        # A call's prompt, where it was captured whole
+        "parts": pa.binary(),  # an array of PART, in order
+        "identifiers": pa.binary(),  # an ascending array of IDENTIFIER: the smallest MAX_IDENTIFIERS hashes
+        "phrases": pa.list_(pa.struct({"hash": _COUNT, "present": _FLAG})),  # those watched when it was loaded
+        "content_gap": _TEXT,  # why captured content is of no use: cut, redacted, partial or unreadable
         # Tool calls
         "tool": _TEXT,
         "tool_call_id": _TEXT,

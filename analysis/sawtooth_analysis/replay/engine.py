@@ -157,7 +157,10 @@ _READ = (
 def _with_clearing(steps: pl.DataFrame, keep: int) -> pl.DataFrame:
     """Running totals of each thread's tool output: all of it, and what lies before the last `keep` results."""
     results = pl.col("results").shift().over(THREAD).fill_null(0).cast(pl.Int64)
-    output = pl.when(results > 0).then((pl.col("growth") - pl.col("output").shift()).clip(0)).otherwise(0)
+    # Without captured messages, all growth but the model's own reply is taken for tool output.
+    guessed = pl.when(results > 0).then(pl.col("growth") - pl.col("output").shift()).otherwise(0)
+    output = pl.coalesce(pl.col("new_result_tokens").clip(upper_bound=pl.col("growth")), guessed).clip(0)
+    results = pl.max_horizontal(results, output > 0)
     steps = steps.with_columns(tool_output=output, seen=results.cum_sum()).with_columns(
         pl.col("tool_output").cum_sum().over(THREAD), grown=pl.col("growth").cum_sum().over(THREAD)
     )

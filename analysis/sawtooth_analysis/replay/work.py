@@ -62,6 +62,8 @@ def find_work(tables: Tables, policy: Policy, tool_calls: pl.DataFrame) -> Work 
     if steps.filter(IS_MAIN).is_empty():
         return None
     steps = _with_redo(_with_cache(_with_growth(steps, policy)), tool_calls)
+    measured = tables.composition.select(*_STEP, "new_result_tokens")
+    steps = steps.join(measured, on=_STEP, how="left", maintain_order="left")
     compaction, assumptions = _measure(steps, tables.compactions)
     kept = 1 - pl.col("redo").shift().over(THREAD).fill_null(0)
     steps = steps.with_columns(growth=pl.col("growth") * kept, length=pl.len().over(THREAD)).sort(

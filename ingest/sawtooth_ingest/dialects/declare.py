@@ -52,11 +52,15 @@ def inside(spec: str | Source, *path: str) -> Source:
 
 
 def event(name: str, key: str) -> Source:
-    """An attribute of the span's last event of that name."""
-    return Source(
-        None,
-        lambda span: next((e.attributes.get(key) for e in reversed(span.events) if e.name == name), None),
-    )
+    """An attribute of the span's last event of that name to have it."""
+
+    def read(span: Span) -> Any:
+        for each in reversed(span.events):
+            if each.name == name and key in each.attributes:
+                return each.attributes[key]
+        return None
+
+    return Source(None, read)
 
 
 def always(value: Any) -> Source:

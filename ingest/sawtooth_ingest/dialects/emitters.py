@@ -131,6 +131,8 @@ VERCEL = Dialect(
         "output_tokens": ("ai.usage.outputTokens", "ai.usage.completionTokens"),
         "cache_read_tokens": ("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"),
         "cache_write_tokens": ("ai.usage.inputTokenDetails.cacheWriteTokens",),
+        "prompt": ("ai.prompt.messages",),
+        "tools": ("ai.prompt.tools",),
         "reply": ("ai.response.toolCalls",),
     },
     tool={
@@ -160,6 +162,7 @@ ADK = Dialect(
     attributes=("gcp.vertex.agent.", "gen_ai.compaction.trigger"),
     kind=(match(NAME, {"execute_tool (merged*": "other", "compact_events*": "compaction", "call_llm": "call"}),),
     every={"conversation_id": ("gen_ai.conversation.id", "gcp.vertex.agent.session_id")},
+    call={"prompt": ("gen_ai.input.messages", "gcp.vertex.agent.llm_request")},
     tool={
         "arguments": ("gen_ai.tool.call.arguments", "gcp.vertex.agent.tool_call_args"),
         "result_chars": ("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response"),
@@ -209,7 +212,12 @@ OPENINFERENCE = Dialect(
         **_langchain_metadata(within="metadata"),
         "agent": ("agent.name", inside("metadata", "lc_agent_name")),
     },
-    call={**_OPENINFERENCE_USAGE, "finish_reason": ("llm.finish_reason",)},
+    call={
+        **_OPENINFERENCE_USAGE,
+        "finish_reason": ("llm.finish_reason",),
+        "prompt": ("input.value",),
+        "continues": (inside("llm.invocation_parameters", "previous_response_id"),),
+    },
     tool={
         "tool": ("tool.name",),
         "tool_call_id": ("tool.id", "tool_call.id"),
@@ -308,6 +316,8 @@ MLFLOW = Dialect(
                 ("cache_write_1h_tokens", "cache_creation_input_tokens_above_1hr"),
             )
         },
+        "prompt": ("mlflow.spanInputs",),
+        "tools": ("mlflow.chat.tools",),
         "reply": ("mlflow.spanOutputs",),
     },
     tool={"arguments": ("mlflow.spanInputs",), "result_chars": ("mlflow.spanOutputs",)},
@@ -354,7 +364,11 @@ LANGFUSE = Dialect(
         "version": ("langfuse.version", "langfuse.release"),
         "failed": (match(_OBSERVATION + "level", {"error": True}),),
     },
-    call={"model": (_OBSERVATION + "model.name",), "reply": (_OBSERVATION + "output",)},
+    call={
+        "model": (_OBSERVATION + "model.name",),
+        "prompt": (_OBSERVATION + "input",),
+        "reply": (_OBSERVATION + "output",),
+    },
     tool={"arguments": (_OBSERVATION + "input",), "result_chars": (_OBSERVATION + "output",)},
     amend=quirks.langfuse_usage,
 )

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sawtooth_ingest.dialects import replies, values
+from sawtooth_ingest.dialects import prompts, replies, values
 from sawtooth_ingest.dialects.coding_agents import CODING_AGENTS
 from sawtooth_ingest.dialects.declare import Row, Source, source
 from sawtooth_ingest.dialects.emitters import EMITTERS
@@ -35,7 +35,10 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "result_chars": values.size,
     "arguments": values.arguments,
     "reply": lambda reply: reply,
+    "continues": values.text,
 }
+# These have several sources, of which `prompts` takes the first that is whole.
+_PROMPT_FIELDS = ("prompt", "system", "tools")
 # Frameworks that write their own name where the provider belongs.
 _NOT_PROVIDERS = frozenset(("strands-agents", "langchain", "langgraph", "gcp.vertex.agent"))
 # Users group and compare by these, so they are also kept under their own names.
@@ -43,8 +46,9 @@ _LABELS = frozenset(("conversation_id", "agent", "version", "model", "provider",
 # Even a short text under such a name may be a user's or a model's words.
 _CONTENT = re.compile(
     r"(^|[._])(prompts?|completions?|messages?|contents?|inputs?|outputs?|text|results?|response|request|instructions"
-    r"|arguments|args|parameters|query|question|answer|explanation|summary|command|description|body|error|msg)"
-    r"(\.value|\.\d.*)?$|\.\d+\.|^(gen_ai\.(prompt|completion)\.\d|exception\.|ai\.(prompt|response)\.)",
+    r"|arguments|args|parameters|query|question|answer|explanation|summary|command|description|body|error|msg"
+    r"|file_path|thoughts?|reasoning|thinking)"
+    r"(\.value|\.\d.*)?$|\.\d+\.|^(gen_ai\.(prompt|completion)\.\d|exception\.|ai\.(prompt\.|response\.|value))",
     re.IGNORECASE,
 )
 _FLATTENED_EVALUATION = re.compile(r"((?:trace\.|session\.)?(?:evaluations|annotations)\.\d+\.\w+\.)name")
@@ -53,7 +57,7 @@ _Field = tuple[str, list[Callable[[Span], Any]], Callable[[Any], Any]]
 
 
 def read_span(span: Span) -> Row:
-    """The columns that the span's attributes fill. `arguments` is left for the caller to reduce."""
+    """The columns that the span's attributes fill. `arguments` and `prompt` are left for the caller to reduce."""
     namespace = span.name.partition(".")[0]
     service = span.resource.get("service.name")
     return _reader(
@@ -93,21 +97,33 @@ class _Reader:
         self._kinds = [s.read for dialect in self._dialects for s in dialect.kind if s.key in self._present]
         self._amendments = [dialect.amend for dialect in self._dialects if dialect.amend]
         self._flattened_calls = [key for key in keys if replies.is_flattened_call(key)]
+        self._flattened_prompt = [key for key in keys if prompts.is_flattened(key)]
         self._evaluations = [found[1] for key in keys if (found := _FLATTENED_EVALUATION.fullmatch(key))]
         self._plan = cache(self._make_plan)
         self._excludes_cache = lru_cache(maxsize=64)(self._is_exclusive)
+        of_calls = self._sources("call")
+        self._prompt_readers = {field: [s.read for s in of_calls[field]] for field in _PROMPT_FIELDS}
+        self._has_prompt = bool(self._flattened_prompt) or any(s.key for s in of_calls["prompt"])
         self._may_be_call = "gen_ai.request.model" in keys or any(
             column.endswith("input_tokens") for column, _, _ in self._plan("call")[0]
         )
 
-    def _make_plan(self, kind: str) -> tuple[list[_Field], list[tuple[str, bool]]]:
+    def _sources(self, kind: str) -> dict[str, list[Source]]:
         found: dict[str, list[Source]] = {}
         for dialect in self._dialects:
             for column, specs in dialect.fields("call" if kind == "unlabelled" else kind).items():
                 found.setdefault(column, []).extend(s for s in map(source, specs) if s.key in self._present)
+        return found
+
+    def _make_plan(self, kind: str) -> tuple[list[_Field], list[tuple[str, bool]]]:
+        found = self._sources(kind)
         claimed = {s.key for column, sources in found.items() if column not in _LABELS for s in sources}
         return (
-            [(column, [s.read for s in sources], _CONVERTERS[column]) for column, sources in found.items() if sources],
+            [
+                (column, [s.read for s in sources], _CONVERTERS[column])
+                for column, sources in found.items()
+                if sources and column not in _PROMPT_FIELDS
+            ],
             [
                 (key, not _CONTENT.search(key))
                 for key in self._keys
@@ -158,6 +174,13 @@ class _Reader:
             row.update(replies.describe_reply(row.pop("reply")))
         if row.get("finish_reason") == "model_context_window_exceeded":
             row["error_kind"] = "overflow"
+        continues = row.pop("continues", None)
+        if self._has_prompt or span.events:
+            try:
+                if parts := prompts.read_prompt(span, self._flattened_prompt, **self._prompt_readers):
+                    row.update({"content_gap": "partial"} if continues else {"prompt": parts})
+            except prompts.UnusableError as gap:
+                row["content_gap"] = str(gap)
 
     def _read_evaluations(self, attributes: Attributes) -> list[Row]:
         keys = [(f"{prefix}name", f"{prefix}score", f"{prefix}label") for prefix in self._evaluations]

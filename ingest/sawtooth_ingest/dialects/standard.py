@@ -28,6 +28,7 @@ _USAGE: Fields = {
     ),
 }
 
+_DETAILS = "gen_ai.client.inference.operation.details"
 _OPERATIONS = {
     "call": "chat generate_content text_completion",
     "tool": "execute_tool",
@@ -70,9 +71,13 @@ STANDARD = Dialect(
             "anthropic.response.service_tier",
         ),
         "compacted": ("gen_ai.conversation.compacted",),
+        "prompt": ("gen_ai.input.messages", event(_DETAILS, "gen_ai.input.messages"), "gen_ai.prompt"),
+        "system": ("gen_ai.system_instructions", event(_DETAILS, "gen_ai.system_instructions")),
+        "tools": ("gen_ai.tool.definitions", event(_DETAILS, "gen_ai.tool.definitions")),
+        "continues": ("gen_ai.request.previous_response.id",),  # the provider holds the earlier messages
         "reply": (
             "gen_ai.output.messages",
-            event("gen_ai.client.inference.operation.details", "gen_ai.output.messages"),
+            event(_DETAILS, "gen_ai.output.messages"),
             event("gen_ai.choice", "message"),
         ),
     },

@@ -21,7 +21,7 @@ _HIDDEN = re.compile(
     re.IGNORECASE,
 )
 # Exporters cut long values without a mark. JSON shows it by not parsing; plain text only by its length.
-_USUAL_LIMITS = {128, 256, 512, 1000, 1024, 2048, 4095, 4096, 8192, 10_000, 16_384}
+LIMITS = {128, 256, 512, 1000, 1024, 2048, 4095, 4096, 8192, 10_000, 16_384}
 _FLAGS = dict.fromkeys(("true", "1", "1.0", "yes"), True) | dict.fromkeys(("false", "0", "0.0", "no"), False)
 
 
@@ -84,7 +84,7 @@ def as_text(value: Any) -> str:
 def arguments(value: Any) -> str | None:
     """A tool call's arguments in one spelling, or None if they were redacted or cut: unknown is not equal."""
     value = structured(value)
-    if isinstance(value, str) and (value.lstrip()[:1] in ("{", "[") or len(value) in _USUAL_LIMITS):
+    if isinstance(value, str) and (value.lstrip()[:1] in ("{", "[") or len(value) in LIMITS):
         return None
     spelled = "" if value is None else as_text(value)
     return spelled if spelled and not _HIDDEN.search(spelled) else None

@@ -1,57 +1,11 @@
-"""The alert rules. Each is a function from the evidence on one agent to a finding, or None."""
+"""The rules that need only token counts, tool calls and errors."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Literal
-
-import msgspec
 import polars as pl
 
 from sawtooth_analysis import waste
-from sawtooth_analysis.agent import Agent
+from sawtooth_analysis.alerts.evidence import OBSERVATIONAL, Evidence, Finding, Severity
 from sawtooth_analysis.intervals import difference, ratio
-from sawtooth_analysis.options import Thresholds
-from sawtooth_analysis.recommend import Recommendation
 from sawtooth_analysis.words import counted, dollars, percent, tokens
-
-Severity = Literal["info", "warning", "critical"]
-SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
-MAX_TASK_IDS = 10
-_OBSERVATIONAL = "This is observed, not a controlled trial: confirm it on part of the traffic."
-
-
-class Alert(msgspec.Struct, frozen=True, kw_only=True):
-    """`message` is the evidence and then what to change, a sentence or two on each line."""
-
-    rule: str
-    severity: Severity
-    agent: str | None
-    model: str | None
-    reasons: list[str]
-    title: str
-    message: str
-    task_ids: list[str]
-
-
-@dataclass(frozen=True)
-class Evidence:
-    agent: Agent  # under the policy now in force
-    advice: Recommendation
-    earlier: pl.DataFrame  # the tasks of the period before `recent`
-    recent: pl.DataFrame
-
-    @property
-    def limits(self) -> Thresholds:
-        return self.agent.options.alerts
-
-
-@dataclass(frozen=True)
-class Finding:
-    severity: Severity
-    title: str
-    lines: list[str | None]
-    rows: pl.DataFrame  # with a `task_id`: the tasks with most rows, then the first, are the ones to look at
-    reasons: list[str] = field(default_factory=list)
 
 
 def trigger_too_high(evidence: Evidence) -> Finding | None:
@@ -79,7 +33,7 @@ def trigger_too_high(evidence: Evidence) -> Finding | None:
     lines = [
         f"{where}.",
         f"{' and '.join(refused)} overflowed, in {counted(len(tables.tasks), 'task')}." if refused else None,
-        f"{agent.success_test.message} {_OBSERVATIONAL}" if "success" in reasons else None,
+        f"{agent.success_test.message} {OBSERVATIONAL}" if "success" in reasons else None,
     ]
     largest = tables.tasks.sort(pl.col("success").fill_null(True), -pl.col("peak_context_tokens"), nulls_last=True)
     rows = pl.concat([agent.overflows.select("task_id"), largest.select("task_id")])
@@ -102,7 +56,7 @@ def trigger_too_low(evidence: Evidence) -> Finding | None:
         if policy.fires_at
         else None,
         f"Compactions come every {counted(gap, 'step')}." if "thrashing" in reasons else None,
-        f"{agent.success_test.message} {_OBSERVATIONAL}" if "success" in reasons else None,
+        f"{agent.success_test.message} {OBSERVATIONAL}" if "success" in reasons else None,
     ]
     advice: list[str | None] = ["The trigger cannot go higher, so make each compaction leave less."]
     lines += advice if agent.too_high else _advice(evidence)
@@ -251,48 +205,3 @@ def missing_usage(evidence: Evidence) -> Finding | None:
         "Run `sawtooth doctor` for the setting that fixes it.",
     ]
     return Finding("warning", "token counts are missing", lines, blind)
-
-
-RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
-    trigger_too_high,
-    trigger_too_low,
-    broken_conversation,
-    compaction_failed,
-    rework_after_compaction,
-    ineffective_compaction,
-    cache_share_drop,
-    missing_usage,
-    cheaper_trigger,
-    long_tasks_fail,
-)
-
-
-def find_alerts(evidence: Evidence) -> Iterator[Alert]:
-    for rule in RULES:
-        if finding := rule(evidence):
-            counts = finding.rows.group_by("task_id", maintain_order=True).len()
-            yield Alert(
-                rule=rule.__name__,
-                severity=finding.severity,
-                agent=evidence.agent.name,
-                model=evidence.agent.model,
-                reasons=finding.reasons,
-                title=finding.title,
-                message="\n".join(filter(None, finding.lines)),
-                task_ids=counts.sort("len", descending=True, maintain_order=True)["task_id"]
-                .head(MAX_TASK_IDS)
-                .to_list(),
-            )
-
-
-def no_data(agent: str | None, why: str) -> Alert:
-    return Alert(
-        rule="no_data",
-        severity="warning",
-        agent=agent,
-        model=None,
-        reasons=[],
-        title="there is nothing to report on",
-        message=why,
-        task_ids=[],
-    )
