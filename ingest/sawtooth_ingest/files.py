@@ -1,0 +1,125 @@
+"""Finds and opens trace files: on disk, on standard input, or at a URL that fsspec knows."""
+
+import io
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from os import PathLike, fspath
+from pathlib import Path, PurePath, PurePosixPath
+from typing import Any, BinaryIO
+
+from sawtooth_ingest.errors import InputError
+
+STANDARD_INPUT = "-"
+_URL = re.compile(r"[a-z][a-z0-9+.-]+://")
+# A folder of traces often holds notes and outcomes too. A file named by the user is always read.
+_NOT_TRACES = frozenset((".md", ".toml", ".yaml", ".yml", ".py", ".pyc", ".png", ".html", ".duckdb", ".lock"))
+
+
+def find_files(places: Iterable[str | PathLike[str]]) -> dict[str, int]:
+    """The name and size of each file at these paths or URLs, with folders searched at every depth."""
+    found: dict[str, int] = {}
+    for place in map(fspath, places):
+        files = _remote_files(place) if _URL.match(place) else _local_files(Path(place))
+        if not files:
+            raise InputError(f"The folder {place} holds no trace files.")
+        found |= files
+    return found
+
+
+def open_file(name: str) -> AbstractContextManager[BinaryIO]:
+    """Opens a name from `find_files`, or raises InputError with a message to follow that name."""
+    if name == STANDARD_INPUT:
+        return nullcontext(sys.stdin.buffer)
+    if _URL.match(name):
+        system, path = _locate(name)
+        with _explaining("cannot be opened"):
+            return io.BufferedReader(_Download(system.open(path, "rb")))
+    try:
+        return Path(name).open("rb")
+    except OSError as error:
+        raise InputError(f"cannot be opened: {error.strerror}.") from error
+
+
+def _may_be_traces(inside_folder: PurePath) -> bool:
+    is_hidden = any(part.startswith(".") for part in inside_folder.parts)
+    return not is_hidden and inside_folder.suffix.lower() not in _NOT_TRACES
+
+
+def _local_files(path: Path) -> dict[str, int]:
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if file.is_file() and _may_be_traces(file.relative_to(path)))
+    elif str(path) == STANDARD_INPUT or path.exists():
+        files = [path]
+    else:
+        raise InputError(f"There is no file or folder {path}.")
+    return {str(file): file.stat().st_size if file.is_file() else 0 for file in files}
+
+
+def _remote_files(url: str) -> dict[str, int]:
+    system, root = _locate(url)
+    with _explaining(f"{url} cannot be listed"):
+        system.invalidate_cache(root)
+        try:
+            entry = system.info(root)
+        except FileNotFoundError:
+            raise InputError(f"There is no file or folder {url}.") from None
+        if entry["type"] == "file":
+            return {url: entry["size"] or 0}
+        entries = system.find(root, detail=True)
+    return {
+        system.unstrip_protocol(path): entry["size"] or 0
+        for path, entry in sorted(entries.items(), key=lambda item: item[0].split("/"))
+        if not path.endswith("/") and _may_be_traces(PurePosixPath(path.removeprefix(root)))
+    }
+
+
+def _locate(url: str) -> tuple[Any, str]:
+    try:
+        from fsspec.core import url_to_fs
+
+        system, path = url_to_fs(url)
+    except ImportError as error:
+        raise InputError(
+            f'{url} is a URL. In Sawtooth\'s folder, run: pip install ".[buckets]". That reads s3://; '
+            f"add gcsfs for gs://, or adlfs for az://. ({error})"
+        ) from error
+    except ValueError as error:
+        raise InputError(f"{url} cannot be used: {error}.") from error
+    return system, path
+
+
+@contextmanager
+def _explaining(failure: str) -> Iterator[None]:
+    """Each storage library has exceptions of its own for refused keys and lost connections."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{failure} ({type(error).__name__}: {error}). Check the address and credentials.") from error
+
+
+class _Download(io.RawIOBase):
+    """A remote file whose faults are InputErrors, so that what came before one is kept."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return bool(self._file.seekable())
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return int(self._file.seek(offset, whence))
+
+    def readinto(self, buffer: Any) -> int:
+        with _explaining("the download broke off"):
+            return int(self._file.readinto(buffer))
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
