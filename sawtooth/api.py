@@ -30,8 +30,8 @@ def ingest(*paths: AnyPath, store: AnyPath | None = None, settings: AnyPath | No
     from sawtooth_ingest.load import Loader, find_files
     from sawtooth_ingest.store import Store
 
-    previews = read_settings(settings).previews
-    with Store(store_folder(store)) as opened, Loader(opened, previews=previews) as loader:
+    chosen = read_settings(settings)
+    with Store(store_folder(store)) as opened, Loader(opened, previews=chosen.previews, watch=chosen.watch) as loader:
         results = [loader.read_path(file) for file in find_files(map(Path, paths))]
     messages = "\n".join(message for result in results for message in result.messages())
     if not all(result.complete for result in results):
@@ -88,6 +88,10 @@ class Analysis:
     @property
     def calls(self) -> pl.DataFrame:
         return self._view.table("calls")
+
+    def table(self, name: str) -> pl.DataFrame:
+        """Any table that `sawtooth export` writes."""
+        return self._view.table(name)
 
     def report(self) -> dict[str, Any]:
         return _plain(self._view.report())

@@ -56,7 +56,7 @@ def run(door: Door, store: Store, settings: Settings) -> None:
     load_config_options(theme.STREAMLIT_OPTIONS | guard.STREAMLIT_OPTIONS | own)
     application = st.App(
         app.build(app.Context(store, settings, settings.zone, settings.previews, archive_of(store.folder))),
-        routes=receiver.routes(store, previews=settings.previews),
+        routes=receiver.routes(store, previews=settings.previews, watch=settings.watch),
         middleware=[Middleware(guard.Guard, allowed_hosts=door.allowed_hosts, token=door.token)],
     )
     server = uvicorn.Server(

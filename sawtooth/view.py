@@ -51,6 +51,8 @@ class View:
         return self.selection.apply(self.everything)
 
     def table(self, name: str) -> pl.DataFrame:
+        if name not in tables.PUBLIC_COLUMNS:
+            raise InputError(f"There is no table {name}. The tables are: {', '.join(tables.PUBLIC_COLUMNS)}.")
         return self.selected.public(name, self.settings.zone)
 
     def report(self) -> health.Report:

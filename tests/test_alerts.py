@@ -112,7 +112,7 @@ def test_the_doctor_names_each_gap_and_its_setting():
     found = gaps(analyse(agent(*steps[0], steps[1], tool())))
     assert set(found) == {
         *("usage", "attributes", "cache counts", "prices", "tool arguments", "outcomes"),
-        *("the summariser's usage", "a known window"),
+        *("the summariser's usage", "a known window", "captured messages"),
     }
     assert (found["usage"].missing, found["usage"].total) == (1, 3)
     assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in found["attributes"].fix

@@ -166,3 +166,20 @@ def test_calls_of_two_agents_that_happen_to_agree_stay_two(other):
 
 def test_a_call_that_finished_with_an_error_and_no_usage_failed():
     assert curve(analyse(agent(chat(5_000), chat(None, finish="error"), chat(6_000)))) == [5_000, 6_000]
+
+
+def test_usage_on_a_compaction_span_is_the_summarisers():
+    marker = node("compact", chat(61_000, out=2_000).attributes | {"gen_ai.operation.name": "compact"})
+    tables = analyse(agent(*chats(50_000, 60_000), marker, chat(10_000)))
+    assert (task(tables)["input_tokens"], curve(tables), cuts(tables)) == (
+        181_000,
+        [50_000, 60_000, 10_000],
+        [(2, "summary", "marker")],
+    )
+
+
+@pytest.mark.parametrize("also_on_request", [{}, {"anthropic.usage.compaction.input_tokens": 180_000}])
+def test_the_servers_compaction_span_is_billed_once(also_on_request):
+    request = chat(23_000, node("anthropic.compaction", chat(180_000, out=3_000).attributes), more=also_on_request)
+    counts = task(analyse(agent(chat(150_000), request)))
+    assert (counts["input_tokens"], counts["llm_calls"], counts["compactions"]) == (353_000, 2, 1)

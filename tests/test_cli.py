@@ -194,7 +194,7 @@ def test_the_python_api_gives_what_the_commands_give(command, answer, traces):
         (["whatif"], "Set it to"),
         (["whatif", "--trigger", "80k", "--summary", "4k"], "At 80k: $"),
         (["compare", "--split", "2026-06-02"], "too few"),
-        (["doctor"], "Nothing is missing"),
+        (["doctor"], "lack captured messages"),
     ],
 )
 def test_each_command_speaks_text(command, traces, words, line):

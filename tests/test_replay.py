@@ -38,7 +38,11 @@ def test_the_recorded_policy_gives_the_recorded_bill():
     assert 0 < abs(outlook.modelling_error) < 0.02
 
 
-@pytest.mark.parametrize("settings", [{}, {"rereads": 3}, {"trigger_checks": "last_usage", "idle_rate": 0.1}], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"rereads": 3}, {"rereads": 12, "growth_tokens": 1_500}, {"trigger_checks": "last_usage", "idle_rate": 0.1}],
+    ids=str,
+)
 @pytest.mark.parametrize(("old", "new"), [(50_000, 140_000), (140_000, 50_000)])
 def test_the_bill_at_another_trigger_is_predicted_within_three_percent(old, new, settings):
     outlook, rerun = predict(ran(old, **settings), new), ran(new, **settings)

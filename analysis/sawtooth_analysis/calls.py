@@ -6,6 +6,7 @@ from sawtooth_analysis.copies import SOURCE, merge, pair_sources, simultaneous
 from sawtooth_analysis.tree import Tree
 
 COUNTS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens", "output_tokens")
+_BILLED = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 _USAGE = (*COUNTS, "passes")
 _NOT_OF_CALLS = ("tool", "tool_call_id", "arguments_hash", "arguments_preview", "result_chars", "evaluations")
 _HAS_USAGE = pl.col("input_tokens").is_not_null()
@@ -64,12 +65,20 @@ def _call_spans(spans: pl.DataFrame) -> pl.DataFrame:
     # Some agents report only their run's total. That gives a bill, but no context.
     run_totals = spans.filter(kind == "agent", _HAS_USAGE).join(spans.filter(reports), on="trace", how="anti")
     run_totals = run_totals.join(run_totals.select(row="agent_row"), on="row", how="anti")
+    # A marker with usage of its own stands for the summariser: within a request, or as a call by itself.
+    markers = spans.filter(kind == "compaction", _HAS_USAGE, pl.col("output_tokens") > 0, ~holds_calls)
+    on_server = (pl.col("emitter") == "anthropic") & pl.col("wrapper_row").is_not_null()
+    server_usage = (
+        markers.filter(on_server).group_by(row="wrapper_row").agg(pl.col(_BILLED).sum().name.prefix("compaction_"))
+    )
     calls = pl.concat(
         [
+            markers.filter(~on_server).with_columns(in_compaction=True, wrapper_row=pl.lit(None, pl.Int64)),
             spans.filter(is_labelled | (says_usage & (wraps_call | ~holds_calls))),
             run_totals.with_columns(passes=pl.lit(2, pl.Int64)),
         ]
     )
+    calls = calls.update(server_usage, on="row")
     passes = spans.filter(kind == "pass").sort("end_ns").group_by(row="wrapper_row")
     last_pass = passes.agg(own_pass=pl.col("input_tokens").last())
     return (

@@ -60,7 +60,7 @@ def compare(tables: Tables, sides: Sides) -> Compared:
                 found = f"only {', '.join(values[-10:])}" if values else "no value"
                 notes.append(f"{agent} has {found} for {sides.by}, so there is nothing to compare.")
                 continue
-        contrasts += _contrasts(agent, tasks, *names)
+        contrasts += _contrasts(agent, tasks, names[0], names[1], by_model=sides.by == "model" and not sides.split)
     return Compared(contrasts, notes)
 
 
@@ -83,7 +83,9 @@ def _two_of(values: list[str], sides: Sides) -> tuple[str, ...]:
     return tuple(value for value in dict.fromkeys((before, after)) if value is not None and value in values)
 
 
-def _contrasts(agent: str, tasks: pl.DataFrame, before_name: str, after_name: str) -> Iterator[Contrast]:
+def _contrasts(
+    agent: str, tasks: pl.DataFrame, before_name: str, after_name: str, *, by_model: bool
+) -> Iterator[Contrast]:
     before, after = tasks.filter(side=before_name), tasks.filter(side=after_name)
     models = [
         side.group_by("model").len().sort("len", "model", descending=True)["model"].to_list()
@@ -98,7 +100,7 @@ def _contrasts(agent: str, tasks: pl.DataFrame, before_name: str, after_name: st
             after.filter(pl.col("model").eq_missing(model)),
         )
         warnings = mix_warnings(old, new)
-        if old_model != model:
+        if old_model != model and not by_model:
             warnings.append(f"The model changed too, from {old_model} to {model}.")
         yield Contrast(
             agent=agent,

@@ -158,8 +158,8 @@ def _verdict(agent: Agent, advice: Recommendation) -> str:
         judged = (
             "is too high" if agent.too_high
             else "is too low" if agent.too_low
-            else "is safe, but dear" if advice.change and policy.window_tokens
-            else "is dear" if advice.change
+            else "is safe, but costly" if advice.change and policy.window_tokens
+            else "is costly" if advice.change
             else "looks right" if advice.sweep and policy.window_tokens
             else "shows no fault"
         )  # fmt: skip

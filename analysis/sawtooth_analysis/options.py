@@ -71,7 +71,7 @@ class Thresholds(Section, frozen=True, kw_only=True):
     """When an alert fires. docs/alerts.md explains each."""
 
     headroom_share: Share = 0.8
-    significance: Annotated[float, msgspec.Meta(gt=0, lt=0.5)] = 0.025
+    significance: Annotated[float, msgspec.Meta(gt=0, lt=0.5)] = 0.02
     min_outcomes: Minimum = 100
     min_compactions: Minimum = 5
     thrashing_steps: Positive = 5

@@ -8,7 +8,7 @@ from sawtooth_analysis import source
 from sawtooth_analysis.columns import timestamp
 from sawtooth_analysis.grouping import with_trace
 from sawtooth_analysis.options import Options
-from sawtooth_analysis.tables import _place_in_tasks
+from sawtooth_analysis.tables import place_in_tasks
 from sawtooth_analysis.words import counted
 from sawtooth_ingest.store import Store
 
@@ -16,7 +16,7 @@ from sawtooth_ingest.store import Store
 def prune(store: Store, options: Options, before: datetime, now: datetime, *, dry_run: bool = False) -> str:
     """Removes the tasks, and the traces that are no task, last active before the time. Says what it did."""
     stored = source.read(store, [options.outcomes.attribute, options.task_by]).spans
-    spans, calls, traces = _place_in_tasks(stored, options.task_by)
+    spans, calls, traces = place_in_tasks(stored, options.task_by)
     ended = timestamp("end_ns").max().over("task_id")
     may_be_running = ~pl.col("has_root").all().over("task_id") & (ended > now - timedelta(minutes=options.idle_minutes))
     old = traces.filter(ended < before.astimezone(UTC), ~may_be_running)

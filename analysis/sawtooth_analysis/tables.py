@@ -122,7 +122,7 @@ def load(store: Store, options: Options, *, attributes: Sequence[str] = (), now:
 
 
 def derive(recorded: source.Recorded, options: Options, now: datetime) -> Tables:
-    spans, calls, traces = _place_in_tasks(recorded.spans, options.task_by)
+    spans, calls, traces = place_in_tasks(recorded.spans, options.task_by)
     executed = tools.executed(spans)
     calls = with_hindsight(assign_threads(calls, executed))
     names = name_tasks(spans, calls, traces)
@@ -164,7 +164,7 @@ def derive(recorded: source.Recorded, options: Options, now: datetime) -> Tables
     )
 
 
-def _place_in_tasks(spans: pl.DataFrame, task_by: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+def place_in_tasks(spans: pl.DataFrame, task_by: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """The spans, the calls and the traces, each with its `task_id`."""
     spans, reexports = drop_reexports(whole_input(with_trace(spans)))
     spans = place(spans)

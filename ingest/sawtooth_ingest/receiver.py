@@ -5,7 +5,7 @@ Senders retry a 503 and drop the batch on most other errors, so every passing fa
 
 import logging
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -50,8 +50,8 @@ _RPC_CODES = {
 _log = logging.getLogger(__name__)
 
 
-def routes(store: Store, *, previews: bool = True) -> list[Route]:
-    receiver = _Receiver(store, previews)
+def routes(store: Store, *, previews: bool = True, watch: Sequence[str] = ()) -> list[Route]:
+    receiver = _Receiver(store, previews, watch)
     return [
         Route("/v1/traces", partial(receiver.export, is_logs=False), methods=["POST"]),
         Route("/v1/logs", partial(receiver.export, is_logs=True), methods=["POST"]),
@@ -68,9 +68,9 @@ def refusal(headers: Mapping[str, str], status: int, message: str) -> Response:
 
 
 class _Receiver:
-    def __init__(self, store: Store, previews: bool) -> None:
+    def __init__(self, store: Store, previews: bool, watch: Sequence[str]) -> None:
         self._store = store
-        self._previews = previews
+        self._previews, self._watch = previews, watch
         self._workers = anyio.Semaphore(_WORKERS)
         self._held_bytes = 0
 
@@ -121,7 +121,7 @@ class _Receiver:
         try:
             spans, problems = decode_request(_decompress(body, codec), is_json=is_json, is_logs=is_logs)
             if spans:
-                rows = to_rows(spans, previews=self._previews)
+                rows = to_rows(spans, previews=self._previews, watch=self._watch)
                 with self._store.connect(wait_seconds=deadline - time.monotonic()):
                     self._store.add(rows)
         except InputError as error:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sawtooth.cli import loading, reading, serving
+from sawtooth.cli import lab, loading, reading, serving
 from sawtooth.cli.output import BAD_INPUT, FAILED, warn
 from sawtooth_ingest.errors import InputError, StoreError
 
@@ -23,6 +23,7 @@ for command in (
     reading.export,
     reading.doctor,
     loading.prune,
+    lab.simulate,
 ):
     app.command()(command)
 

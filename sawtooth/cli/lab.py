@@ -56,7 +56,7 @@ def simulate(
 
 
 def _lines(findings: "Findings") -> Iterator[str]:
-    from sawtooth.cli.text import _indent, _table
+    from sawtooth.cli.text import indent, table
     from sawtooth_analysis.lab import FAILURES
     from sawtooth_analysis.metrics import METRICS
     from sawtooth_analysis.words import counted, tokens
@@ -64,12 +64,12 @@ def _lines(findings: "Findings") -> Iterator[str]:
     setup, trials = findings.setup, findings.policies
     is_priced = any(figure.name == "cost_per_task" and figure.tasks for figure in trials[0].figures)
     yield "Simulated, not measured: the results follow from the assumptions below."
-    yield from _indent(
+    yield from indent(
         f"{counted(setup.tasks, 'task')} for each policy, of about {setup.steps} steps that add"
         f" {tokens(int(setup.growth))} tokens each, in a window of {tokens(int(setup.window))}.",
         f"Prices are those of {setup.model}." if is_priced else f"No price is known for the model {setup.model!r}.",
     )
-    yield from _table(
+    yield from table(
         ("Policy", "Trigger", *_HEADINGS.values()),
         (
             (
@@ -80,10 +80,10 @@ def _lines(findings: "Findings") -> Iterator[str]:
             for trial in trials
         ),
     )
-    yield from _table(
+    yield from table(
         ("Failed tasks", *FAILURES.values()), ((trial.policy, *trial.failures.values()) for trial in trials)
     )
-    yield from _table(
+    yield from table(
         (f"Against {trials[0].policy} (95% interval)", *(METRICS[name].title for name in _JUDGED)),
         (
             (trial.policy, *(_judged(change) for change in trial.changes if change.name in _JUDGED))
@@ -92,7 +92,7 @@ def _lines(findings: "Findings") -> Iterator[str]:
     )
     yield ""
     yield "Assumptions"
-    yield from _indent(*findings.assumptions)
+    yield from indent(*findings.assumptions)
 
 
 def _judged(change: "Comparison") -> str:

@@ -38,7 +38,7 @@ def load_files(paths: list[Path], folder: Path, settings: Settings) -> tuple[str
     sizes = [file.stat().st_size if file.is_file() else 0 for file in files]
     columns = (*Progress.get_default_columns(), DownloadColumn())
     progress = Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
-    with progress, Store(folder) as store, Loader(store, previews=settings.previews) as loader:
+    with progress, Store(folder) as store, Loader(store, previews=settings.previews, watch=settings.watch) as loader:
         bar = progress.add_task("Loading", total=sum(sizes) or None)
 
         def watch(stream: BinaryIO) -> BinaryIO:

@@ -123,7 +123,13 @@ def compare(
 @takes(Selecting)
 def export(
     selecting: Selecting,
-    table: Annotated[Literal["tasks", "steps", "compactions", "tool_calls", "calls"], typer.Argument()],
+    table: Annotated[
+        str,
+        typer.Argument(
+            help="tasks, steps, compactions, tool_calls or calls."
+            " From captured content: composition, survival, watched or orphaned_results."
+        ),
+    ],
     format: Annotated[
         Literal["csv", "json", "parquet"] | None,
         typer.Option(case_sensitive=False, help="Default: as the output file's name says, else csv."),

@@ -23,7 +23,7 @@ def _join(blocks: Iterable[str]) -> str:
     return "".join(block + "\n" for block in blocks)
 
 
-def _indent(*paragraphs: str | None) -> Iterator[str]:
+def indent(*paragraphs: str | None) -> Iterator[str]:
     for paragraph in filter(None, paragraphs):
         yield textwrap.fill(
             paragraph,
@@ -35,15 +35,15 @@ def _indent(*paragraphs: str | None) -> Iterator[str]:
         )
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
-    table = Table(box=None, pad_edge=False)
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    grid = Table(box=None, pad_edge=False)
     for number, title in enumerate(header):
-        table.add_column(title, justify="right" if number else "left", overflow="fold")
+        grid.add_column(title, justify="right" if number else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(str(cell)) for cell in row))
-    if table.row_count:
+        grid.add_row(*(Text(str(cell)) for cell in row))
+    if grid.row_count:
         buffer = io.StringIO()
-        Console(file=buffer, width=WIDTH, color_system=None).print(Padding(table, (1, 0, 0, 2), expand=False))
+        Console(file=buffer, width=WIDTH, color_system=None).print(Padding(grid, (1, 0, 0, 2), expand=False))
         yield from (line.rstrip() for line in buffer.getvalue().splitlines())
 
 
@@ -51,14 +51,14 @@ def report(result: Report) -> str:
     page = outline(result)
     lines = [f"Sawtooth health report: {page.headline}", *filter(None, [page.period])]
     for agent in page.agents:
-        lines += ["", agent.heading, *_indent(agent.verdict, agent.change)]
+        lines += ["", agent.heading, *indent(agent.verdict, agent.change)]
     if page.notes:
-        lines += ["", *_indent(*page.notes)]
+        lines += ["", *indent(*page.notes)]
     for alert in page.alerts:
-        lines += ["", f"{alert.severity.upper()}  {alert.title}", *_indent(*alert.lines)]
+        lines += ["", f"{alert.severity.upper()}  {alert.title}", *indent(*alert.lines)]
     for agent in page.agents:
-        lines += ["", f"In detail: {agent.heading}", *_indent(*agent.facts)]
-        lines += (line for table in agent.tables for line in _table(*table))
+        lines += ["", f"In detail: {agent.heading}", *indent(*agent.facts)]
+        lines += (line for part in agent.tables for line in table(*part))
     return _join(lines)
 
 
@@ -70,30 +70,30 @@ def _outlook(outlook: Outlook) -> Iterator[str]:
     advice = outlook.recommendation
     if outlook.actual_cost_usd is not None:
         trigger = f" at a trigger of {tokens(outlook.actual_trigger_tokens)}" if outlook.actual_trigger_tokens else ""
-        yield from _indent(
+        yield from indent(
             f"Recorded: {dollars(outlook.actual_cost_usd)} for {counted(outlook.tasks, 'task')}{trigger}, with"
             f" {counted(outlook.actual_compactions or 0, 'compaction')}."
         )
     if advice:
-        yield from _indent(advice.message, advice.setting)
+        yield from indent(advice.message, advice.setting)
     elif outlook.predicted_cost_usd is not None:
         change = (
             outlook.actual_cost_usd and f", a change of {outlook.predicted_cost_usd / outlook.actual_cost_usd - 1:+.1%}"
         )
-        yield from _indent(
+        yield from indent(
             f"At {tokens(outlook.trigger_tokens)}: {dollars(outlook.predicted_cost_usd)} ({dollars(outlook.low)} to"
             f" {dollars(outlook.high)}){change or ''},"
             f" with {counted(outlook.predicted_compactions or 0, 'compaction')}."
         )
     error = outlook.modelling_error
-    yield from _indent(
+    yield from indent(
         *outlook.notes,
         *(outlook.assumptions or (advice.assumptions if advice else [])),
         None
         if error is None
         else f"Run under the recorded policy, its model is {error:+.1%} off the bill. That is corrected for.",
     )
-    yield from _table(
+    yield from table(
         ("Trigger", "Cost", "Range", "Compactions"),
         (
             (
@@ -112,12 +112,12 @@ def compare(result: Compared) -> str:
         _join(
             (
                 heading(contrast.agent, contrast.model),
-                *_indent(
+                *indent(
                     f"Before: {contrast.before} ({counted(contrast.tasks_before, 'task')})."
                     f" After: {contrast.after} ({counted(contrast.tasks_after, 'task')}).",
                     *contrast.warnings,
                 ),
-                *_table(*comparisons(contrast.metrics, "Before", "After")),
+                *table(*comparisons(contrast.metrics, "Before", "After")),
             )
         )
         for contrast in result.agents
@@ -131,7 +131,7 @@ def doctor(result: Diagnosis) -> str:
         emitters = ", ".join(checkup.emitters) or "gen_ai"
         lines = [f"{heading(checkup.agent, checkup.model)}: {counted(checkup.tasks, 'task')}, read as {emitters}"]
         for gap in checkup.gaps:
-            lines += _indent(
+            lines += indent(
                 f"{gap.missing:,} of {gap.total:,} {gap.unit} lack {gap.lack}. This affects {gap.affects}. {gap.fix}"
             )
         blocks.append(_join(lines if checkup.gaps else [*lines, "  Nothing is missing."]))

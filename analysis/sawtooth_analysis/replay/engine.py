@@ -13,7 +13,7 @@ import polars as pl
 
 from sawtooth_analysis.columns import THREAD
 from sawtooth_analysis.prices import RATES
-from sawtooth_analysis.replay.work import Work
+from sawtooth_analysis.replay.work import Compaction, Work
 
 Array = npt.NDArray[Any]
 _LEAST_CLEARED = 0.1  # of the context. Every pass rewrites the cache, so smaller ones would only cost.
@@ -33,6 +33,7 @@ class Step:
 
     context: Array
     cost: Array
+    overhead: Array  # the part that pays the summariser and the re-reading
     assumed_cost: Array  # the part that pays a summariser which the traces do not show
     compacted: Array
 
@@ -112,31 +113,28 @@ def walk(
 
         checked = np.where(cleared, size, last) if fires_late else size
         cut = np.where(is_recorded, at["is_cut"], (checked > summarise_at) & (size > floor) & (number > 0))
+        size = np.where(is_recorded, at["context_tokens"], size)
         extra = assumed = np.zeros_like(size)
         if cut.any():
-            size = np.where(cut, np.where(is_recorded, at["context_tokens"], floor), size)
+            size = np.where(cut & ~is_recorded, floor, size)
             cached = np.where(cut, np.minimum(cached, compaction.cached_tokens), cached)
             gone, stable = np.where(cut, column["tool_output"][rows], gone), np.where(cut, size, stable)
-            reread = np.where(cut, 1, reread)
+            reread = np.where(cut & ~is_recorded, 1, reread)
             extra = cut * _summariser_cost(work, change, tariff, at["price"], history, last, is_recorded)
             assumed = extra * bool(compaction.summariser and compaction.summariser.is_assumed)
 
         cached = np.clip(cached, 0, size)
         shares = at["write_share"], at["write_1h_share"]
         cost = tariff.cost(at["price"], size, cached, at["output"], *shares)
-        context = size
-        if compaction.reread_steps:
+        context = size + reread * compaction.reread_tokens
+        if at["redo"].any():
             # A step that only re-read is taken out. What it sent afresh is still sent, by the next one.
-            carried = np.where(at["is_miss"], 0, size)
-            cost -= at["redo"] * tariff.cost(at["price"], size, carried, at["output"], *shares)
-            if reread.any():
-                context = size + reread * compaction.reread_tokens
-                each = compaction.reread_tokens / compaction.reread_steps
-                midway = size + (compaction.reread_tokens + each) / 2
-                carried = np.where(at["is_miss"], 0, midway - each)
-                output = compaction.reread_output_tokens / compaction.reread_steps
-                cost += reread * compaction.reread_steps * tariff.cost(at["price"], midway, carried, output, *shares)
-        yield Step(size, cost + extra, assumed, cut | cleared)
+            cost -= (
+                at["redo"] * ~is_recorded * tariff.cost(at["price"], size, size * ~at["is_miss"], at["output"], *shares)
+            )
+        if compaction.reread_tokens and reread.any():
+            extra = extra + reread * _reread_cost(compaction, tariff, at, size)
+        yield Step(size, cost + extra, extra, assumed, cut | cleared)
 
 
 _READ = (
@@ -170,6 +168,15 @@ def _with_clearing(steps: pl.DataFrame, keep: int) -> pl.DataFrame:
     return steps.with_columns(
         clearable=pl.col("tool_output").gather(old), kept_growth=pl.col("grown") - pl.col("grown").gather(old)
     )
+
+
+def _reread_cost(compaction: Compaction, tariff: _Tariff, at: dict[str, Array], size: Array) -> Array:
+    """The extra steps after a compaction, and sending what they read for the first time."""
+    price, hits, shares = at["price"], ~at["is_miss"], (at["write_share"], at["write_1h_share"])
+    grown, midway = size + compaction.reread_tokens, size + compaction.reread_tokens / 2
+    steps = compaction.reread_steps * tariff.cost(price, midway, midway * hits, 0, *shares)
+    sent = tariff.cost(price, grown, size * hits, compaction.reread_output_tokens, *shares)
+    return steps + sent - tariff.cost(price, grown, grown * hits, 0, *shares)
 
 
 def _summariser_cost(

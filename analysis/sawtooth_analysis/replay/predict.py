@@ -46,7 +46,7 @@ class Replay:
         threads = self._threads()
         is_main, in_force = threads["is_main"].to_numpy(), threads["in_force"].to_numpy()
         own_trigger = [self._policy.fires_at] if self._policy.fires_at else []
-        cost, assumed, count = totals = self._totals([*triggers, *own_trigger], self.change, len(threads))
+        cost, assumed, overhead, count = totals = self._totals([*triggers, *own_trigger], self.change, len(threads))
         blind = totals if self.change == Change() else self._totals(own_trigger, Change(), len(threads))
         lane = -1 if own_trigger else 0
         bill = threads["cost_usd"].to_numpy()
@@ -60,17 +60,19 @@ class Replay:
             change = (cost[:, lane] - cost[:, 0])[moved]
             predicted = self.actual_cost_usd + change.sum()
             unseen = abs((assumed[:, lane] - assumed[:, 0])[moved].sum())
-            margin = doubt * change.any() + _DOUBT * np.abs(change).sum() + unseen
+            # What a compaction costs was measured on the recorded ones, which may be few.
+            sampled = abs((overhead[:, lane] - overhead[:, 0])[moved].sum()) / np.sqrt(max(count[:, 0].sum(), 1))
+            margin = doubt * change.any() + _DOUBT * np.abs(change).sum() + max(unseen, sampled)
             compactions = self.actual_compactions + (count[:, lane] - count[:, 0])[moved & is_main].sum()
             bounds = float(max(predicted - margin, 0)), float(predicted + margin)
             predictions.append(Prediction(trigger, float(predicted), *bounds, round(compactions)))
         return predictions, error
 
     def _totals(self, triggers: Sequence[int], change: Change, threads: int) -> Array:
-        """Cost, its assumed part, and compactions: each by thread and trigger."""
-        totals = np.zeros((3, threads, len(triggers) + 1))
+        """Cost, its assumed part, its overhead, and compactions: each by thread and trigger."""
+        totals = np.zeros((4, threads, len(triggers) + 1))
         for step in self._walk(self.work, triggers, change):
-            totals[:, : len(step.cost)] += (step.cost, step.assumed_cost, step.compacted)
+            totals[:, : len(step.cost)] += (step.cost, step.assumed_cost, step.overhead, step.compacted)
         return totals
 
     def curve(self, task_id: str, trigger: int) -> pl.DataFrame:

@@ -12,7 +12,7 @@ from sawtooth_analysis.policy import Policy
 from sawtooth_analysis.tables import Tables
 
 _STEP = (*THREAD, "step")
-_REREAD_STEPS = 10
+_REREAD_STEPS = 10  # doubled for as long as re-reading goes on beyond it
 _ASSUMED_SUMMARY_TOKENS = 2_000
 _ASSUMED_KEPT_STEPS = 2
 
@@ -65,7 +65,7 @@ def find_work(tables: Tables, policy: Policy, tool_calls: pl.DataFrame) -> Work 
     measured = tables.composition.select(*_STEP, "new_result_tokens")
     steps = steps.join(measured, on=_STEP, how="left", maintain_order="left")
     compaction, assumptions = _measure(steps, tables.compactions)
-    kept = 1 - pl.col("redo").shift().over(THREAD).fill_null(0)
+    kept = 1 - pl.col("redo_results").shift().over(THREAD).fill_null(0)
     steps = steps.with_columns(growth=pl.col("growth") * kept, length=pl.len().over(THREAD)).sort(
         -pl.col("length").cast(pl.Int64), *_STEP
     )
@@ -109,13 +109,21 @@ def _with_cache(steps: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_redo(steps: pl.DataFrame, tool_calls: pl.DataFrame) -> pl.DataFrame:
-    """`redo` is the part of a step that only re-read what a compaction took away."""
-    rework = waste.rework(tool_calls, _REREAD_STEPS)
+    """What only re-read what a compaction took away: the part `redo` of a step, and `redo_results` of its results.
+
+    A step that also made a new call would have been taken anyway.
+    """
+    reach = _REREAD_STEPS
+    while (later := waste.rework(tool_calls.filter(pl.col("steps_since") > reach), 2 * reach)) and later.is_clear:
+        reach *= 2
+    rework = waste.rework(tool_calls, reach)
     caused = 1 - rework.rate_otherwise / rework.rate_after if rework and rework.is_clear else 0
-    is_suspect = pl.col("repeated") & (pl.col("steps_since") <= _REREAD_STEPS)
-    by_step = tool_calls.group_by(_STEP).agg(redo=is_suspect.sum() / pl.len() * caused, results=pl.len())
+    is_suspect = (pl.col("repeated") & (pl.col("steps_since") <= reach)).fill_null(False)
+    by_step = tool_calls.group_by(_STEP).agg(
+        redo=is_suspect.all() * caused, redo_results=is_suspect.mean() * caused, results=pl.len()
+    )
     return steps.join(by_step, on=_STEP, how="left", maintain_order="left").with_columns(
-        pl.col("redo", "results").fill_null(0)
+        pl.col("redo", "redo_results", "results").fill_null(0)
     )
 
 
@@ -150,7 +158,7 @@ def _measure(steps: pl.DataFrame, compactions: pl.DataFrame) -> tuple[Compaction
     redo = pl.col("redo")
     reread = steps.select(
         steps=redo.sum(),
-        tokens=(redo * pl.col("growth").shift(-1).over(THREAD)).sum(),
+        tokens=(pl.col("redo_results") * pl.col("growth").shift(-1).over(THREAD)).sum(),
         output=(redo * pl.col("output")).sum(),
     ).row(0)
     floor, cached, freed = cuts.select(

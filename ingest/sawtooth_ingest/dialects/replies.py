@@ -38,7 +38,8 @@ def describe_reply(reply: Any) -> Row:
     requested: dict[object, Row] = {}
     for holder, part in _parts(values.structured(reply), "", 0):
         if part.get("type") == "compaction":
-            row["compaction_kind"] = "summary"
+            # Anthropic leaves the content null when it could not compact. OpenAI's item has no such field.
+            row["compaction_kind"] = None if part.get("content", "") is None and not part.get("id") else "summary"
         elif holder in _CALL_HOLDERS or part.get("type") in _CALL_TYPES or "toolCallId" in part:
             call = _tool_call(part)
             if call["tool"]:

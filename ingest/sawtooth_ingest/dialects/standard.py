@@ -88,5 +88,6 @@ STANDARD = Dialect(
         "result_chars": ("gen_ai.tool.call.result", "gen_ai.tool.output"),
     },
     agent=_USAGE,
+    compaction=_USAGE,
     exclusive=(Exclusive(scope=r"^opentelemetry\.instrumentation\.genai\.bedrock"),),
 )
