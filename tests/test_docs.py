@@ -1,0 +1,72 @@
+"""The manual keeps up with the product."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import msgspec
+import pytest
+import typer
+
+from sawtooth.cli import app
+from sawtooth.settings import Settings, read_settings
+from sawtooth_analysis.alerts import RULES
+from sawtooth_analysis.options import Thresholds
+from sawtooth_analysis.tables import PUBLIC_COLUMNS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+COMMANDS = typer.main.get_command(app).commands
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def flags(command):
+    return {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
+
+
+def test_the_reference_has_every_command_and_flag_and_no_others():
+    text = page("commands.md")
+    assert set(re.findall(r"^\| `sawtooth (\w+)", text, re.MULTILINE)) == set(COMMANDS)
+    assert set(re.findall(r"--[a-z][a-z-]*", text)) - {"--help", "--version"} == set().union(
+        *map(flags, COMMANDS.values())
+    )
+    assert all(f"`{table}`" in text for table in PUBLIC_COLUMNS)
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_a_page_uses_only_flags_and_links_that_exist(path):
+    text = path.read_text()
+    for name, rest in re.findall(r"(?:^|[`/=$] ?)sawtooth ([a-z]+)([^`\n|#]*)", text, re.MULTILINE):
+        assert set(re.findall(r"--[a-z][a-z-]*", rest)) <= flags(COMMANDS[name]) | {"--help"}, name + rest
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
+    assert [link for link in links if not (path.parent / link).exists()] == []
+
+
+def test_the_example_settings_are_valid_and_name_every_key(tmp_path):
+    example = re.search(r"```toml\n(.*?)```", page("settings.md"), re.DOTALL)[1]
+    (tmp_path / "sawtooth.toml").write_text(example)
+    assert read_settings(tmp_path / "sawtooth.toml").window_for("catalog-agent", None) == 200_000
+    assert set(tomllib.loads(example)) | {"window", "trigger", "prices"} == set(Settings.__struct_fields__)
+
+
+def test_every_alert_and_threshold_is_explained():
+    names = [*(rule.__name__ for rule in RULES), *(field.name for field in msgspec.structs.fields(Thresholds))]
+    assert [name for name in names if f"`{name}`" not in page("alerts.md")] == []
+
+
+def test_the_readme_lists_every_page():
+    assert [path.name for path in PAGES[1:] if f"(docs/{path.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_python_example_and_the_worked_example_run(command):
+    Path("sample_traces").symlink_to(ROOT / "sample_traces")
+    text = page("choosing-a-trigger.md")
+    lines = [line.split("#")[0].split()[1:] for line in text.splitlines() if line.startswith("sawtooth ")]
+    results = [command(*words) for words in lines]
+    assert {status for status, _, _ in results} == {0}
+    printed = "".join(output for _, output, _ in results)
+    assert [block for block in re.findall(r"```text\n(.*?)```", text, re.DOTALL) if block not in printed] == []
+    exec(re.search(r"```python\n(.*?)```", page("commands.md"), re.DOTALL)[1], {})
