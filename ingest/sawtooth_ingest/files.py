@@ -3,11 +3,11 @@
 import io
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from os import PathLike, fspath
 from pathlib import Path, PurePath, PurePosixPath
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from sawtooth_ingest.errors import InputError
 
@@ -28,18 +28,25 @@ def find_files(places: Iterable[str | PathLike[str]]) -> dict[str, int]:
     return found
 
 
-def open_file(name: str) -> AbstractContextManager[BinaryIO]:
-    """Opens a name from `find_files`, or raises InputError with a message to follow that name."""
-    if name == STANDARD_INPUT:
-        return nullcontext(sys.stdin.buffer)
-    if _URL.match(name):
-        system, path = _locate(name)
-        with _explaining("cannot be opened"):
-            return io.BufferedReader(_Download(system.open(path, "rb")))
-    try:
-        return Path(name).open("rb")
-    except OSError as error:
-        raise InputError(f"cannot be opened: {error.strerror}.") from error
+@contextmanager
+def open_file(name: str, advance: Callable[[int], object] = lambda size: None) -> Iterator[BinaryIO]:
+    """Opens a name from `find_files`, or raises InputError with a message to follow that name.
+
+    `advance` is told how many bytes each read brought.
+    """
+    with ExitStack() as stack:
+        if name == STANDARD_INPUT:
+            file = sys.stdin.buffer
+        elif _URL.match(name):
+            system, path = _locate(name)
+            with _explaining("cannot be opened"):
+                file = stack.enter_context(system.open(path, "rb"))
+        else:
+            try:
+                file = stack.enter_context(Path(name).open("rb"))
+            except OSError as error:
+                raise InputError(f"cannot be opened: {error.strerror}.") from error
+        yield cast(BinaryIO, _Watched(file, advance))
 
 
 def _may_be_traces(inside_folder: PurePath) -> bool:
@@ -98,28 +105,26 @@ def _explaining(failure: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"{failure} ({type(error).__name__}: {error}). Check the address and credentials.") from error
+        raise InputError(f"{failure} ({type(error).__name__}: {error}).") from error
 
 
-class _Download(io.RawIOBase):
-    """A remote file whose faults are InputErrors, so that what came before one is kept."""
+class _Watched(io.BufferedIOBase):
+    """Reports progress, and turns a failed read into an InputError, so that what came before it is kept."""
 
-    def __init__(self, file: Any) -> None:
-        self._file = file
+    def __init__(self, file: BinaryIO, advance: Callable[[int], object]) -> None:
+        self._file, self._advance = file, advance
 
     def readable(self) -> bool:
         return True
 
     def seekable(self) -> bool:
-        return bool(self._file.seekable())
+        return self._file.seekable()
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        return int(self._file.seek(offset, whence))
+        return self._file.seek(offset, whence)
 
-    def readinto(self, buffer: Any) -> int:
-        with _explaining("the download broke off"):
-            return int(self._file.readinto(buffer))
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
+    def read(self, size: int | None = -1) -> bytes:
+        with _explaining("reading broke off"):
+            data = self._file.read(-1 if size is None else size)
+        self._advance(len(data))
+        return data

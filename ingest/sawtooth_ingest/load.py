@@ -1,24 +1,24 @@
-"""Load files, folders and standard input into the store."""
+"""Load files, folders, buckets and standard input into the store."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
 
-from sawtooth_ingest import formats
-from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.rows import to_rows
+from sawtooth_ingest import workers
+from sawtooth_ingest.decoding import Opener, decode_files
+from sawtooth_ingest.files import STANDARD_INPUT, find_files, open_file
 from sawtooth_ingest.span import Problem
 from sawtooth_ingest.store import Store
 
-STANDARD_INPUT = Path("-")
+__all__ = ["FileResult", "Loader", "find_files"]
+
 BATCH_ROWS = 20_000
 MAX_PROBLEMS = 20  # named for each file; the rest are counted
-# A folder of traces often holds notes and outcomes too. A file named by the user is always read.
-_NOT_TRACES = frozenset((".md", ".toml", ".yaml", ".yml", ".py", ".pyc", ".png", ".html", ".duckdb", ".lock"))
 
 
 @dataclass
@@ -60,56 +60,40 @@ class Loader:
             self._commit()
 
     def read(self, name: str, stream: BinaryIO) -> FileResult:
-        result = FileResult(name)
-        self.files.append(result)
-        for item in formats.read(stream):
-            if isinstance(item, Problem):
-                result.note(item)
-                continue
-            result.spans += len(item)
-            self._waiting.append(to_rows(item, previews=self._previews, watch=self._watch))
-            self._waiting_rows += len(item)
-            if self._waiting_rows >= BATCH_ROWS:
-                self._commit()
+        [result] = self._read([name], [partial(nullcontext, stream)])
         return result
 
-    def read_path(self, path: Path, watch: Callable[[BinaryIO], BinaryIO] = lambda stream: stream) -> FileResult:
-        """`watch` may wrap the open file, to show progress."""
-        if path == STANDARD_INPUT:
-            return self.read("standard input", watch(sys.stdin.buffer))
-        try:
-            stream = path.open("rb")
-        except OSError as error:
-            self.files.append(FileResult(str(path)))
-            self.files[-1].note(Problem(f"cannot be opened: {error.strerror}."))
-            return self.files[-1]
-        with stream:
-            return self.read(str(path), watch(stream))
+    def read_path(self, path: str | Path) -> FileResult:
+        [result] = self.read_files([str(path)])
+        return result
+
+    def read_files(
+        self, names: Iterable[str], advance: Callable[[int], object] = lambda size: None
+    ) -> Iterator[FileResult]:
+        """Reads names from `find_files`, and yields each result. `advance` is told of the bytes as they are read."""
+        names = list(names)
+        shown = ["standard input" if name == STANDARD_INPUT else name for name in names]
+        return self._read(shown, [partial(open_file, name, advance) for name in names])
+
+    def _read(self, names: list[str], openers: list[Opener]) -> Iterator[FileResult]:
+        results = [FileResult(name) for name in names]
+        self.files += results
+        decoded = decode_files(openers, previews=self._previews, watch=self._watch, processes=workers.available())
+        with closing(decoded):
+            for rows, findings in decoded:
+                self._waiting += [rows] if rows.num_rows else []
+                self._waiting_rows += rows.num_rows
+                if self._waiting_rows >= BATCH_ROWS:
+                    self._commit()
+                for finding in findings:
+                    result = results[finding.file]
+                    result.spans += finding.spans
+                    for problem in finding.problems:
+                        result.note(problem)
+                    if finding.is_last:
+                        yield result
 
     def _commit(self) -> None:
         if self._waiting:
             self.new_spans += self._store.add(pa.concat_tables(self._waiting).combine_chunks())
         self._waiting, self._waiting_rows = [], 0
-
-
-def find_files(paths: Iterable[Path]) -> list[Path]:
-    """The files that the paths name, with folders searched at every depth."""
-    return list(dict.fromkeys(file for path in paths for file in _files(path)))
-
-
-def _files(path: Path) -> Iterator[Path]:
-    if path.is_dir():
-        found = sorted(
-            file
-            for file in path.rglob("*")
-            if file.is_file()
-            and file.suffix.lower() not in _NOT_TRACES
-            and not any(part.startswith(".") for part in file.relative_to(path).parts)
-        )
-        if not found:
-            raise InputError(f"The folder {path} holds no trace files.")
-        yield from found
-    elif path == STANDARD_INPUT or path.exists():
-        yield path
-    else:
-        raise InputError(f"There is no file or folder {path}.")

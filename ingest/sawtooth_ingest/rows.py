@@ -1,8 +1,6 @@
 """Spans as rows of the store."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 from zlib import crc32
 
 import msgspec
@@ -24,6 +22,7 @@ _PLAIN_EVENTS = frozenset(
         "exception",
     )
 )
+_COLUMNS = list(SPANS)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -32,15 +31,32 @@ def to_rows(spans: Iterable[Span], *, previews: bool = True, watch: Sequence[str
 
     Each captured prompt is searched for the phrases in `watch`.
     """
-    rows = list(_rows(spans, previews, reducer(tuple(watch))))
-    columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(rows))
-    for position, row in enumerate(rows):
-        for column, value in row.items():
-            columns[column][position] = value
-    return pa.table(
-        [pa.array(columns[c.name], c.type) if c.name in columns else pa.nulls(len(rows), c.type) for c in SPANS],
-        schema=SPANS,
-    )
+    rows = Rows(previews, watch)
+    rows.add(spans)
+    return rows.table()
+
+
+class Rows:
+    """Gathers the rows of several records, since each table has a fixed cost."""
+
+    def __init__(self, previews: bool, watch: Sequence[str]) -> None:
+        self._previews, self._content = previews, reducer(tuple(watch))
+        self._rows: list[Row] = []
+
+    def add(self, spans: Iterable[Span]) -> int:
+        """Returns how many rows they made."""
+        before = len(self._rows)
+        self._rows += _rows(spans, self._previews, self._content)
+        return len(self._rows) - before
+
+    def table(self) -> pa.Table:
+        names: set[str] = set().union(*self._rows)
+        kind = pa.struct([column for column in _COLUMNS if column.name in names])
+        # As one list, because `pa.array` imports pandas, which takes longer than a small load.
+        filled = pa.scalar(self._rows, pa.list_(kind)).values
+        return pa.table(
+            [filled.field(c.name) if c.name in names else pa.nulls(len(filled), c.type) for c in _COLUMNS], schema=SPANS
+        )
 
 
 def _rows(spans: Iterable[Span], previews: bool, content: Reducer) -> Iterator[Row]:
@@ -50,7 +66,7 @@ def _rows(spans: Iterable[Span], previews: bool, content: Reducer) -> Iterator[R
         if span.resource is not resource:
             resource, origin = span.resource, _origin(span.resource)
         yield _row(span, read_span(span), origin, "log" if span.is_log else "span", previews, content)
-        for event in _events(span):
+        for event in _events(span) if span.events else ():
             said = read_span(event)
             if said["kind"] not in ("other", "unlabelled") or "evaluations" in said:
                 yield _row(event, said, origin, "event", previews, content)
@@ -75,23 +91,22 @@ def _events(span: Span) -> Iterator[Span]:
 
 
 def _row(span: Span, said: Row, origin: Row, signal: str, previews: bool, content: Reducer) -> Row:
-    row = origin | said
+    start_ns, end_ns = span.start_ns, span.end_ns
     # A log record is written when its work ends.
     duration_ms = values.count(span.attributes.get("duration_ms")) if span.is_log else None
-    row.update(
-        trace_id=span.trace_id,
-        span_id=span.span_id,
-        parent_id=span.parent_id,
-        name=span.name[: values.MAX_TEXT],
-        start_ns=span.start_ns - (duration_ms or 0) * 1_000_000,
-        end_ns=max(span.start_ns, span.end_ns),
-        signal=signal,
-        scope=span.scope,
-        scope_version=span.scope_version,
-        dropped_attributes=values.count(span.dropped_attributes),
-        attributes=_encode(row["attributes"]),
-        reader_version=READER_VERSION,
-    )
+    row = origin | said
+    row["trace_id"] = span.trace_id
+    row["span_id"] = span.span_id
+    row["parent_id"] = span.parent_id
+    row["name"] = span.name[: values.MAX_TEXT]
+    row["start_ns"] = start_ns - duration_ms * 1_000_000 if duration_ms else start_ns
+    row["end_ns"] = end_ns if end_ns > start_ns else start_ns
+    row["signal"] = signal
+    row["scope"] = span.scope
+    row["scope_version"] = span.scope_version
+    row["dropped_attributes"] = span.dropped_attributes and values.count(span.dropped_attributes)
+    row["attributes"] = _encode(said["attributes"])
+    row["reader_version"] = READER_VERSION
     if (arguments := row.pop("arguments", None)) is not None:
         row["arguments_hash"] = values.fingerprint(arguments)
         row["arguments_preview"] = arguments[: values.PREVIEW_CHARS]
@@ -101,6 +116,6 @@ def _row(span: Span, said: Row, origin: Row, signal: str, previews: bool, conten
         depth += 1000 + len(row["phrases"] or ())  # above a copy that only says why it has none
     if not previews:
         row.update(arguments_preview=None, error_preview=None)
-    row["richness"] = sum(map(bool, row.values())) * 1000 + depth
+    row["richness"] = len([*filter(None, row.values())]) * 1000 + depth
     row["digest"] = crc32(_encode(row))
     return row

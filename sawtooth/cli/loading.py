@@ -1,9 +1,10 @@
 """The commands that put data into the store, or take it out."""
 
 import sys
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated
 
 import typer
 
@@ -17,7 +18,9 @@ from sawtooth_ingest.errors import InputError
 @takes(Place)
 def ingest(
     place: Place,
-    paths: Annotated[list[Path], typer.Argument(help="Files, folders, or - for standard input.", readable=False)],
+    paths: Annotated[
+        list[str], typer.Argument(help="Files, folders, URLs such as s3://bucket/traces, or - for standard input.")
+    ],
 ) -> None:
     """Load traces into the store. The format is told from the content."""
     summary, is_complete = load_files(paths, place.folder, read_settings(place.settings))
@@ -26,26 +29,22 @@ def ingest(
         raise typer.Exit(BAD_INPUT)
 
 
-def load_files(paths: list[Path], folder: Path, settings: Settings) -> tuple[str, bool]:
+def load_files(paths: Sequence[str | Path], folder: Path, settings: Settings) -> tuple[str, bool]:
     """Load with a progress bar. Returns a summary, and whether everything could be read."""
     from rich.console import Console
     from rich.progress import DownloadColumn, Progress
 
-    from sawtooth_ingest.load import Loader, find_files
+    from sawtooth_ingest.files import find_files
+    from sawtooth_ingest.load import Loader
     from sawtooth_ingest.store import Store
 
     files = find_files(paths)
-    sizes = [file.stat().st_size if file.is_file() else 0 for file in files]
     columns = (*Progress.get_default_columns(), DownloadColumn())
     progress = Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
     with progress, Store(folder) as store, Loader(store, previews=settings.previews, watch=settings.watch) as loader:
-        bar = progress.add_task("Loading", total=sum(sizes) or None)
-
-        def watch(stream: BinaryIO) -> BinaryIO:
-            return progress.wrap_file(stream, task_id=bar) if any(sizes) else stream
-
-        for file in files:
-            for message in loader.read_path(file, watch).messages():
+        bar = progress.add_task("Loading", total=sum(files.values()) or None)
+        for result in loader.read_files(files, lambda size: progress.advance(bar, size)):
+            for message in result.messages():
                 warn(message)
     spans, failed = (
         sum(result.spans for result in loader.files),

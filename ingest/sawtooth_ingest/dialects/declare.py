@@ -22,6 +22,7 @@ class Source:
 
     key: str | None
     read: Callable[[Span], Any]
+    is_plain: bool = False  # it reads just that attribute, which the caller may do without a call
 
 
 # For each column, where to look: attribute names or sources. The first that gives a value wins, and
@@ -34,7 +35,7 @@ def source(spec: str | Source) -> Source:
         return spec
     if spec == NAME:
         return Source(None, lambda span: span.name)
-    return Source(spec, lambda span: span.attributes[spec])
+    return Source(spec, lambda span: span.attributes[spec], is_plain=True)
 
 
 def inside(spec: str | Source, *path: str) -> Source:
@@ -74,11 +75,11 @@ def match(spec: str | Source, meanings: Mapping[str, Any]) -> Source:
 
     @lru_cache(maxsize=1024)
     def meaning(text: str) -> Any:
-        return next((to for pattern, to in patterns if pattern.match(text)), None)
+        return next((to for pattern, to in patterns if pattern.match(text.strip('"'))), None)
 
     def read(span: Span) -> Any:
         value = inner.read(span)
-        return None if value is None else meaning(str(value)[:200].strip('"'))
+        return None if value is None else meaning(str(value)[:200])
 
     return Source(inner.key, read)
 

@@ -23,6 +23,7 @@ from sawtooth_ingest.span import Attributes, Span
 DIALECTS = (*CODING_AGENTS, *EMITTERS, STANDARD)
 MAX_KEPT_CHARS = 64
 
+_NUMBERS = frozenset((int, float, bool))
 _NAMESPACES = frozenset(namespace for dialect in DIALECTS for namespace in dialect.namespaces)
 _BY_TYPE: dict[pa.DataType, Callable[[Any], Any]] = {
     pa.string(): values.text,
@@ -53,7 +54,8 @@ _CONTENT = re.compile(
 )
 _FLATTENED_EVALUATION = re.compile(r"((?:trace\.|session\.)?(?:evaluations|annotations)\.\d+\.\w+\.)name")
 
-_Field = tuple[str, list[Callable[[Span], Any]], Callable[[Any], Any]]
+# One try at a column: the attribute to take or else the way to read it, and its converter.
+_Try = tuple[str, str | None, Callable[[Span], Any], Callable[[Any], Any]]
 
 
 def read_span(span: Span) -> Row:
@@ -76,8 +78,8 @@ def _keep(attributes: Attributes, keys: list[tuple[str, bool]]) -> Attributes:
     return {
         key: value
         for key, may_be_text in keys
-        if (kind := type(value := attributes[key])) in (int, float, bool)
-        or (kind is str and may_be_text and len(value) <= MAX_KEPT_CHARS)
+        if ((kind := type(value := attributes[key])) is str and may_be_text and len(value) <= MAX_KEPT_CHARS)
+        or kind in _NUMBERS
     }
 
 
@@ -105,7 +107,7 @@ class _Reader:
         self._prompt_readers = {field: [s.read for s in of_calls[field]] for field in _PROMPT_FIELDS}
         self._has_prompt = bool(self._flattened_prompt) or any(s.key for s in of_calls["prompt"])
         self._may_be_call = "gen_ai.request.model" in keys or any(
-            column.endswith("input_tokens") for column, _, _ in self._plan("call")[0]
+            column.endswith("input_tokens") for column, *_ in self._plan("call")[0]
         )
 
     def _sources(self, kind: str) -> dict[str, list[Source]]:
@@ -115,14 +117,15 @@ class _Reader:
                 found.setdefault(column, []).extend(s for s in map(source, specs) if s.key in self._present)
         return found
 
-    def _make_plan(self, kind: str) -> tuple[list[_Field], list[tuple[str, bool]]]:
+    def _make_plan(self, kind: str) -> tuple[list[_Try], list[tuple[str, bool]]]:
         found = self._sources(kind)
         claimed = {s.key for column, sources in found.items() if column not in _LABELS for s in sources}
         return (
             [
-                (column, [s.read for s in sources], _CONVERTERS[column])
+                (column, s.key if s.is_plain else None, s.read, _CONVERTERS[column])
                 for column, sources in found.items()
-                if sources and column not in _PROMPT_FIELDS
+                if column not in _PROMPT_FIELDS
+                for s in sources
             ],
             [
                 (key, not _CONTENT.search(key))
@@ -141,17 +144,18 @@ class _Reader:
                 break
         else:
             kind = "unlabelled" if self._may_be_call else "other"
-        fields, kept = self._plan(kind)
+        tries, kept = self._plan(kind)
+        attributes = span.attributes
         row: Row = {
             "kind": kind,
             "emitter": self._dialects[0].name,
-            "attributes": _keep(span.attributes, kept),
+            "attributes": _keep(attributes, kept),
         }
-        for column, readers, convert in fields:
-            for read in readers:
-                if (value := read(span)) is not None and (value := convert(value)) is not None:
+        for column, key, read, convert in tries:
+            if column not in row:
+                value = attributes[key] if key else read(span)
+                if value is not None and (value := convert(value)) is not None:
                     row[column] = value
-                    break
         if kind in ("call", "unlabelled"):
             self._finish_call(row, span)
         for amend in self._amendments:

@@ -4,59 +4,88 @@ A file is unpacked (`source`), split into records (`split`), and each record is 
 (`decode`), as one of the formats in `catalog`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterator
 from typing import BinaryIO
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import limits, unknown
 from sawtooth_ingest.formats.decode import decode
 from sawtooth_ingest.formats.record import Batch, Record
-from sawtooth_ingest.formats.source import Source, open_source
+from sawtooth_ingest.formats.source import open_source
 from sawtooth_ingest.formats.split import HEAD_BYTES, split
 from sawtooth_ingest.span import Problem, Span
 
-__all__ = ["read"]
+__all__ = ["Reading", "read"]
 
 
 def read(stream: BinaryIO) -> Iterator[list[Span] | Problem]:
     """The spans of each record, and a problem for whatever was not read. Bad content never raises."""
+    reading = Reading()
     try:
-        source = open_source(stream)
+        for batch in map(decode, reading.parts(stream)):
+            yield from [batch.spans] if batch.spans else []
+            yield from reading.judge(batch, bool(batch.spans))
     except InputError as error:
-        yield Problem(str(error))
-        return
-    head = bytes(source.peek(HEAD_BYTES))
-    parts = split(source, stream)
-    batches = (decode(part) if isinstance(part, Record) else Batch(problems=[part]) for part in parts)
-    yield from _judge(batches, source, head)
+        reading.fail(error)
+    yield from reading.conclude()
 
 
-def _judge(batches: Iterable[Batch], source: Source, head: bytes) -> Iterator[list[Span] | Problem]:
-    """Content that is no span is damage in a trace file, and normal on a console.
+class Reading:
+    """One file: splits it into parts, and judges what each was decoded to, in order but at any later time.
 
+    Content that is no span is damage in a trace file, and normal on a console.
     Until some record is recognised, the file may be of another kind altogether, so problems are held back.
     """
-    is_recognised = is_console = False
-    held: list[Batch] = []
-    barren_records = last_span_offset = 0
-    for batch in batches:
-        is_recognised |= batch.is_recognised
-        is_console |= batch.is_console
-        held.append(batch)
-        if is_recognised:
-            for ready in held:
-                yield from [ready.spans] if ready.spans else []
-                yield from ready.problems + ([] if is_console else ready.strays)
-            held.clear()
 
-        barren_records += max(1, len(batch.strays) + len(batch.problems))
-        if batch.spans:
-            barren_records, last_span_offset = 0, source.offset
-        if barren_records > limits.MAX_BARREN_RECORDS or source.offset - last_span_offset > limits.MAX_BARREN_BYTES:
-            yield from [Problem(limits.barren(), batch.place)] if is_recognised else []
-            break
-    if not is_recognised:
-        problems = [problem for batch in held for problem in batch.problems]
-        if any(batch.strays for batch in held):  # that such a file is unfinished is beside the point
+    def __init__(self) -> None:
+        self.is_given_up = False  # parts that were split off since then do not count
+        self._is_recognised = self._is_console = False
+        self._head = b""
+        self._held: list[Batch] = []
+        self._offsets: deque[int] = deque()  # where each part that awaits judgement ended
+        self._barren_records = self._last_span_offset = 0
+
+    def parts(self, stream: BinaryIO) -> Iterator[Record | Problem]:
+        """Raises InputError, to be passed to `fail`, only before the first part."""
+        source = open_source(stream)
+        self._head = bytes(source.peek(HEAD_BYTES))
+        for part in split(source, stream):
+            self._offsets.append(source.offset)
+            yield part
+            if self.is_given_up:
+                return
+
+    def fail(self, error: InputError) -> None:
+        """The file cannot be read at all."""
+        self._held.append(Batch(problems=[Problem(str(error))]))
+
+    def judge(self, batch: Batch, has_spans: bool) -> list[Problem]:
+        offset = self._offsets.popleft()
+        self._is_recognised |= batch.is_recognised
+        self._is_console |= batch.is_console
+        self._held.append(batch)
+        problems = []
+        if self._is_recognised:
+            for ready in self._held:
+                problems += ready.problems + ([] if self._is_console else ready.strays)
+            self._held.clear()
+
+        self._barren_records += max(1, len(batch.strays) + len(batch.problems))
+        if has_spans:
+            self._barren_records, self._last_span_offset = 0, offset
+        self.is_given_up = (
+            self._barren_records > limits.MAX_BARREN_RECORDS
+            or offset - self._last_span_offset > limits.MAX_BARREN_BYTES
+        )
+        if self.is_given_up and self._is_recognised:
+            problems.append(Problem(limits.barren(), batch.place))
+        return problems
+
+    def conclude(self) -> list[Problem]:
+        if self._is_recognised:
+            return []
+        problems = [problem for batch in self._held for problem in batch.problems]
+        if any(batch.strays for batch in self._held):  # that such a file is unfinished is beside the point
             problems = [problem for problem in problems if not problem.is_warning]
-        yield from problems or [Problem(unknown.describe(head))]
+        return problems or [Problem(unknown.describe(self._head))]

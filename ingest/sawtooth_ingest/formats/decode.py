@@ -30,7 +30,9 @@ _ENDINGS = {
 }
 
 
-def decode(record: Record) -> Batch:
+def decode(record: Record | Problem) -> Batch:
+    if isinstance(record, Problem):
+        return Batch(problems=[record])
     batch = Batch(record.place)
     match record.kind:
         case "json" | "text":
@@ -63,7 +65,7 @@ def _read_json(content: bytes, batch: Batch) -> None:
     if len(content) > most and sum(map(content.count, (b"{", b"[", b","))) > most:
         raise InputError(f"it has more than {most:,} values; write one request or span a line")
     if (spans := otlp_json.decode(content)) is not None:
-        batch.spans, batch.is_recognised = spans, b"resource" in content[:100]
+        batch.spans, batch.is_recognised = spans, bool(spans) or b"resource" in content[:100]
         return
     try:
         value = _parse(content)

@@ -26,6 +26,11 @@ class Record(msgspec.Struct):
     content: bytes = b""
     rows: list[tuple[str, dict[str, Any]]] = []  # each with its own place
 
+    def size(self) -> int:
+        """Roughly, in bytes."""
+        cells = (cell for _, row in self.rows for cell in row.values())
+        return len(self.content) + sum(len(cell) if isinstance(cell, str | bytes) else 64 for cell in cells)
+
 
 class Batch(msgspec.Struct):
     """What one record held."""
