@@ -17,7 +17,7 @@ from sawtooth import files
 from sawtooth.delivery import Audience
 from sawtooth.publishing import Edition
 from sawtooth.settings import Schedule, Settings, time_zone
-from sawtooth_analysis import health, tables
+from sawtooth_analysis import health
 from sawtooth_analysis.pruning import prune
 from sawtooth_analysis.selection import Selection, parse_time
 from sawtooth_ingest.errors import InputError, StoreError
@@ -92,7 +92,7 @@ def _reporting(store: Store, settings: Settings, name: str, schedule: Schedule) 
         # The period ends when the run came due, so that a late run neither overlaps the next nor leaves a gap.
         since, now = parse_time(schedule.period, zone, due).astimezone(UTC), datetime.now(UTC)
         selection = Selection(since, due, schedule.agent, zone=zone)
-        everything = tables.load(store, settings, now=now)
+        everything = selection.load(store, settings, now)
         edition = Edition(health.report(everything, selection, settings, now), selection.apply(everything), name, due)
         return f"It is in {edition.publish(store.folder, audience, copies)}."
 

@@ -40,10 +40,11 @@ class View:
 
     def _load(self, *attributes: str) -> tables.Tables:
         with self.store:
-            return tables.load(self.store, self.settings, attributes=attributes, now=self.now)
+            return self.selection.load(self.store, self.settings, self.now, attributes)
 
     @cached_property
     def everything(self) -> tables.Tables:
+        """Enough for any answer about the selection."""
         return self._load()
 
     @cached_property

@@ -12,7 +12,7 @@ _NOT_OF_CALLS = ("tool", "tool_call_id", "arguments_hash", "arguments_preview", 
 _HAS_USAGE = pl.col("input_tokens").is_not_null()
 # Two reports of one request may spell its model differently, but not this part.
 _MODEL_FAMILY = pl.col("model").str.to_lowercase().str.extract(r"(opus|sonnet|haiku|gpt-\d|gemini)")
-_TWIN_END_NS, _TWIN_START_NS = 250 * 10**6, 10**9
+TWIN_END_NS, _TWIN_START_NS = 250 * 10**6, 10**9
 
 
 def whole_input(spans: pl.DataFrame) -> pl.DataFrame:
@@ -28,7 +28,7 @@ def whole_input(spans: pl.DataFrame) -> pl.DataFrame:
     return spans.with_columns(
         pl.when(~is_blank.fill_null(False)).then(pl.col(COUNTS[1:])),
         input_tokens=pl.when(pl.col("input_tokens") > 0).then("input_tokens"),
-        failed=pl.col("failed")
+        failed=pl.col("failed").fill_null(False)
         | (pl.col("finish_reason").eq_missing("error") & (pl.col("input_tokens").fill_null(0) == 0)),
     )
 
@@ -159,9 +159,10 @@ def _twins_without_usage(calls: pl.DataFrame) -> pl.DataFrame:
     is_twin = pl.all_horizontal(
         SOURCE.ne(SOURCE.shift()),
         ~(_HAS_USAGE & _HAS_USAGE.shift()),
-        *map(agrees, ("service", "failed", "response_id", "conversation_id")),
+        pl.col("service").eq_missing(pl.col("service").shift()),
+        *map(agrees, ("failed", "response_id", "conversation_id")),
         (model.str.starts_with(model.shift()) | model.shift().str.starts_with(model)).fill_null(True),
-        end.diff().is_between(0, _TWIN_END_NS),
+        end.diff().is_between(0, TWIN_END_NS),
         has_log | ((start.diff().abs() <= _TWIN_START_NS) & (start < end.shift())),
     ).fill_null(False)
     return (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 # A log record is written a moment after its work, and may not say when that began.
-_LOG_SLACK_NS = 2 * 10**9
+LOG_SLACK_NS = 2 * 10**9
 
 SOURCE = pl.struct("signal", "scope", "emitter", "name")
 _IS_SPAN = pl.col("signal") == "span"
@@ -29,12 +29,12 @@ def drop_reexports(spans: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         .select("trace", original=pl.col("trace").min().over("content", "spans"))
         .filter(pl.col("trace") != pl.col("original"))
     )
-    return spans.join(originals, on="trace", how="anti"), originals
+    return spans.filter(~pl.col("trace").is_in(originals["trace"].implode())), originals
 
 
 def simultaneous(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     """The rows that share `keys` with another, with a `group` for each run of them that overlaps in time."""
-    slack = pl.when(_IS_SPAN).then(0).otherwise(_LOG_SLACK_NS)
+    slack = pl.when(_IS_SPAN).then(0).otherwise(LOG_SLACK_NS)
     start, end = (
         pl.col("start_ns") - slack,
         pl.max_horizontal(pl.col("end_ns"), pl.col("start_ns") + 1) + slack,

@@ -5,16 +5,6 @@ import polars as pl
 from sawtooth_analysis.source import label
 
 
-def with_trace(spans: pl.DataFrame) -> pl.DataFrame:
-    """`trace` is the trace id, or for a log record outside any trace something that can stand in for it."""
-    trace = pl.coalesce(
-        pl.when(pl.col("trace_id") != "").then("trace_id"),
-        "conversation_id",
-        "span_id",
-    )
-    return spans.with_columns(trace=trace, failed=pl.col("failed").fill_null(False))
-
-
 def group_traces(spans: pl.DataFrame, calls: pl.DataFrame, task_by: str) -> pl.DataFrame:
     """One row for each trace, with its `task_id`. Of several ids in a trace, the outermost wins."""
 

@@ -6,7 +6,6 @@ import polars as pl
 
 from sawtooth_analysis import source
 from sawtooth_analysis.columns import timestamp
-from sawtooth_analysis.grouping import with_trace
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import place_in_tasks
 from sawtooth_analysis.words import counted
@@ -20,7 +19,7 @@ def prune(store: Store, options: Options, before: datetime, now: datetime, *, dr
     ended = timestamp("end_ns").max().over("task_id")
     may_be_running = ~pl.col("has_root").all().over("task_id") & (ended > now - timedelta(minutes=options.idle_minutes))
     old = traces.filter(ended < before.astimezone(UTC), ~may_be_running)
-    doomed = with_trace(stored).join(old, on="trace", how="semi").select("trace_id", "span_id")
+    doomed = stored.join(old, on="trace", how="semi").select("trace_id", "span_id")
 
     when = f"before {before:%Y-%m-%d %H:%M} ({before.tzinfo})"
     if doomed.is_empty():

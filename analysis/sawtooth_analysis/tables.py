@@ -1,12 +1,12 @@
 """The tables that every figure is drawn from, and the path from stored spans to them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
 
 import polars as pl
 
-from sawtooth_analysis import cache, source, tools
+from sawtooth_analysis import cache, partitions, source, tools
 from sawtooth_analysis.calls import find_calls, whole_input
 from sawtooth_analysis.columns import THREAD, timestamp
 from sawtooth_analysis.compactions import find_compactions, with_hindsight
@@ -14,9 +14,9 @@ from sawtooth_analysis.content import frames as content
 from sawtooth_analysis.content.reading import read_content
 from sawtooth_analysis.copies import drop_reexports
 from sawtooth_analysis.cost import price
-from sawtooth_analysis.grouping import group_traces, with_trace
+from sawtooth_analysis.grouping import group_traces
 from sawtooth_analysis.options import Options
-from sawtooth_analysis.outcomes import find_outcomes
+from sawtooth_analysis.outcomes import Stated, find_outcomes, find_stated
 from sawtooth_analysis.tasks import name_tasks, summarise_tasks
 from sawtooth_analysis.threads import after_steps, assign_threads, with_branch
 from sawtooth_analysis.tree import place
@@ -92,16 +92,18 @@ class Tables:
 
     def by_agent(self) -> Iterator[tuple[str, str | None, "Tables"]]:
         """The tasks of each agent and main model. Context sizes and prices do not compare across either."""
-        keys = self.tasks.select("task_id", _agent="agent", _model="model")
-        frames = {name: getattr(self, name) for name in ("tasks", *_BY_TASK)}
-        parts = {
-            name: frame.join(keys, on="task_id", maintain_order="left").partition_by(
-                "_agent", "_model", as_dict=True, include_key=False
-            )
-            for name, frame in frames.items()
+        keys = self.tasks.select("task_id", "agent", "model")
+        # Only row numbers, so that one agent's copy of the frames is held at a time.
+        rows = {
+            name: getattr(self, name)
+            .select("task_id", row=pl.int_range(pl.len()))
+            .join(keys, on="task_id", maintain_order="left")
+            .select("agent", "model", "row")
+            .partition_by("agent", "model", as_dict=True, include_key=False)
+            for name in ("tasks", *_BY_TASK)
         }
-        for key in keys.select("_agent", "_model").unique().sort("_agent", "_model").iter_rows():
-            own = {name: parts[name].get(key, frame.clear()) for name, frame in frames.items()}
+        for key in keys.select("agent", "model").unique().sort("agent", "model").iter_rows():
+            own = {name: getattr(self, name)[found[key]["row"] if key in found else []] for name, found in rows.items()}
             yield key[0], key[1], replace(self, **own)
 
     def finished(self) -> "Tables":
@@ -113,15 +115,70 @@ class Tables:
         return shown.with_columns(pl.selectors.datetime().dt.convert_time_zone(str(zone)))
 
 
-def load(store: Store, options: Options, *, attributes: Sequence[str] = (), now: datetime | None = None) -> Tables:
-    """Analyse the whole store. Each of `attributes` becomes a column of `tasks`, named by `source.label`."""
-    wanted = [options.outcomes.attribute, *attributes]
-    if options.task_by not in ("conversation", "trace"):
-        wanted.append(options.task_by)
-    return derive(source.read(store, wanted), options, now or datetime.now(UTC))
+@dataclass(frozen=True)
+class Part:
+    """What one partition gives. Its tasks have no `success` yet."""
+
+    tables: Tables
+    stated: Stated
+    spans: int
 
 
-def derive(recorded: source.Recorded, options: Options, now: datetime) -> Tables:
+def load(
+    store: Store,
+    options: Options,
+    *,
+    attributes: Sequence[str] = (),
+    now: datetime | None = None,
+    period: partitions.Period = (None, None),
+    partition_spans: int = partitions.PARTITION_SPANS,
+) -> Tables:
+    """Analyse the store. Each of `attributes` becomes a column of `tasks`, named by `source.label`.
+
+    Tasks that ended outside `period` may be left out.
+    """
+    now = now or datetime.now(UTC)
+    wanted = [*attributes_of(options), *attributes]
+    if not store.exists() or (not any(period) and source.count_spans(store) <= partition_spans):
+        return combine([derive(source.read(store, wanted), options, now)], options)
+    traces = partitions.divide(store, options.task_by, period, partition_spans)
+    divided = traces.partition_by("partition") or [traces]
+    return combine((derive(source.read(store, wanted, own), options, now) for own in divided), options)
+
+
+def attributes_of(options: Options) -> list[str]:
+    """The attributes that the analysis itself needs."""
+    return [options.outcomes.attribute, *({options.task_by} - {"conversation", "trace"})]
+
+
+def combine(parts: Iterable[Part], options: Options) -> Tables:
+    """Each partition's frames are let go of as they are joined up, unless the caller keeps them."""
+    pieces: dict[str, list[pl.DataFrame]] = {name: [] for name in ("tasks", "rates", *_BY_TASK)}
+    said, spans = [], 0
+    for part in parts:
+        said.append(part.stated)
+        spans += part.spans
+        for name, frames in pieces.items():
+            frames.append(getattr(part.tables, name))
+    stated = Stated(*(pl.concat(frames) for frames in zip(*said, strict=True)))
+    outcomes, notes = find_outcomes(stated, options.outcomes, has_spans=spans > 0)
+    return Tables(
+        tasks=pl.concat(pieces["tasks"]).join(outcomes, on="task_id", how="left").sort("started_at", "task_id"),
+        rates=pl.concat(pieces["rates"]).unique().sort("above_tokens", "price_id"),
+        notes=tuple(notes),
+        **{name: _in_task_order(pieces.pop(name)) for name in _BY_TASK},
+    )
+
+
+def _in_task_order(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """Empties the list, and sorts a column at a time, so as not to hold the rows twice."""
+    rows = pl.concat(frames, rechunk=False)
+    frames.clear()
+    order = rows.select(pl.arg_sort_by("task_id", maintain_order=True)).to_series()
+    return pl.DataFrame([rows.drop_in_place(column).gather(order) for column in rows.columns])
+
+
+def derive(recorded: source.Recorded, options: Options, now: datetime) -> Part:
     spans, calls, traces = place_in_tasks(recorded.spans, options.task_by)
     executed = tools.executed(spans)
     calls = with_hindsight(assign_threads(calls, executed))
@@ -140,14 +197,12 @@ def derive(recorded: source.Recorded, options: Options, now: datetime) -> Tables
     written = spans.filter(pl.col("kind") == "note")
 
     idle_since = now - timedelta(minutes=options.idle_minutes)
-    outcomes, notes = find_outcomes(spans, traces, recorded.outcomes, options.outcomes)
     tasks = (
         summarise_tasks(names, traces, calls, compactions, tool_calls, idle_since)
-        .join(outcomes, on="task_id", how="left", maintain_order="left")
         .join(written.group_by("task_id").len("notes"), on="task_id", how="left", maintain_order="left")
         .with_columns(pl.col("notes").fill_null(0).cast(pl.Int64), model=pl.coalesce("model", "any_model"))
     )
-    return Tables(
+    tables = Tables(
         tasks,
         calls.select(_CALL_COLUMNS),
         steps.select(_STEP_COLUMNS),
@@ -160,13 +215,14 @@ def derive(recorded: source.Recorded, options: Options, now: datetime) -> Tables
         content.watched(readings, steps, options.watch),
         content.orphaned_results(calls, readings),
         rates,
-        tuple(notes),
+        notes=(),
     )
+    return Part(tables, find_stated(spans, traces, recorded.outcomes, options.outcomes), len(spans))
 
 
 def place_in_tasks(spans: pl.DataFrame, task_by: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """The spans, the calls and the traces, each with its `task_id`."""
-    spans, reexports = drop_reexports(whole_input(with_trace(spans)))
+    spans, reexports = drop_reexports(whole_input(spans))
     spans = place(spans)
     calls = find_calls(spans)
     traces = group_traces(spans, calls, task_by)

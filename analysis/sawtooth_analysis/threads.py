@@ -32,7 +32,7 @@ def with_branch(spans: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
     run = pl.when(agent_is_nearer | (tool.is_null() & agent.is_in(separate))).then(agent).otherwise(tool)
     branch = pl.coalesce(
         pl.when(agent_is_nearer).then(pl.lit(None)).otherwise("run " + pl.col("agent_run")),
-        run.cast(pl.String),
+        run.cast(pl.String).str.zfill(10),  # so that branches sort alike wherever the numbering starts
         pl.when(pl.col("role") == "subagent").then(pl.lit("unnamed")),
         pl.lit(""),
     )
