@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 from cronsim import CronSim, CronSimError
-from msgspec.inspect import DictType, StructType, Type, UnionType, type_info
+from msgspec.inspect import DictType, LiteralType, StructType, Type, UnionType, VarTupleType, type_info
 
 from sawtooth_analysis.options import Options, Section
 from sawtooth_ingest.errors import InputError
@@ -103,22 +103,29 @@ def read_settings(path: str | PathLike[str] | None = None) -> Settings:
 
 def _check(value: Any, kind: Type, path: tuple[str, ...] = ()) -> None:
     """Checks the innermost sections first, since msgspec's own errors leave out the names of agents and schedules."""
-    if not isinstance(value, dict):
-        return
     match kind:
+        case LiteralType(values) if value not in values:
+            raise InputError(f"`{'.'.join(path)}` cannot be {value!r}. Write one of: {', '.join(map(str, values))}.")
+        case VarTupleType(item_type=item) if isinstance(value, list):
+            for inner in value:
+                _check(inner, item, path)
         case UnionType(types):
             for member in types:
                 _check(value, member, path)
-        case DictType(value_type=section):
+        case DictType(value_type=section) if isinstance(value, dict):
             for name, inner in value.items():
+                if not isinstance(inner, dict):
+                    raise InputError(f"`{name}` belongs in a section with a name, such as [{path[-1]}.NAME].")
                 _check(inner, section, (*path, name))
-        case StructType(cls, fields):
+        case StructType(cls, fields) if isinstance(value, dict):
             where = f"in [{'.'.join(path)}]: " if path else ""
             known = {field.name: field.type for field in fields}
             for key, inner in value.items():
                 if key not in known:
                     nearest = get_close_matches(key.lower(), known, n=1)
                     hint = f"Did you mean `{nearest[0]}`?" if nearest else f"The settings here are {', '.join(known)}."
+                    if not nearest and len(path) == 2 and isinstance(inner, dict):
+                        hint = f'A name with a dot needs quotes: [{path[0]}."{path[1]}.{key}"].'
                     raise InputError(f"{where}There is no setting `{key}`. {hint}")
                 _check(inner, known[key], (*path, key))
             try:

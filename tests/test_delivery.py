@@ -5,8 +5,10 @@ import email.policy
 import itertools
 import json
 import logging
+import os
 import re
 import socket
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
@@ -23,6 +25,7 @@ from sawtooth_analysis.alerts import Alert, no_data
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
 from test_cli import command  # noqa: F401
+from test_serve import COMMAND, environment
 
 SECRET = "s3cr3tpath"
 
@@ -195,3 +198,14 @@ def test_a_bad_address_is_refused_before_any_work_without_being_shown(command, w
     assert (status, output) == (2, "")
     assert message in errors
     assert SECRET not in errors
+
+
+@pytest.mark.usefixtures("crowded")
+def test_a_reader_that_stops_early_changes_neither_the_delivery_nor_the_exit_status(hook, tmp_path):
+    reading, writing = os.pipe()
+    os.close(reading)
+    words = *COMMAND, "report", "--notify", hook.url
+    with os.fdopen(writing, "wb") as pipe:
+        variables = environment(PYTHONUNBUFFERED="")
+        result = subprocess.run(words, cwd=tmp_path, env=variables, stdout=pipe, stderr=subprocess.PIPE, timeout=120)
+    assert (result.returncode, result.stderr, len(hook.received)) == (0, b"", 1)

@@ -10,12 +10,15 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
 from building import START, agent, analyse, chat, chats, report, simulate, tool
 from sawtooth.publishing import Edition
+from sawtooth_analysis.metrics import Comparison
 from sawtooth_analysis.selection import Selection
 from sawtooth_dashboard.report.archive import file_name, past_reports
 from sawtooth_dashboard.report.escape import markdown
+from sawtooth_dashboard.report.outline import outline
 from sawtooth_samples import Agent
 from test_cli import command  # noqa: F401
 
@@ -140,3 +143,10 @@ def test_past_reports_come_newest_first(tmp_path):
         "2026-06-09T000000Z-weekly.html",
         "2026-06-08T000000Z-daily.html",
     ]
+
+
+def test_a_change_too_small_to_show_is_called_slight(raised):
+    whole = report(raised)
+    slight = Comparison("cached_share", 0.926, 0.934, 0.002, 0.014, "better", 50, 50)
+    [section] = outline(replace(whole, agents=[replace(whole.agents[0], changes=[slight])])).agents
+    assert section.change == "Against the period before: cached share about 93% in both (slightly better)."

@@ -170,3 +170,19 @@ def test_a_mistake_in_the_settings_is_named_with_its_section(settings, text, mes
     with pytest.raises(InputError) as raised:
         settings(text)
     assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("written", "advice"),
+    [
+        ('[schedules.w]\ncron = "0 8 * * *"\nformats = ["html", "md"]', "one of: html, json, markdown, text."),
+        ('[schedules.w]\ncron = "0 8 * * *"\nmin_severity = "warn"', "one of: critical, info, warning."),
+        ('[schedules]\ncron = "0 8 * * *"', "`cron` belongs in a section with a name, such as [schedules.NAME]."),
+        ('[models.gpt-4.1]\nwindow = "1m"', 'needs quotes: [models."gpt-4.1"].'),
+    ],
+)
+def test_a_mistake_in_a_section_says_what_to_write(tmp_path, written, advice):
+    (tmp_path / "sawtooth.toml").write_text(written)
+    with pytest.raises(InputError) as raised:
+        read_settings(tmp_path / "sawtooth.toml")
+    assert str(raised.value).endswith(advice)

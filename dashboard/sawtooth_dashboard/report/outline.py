@@ -53,7 +53,7 @@ class Outline:
 
 def outline(report: Report) -> Outline:
     is_compared = any(agent.changes for agent in report.agents)
-    uncompared = "There are no tasks in the period before, so no change is shown. Try --since 7d."
+    uncompared = "There are no tasks in the period before, so no change is shown. Try a shorter period, with --since."
     return Outline(
         headline=_headline(report),
         severity=worst(report.alerts),
@@ -124,7 +124,10 @@ def _change(changes: list[Comparison]) -> str:
 
     def moved(change: Comparison) -> str:
         metric = METRICS[change.name]
-        return f"{metric.title.lower()} {metric.show(change.before)} to {metric.show(change.after)} ({change.verdict})"
+        before, after = metric.show(change.before), metric.show(change.after)
+        if before == after:
+            return f"{metric.title.lower()} about {after} in both (slightly {change.verdict})"
+        return f"{metric.title.lower()} {before} to {after} ({change.verdict})"
 
     clear = [moved(change) for verdict in ("worse", "better") for change in changes if change.verdict == verdict]
     return f"Against the period before: {', '.join(clear) or 'no clear change'}."
