@@ -12,13 +12,16 @@ import polars as pl
 import pytest
 import vl_convert
 
+from building import agent, analyse, chat
 from sawtooth_analysis import curves, tables, timeline
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.words import dollars, tokens
 from sawtooth_dashboard import charts, theme
+from sawtooth_dashboard.charts import content as content_charts
 from sawtooth_dashboard.charts import parts
 from sawtooth_dashboard.charts import task as task_charts
 from sawtooth_ingest.store import Store
+from test_content import growing, step
 from test_dashboard import LATE, add, report_of
 
 
@@ -107,3 +110,17 @@ def test_a_tasks_legend_names_every_mark(analysed):
 def test_the_charts_need_no_streamlit():
     check = "import sys, sawtooth_dashboard.charts.task; sys.exit('streamlit' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_thinning_keeps_one_blank_step_for_each_stretch_without_a_size():
+    steps = pl.DataFrame({"task_id": "t", "step": range(1, 8), "context_tokens": [None, 5, None, None, 7, 8, None]})
+    assert curves.thin_with_gaps(steps, 10)["step"].to_list() == [2, 3, 5, 6, 7]
+
+
+def test_the_parts_of_a_context_stack_up_to_it_and_a_step_without_content_is_blank():
+    prompts = growing(3)
+    task = analyse(agent(step(prompts[0], 1_000), chat(2_000), chat(None), step(prompts[3], 4_000)))
+    chart = content_charts.fillings(timeline.fillings(task, "main"))
+    bars = chart.data.group_by("step", "until").agg(pl.col("top").max()).sort("step")
+    assert bars.rows() == [(0.5, 1.5, 1_000), (3.5, 4.5, 4_000)]
+    assert {"System prompt", "User", "Assistant", "Recent tool results"} < set(labels(svg(chart)))

@@ -19,7 +19,7 @@ from sawtooth_dashboard import app, feed
 from sawtooth_dashboard.report.archive import file_name
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
-from sawtooth_samples import EXACT, Agent, run, write
+from sawtooth_samples import EXACT, Agent, run, write, write_demo
 
 START = datetime(2026, 3, 2, tzinfo=UTC)
 LATE = Agent("late", steps=45, steps_spread=0.2, growth_tokens=6_000, trigger_tokens=188_000, subagent_rate=0.05)
@@ -41,8 +41,8 @@ def add(store, agent, tasks, **how):
     return store
 
 
-def context_of(store, zone=UTC):
-    return app.Context(store, Options(), zone, previews=True, reports_folder=store.folder / "reports")
+def context_of(store, zone=UTC, **options):
+    return app.Context(store, Options(**options), zone, previews=True, reports_folder=store.folder / "reports")
 
 
 def script(main):
@@ -99,6 +99,19 @@ def test_the_overview_says_what_the_report_says_with_the_worst_agent_first(main,
     assert all(line in said for alert in report.alerts for line in alert.message.splitlines())
     assert f"Cost per task {dollars(late.cost_usd / 12)} over 12 tasks" in said
     assert "late Simulated 12 tasks on claude-sonnet-4-5. Window 200k, from the" in said
+
+
+def test_the_demo_has_one_agent_too_high_one_too_low_with_rework_and_one_healthy(store, tmp_path):
+    with Loader(store) as loader:
+        for path in write_demo(tmp_path / "demo", START):
+            loader.read_path(path)
+    said = text(visit(app.build(context_of(store))))
+    assert "2 of 3 agents need a different trigger" in said
+    assert re.search(r"Lower to \d+k 188k is too high .* Raise to \d+k 21k is too low .* Keep 40k Looks right", said)
+    assert "Critical The compaction trigger is too high simulated-catalog-agent" in said
+    assert "Warning The compaction trigger is too low simulated-research-agent" in said
+    assert "Warning Work is redone after compactions simulated-research-agent" in said
+    assert "simulated-support-agent on" not in said  # as every alert names its agent
 
 
 def test_filters_come_from_the_url_and_go_back_into_it(main):
@@ -176,7 +189,7 @@ def test_compare_opens_on_the_agent_that_has_two_versions(main, params):
 
 def test_two_models_can_be_compared(store):
     add(add(store, STEADY, 10), replace(STEADY, model="claude-haiku-4-5"), 10, seed=2, start=START.replace(day=9))
-    assert "Better: cost per task" in text(visit(app.build(context_of(store)), "compare"))
+    assert "Cost per task fell from $" in text(visit(app.build(context_of(store)), "compare"))
 
 
 def without(name):

@@ -1,6 +1,7 @@
 """The dashboard of a real `sawtooth serve`, in Chromium."""
 
 import csv
+import gzip
 import json
 import re
 import shutil
@@ -10,6 +11,7 @@ from dataclasses import replace
 
 import pytest
 import requests
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from playwright.sync_api import expect, sync_playwright
 
 from test_dashboard import LATE, STEADY, trace_file
@@ -49,7 +51,7 @@ def open_page(tab, name):
     tab.get_by_test_id("stSidebarNavLink").filter(has_text=name).click()
 
 
-def test_upload_see_the_alert_open_its_task_and_move_the_slider(tab, tmp_path):
+def test_upload_see_the_alert_open_its_task_move_the_slider_and_try_the_lab(tab, tmp_path):
     tab.locator("input[type=file]").set_input_files(
         [trace_file(tmp_path, LATE, 6), trace_file(tmp_path, STEADY, 2, seed=2)]
     )
@@ -79,6 +81,18 @@ def test_upload_see_the_alert_open_its_task_and_move_the_slider(tab, tmp_path):
     expect(tab.get_by_role("heading", name="Context at each step")).to_be_visible()
     tab.go_back()
     expect(tab.get_by_role("heading", name="Tasks, worst first")).to_be_visible()
+
+    open_page(tab, "Lab")
+    tab.get_by_role("button", name="Tasks and prices").click()
+    tab.get_by_role("slider", name="Tasks for each policy").press("Home")
+    expect(tab.get_by_text("the same 25 simulated tasks")).to_be_visible()
+    tab.keyboard.press("Escape")
+    tab.get_by_role("button", name=re.compile("Run$")).click()
+    expect(tab.get_by_text("trigger 64k")).to_have_count(3)
+    with tab.expect_download() as traces:
+        tab.get_by_role("button", name="Simulated traces").click()
+    request = ExportTraceServiceRequest.FromString(gzip.decompress(traces.value.path().read_bytes()))
+    assert len(request.resource_spans) == 3 * 25
 
 
 def test_live_spans_appear_and_their_hostile_names_stay_text(tab, url, tmp_path):

@@ -57,6 +57,13 @@ def thin(steps: pl.DataFrame, slices: int) -> pl.DataFrame:
     return placed.filter(pl.col("is_end") | row.is_in(kept)).select(steps.columns)
 
 
+def thin_with_gaps(steps: pl.DataFrame, slices: int) -> pl.DataFrame:
+    """`thin` for one thread. The first step of each stretch without a size stays, to break the curve."""
+    is_sized = pl.col("context_tokens").is_not_null()
+    rows = pl.concat([thin(steps.filter(is_sized), slices), steps.filter(~is_sized)]).sort("step")
+    return rows.filter(is_sized | is_sized.shift(fill_value=False))
+
+
 def _sized(tables: Tables) -> pl.DataFrame:
     return (
         tables.steps.select("task_id", "thread", "step", "context_tokens").filter(IS_MAIN).drop("thread").drop_nulls()

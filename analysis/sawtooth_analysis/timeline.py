@@ -18,7 +18,7 @@ def steps(task: Tables, thread: str) -> pl.DataFrame:
 
 
 def events(task: Tables, thread: str) -> pl.DataFrame:
-    """The `count` of each `event` that followed a `step`: a repeated call, an error, or the start of a sub-agent."""
+    """The `count` of each `event` at a `step`: a repeated call, an error, a sub-agent, a note, a phrase leaving."""
     tools, calls = task.tool_calls.filter(thread=thread), task.calls.filter(thread=thread)
     failed_calls = calls.filter("failed").select(step="after_step", role="role")
     # A compaction whose summariser failed is already among the failed calls.
@@ -31,6 +31,8 @@ def events(task: Tables, thread: str) -> pl.DataFrame:
         ("repeated call", tools.filter("repeated")),
         *(("error", rows) for rows in (tools.filter("failed"), failed_calls, failed_compactions)),
         *[("sub-agent", subagents(task))] * (thread == "main"),
+        ("note written", task.notes_written.filter(thread=thread).select(step="after_step")),
+        ("watched phrase left", task.watched.filter(thread=thread).select(step="left_at_step").drop_nulls()),
     ]
     step = pl.col("step").cast(pl.Int64).fill_null(1).clip(1)
     return (
@@ -39,6 +41,27 @@ def events(task: Tables, thread: str) -> pl.DataFrame:
         .len("count")
         .sort("step", "event")
     )
+
+
+def fillings(task: Tables, thread: str) -> pl.DataFrame:
+    """Every step with its `composition`. One that has no messages at all has the `content_gap` "absent"."""
+    parts = task.composition.filter(thread=thread).drop("task_id", "thread", "context_tokens")
+    return (
+        task.steps.filter(thread=thread)
+        .select("task_id", "step", "context_tokens")
+        .join(parts, on="step", how="left", maintain_order="left")
+        .with_columns(
+            content_gap=pl.when(pl.col("step").is_in(parts["step"].implode()))
+            .then("content_gap")
+            .otherwise(pl.lit("absent"))
+        )
+    )
+
+
+def losses(task: Tables, thread: str) -> pl.DataFrame:
+    """What each compaction kept of the instruction and the identifiers, and how that compounds."""
+    compounded = task.survival.filter(thread=thread).select("after_step", "compounded_share")
+    return task.compactions.filter(thread=thread).join(compounded, on="after_step", how="left", maintain_order="left")
 
 
 def subagents(task: Tables) -> pl.DataFrame:

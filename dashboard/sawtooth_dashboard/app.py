@@ -10,7 +10,7 @@ import streamlit as st
 from sawtooth_dashboard import filters, theme, ui, uploads
 from sawtooth_dashboard.context import Context
 from sawtooth_dashboard.feed import Feed
-from sawtooth_dashboard.pages import compare, data, overview, tasks, trigger, waste, welcome
+from sawtooth_dashboard.pages import compare, data, lab, overview, tasks, trigger, waste, welcome
 from sawtooth_dashboard.view import Snapshot
 from sawtooth_dashboard.visit import Visit
 from sawtooth_ingest.errors import StoreError
@@ -65,15 +65,19 @@ def _show(context: Context, feed: Feed) -> None:
         )
         for name, entry in MENU.items()
     }
+    pages["lab"] = st.Page(lambda: None, title="Lab", icon=":material/science:", url_path="lab")
     name = st.navigation(list(pages.values())).url_path or "overview"
     changed_page = st.session_state.get("page") != name
     st.session_state["page"] = name
-    if changed_page or "snapshot" not in st.session_state:
-        with st.spinner("Analysing the traces"):
-            st.session_state["snapshot"] = feed.latest(_PATIENCE_SECONDS)
     if changed_page:
         uploads.forget()
         filters.restore()
+    if name == "lab":  # it needs no store, so it does not wait for one
+        lab.show()
+        return
+    if changed_page or "snapshot" not in st.session_state:
+        with st.spinner("Analysing the traces"):
+            st.session_state["snapshot"] = feed.latest(_PATIENCE_SECONDS)
     snapshot: Snapshot = st.session_state["snapshot"]
     is_empty = snapshot.everything.tasks.is_empty()
 

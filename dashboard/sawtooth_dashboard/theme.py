@@ -12,6 +12,9 @@ COMPACTION = "#9b6bdf"
 RECOMMENDED = "#0f9d84"
 REPEATED = "#d560a5"
 NEUTRAL = "#828b9a"
+NOTE = "#2ba3bd"
+# The parts of a context. Neighbours in the stack differ in lightness as well as hue.
+SYSTEM, TOOL_DEFINITIONS, USER, ASSISTANT, OLD_RESULTS = "#626b7a", "#b4bbc7", "#d9c23f", "#9fd3ee", "#23508c"
 
 _LIGHT = {
     "primaryColor": "#2a6cbb",

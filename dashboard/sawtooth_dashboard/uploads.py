@@ -36,7 +36,8 @@ def traces(visit: Visit) -> None:
     if not files:
         return
     bar = st.progress(0.0)
-    with Loader(visit.context.store, previews=visit.context.previews) as loader:
+    context = visit.context
+    with Loader(context.store, previews=context.previews, watch=context.options.watch) as loader:
         for number, file in enumerate(files):
 
             def report(share: float, number: int = number) -> None:

@@ -81,7 +81,7 @@ def period(report: Report) -> str:
 
 
 def seconds(length: float | None) -> str:
-    return "unknown" if length is None else f"{length:,.0f} s"
+    return "unknown" if length is None else "under 1 s" if length < 1 else f"{length:,.0f} s"
 
 
 def steps(count: float | None) -> str:

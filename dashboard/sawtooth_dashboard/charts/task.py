@@ -5,7 +5,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from sawtooth_analysis.curves import thin
+from sawtooth_analysis.curves import thin_with_gaps
 from sawtooth_analysis.policy import Policy
 from sawtooth_analysis.words import dollars, tokens
 from sawtooth_dashboard import theme
@@ -29,6 +29,8 @@ _EVENTS = {
     "repeated call": (theme.REPEATED, "triangle-down"),
     "error": (theme.WINDOW, "cross"),
     "sub-agent": (theme.NEUTRAL, "diamond"),
+    "note written": (theme.NOTE, "square"),
+    "watched phrase left": (theme.COMPACTION, "circle"),
 }
 _LEGEND: dict[str, Any] = {"orient": "bottom", "title": None, "symbolOpacity": 1, "clipHeight": 14}
 _LANE_PIXELS = 11
@@ -39,7 +41,7 @@ def sawtooth(
 ) -> Chart:
     """`steps` and `events` are from `timeline`. At least one step has a size."""
     top, x = ceiling(largest(steps["context_tokens"]), policy), step_axis(largest(steps["step"]))
-    rows = thin(steps.drop_nulls("context_tokens"), _SLICES).select(
+    rows = thin_with_gaps(steps, _SLICES).select(
         "step",
         "context_tokens",
         "cached_tokens",
@@ -51,9 +53,12 @@ def sawtooth(
     )
     base = alt.Chart(rows).encode(x)
     picked = alt.selection_point(PICKED, fields=["step"], nearest=True, toggle=False, empty=False)
+    has_dots = len(rows) == 1 or rows["context_tokens"].has_nulls()  # a step on its own makes no line
     return layered(
         *_areas(base, top, is_split=rows["cached_tokens"].count() > 0),
-        base.mark_line(color=theme.CONTEXT, strokeWidth=2, point=len(rows) == 1).encode(y="context_tokens:Q"),
+        base.mark_line(color=theme.CONTEXT, strokeWidth=2, point=has_dots and {"color": theme.CONTEXT}).encode(
+            y="context_tokens:Q"
+        ),
         *levels(policy, top, height),
         *_compactions(compactions),
         *_events(events),

@@ -15,6 +15,7 @@ from sawtooth_dashboard.view import label
 from sawtooth_dashboard.visit import Visit
 
 _WAYS = {"version": "Two versions", "model": "Two models", "date": "Before and after a date"}
+_ANSWERS = ("success_rate", "cost_per_task")
 
 
 def show(visit: Visit) -> None:
@@ -82,14 +83,8 @@ def _selections(selection: Selection, sides: Sides) -> tuple[Selection, Selectio
 
 
 def _figures(contrast: Contrast, *, is_simulated: bool) -> None:
-    def having(verdict: str) -> str | None:
-        titles = [METRICS[change.name].title.lower() for change in contrast.metrics if change.verdict == verdict]
-        return f"{verdict.capitalize()}: {', '.join(titles)}." if titles else None
-
-    is_too_few = all(change.verdict == "too_few" for change in contrast.metrics)
-    summary = " ".join(filter(None, map(having, ("better", "worse"))))
     ui.heading(
-        summary or ("Too few tasks to tell" if is_too_few else "No clear change"),
+        " ".join(_answer(change) for change in contrast.metrics if change.name in _ANSWERS),
         f"{label(contrast.agent, contrast.model)} · {counted(contrast.tasks_before, 'task')} before,"
         f" {contrast.tasks_after:,} after",
         ui.simulated(is_simulated),
@@ -99,6 +94,16 @@ def _figures(contrast: Contrast, *, is_simulated: bool) -> None:
         *(ui.notice(warning, "warning") for warning in contrast.warnings),
         ui.table(("", "Before", "After", "Change (95% interval)", ""), map(_row, known)),
     )
+
+
+def _answer(change: Comparison) -> str:
+    metric = METRICS[change.name]
+    if change.before is None or change.after is None:
+        return f"{metric.title} is unknown."
+    if change.verdict in ("better", "worse"):
+        way = "rose" if change.after > change.before else "fell"
+        return f"{metric.title} {way} from {metric.show(change.before)} to {metric.show(change.after)}."
+    return f"{metric.title}: {wording.CHANGES[change.verdict][0].lower()}."
 
 
 def _row(change: Comparison) -> tuple[str, ...]:

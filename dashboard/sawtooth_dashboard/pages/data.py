@@ -28,7 +28,7 @@ def show(visit: Visit) -> None:
     with traces:
         ui.heading("Upload traces", uploads.FORMATS)
         uploads.traces(visit)
-        ui.write(ui.aside(ui.sentence("Loading a file twice changes nothing. For larger ones, use `sawtooth ingest`.")))
+        ui.write(ui.aside(ui.sentence("For larger files, use `sawtooth ingest`. Loading one twice changes nothing.")))
     with outcomes:
         ui.heading(
             "Upload outcomes",

@@ -59,12 +59,15 @@ def _coverage(report: Report) -> str:
 
 def _card(visit: Visit, subject: Subject, height: int) -> None:
     health = subject.health
+    changed = health.trigger_changed_at and ui.when(health.trigger_changed_at, visit.context.zone, "%Y-%m-%d")
     words, picture = st.columns((9, 11), gap="medium", vertical_alignment="center")
     with words, st.container(gap="xsmall"):
         ui.write(
             ui.tag("h3", "", health.agent, ui.simulated(health.simulated)),
             ui.aside(
-                f"{counted(health.tasks, 'task')} on {health.model or 'an unnamed model'}.", wording.window(health)
+                f"{counted(health.tasks, 'task')} on {health.model or 'an unnamed model'}.",
+                wording.window(health),
+                f"Judged since the trigger changed, on {changed}." if changed else None,
             ),
             ui.tag("p", "answer", wording.answer(health), ui.badge(*wording.state(subject))),
             ui.line(health.verdict),
@@ -80,8 +83,18 @@ def _card(visit: Visit, subject: Subject, height: int) -> None:
 
 def _alerts(visit: Visit, alerts: list[Alert]) -> None:
     ui.section("Alerts", None if alerts else "There are none for these tasks.")
+    urgent, minor = (
+        [alert for alert in alerts if (alert.severity == "info") == is_minor] for is_minor in (False, True)
+    )
+    _alert_cards(visit, urgent, "alerts")
+    if minor:
+        with st.expander(f"{counted(len(minor), 'alert')} for information", expanded=not urgent):
+            _alert_cards(visit, minor, "minor alerts")
+
+
+def _alert_cards(visit: Visit, alerts: list[Alert], key: str) -> None:
     place = st.container()
-    for alert in ui.page_of(alerts, _ALERTS, "alerts"):
+    for alert in ui.page_of(alerts, _ALERTS, key):
         with place.container(border=True, gap="xsmall"):
             who = alert.agent and (label(alert.agent, alert.model) if alert.model else alert.agent)
             title = alert.title[0].upper() + alert.title[1:]

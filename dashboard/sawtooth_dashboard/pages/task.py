@@ -12,6 +12,7 @@ from sawtooth_analysis.tables import Tables
 from sawtooth_analysis.words import counted, dollars, percent, tokens
 from sawtooth_dashboard import filters, ui, wording
 from sawtooth_dashboard.charts import task as charts
+from sawtooth_dashboard.pages import content
 from sawtooth_dashboard.view import label
 from sawtooth_dashboard.visit import Visit
 
@@ -49,6 +50,9 @@ def show(visit: Visit, task_id: str) -> None:
                 wording.window(policy) if thread == "main" else "A sub-agent may have a window and trigger of its own.",
             )
         picked = _sawtooth(task, thread, steps, policy)
+        if 0 < (unsized := steps["context_tokens"].null_count()) < len(steps):
+            said = f"{unsized:,} of {len(steps):,} steps give no size and are blank, so the true peak may be higher."
+            ui.write(ui.aside(said))
     if len(steps):
         details, cost = st.columns((3, 2), border=True)
         with details:
@@ -56,6 +60,7 @@ def show(visit: Visit, task_id: str) -> None:
         with cost:
             _cost(task, row, thread)
     _compactions(task.compactions.filter(thread=thread))
+    content.show(visit, task, thread)
     _subagents(runs)
 
 
@@ -78,7 +83,8 @@ def _header(visit: Visit, task: Row) -> None:
             " · ".join(filter(None, about)),
         )
         visit.link("tasks", "All tasks", ":material/arrow_back:")
-    repeated = task["repeated_tool_calls"]
+    repeated, uncounted = task["repeated_tool_calls"], task["calls_without_usage"]
+    is_partial = uncounted and task["cost_usd"] is not None
     ui.facts(
         ui.fact("Steps", f"{task['steps']:,}"),
         ui.fact("Peak context", tokens(task["peak_context_tokens"])),
@@ -87,8 +93,13 @@ def _header(visit: Visit, task: Row) -> None:
             "Repeated tool calls",
             "unknown" if repeated is None else f"{repeated:,} of {task['comparable_tool_calls']:,}",
         ),
+        *[ui.fact("Notes written", f"{task['notes']:,}")] * bool(task["notes"]),
         ui.fact("Cached share", percent(task["cached_share"])),
-        ui.fact("Cost", dollars(task["cost_usd"])),
+        ui.fact(
+            "Cost",
+            dollars(task["cost_usd"]),
+            f"without {counted(uncounted, 'call')} of unknown size" if is_partial else None,
+        ),
     )
 
 
@@ -157,6 +168,8 @@ def _happenings(task: Tables, step: Row) -> list[ui.Html]:
     said += [
         ui.notice(f"{what} then failed" + (f": {error}" if error else "."), "critical") for what, error in failures
     ]
+    if notes := len(task.notes_written.filter(**after)):
+        said.append(ui.notice(f"The agent then wrote {counted(notes, 'note')} to its memory."))
     for before, left in task.compactions.filter(**after).select("tokens_before", "tokens_after").iter_rows():
         said.append(ui.notice(f"A compaction followed, from {tokens(before)} tokens to {tokens(left)}."))
     return said

@@ -31,6 +31,7 @@ def show(visit: Visit) -> None:
     with samples:
         ui.heading("Try the samples", "Three simulated agents, in a store of their own.")
         st.code("sawtooth demo", language=None)
+        visit.link("lab", "Or try a policy in the Lab", ":material/science:")
 
 
 def show_nothing_finished(visit: Visit) -> None:

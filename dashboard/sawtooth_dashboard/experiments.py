@@ -1,0 +1,96 @@
+"""The lab's experiments: the ready-made ones, and how a visitor's is run."""
+
+import threading
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sawtooth_analysis import curves, lab
+from sawtooth_analysis.policy import Policy, find_policy
+from sawtooth_ingest.errors import InputError
+
+MAX_TOTAL_STEPS = 24_000  # policies * tasks * steps: the server has traces to receive meanwhile
+FILE_NAME = "simulated-traces.binpb.gz"
+_KEPT_RESULTS = 8
+_RUNNING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A policy as the controls hold it. The empty text is off."""
+
+    switches: tuple[str, ...] = ()
+    summary: str = ""
+    clear: str = ""
+    trigger: str = "64k"
+
+    @property
+    def edits(self) -> bool:
+        return bool(self.summary or self.clear or "truncate" in self.switches)
+
+    @property
+    def words(self) -> str:
+        """As `sawtooth simulate` takes it."""
+        trigger = self.trigger if self.edits and self.trigger != lab.Setup().trigger else ""
+        sized = {"trigger": trigger, "clear": self.clear, "summary": self.summary}
+        switches = (switch for switch in lab.SWITCHES if switch in self.switches)
+        return ",".join([*(f"{word}={size}" for word, size in sized.items() if size), *switches]) or "none"
+
+
+@dataclass(frozen=True)
+class Lesson:
+    title: str
+    drafts: tuple[Draft, ...]
+
+
+LESSONS = {
+    "pin": Lesson(
+        "Pinning the task repairs a sliding window",
+        (Draft(("truncate", "notes")), Draft(("truncate", "pin", "notes")), Draft(("truncate", "pin"))),
+    ),
+    "trigger": Lesson(
+        "64k with a good summary beats 200k",
+        (Draft(("pin",), summary="3k", trigger="200k"), Draft(("pin",), summary="3k")),
+    ),
+    "notes": Lesson(
+        "Notes repair a weak summariser more cheaply than a larger budget",
+        (Draft(("pin",), summary="300"), Draft(("pin", "notes"), summary="300"), Draft(("pin",), summary="3k")),
+    ),
+    "clear": Lesson("Clearing too hard causes re-fetching", (Draft(clear="8"), Draft(clear="1", trigger="20k"))),
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    findings: lab.Findings
+    sawtooths: list[tuple[curves.Fleet, Policy]]  # for each policy
+    traces: bytes
+
+
+@lru_cache(_KEPT_RESULTS)
+def run(policies: tuple[str, ...], setup: lab.Setup) -> Result:
+    """One at a time, among all visitors."""
+    total = len(policies) * setup.tasks * setup.steps
+    if total > MAX_TOTAL_STEPS:
+        raise InputError(
+            f"That is about {total:,} steps, and this page runs up to {MAX_TOTAL_STEPS:,}. Choose fewer tasks or"
+            " steps, or use `sawtooth simulate`."
+        )
+    if not _RUNNING.acquire(blocking=False):
+        raise InputError("Another experiment is running. Try again in a few seconds.")
+    try:
+        with TemporaryDirectory() as folder:
+            path = Path(folder, FILE_NAME)
+            done = lab.experiment(policies, setup, path)
+            return Result(done.findings, _sawtooths(done), path.read_bytes())
+    finally:
+        _RUNNING.release()
+
+
+def _sawtooths(done: lab.Experiment) -> list[tuple[curves.Fleet, Policy]]:
+    drawn = {}
+    for agent, model, own in done.tables.by_agent():
+        policy = find_policy(agent, model, own, done.options)
+        drawn[agent] = curves.fleet(own, policy), policy
+    return [drawn[trial.agent] for trial in done.findings.policies]

@@ -1,0 +1,160 @@
+"""Try policies on the simulated agent. The page uses neither the store nor the settings."""
+
+from collections.abc import Iterator, Sequence
+
+import streamlit as st
+
+from sawtooth_analysis.lab import FAILURES, Setup, Trial
+from sawtooth_analysis.metrics import METRICS
+from sawtooth_analysis.words import counted, dollars, percent, tokens
+from sawtooth_dashboard import charts, experiments, filters, ui, wording
+from sawtooth_dashboard.experiments import LESSONS, Draft, Result
+from sawtooth_ingest.errors import InputError
+from sawtooth_samples.tactics import ASSUMPTIONS
+
+_NAMES = "ABC"
+_TRIGGERS = ("20k", "32k", "48k", "64k", "100k", "128k", "160k", "200k")
+_BUDGETS = ("", "300", "1k", "2k", "3k", "5k", "8k")
+_KEPT_RESULTS = ("", "1", "3", "5", "8", "16")
+_SWITCHES = {
+    "truncate": "Truncate",
+    "pin": "Pin the task",
+    "notes": "Notes",
+    "subagents": "Sub-agents",
+    "retrieval": "Retrieval",
+}
+_MEANINGS = (
+    "At the trigger, the agent clears old tool results, then summarises, then truncates (drops the oldest messages),"
+    " until there is room. A pinned task and notes survive all three. Sub-agents work in contexts of their own, and"
+    " retrieval searches past results for what the answer lacks."
+)
+
+
+def show() -> None:
+    ui.title(
+        "Lab",
+        ui.simulated(True),
+        "Try policies before you have traces. No model is called: the results follow from the assumptions below.",
+    )
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        lesson = filters.choice(
+            "Start from a lesson", "lesson", list(LESSONS), lambda name: LESSONS[name].title, width=480
+        )
+        drafts = LESSONS[lesson].drafts
+        count = st.selectbox("Policies", (1, 2, 3), len(drafts) - 1, key=f"{lesson} policies", width=90)
+        with st.popover("Tasks and prices"):
+            setup = _setup()
+        is_asked = st.button("Run", type="primary", icon=":material/play_arrow:")
+    policies = []
+    for column, name, draft in zip(st.columns(count, border=True), _NAMES, (*drafts, Draft(), Draft()), strict=False):
+        with column:
+            policies.append(_controls(name, draft, key=f"{lesson} {name}").words)
+
+    asked = tuple(policies), setup
+    place = st.container()
+    with st.container(border=True):
+        ui.heading("How a policy works", _MEANINGS)
+        ui.heading("Assumptions", "None of these is measured. To choose a real setting, use your own traces.")
+        ui.write(ui.tag("ul", "", *(ui.tag("li", "", assumption) for assumption in ASSUMPTIONS)))
+    with place:
+        try:
+            if is_asked:
+                with st.spinner("Simulating the tasks and analysing their traces"):
+                    st.session_state["experiment"] = asked, experiments.run(*asked)
+        except InputError as error:
+            ui.write(ui.notice(str(error), "warning"))
+            return
+        ran, result = st.session_state.get("experiment", (None, None))
+        if ran == asked:
+            _results(result)
+        else:
+            ui.empty(f"Press Run to give each policy the same {counted(setup.tasks, 'simulated task')}.")
+
+
+def _setup() -> Setup:
+    return Setup(
+        tasks=st.select_slider("Tasks for each policy", (25, 50, 100, 200), 100),
+        steps=st.select_slider("Steps of an average task", (10, 20, 40, 80, 160), 40),
+        growth=st.select_slider("Tokens that a step adds", ("1k", "2k", "4k", "8k"), "4k"),
+        window=st.select_slider("Window", ("32k", "128k", "200k", "400k", "1M"), "200k"),
+        model=st.selectbox("Prices of", ("claude-sonnet-4-5", "claude-haiku-4-5", "claude-opus-4-5", "gpt-5")),
+        seed=st.number_input("Seed", 1, 1_000_000),
+    )
+
+
+def _controls(name: str, start: Draft, key: str) -> Draft:
+    def pick(label: str, options: Sequence[str], value: str, form: str = "{}") -> str:
+        return st.selectbox(
+            label, options, options.index(value), lambda size: form.format(size) if size else "Off", f"{key} {label}"
+        )
+
+    ui.heading(f"Policy {name}")
+    left, middle, right = st.columns(3, gap="xsmall")
+    with left:
+        trigger = pick("Trigger", _TRIGGERS, start.trigger)
+    with middle:
+        clear = pick("Clearing", _KEPT_RESULTS, start.clear, "Keep {}")
+    with right:
+        summary = pick("Summary size", _BUDGETS, start.summary)
+    switches = st.pills(
+        f"Tactics of policy {name}",
+        list(_SWITCHES),
+        selection_mode="multi",
+        default=start.switches,
+        format_func=_SWITCHES.__getitem__,
+        key=f"{key} switches",
+        label_visibility="collapsed",
+        wrap=True,
+    )
+    draft = Draft(tuple(switches), summary, clear, trigger)
+    if not draft.edits:
+        ui.write(ui.aside("Nothing happens at the trigger, so a task that reaches the window fails."))
+    return draft
+
+
+def _results(result: Result) -> None:
+    trials, setup = result.findings.policies, result.findings.setup
+    peak = max(policy.peak_context_tokens or 0 for _, policy in result.sawtooths)
+    columns = st.columns(len(trials), border=True)
+    for column, name, trial, (fleet, policy) in zip(columns, _NAMES, trials, result.sawtooths, strict=False):
+        with column:
+            ui.write(ui.tag("h3", "", _headline(name, trial), ui.simulated(True)), ui.aside(ui.code(trial.policy)))
+            ui.chart(charts.fleet(fleet, policy, height=190, peak=peak), "The context of the tasks at each step")
+            ui.write(
+                ui.table(("", "", "Against A" if trial.changes else "The baseline"), _figures(trial)),
+                ui.aside(_failures(trial)),
+            )
+    with st.container(horizontal=True, vertical_alignment="center"):
+        ui.write(
+            ui.aside(
+                f"{counted(setup.tasks, 'task')} for each policy, of about {setup.steps} steps that add"
+                f" {tokens(int(setup.growth))} tokens each, at the prices of {setup.model}. A difference counts only"
+                " if its 95% interval leaves out zero; more tasks settle a small one.",
+                wording.FLEET,
+            )
+        )
+        st.download_button(
+            "Simulated traces (OTLP)",
+            lambda: result.traces,
+            experiments.FILE_NAME,
+            icon=":material/download:",
+            on_click="ignore",
+        )
+
+
+def _headline(name: str, trial: Trial) -> str:
+    values = {figure.name: figure.value for figure in trial.figures}
+    return f"{name}: {percent(values['success_rate'])} succeed, {dollars(values['cost_per_task'])} a task"
+
+
+def _figures(trial: Trial) -> Iterator[tuple[str, ...]]:
+    judged = (change for change in trial.changes if change.before is not None and change.after is not None)
+    verdicts = {change.name: ui.badge(*wording.CHANGES[change.verdict]) for change in judged}
+    for figure in trial.figures:
+        metric = METRICS[figure.name]
+        yield metric.title, metric.show(figure.value), verdicts.get(figure.name, "")
+
+
+def _failures(trial: Trial) -> str:
+    causes = [f"{count:,} {FAILURES[cause].lower()}" for cause, count in trial.failures.items() if count]
+    return f"Of the failed tasks, {', '.join(causes)}." if causes else "No task failed."
