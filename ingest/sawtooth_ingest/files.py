@@ -20,7 +20,7 @@ _NOT_TRACES = frozenset((".md", ".toml", ".yaml", ".yml", ".py", ".pyc", ".png",
 def find_files(places: Iterable[str | PathLike[str]]) -> dict[str, int]:
     """The name and size of each file at these paths or URLs, with folders searched at every depth."""
     found: dict[str, int] = {}
-    for place in map(fspath, places):
+    for place in (fspath(place) for place in places):
         files = _remote_files(place) if _URL.match(place) else _local_files(Path(place))
         if not files:
             raise InputError(f"The folder {place} holds no trace files.")
@@ -84,7 +84,7 @@ def _remote_files(url: str) -> dict[str, int]:
 
 def _locate(url: str) -> tuple[Any, str]:
     try:
-        from fsspec.core import url_to_fs
+        from fsspec.core import url_to_fs  # type: ignore[import-untyped,unused-ignore]
 
         system, path = url_to_fs(url)
     except ImportError as error:

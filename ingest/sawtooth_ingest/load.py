@@ -60,7 +60,7 @@ class Loader:
             self._commit()
 
     def read(self, name: str, stream: BinaryIO) -> FileResult:
-        [result] = self._read([name], [partial(nullcontext, stream)])
+        [result] = self._read([name], [lambda: nullcontext(stream)])
         return result
 
     def read_path(self, path: str | Path) -> FileResult:

@@ -52,11 +52,9 @@ class Rows:
     def table(self) -> pa.Table:
         names: set[str] = set().union(*self._rows)
         kind = pa.struct([column for column in _COLUMNS if column.name in names])
-        # As one list, because `pa.array` imports pandas, which takes longer than a small load.
-        filled = pa.scalar(self._rows, pa.list_(kind)).values
-        return pa.table(
-            [filled.field(c.name) if c.name in names else pa.nulls(len(filled), c.type) for c in _COLUMNS], schema=SPANS
-        )
+        filled = pa.Table.from_struct_array(pa.array(self._rows, kind))
+        columns = [filled[c.name] if c.name in names else pa.nulls(len(self._rows), c.type) for c in _COLUMNS]
+        return pa.table(columns, schema=SPANS)
 
 
 def _rows(spans: Iterable[Span], previews: bool, content: Reducer) -> Iterator[Row]:

@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from importlib.abc import MetaPathFinder
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -93,10 +94,19 @@ def _exchange(worker: _Worker, request: object) -> Any:
     return pickle.load(worker.stdout)
 
 
+class _WithoutPandas(MetaPathFinder):
+    """Arrow imports pandas only to ask whether a list is one of its types. That doubles a worker's start."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
 def serve() -> None:
     """A worker's life, which ends in an error when its pipes close."""
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
+    sys.meta_path.insert(0, _WithoutPandas())
     gc.set_threshold(100_000)  # decoding makes many objects, and hardly any cycles
     while True:
         function, job = pickle.load(requests)
