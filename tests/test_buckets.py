@@ -26,7 +26,12 @@ def request(task):
         {"key": "gen_ai.operation.name", "value": {"stringValue": "chat"}},
         {"key": "gen_ai.usage.input_tokens", "value": {"intValue": "1000"}},
     ]
-    span = {"traceId": f"{task:032x}", "spanId": f"{task:016x}", "startTimeUnixNano": 10**18, "attributes": attributes}
+    span = {
+        "traceId": f"{task:032x}",
+        "spanId": f"{task:016x}",
+        "startTimeUnixNano": 10**18 + task * 10**12,
+        "attributes": attributes,
+    }
     return json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}).encode() + b"\n"
 
 
