@@ -92,7 +92,7 @@ def _reporting(store: Store, settings: Settings, name: str, schedule: Schedule) 
         # The period ends when the run came due, so that a late run neither overlaps the next nor leaves a gap.
         since, now = parse_time(schedule.period, zone, due).astimezone(UTC), datetime.now(UTC)
         selection = Selection(since, due, schedule.agent, zone=zone)
-        everything = selection.load(store, settings, now)
+        everything = selection.load(store, settings, now, for_report=True)
         edition = Edition(health.report(everything, selection, settings, now), selection.apply(everything), name, due)
         return f"It is in {edition.publish(store.folder, audience, copies)}."
 

@@ -38,14 +38,16 @@ class View:
         start, end = (parse_time(text, settings.zone, now) if text else None for text in (since, until))
         return cls(Store(folder), settings, Selection(start, end, agent, zone=settings.zone), now)
 
-    def _load(self, *attributes: str) -> tables.Tables:
+    def load(self, *attributes: str, for_report: bool = False) -> tables.Tables:
         with self.store:
-            return self.selection.load(self.store, self.settings, self.now, attributes)
+            return self.selection.load(
+                self.store, self.settings, self.now, attributes=attributes, for_report=for_report
+            )
 
     @cached_property
     def everything(self) -> tables.Tables:
         """Enough for any answer about the selection."""
-        return self._load()
+        return self.load()
 
     @cached_property
     def selected(self) -> tables.Tables:
@@ -73,7 +75,7 @@ class View:
         time = parse_time(split, self.settings.zone, self.now) if split else None
         sides = compare.Sides(by or "version", before, after, time)
         is_attribute = sides.by not in compare.OWN_COLUMNS
-        return compare.compare(self.selection.apply(self._load(sides.by)) if is_attribute else self.selected, sides)
+        return compare.compare(self.selection.apply(self.load(sides.by)) if is_attribute else self.selected, sides)
 
     def doctor(self) -> doctor.Diagnosis:
         return doctor.diagnose(self.selected, self.settings)

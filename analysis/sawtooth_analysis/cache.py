@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from sawtooth_analysis.columns import THREAD
+from sawtooth_analysis.columns import EACH_THREAD, THREAD
 
 IDLE_SECONDS = 300  # the shortest lifetime that providers give a cached prefix
 _MIN_MISSED_TOKENS = 1_024  # caches work in blocks, so a little is always sent again
@@ -12,9 +12,9 @@ _MIN_MISSED_SHARE = 0.1
 def with_misses(steps: pl.DataFrame, compactions: pl.DataFrame) -> pl.DataFrame:
     """Add `missed_tokens`, `miss_cost_usd` and `miss_cause`. They are null where the cache counts are."""
     context, read = pl.col("context_tokens"), pl.col("context_read_tokens")
-    reusable = pl.min_horizontal(context.shift().over(THREAD).fill_null(0), context)
+    reusable = pl.min_horizontal(context.shift().over(EACH_THREAD).fill_null(0), context)
     # Some emitters leave out a count of zero.
-    read = pl.coalesce(read, pl.when(read.is_not_null().any().over(THREAD)).then(0))
+    read = pl.coalesce(read, pl.when(read.is_not_null().any().over(EACH_THREAD)).then(0))
     missed = pl.when(context.is_not_null()).then(reusable - read)
     is_miss = (missed >= _MIN_MISSED_TOKENS) & (missed >= _MIN_MISSED_SHARE * reusable)
     written = pl.col("context_write_tokens").fill_null(0)
@@ -30,7 +30,7 @@ def with_misses(steps: pl.DataFrame, compactions: pl.DataFrame) -> pl.DataFrame:
         steps.join(cut, on=(*THREAD, "step"), how="left", maintain_order="left")
         .with_columns(
             pl.col("follows_compaction").fill_null(False),
-            idle_seconds=pl.col("start_ns").diff().over(THREAD) / 1e9,
+            idle_seconds=pl.col("start_ns").diff().over(EACH_THREAD) / 1e9,
             missed_tokens=pl.when(is_miss | (pl.col("follows_compaction") & (missed > 0)))
             .then(missed)
             .when(missed.is_not_null())
@@ -42,7 +42,7 @@ def with_misses(steps: pl.DataFrame, compactions: pl.DataFrame) -> pl.DataFrame:
             miss_cause=pl.when(pl.col("missed_tokens") > 0).then(
                 pl.when("follows_compaction")
                 .then(pl.lit("compaction"))
-                .when(pl.col("model") != pl.col("model").shift().over(THREAD))
+                .when(pl.col("model") != pl.col("model").shift().over(EACH_THREAD))
                 .then(pl.lit("model switch"))
                 .when(pl.col("idle_seconds") > IDLE_SECONDS)
                 .then(pl.lit("idle gap"))
@@ -54,7 +54,7 @@ def with_misses(steps: pl.DataFrame, compactions: pl.DataFrame) -> pl.DataFrame:
 
 def with_costs(compactions: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """A compaction costs its summariser and the rewrite of the cache, and saves carrying what it freed."""
-    is_cached = (pl.col("context_read_tokens") > 0).any().over(THREAD)
+    is_cached = (pl.col("context_read_tokens") > 0).any().over(EACH_THREAD)
     following = steps.select(
         *THREAD,
         after_step=pl.col("step") - 1,

@@ -3,11 +3,21 @@
 import polars as pl
 
 THREAD = ("task_id", "thread")
+# For `over`, where each thread's rows stand together. It is several times quicker than the two names.
+EACH_THREAD = pl.struct(THREAD).rle_id()
 IS_MAIN = pl.col("thread") == "main"
 
 
 def timestamp(column: str) -> pl.Expr:
     return pl.col(column).floordiv(1000).cast(pl.Datetime("us", "UTC"))
+
+
+def lighten(frame: pl.DataFrame) -> pl.DataFrame:
+    """Hold each column that has a single value as a literal, which takes no room and no time to sort or join."""
+    flat = (pl.col(name) for name, dtype in frame.schema.items() if not dtype.is_nested())
+    is_constant = frame.select(column.eq_missing(column.first()).all() for column in flat).row(0, named=True)
+    constants = (name for name in is_constant if is_constant[name] and len(frame))
+    return frame.with_columns(pl.lit(frame[0, name], frame.schema[name]).alias(name) for name in constants)
 
 
 def known_sum(column: str) -> pl.Expr:

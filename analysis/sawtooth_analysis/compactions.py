@@ -3,7 +3,7 @@
 import polars as pl
 
 from sawtooth_analysis.cache import IDLE_SECONDS
-from sawtooth_analysis.columns import THREAD, known_sum
+from sawtooth_analysis.columns import EACH_THREAD, THREAD, known_sum
 from sawtooth_analysis.content.reading import USUAL_TOKENS_PER_BYTE
 from sawtooth_analysis.threads import after_steps
 from sawtooth_analysis.untangle import MIN_FREED_TOKENS
@@ -24,7 +24,7 @@ def with_hindsight(calls: pl.DataFrame) -> pl.DataFrame:
     """Correct what a call says of itself by the steps around it."""
     context, kind = pl.col("context_tokens"), pl.col("error_kind")
     of_steps = pl.when(pl.col("step").is_not_null()).then(context)
-    before, after = of_steps.forward_fill().shift().over(THREAD), of_steps.backward_fill().over(THREAD)
+    before, after = of_steps.forward_fill().shift().over(EACH_THREAD), of_steps.backward_fill().over(EACH_THREAD)
     # The Anthropic SDK does not say why a request was bad. If a much shorter one then passed, it was too long.
     was_overflow = kind.eq("rejected") & (after < (1 - _FALL) * before)
     # Some emitters add a server-side compaction to the input of its request, and do not say how much.
@@ -68,22 +68,23 @@ def find_compactions(
 
 def _with_neighbours(steps: pl.DataFrame) -> pl.DataFrame:
     def previous(column: pl.Expr) -> pl.Expr:
-        return column.shift().over(THREAD)
+        return column.shift().over(EACH_THREAD)
 
     context = pl.col("context_tokens")
     steps = steps.with_columns(new_turn=previous(~pl.col("asks_tools")).fill_null(False))
-    steps = steps.with_columns(turn=pl.col("new_turn").cum_sum())
+    turn = pl.col("new_turn").cum_sum()
+    steps = steps.with_columns(turn_output=pl.col("reply_tokens").fill_null(0).cum_sum().over(EACH_THREAD, turn))
     known = context.is_not_null()
     return steps.with_columns(
         after_step=pl.col("step") - 1,
         before=previous(context.forward_fill()),
         before_step=previous(pl.when(known).then("step").forward_fill()),
-        turn_output=previous(pl.col("reply_tokens").fill_null(0).cum_sum().over(*THREAD, "turn")),
+        turn_output=previous(pl.col("turn_output")),
         new_model=previous(pl.col("model")) != pl.col("model"),
         new_run=previous(pl.col("agent_row")).ne_missing(pl.col("agent_row"))
         & (previous(pl.col("trace")) == pl.col("trace")),
         was_cached=previous(pl.col("context_read_tokens").forward_fill()) > 0,
-        opening=context.drop_nulls().first().over(THREAD),
+        opening=context.drop_nulls().first().over(EACH_THREAD),
     )
 
 
@@ -125,7 +126,7 @@ def _marked_steps(steps: pl.DataFrame) -> pl.DataFrame:
     """The provider compacted within the request, or the flag that stays true from then on first appears."""
     on_server = pl.col("compaction_input_tokens").is_not_null()
     flag = pl.col("compacted").fill_null(False)
-    flag_appears = flag & (flag.cum_sum().over(THREAD) == 1)
+    flag_appears = flag & (flag.cum_sum().over(EACH_THREAD) == 1)
     marked = steps.filter(on_server | pl.col("compaction_kind").is_not_null() | flag_appears)
     return _sign(
         marked.filter(on_server | (pl.col("after_step") > 0)),
@@ -184,7 +185,7 @@ def _drops(steps: pl.DataFrame, told: pl.DataFrame) -> pl.DataFrame:
     is_harmless = (pl.col("is_intact") & (unexplained < _MIN_FREED_WITH_LOST_CACHE)).fill_null(False)
     # Where steps lack usage, a fall shows late, and may be a compaction that is already known.
     known = told.select(*_GAP, told_step="after_step").unique()
-    last_told = pl.col("told_step").forward_fill().over(THREAD)
+    last_told = pl.col("told_step").forward_fill().over(EACH_THREAD)
     return _sign(
         steps.join(known, on=_GAP, how="left", maintain_order="left").filter(
             is_large | is_supported, ~starts_afresh, ~is_harmless, (last_told < pl.col("before_step")).fill_null(True)
@@ -247,15 +248,15 @@ def _without_rolling_edits(compactions: pl.DataFrame, steps: pl.DataFrame) -> pl
         steps.join(compactions.select(*_GAP, "evidence"), on=_GAP, how="left", maintain_order="left")
         .with_columns(
             edit_run=(~is_edited.fill_null(False)).cum_sum(),
-            rolls_on=pl.when(is_trim).then(is_trim.shift().over(THREAD)),
+            rolls_on=pl.when(is_trim).then(is_trim.shift().over(EACH_THREAD)),
         )
         .select(*_GAP, "edit_run", "rolls_on")
     )
     freed_share = 1 - pl.col("tokens_after") / pl.col("tokens_before")
     is_small = (pl.col("kind") != "summary") & (freed_share < _SMALL_EDIT).fill_null(True)
-    previous_run, previous_after = (pl.col(column).shift().over(THREAD) for column in ("edit_run", "tokens_after"))
+    previous_run, previous_after = (pl.col(column).shift().over(EACH_THREAD) for column in ("edit_run", "tokens_after"))
     # Without cache counts, the sign of a plateau is that the context has hardly grown since the last edit.
-    follows_edit = pl.col("kind").shift().over(THREAD) != "summary"
+    follows_edit = pl.col("kind").shift().over(EACH_THREAD) != "summary"
     on_plateau = (follows_edit & (pl.col("edit_run") == previous_run)) | (
         (pl.col("evidence") == "drop") & (pl.col("tokens_before") < 1.1 * previous_after)
     )

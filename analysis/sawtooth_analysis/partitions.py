@@ -4,18 +4,21 @@ Traces are tied wherever the analysis could look from one to the other. A tie to
 larger, so the rules here are looser than those that they guard, and hashes may stand in for ids.
 """
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import polars as pl
+from duckdb import DuckDBPyConnection
 
 from sawtooth_analysis import source
 from sawtooth_analysis.calls import TWIN_END_NS
-from sawtooth_analysis.columns import timestamp
 from sawtooth_analysis.copies import LOG_SLACK_NS
 from sawtooth_ingest.store import Store
 
-PARTITION_SPANS = 150_000
+PARTITION_SPANS = 100_000
+_NEVER = 2**63
+_FIRST_MARGIN_NS = 3600 * 10**9
+_NEARBY_NS = 60 * 10**9  # further apart than this, calls are not tied by time
 Period = tuple[datetime | None, datetime | None]
 
 # All that `divide` reads, but for the attribute that names a task.
@@ -77,26 +80,60 @@ def divide(store: Store, task_by: str, period: Period = (None, None), size: int 
 
     Partitions hold about `size` spans, and follow each other in time.
     """
-    # A task's id is hashed as a trace's is, since a trace with no key has its own id for one.
-    key = {"conversation": "conversation_id", "trace": "NULL"}.get(task_by) or source.attribute(task_by)
-    same_task = f"SELECT DISTINCT node, hash({key}) AS tie FROM {_NODES} WHERE {key} IS NOT NULL"
+    key = {"conversation": "conversation_id", "trace": "NULL::TEXT"}.get(task_by) or source.attribute(task_by)
+    since, until = (_as_ns(time) if time else end for time, end in zip(period, (-_NEVER, _NEVER), strict=True))
+    first, last, margin = since, until, _FIRST_MARGIN_NS
     with store.connect() as connection:
-        traces = connection.sql(_TRACES).pl()
-        ties = [connection.sql(query).pl() for query in (same_task, _SAME_RESPONSE, _SAME_USAGE, _SAME_MOMENT)]
-    reexports = traces.select("node", tie=pl.struct("start_ns", "end_ns").hash())
-    traces = traces.with_columns(group=_connected(pl.concat([reexports, *ties]))[: len(traces)])
-
-    since, until = (time and time.astimezone(UTC) for time in period)
-    ended = timestamp("end_ns")
-    is_in_period = ((ended >= pl.lit(since)) & (ended < pl.lit(until))).fill_null(True)
+        # Look ever further around the period, until nothing that is tied to it lies beyond.
+        while True:
+            window = first - margin, last + margin
+            traces = _grouped(connection, key, *window)
+            ended = pl.col("end_ns").cast(pl.Int128)
+            traces = traces.filter(ended.is_between(since, until, closed="left").any().over("group"))
+            if traces.is_empty() or not any(period):
+                break
+            start, end = _reach(connection, key, traces)
+            if window[0] + _NEARBY_NS <= start and end + _NEARBY_NS <= window[1]:
+                break
+            first, last, margin = min(first, start), max(last, end), 2 * margin
     groups = (
         traces.group_by("group")
-        .agg(pl.col("spans").sum(), pl.col("start_ns", "trace").min(), is_wanted=is_in_period.any())
-        .filter("is_wanted")
+        .agg(pl.col("spans").sum(), pl.col("start_ns", "trace").min())
         .sort("start_ns", "trace")
         .select("group", partition=(pl.col("spans").cum_sum() - pl.col("spans")) // size)
     )
     return traces.join(groups, on="group").select("trace", "partition", "start_ns", "last_start_ns")
+
+
+def _as_ns(time: datetime) -> int:
+    return (time - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1) * 1000
+
+
+def _grouped(connection: DuckDBPyConnection, key: str, first: int, last: int) -> pl.DataFrame:
+    """The traces, as far as they lie between two times, with a `group` for those that are tied."""
+    near = f"WITH spans AS NOT MATERIALIZED (FROM main.spans WHERE end_ns >= {first} AND start_ns <= {last})"
+    # A task's id is hashed as a trace's is, since a trace with no key has its own id for one.
+    same_task = f"SELECT DISTINCT node, hash({key}) AS tie FROM {_NODES} WHERE {key} IS NOT NULL"
+    queries = (_TRACES, same_task, _SAME_RESPONSE, _SAME_USAGE, _SAME_MOMENT)
+    traces, *ties = (connection.sql(f"{near} FROM ({query})").pl() for query in queries)
+    reexports = traces.select("node", tie=pl.struct("start_ns", "end_ns").hash())
+    return traces.with_columns(group=_connected(pl.concat([reexports, *ties]))[: len(traces)])
+
+
+def _reach(connection: DuckDBPyConnection, key: str, traces: pl.DataFrame) -> tuple[int, int]:
+    """When the spans that share an id with these traces begin and end, in the whole store."""
+    connection.register("wanted", traces.select("trace").to_arrow())
+    first, last = traces.select(pl.col("start_ns").min(), pl.col("last_start_ns").max()).row(0)
+    query = f"""
+        WITH own AS (
+            SELECT {source.TRACE} AS trace, {key} AS key, response_id FROM spans
+            WHERE start_ns BETWEEN {first} AND {last} AND trace IN (FROM wanted)
+        ), names AS (SELECT trace FROM own UNION SELECT key FROM own)
+        SELECT min(start_ns), max(end_ns) FROM spans
+        WHERE {source.TRACE} IN (FROM names) OR {key} IN (FROM names) OR response_id IN (SELECT response_id FROM own)
+    """
+    [(start, end)] = connection.execute(query).fetchall()
+    return start, end
 
 
 def _connected(ties: pl.DataFrame) -> pl.Series:

@@ -47,7 +47,8 @@ def find_policy(agent: str, model: str | None, tables: Tables, options: Options)
     fired = set_off(current)
     observed, fires_late = observe(fired)
     stated = options.trigger_for(agent)
-    told = [frame["trigger_tokens"].drop_nulls() for frame in (fired, current.calls.filter(IS_MAIN).sort("started_at"))]
+    telling = current.calls.drop_nulls("trigger_tokens").filter(IS_MAIN).sort("started_at")
+    told = [frame["trigger_tokens"].drop_nulls() for frame in (fired, telling)]
     candidates: list[tuple[int | None, TriggerSource]] = [
         (parse_tokens(stated, window) if stated else None, "stated"),
         (next((values[-1] for values in told if len(values)), None), "traces"),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import partial
 
 import polars as pl
 
@@ -68,16 +69,18 @@ class Selection:
             return None
         return replace(self, since=self.since - min(length, self.since - earliest), until=self.since)
 
-    def load(self, store: Store, options: Options, now: datetime, attributes: Sequence[str] = ()) -> Tables:
+    def load(
+        self, store: Store, options: Options, now: datetime, *, attributes: Sequence[str] = (), for_report: bool = False
+    ) -> Tables:
         """At least the tasks of this period and the one before.
 
         The messages about an empty selection and about unclear outcomes speak of the whole store, and need it all.
         """
+        analyse = partial(load, store, options, attributes=attributes, now=now, for_report=for_report)
         if (self.since or self.until) and store.exists():
             values = source.outcome_values(store, options.outcomes.attribute, options.outcomes.evaluation)
             if all(are_clear(own, options.outcomes.pass_mark) for own in values):
-                period = (self.before(now) or self).since, self.until
-                tables = load(store, options, attributes=attributes, now=now, period=period)
+                tables = analyse(period=((self.before(now) or self).since, self.until))
                 if len(self.apply(tables).tasks) and not tables.notes:
                     return tables
-        return load(store, options, attributes=attributes, now=now)
+        return analyse()

@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 from duckdb import ConstantExpression
 
+from sawtooth_analysis.columns import lighten
 from sawtooth_ingest.schema import OUTCOMES, SPANS
 from sawtooth_ingest.store import Store
 
@@ -69,10 +70,16 @@ def read(store: Store, attributes: Iterable[str], partition: pl.DataFrame | None
             # The bound on start_ns lets DuckDB skip the rest of the store.
             first, last = partition.select(pl.col("start_ns").min(), pl.col("last_start_ns").max()).fill_null(0).row(0)
             query += f"WHERE start_ns BETWEEN {first} AND {last} AND {TRACE} IN (FROM wanted)"
-        spans, outcomes = connection.sql(query).pl(), connection.sql("FROM outcomes").pl()
-    # Most columns are empty. Polars keeps a literal as one value, so that sorts and joins need not move it.
-    empty = (pl.lit(None, column.dtype).alias(column.name) for column in spans if column.null_count() == len(spans))
-    return Recorded(spans.with_columns(empty), outcomes)
+        spans, outcomes = connection.sql(query).to_arrow_table(), connection.sql("FROM outcomes").pl()
+    return Recorded(_as_frame(spans), outcomes)
+
+
+def _as_frame(spans: pa.Table) -> pl.DataFrame:
+    """Most columns are empty, and converting those would take longer than the query."""
+    schema = pl.Schema(spans.schema)
+    empty = [name for name in schema if 0 < spans[name].null_count == len(spans)]
+    filled = lighten(pl.DataFrame(spans.drop_columns(empty).combine_chunks()))
+    return filled.with_columns(pl.lit(None, schema[name]).alias(name) for name in empty)
 
 
 def outcome_values(store: Store, name: str, evaluation: str | None) -> list[pl.DataFrame]:
@@ -88,4 +95,4 @@ def outcome_values(store: Store, name: str, evaluation: str | None) -> list[pl.D
 
 
 def _empty(schema: pa.Schema) -> pl.DataFrame:
-    return pl.DataFrame(schema.empty_table())
+    return pl.DataFrame(schema=pl.Schema(schema))

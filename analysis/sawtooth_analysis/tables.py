@@ -1,6 +1,7 @@
 """The tables that every figure is drawn from, and the path from stored spans to them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
 
@@ -8,7 +9,7 @@ import polars as pl
 
 from sawtooth_analysis import cache, partitions, source, tools
 from sawtooth_analysis.calls import find_calls, whole_input
-from sawtooth_analysis.columns import THREAD, timestamp
+from sawtooth_analysis.columns import THREAD, lighten, timestamp
 from sawtooth_analysis.compactions import find_compactions, with_hindsight
 from sawtooth_analysis.content import frames as content
 from sawtooth_analysis.content.reading import read_content
@@ -58,6 +59,11 @@ _STEP_COLUMNS = (
     ),
     *("price_id", "input_rate", "cache_read_rate", "idle_seconds", "follows_compaction", "asks_tools"),
 )
+_NOT_IN_REPORTS = (
+    *("span_id", "trace_id", "arguments", "dropped_attributes", "asks_tools"),
+    *("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"),
+)
+_PARTITIONS_AT_ONCE = 2  # one keeps the cores busy while the other is in Python
 _BY_TASK = (
     *("calls", "steps", "compactions", "failed_compactions", "tool_calls", "notes_written"),
     *("composition", "survival", "watched", "orphaned_results"),
@@ -109,6 +115,11 @@ class Tables:
     def finished(self) -> "Tables":
         return self.where(~pl.col("running"))
 
+    def for_report(self) -> "Tables":
+        """The long frames without the columns that no report reads."""
+        long = {name: getattr(self, name) for name in ("calls", "steps", "tool_calls")}
+        return replace(self, **{name: frame.drop(_NOT_IN_REPORTS, strict=False) for name, frame in long.items()})
+
     def public(self, name: str, zone: tzinfo = UTC) -> pl.DataFrame:
         frame: pl.DataFrame = getattr(self, name)
         shown = frame.select(PUBLIC_COLUMNS[name].split())
@@ -131,6 +142,7 @@ def load(
     attributes: Sequence[str] = (),
     now: datetime | None = None,
     period: partitions.Period = (None, None),
+    for_report: bool = False,
     partition_spans: int = partitions.PARTITION_SPANS,
 ) -> Tables:
     """Analyse the store. Each of `attributes` becomes a column of `tasks`, named by `source.label`.
@@ -139,11 +151,16 @@ def load(
     """
     now = now or datetime.now(UTC)
     wanted = [*attributes_of(options), *attributes]
+
+    def analyse(partition: pl.DataFrame | None) -> Part:
+        part = derive(source.read(store, wanted, partition), options, now)
+        return replace(part, tables=part.tables.for_report()) if for_report else part
+
     if not store.exists() or (not any(period) and source.count_spans(store) <= partition_spans):
-        return combine([derive(source.read(store, wanted), options, now)], options)
+        return combine([analyse(None)], options)
     traces = partitions.divide(store, options.task_by, period, partition_spans)
-    divided = traces.partition_by("partition") or [traces]
-    return combine((derive(source.read(store, wanted, own), options, now) for own in divided), options)
+    with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
+        return combine(pool.map(analyse, traces.partition_by("partition") or [traces]), options)
 
 
 def attributes_of(options: Options) -> list[str]:
@@ -152,14 +169,13 @@ def attributes_of(options: Options) -> list[str]:
 
 
 def combine(parts: Iterable[Part], options: Options) -> Tables:
-    """Each partition's frames are let go of as they are joined up, unless the caller keeps them."""
     pieces: dict[str, list[pl.DataFrame]] = {name: [] for name in ("tasks", "rates", *_BY_TASK)}
     said, spans = [], 0
     for part in parts:
         said.append(part.stated)
         spans += part.spans
         for name, frames in pieces.items():
-            frames.append(getattr(part.tables, name))
+            frames.append(lighten(getattr(part.tables, name)))
     stated = Stated(*(pl.concat(frames) for frames in zip(*said, strict=True)))
     outcomes, notes = find_outcomes(stated, options.outcomes, has_spans=spans > 0)
     return Tables(
@@ -175,7 +191,11 @@ def _in_task_order(frames: list[pl.DataFrame]) -> pl.DataFrame:
     rows = pl.concat(frames, rechunk=False)
     frames.clear()
     order = rows.select(pl.arg_sort_by("task_id", maintain_order=True)).to_series()
-    return pl.DataFrame([rows.drop_in_place(column).gather(order) for column in rows.columns])
+    columns = []
+    for name in rows.columns:
+        columns.append(rows.select(name)[order])
+        rows = rows.drop(name)
+    return pl.concat(columns, how="horizontal")
 
 
 def derive(recorded: source.Recorded, options: Options, now: datetime) -> Part:

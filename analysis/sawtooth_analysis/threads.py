@@ -5,7 +5,7 @@ The spans' structure decides first. What it leaves mixed up, `untangle` sorts ou
 
 import polars as pl
 
-from sawtooth_analysis.columns import IS_MAIN, THREAD
+from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, THREAD
 from sawtooth_analysis.tree import Tree
 from sawtooth_analysis.untangle import untangle
 
@@ -56,7 +56,7 @@ def assign_threads(calls: pl.DataFrame, tools: pl.DataFrame) -> pl.DataFrame:
     return (
         calls.join(_thread_names(calls), on=("task_id", "lane"))
         .sort(*THREAD, "start_ns", "end_ns", "row")
-        .with_columns(after_step=is_step.cum_sum().over(THREAD).cast(pl.Int64))
+        .with_columns(after_step=is_step.cum_sum().over(EACH_THREAD).cast(pl.Int64))
         .with_columns(step=pl.when(is_step).then("after_step"))
     )
 
@@ -135,6 +135,8 @@ def _with_lanes(calls: pl.DataFrame) -> pl.DataFrame:
 
 def _with_failed_summarisers(calls: pl.DataFrame) -> pl.DataFrame:
     """A failed step is tried again as a step, unless it was too long. What else precedes a summariser was one."""
+    if not calls["failed"].any():
+        return calls
     lane, role, model = ("task_id", "lane"), pl.col("role"), pl.col("model")
     answered = ~pl.col("failed")
     next_role = pl.when(answered).then(role).backward_fill().over(lane)

@@ -5,7 +5,7 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from sawtooth_analysis.columns import IS_MAIN, THREAD
+from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, THREAD
 from sawtooth_analysis.tables import Tables
 
 _OUTLIER = 0.6  # a compaction below this share of the usual size was asked for by hand
@@ -19,7 +19,7 @@ _MIN_SHIFT_AT_RELEASE, _MIN_RELEASE_COMPACTIONS = 0.05, 5
 def set_off(tables: Tables) -> pl.DataFrame:
     """The main thread's compactions that the policy set off, with the context of the step before the last."""
     passed = tables.steps.filter(IS_MAIN).select(
-        *THREAD, "reply_tokens", after_step="step", passed_tokens=pl.col("context_tokens").shift().over(THREAD)
+        *THREAD, "reply_tokens", after_step="step", passed_tokens=pl.col("context_tokens").shift().over(EACH_THREAD)
     )
     fired = (
         tables.compactions.filter(IS_MAIN, ~pl.col("manual"), pl.col("tokens_before").is_not_null())

@@ -39,21 +39,29 @@ class Call:
 
 
 def untangle(calls: pl.DataFrame) -> pl.DataFrame:
-    """Settle each call's `role`, and move the calls of unannounced sub-agents to lanes of their own."""
-    lane = ("task_id", "lane")
+    """Settle each call's `role`, and move the calls of unannounced sub-agents to lanes of their own.
+
+    The calls come sorted by task, lane and time.
+    """
+    lane = pl.struct("task_id", "lane").rle_id()
     context = pl.col("context_tokens")
     measured = calls.filter(~pl.col("failed"), context.is_not_null()).with_columns(
         pl.col("cache_read_tokens", "output_tokens").fill_null(0),
         run=pl.coalesce(pl.col("agent_row").cast(pl.String), pl.when(pl.col("parent_id").is_not_null()).then("trace")),
     )
-    is_bumpy = pl.any_horizontal(
-        (context < _SLIGHT_FALL * context.shift()).any(),
-        (pl.col("start_ns") < pl.col("end_ns").shift()).any(),
-        pl.col("model").n_unique() > 1,
-        pl.col("role").is_not_null().any(),
-        context.first() < _MIN_SUMMARISED_TOKENS,
+    is_bump = (
+        pl.when(lane == lane.shift())
+        .then(
+            pl.any_horizontal(
+                context < _SLIGHT_FALL * context.shift(),
+                pl.col("start_ns") < pl.col("end_ns").shift(),
+                pl.col("model").ne_missing(pl.col("model").shift()),
+            )
+        )
+        .otherwise(context < _MIN_SUMMARISED_TOKENS)
     )
-    bumpy = measured.filter(is_bumpy.over(lane)).select(field.name for field in fields(Call))
+    marked = measured.select(*(field.name for field in fields(Call)), bump=is_bump | pl.col("role").is_not_null())
+    bumpy = marked.filter(pl.col("bump").any().over(lane)).drop("bump")
     changes = []
     for (_, name), group in groupby(starmap(Call, bumpy.iter_rows()), key=lambda call: (call.task_id, call.lane)):
         members = list(group)

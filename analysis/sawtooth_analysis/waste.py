@@ -5,7 +5,7 @@ import math
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.columns import IS_MAIN, THREAD, known_sum
+from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, THREAD, known_sum
 from sawtooth_analysis.tables import Tables
 
 _STEP = (*THREAD, "step")
@@ -78,7 +78,7 @@ def weigh_tool_calls(tables: Tables) -> pl.DataFrame:
     Spans seldom size a result in tokens. It is the growth to the next step less the model's own output,
     shared among the step's calls. It is carried until the next compaction.
     """
-    is_cached = (pl.col("context_read_tokens") > 0).any().over(THREAD)
+    is_cached = (pl.col("context_read_tokens") > 0).any().over(EACH_THREAD)
     steps = tables.steps.with_columns(
         tooth=(pl.col("follows_compaction") | (pl.col("step") == 1)).cum_sum(),
         rate=pl.when(is_cached).then("cache_read_rate").otherwise("input_rate"),
@@ -91,13 +91,14 @@ def weigh_tool_calls(tables: Tables) -> pl.DataFrame:
         result_tokens=(-pl.col("context_tokens").diff(-1).over("tooth") - pl.col("reply_tokens").fill_null(0)).clip(0),
         carry_rate=pl.col("rate").cum_sum(reverse=True).over("tooth") - pl.col("rate"),
     )
-    size = pl.when(pl.col("result_chars").null_count().over(_STEP) == 0).then(pl.col("result_chars") + 1).otherwise(1)
+    size = pl.when(pl.col("result_chars").null_count().over("row") == 0).then(pl.col("result_chars") + 1).otherwise(1)
     return (
-        tables.tool_calls.join(steps, on=_STEP, maintain_order="left")
-        .with_columns(size=size, step_share=1 / pl.len().over(_STEP))
-        .with_columns(tokens=pl.col("result_tokens") * pl.col("size") / pl.col("size").sum().over(_STEP))
+        tables.tool_calls.join(steps.with_row_index("row"), on=_STEP, maintain_order="left")
+        .with_columns(size=size, step_share=1 / pl.len().over("row"))
+        .with_columns(tokens=pl.col("result_tokens") * pl.col("size") / pl.col("size").sum().over("row"))
         .with_columns(carry_cost_usd=pl.col("tokens") * pl.col("carry_rate"))
         .with_columns(cost_usd=pl.col("cost_usd") * pl.col("step_share") + pl.col("carry_cost_usd").fill_null(0))
+        .drop("row")
     )
 
 

@@ -1,7 +1,6 @@
 """The commands that answer from the store."""
 
 import sys
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from secrets import token_hex
@@ -18,6 +17,7 @@ from sawtooth_ingest.errors import InputError
 
 if TYPE_CHECKING:
     from sawtooth.view import View
+    from sawtooth_analysis.tables import Tables
 
 TextOrJson = Annotated[Literal["text", "json"], typer.Option("--format", case_sensitive=False)]
 
@@ -26,8 +26,8 @@ TextOrJson = Annotated[Literal["text", "json"], typer.Option("--format", case_se
 def report(
     selecting: Selecting,
     paths: Annotated[
-        list[Path] | None,
-        typer.Argument(help="Report on these traces, and leave the store alone.", readable=False),
+        list[str] | None,
+        typer.Argument(help="Report on these files, folders or URLs, and leave the store alone."),
     ] = None,
     format: Annotated[
         ReportFormat | None,
@@ -47,10 +47,16 @@ def report(
     changes_only: Annotated[
         bool, typer.Option("--changes-only", help="Send only alerts that are new or resolved.")
     ] = False,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Read and analyse the traces on this Dask cluster.")
+    ] = None,
 ) -> None:
     """The health report: is the trigger right, and what should it be?"""
     from sawtooth.publishing import Edition, format_of
+    from sawtooth_analysis import health
 
+    if cluster and not paths:
+        raise InputError("A cluster cannot read the store. Name the traces, such as s3://bucket/traces.")
     if not notify and (min_severity or changes_only):
         raise InputError("--min-severity and --changes-only choose what --notify sends. Give it an address.")
     if notify:
@@ -59,13 +65,10 @@ def report(
         # Reports on other agents or lengths of period have other alerts, which must not read as changes.
         topic = f"report {selecting.agent} {AGE.findall(selecting.since or '')}"
         audience = Audience.of(notify, selecting.folder, topic, min_severity, changes_only)
-    is_complete = True
-    with ExitStack() as stack:
-        source = replace(selecting, store=Path(stack.enter_context(TemporaryDirectory()))) if paths else selecting
-        view = source.view(trigger)
-        if paths:
-            _, is_complete = load_files(paths, source.folder, view.settings)
-        edition = Edition(view.report(), view.selected, f"report-{token_hex(2)}", view.now)
+    view = selecting.view(trigger)
+    tables, is_complete = _analyse_files(view, paths, cluster) if paths else (view.load(for_report=True), True)
+    result = health.report(tables, view.selection, view.settings, view.now)
+    edition = Edition(result, view.selection.apply(tables), f"report-{token_hex(2)}", view.now)
     write(edition.content(format or format_of(output)), output)
     if notify:
         edition.publish(selecting.folder, audience)
@@ -73,6 +76,24 @@ def report(
         raise typer.Exit(BAD_INPUT)
     if fail_on and any(alert.severity in (fail_on, "critical") for alert in edition.report.alerts):
         raise typer.Exit(ALERT_REACHED)
+
+
+def _analyse_files(view: "View", paths: list[str], cluster: str | None) -> tuple["Tables", bool]:
+    """Also returns whether everything could be read."""
+    from sawtooth_ingest.store import Store
+
+    if not cluster:
+        with TemporaryDirectory() as folder:
+            _, is_complete = load_files(paths, Path(folder), view.settings)
+            return replace(view, store=Store(Path(folder))).load(for_report=True), is_complete
+    from sawtooth.cluster import analyse, connect
+
+    with connect(cluster) as client:
+        tables, faulty = analyse(client, paths, view.settings, view.selection, view.now)
+    for file in faulty:
+        for message in file.messages():
+            warn(message)
+    return tables, all(file.complete for file in faulty)
 
 
 @takes(Selecting)

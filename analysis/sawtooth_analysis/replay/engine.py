@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from sawtooth_analysis.columns import THREAD
+from sawtooth_analysis.columns import EACH_THREAD
 from sawtooth_analysis.prices import RATES
 from sawtooth_analysis.replay.work import Compaction, Work
 
@@ -78,10 +78,11 @@ def walk(
     """`backstop` is the trigger for summaries while `triggers` are those of clearing."""
     tariff, compaction = _Tariff(rates), work.compaction
     steps = _with_clearing(work.steps, change.keep_tool_results or 0)
+    steps = steps.with_columns(price=np.searchsorted(tariff.ids, steps["price_id"].to_numpy()))
     column = {
-        name: steps[name].to_numpy() for name in steps.select(pl.selectors.numeric() | pl.selectors.boolean()).columns
+        name: steps[name].to_numpy()
+        for name in (*_READ, "previous", "length", "clearable", "kept_growth", "tool_output")
     }
-    column["price"] = np.searchsorted(tariff.ids, column["price_id"])
     starts = np.flatnonzero(column["previous"] == 0)
     lengths = column["length"][starts]
 
@@ -154,13 +155,13 @@ _READ = (
 
 def _with_clearing(steps: pl.DataFrame, keep: int) -> pl.DataFrame:
     """Running totals of each thread's tool output: all of it, and what lies before the last `keep` results."""
-    results = pl.col("results").shift().over(THREAD).fill_null(0).cast(pl.Int64)
+    results = pl.col("results").shift().over(EACH_THREAD).fill_null(0).cast(pl.Int64)
     # Without captured messages, all growth but the model's own reply is taken for tool output.
     guessed = pl.when(results > 0).then(pl.col("growth") - pl.col("output").shift()).otherwise(0)
     output = pl.coalesce(pl.col("new_result_tokens").clip(upper_bound=pl.col("growth")), guessed).clip(0)
     results = pl.max_horizontal(results, output > 0)
     steps = steps.with_columns(tool_output=output, seen=results.cum_sum()).with_columns(
-        pl.col("tool_output").cum_sum().over(THREAD), grown=pl.col("growth").cum_sum().over(THREAD)
+        pl.col("tool_output").cum_sum().over(EACH_THREAD), grown=pl.col("growth").cum_sum().over(EACH_THREAD)
     )
     seen, rows = steps["seen"].to_numpy(), np.arange(len(steps))
     first = np.maximum.accumulate(np.where(steps["previous"].to_numpy() == 0, rows, 0))

@@ -7,7 +7,7 @@ import polars as pl
 
 from sawtooth_analysis import waste, words
 from sawtooth_analysis.cache import IDLE_SECONDS
-from sawtooth_analysis.columns import IS_MAIN, THREAD
+from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, THREAD
 from sawtooth_analysis.policy import Policy
 from sawtooth_analysis.tables import Tables
 
@@ -65,8 +65,8 @@ def find_work(tables: Tables, policy: Policy, tool_calls: pl.DataFrame) -> Work 
     measured = tables.composition.select(*_STEP, "new_result_tokens")
     steps = steps.join(measured, on=_STEP, how="left", maintain_order="left")
     compaction, assumptions = _measure(steps, tables.compactions)
-    kept = 1 - pl.col("redo_results").shift().over(THREAD).fill_null(0)
-    steps = steps.with_columns(growth=pl.col("growth") * kept, length=pl.len().over(THREAD)).sort(
+    kept = 1 - pl.col("redo_results").shift().over(EACH_THREAD).fill_null(0)
+    steps = steps.with_columns(growth=pl.col("growth") * kept, length=pl.len().over(EACH_THREAD)).sort(
         -pl.col("length").cast(pl.Int64), *_STEP
     )
     return Work(steps, compaction, assumptions)
@@ -75,8 +75,8 @@ def find_work(tables: Tables, policy: Policy, tool_calls: pl.DataFrame) -> Work 
 def _with_growth(steps: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     """A compaction hides the growth of its step. That is given the mean of the growths that could have been."""
     steps = steps.with_columns(
-        previous=pl.col("context_tokens").shift().over(THREAD).fill_null(0),
-        is_cut=(pl.col("tooth").diff().over(THREAD) > 0).fill_null(False),
+        previous=pl.col("context_tokens").shift().over(EACH_THREAD).fill_null(0),
+        is_cut=(pl.col("tooth").diff().over(EACH_THREAD) > 0).fill_null(False),
     ).with_columns(growth=(pl.col("context_tokens") - pl.col("previous")).cast(pl.Float64))
     seen = np.sort(steps.filter(~pl.col("is_cut"), pl.col("previous") > 0)["growth"].to_numpy())
     seen = seen if len(seen) else np.zeros(1)
@@ -158,7 +158,7 @@ def _measure(steps: pl.DataFrame, compactions: pl.DataFrame) -> tuple[Compaction
     redo = pl.col("redo")
     reread = steps.select(
         steps=redo.sum(),
-        tokens=(pl.col("redo_results") * pl.col("growth").shift(-1).over(THREAD)).sum(),
+        tokens=(pl.col("redo_results") * pl.col("growth").shift(-1).over(EACH_THREAD)).sum(),
         output=(redo * pl.col("output")).sum(),
     ).row(0)
     floor, cached, freed = cuts.select(

@@ -1,0 +1,163 @@
+"""Analyse trace files on a Dask cluster, with the functions that analyse a store.
+
+Workers decode the files, one of them divides the traces into partitions, and the spans of each partition meet on
+one worker. Every step depends only on its arguments, so Dask can repeat what a lost worker held.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from itertools import accumulate, groupby
+from operator import getitem
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from sawtooth.settings import Settings
+from sawtooth_analysis import partitions, source, tables
+from sawtooth_analysis.selection import Selection
+from sawtooth_ingest.decoding import decode_files
+from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.files import STANDARD_INPUT, find_files, open_file
+from sawtooth_ingest.load import FileResult
+from sawtooth_ingest.schema import SPANS
+from sawtooth_ingest.store import Store
+
+SHARE_BYTES = 32 << 20  # of files, for one worker to decode at a time
+_CONNECT_SECONDS = 10
+# What the store needs to choose among the copies of a span, and to learn whose input leaves the cache out.
+_STORE_COLUMNS = ("reader_version", "richness", "digest", "scope_version", "provider", "model")
+
+Client = Any  # Dask is optional
+
+
+@dataclass(frozen=True)
+class _Plan:
+    traces: pl.DataFrame  # from `partitions.divide`
+    cache_exclusive_emitters: pa.Table
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Client]:
+    try:
+        import distributed
+    except ImportError:
+        raise InputError('--cluster needs Dask. In Sawtooth\'s folder, run: pip install ".[cluster]"') from None
+    open_client: Any = distributed.Client
+    try:
+        client = open_client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address} ({error}). Give its address, such as tcp://10.0.0.5:8786."
+        ) from error
+    with client:
+        if not client.nthreads():
+            raise InputError(f"The cluster at {address} has no workers. Start some with: dask worker {address}")
+        try:
+            client.run(_is_installed)
+        except Exception as error:
+            raise InputError(f"The workers at {address} cannot run Sawtooth. Install this release on each.") from error
+        try:
+            yield client
+        except distributed.KilledWorker as error:
+            raise InputError(
+                f"Workers at {address} keep dying on one piece of the work. Give each more memory, and see their logs."
+            ) from error
+
+
+def analyse(
+    client: Client,
+    places: Sequence[str],
+    settings: Settings,
+    selection: Selection,
+    now: datetime,
+    *,
+    share_bytes: int = SHARE_BYTES,
+    partition_spans: int = partitions.PARTITION_SPANS,
+) -> tuple[tables.Tables, list[FileResult]]:
+    """Every task, with what a report needs of the selected ones. Also returns the files that had problems."""
+    if STANDARD_INPUT in places:
+        raise InputError("A cluster cannot read standard input. Name files that its workers can reach.")
+    files = find_files(place if "://" in place else Path(place).absolute() for place in places)
+    submit = partial(client.submit, pure=False)
+    decoded = [submit(_decode, names, settings) for names in _shares(files, share_bytes)]
+    outlines = [submit(_outline, share, settings.task_by) for share in decoded]
+    plan = submit(_plan, outlines, settings.task_by, partition_spans)
+    dealt = [submit(_deal, share, plan) for share in decoded]
+    faulty = [submit(getitem, share, 1) for share in decoded]
+    emitters = submit(getattr, plan, "cache_exclusive_emitters")
+    del decoded, outlines, plan  # Dask keeps a result for as long as we refer to it
+
+    pieces: dict[int, list[Any]] = {}
+    for share, numbers in zip(dealt, client.gather([submit(list, share) for share in dealt]), strict=True):
+        for number in numbers:
+            pieces.setdefault(number, []).append(submit(getitem, share, number))
+    parts = [submit(_derive, own, emitters, settings, selection, now) for own in pieces.values() or [[]]]
+    del dealt, pieces
+    found = tables.combine((part.result() for part in parts), settings)
+    return found, [file for share in client.gather(faulty) for file in share]
+
+
+def _is_installed() -> None:
+    """A worker has to import this module to call this."""
+
+
+def _shares(files: dict[str, int], share_bytes: int) -> list[list[str]]:
+    starts = zip(files, accumulate(files.values(), initial=0), strict=False)
+    return [[name for name, _ in share] for _, share in groupby(starts, key=lambda file: file[1] // share_bytes)]
+
+
+def _decode(names: list[str], settings: Settings) -> tuple[pa.Table, list[FileResult]]:
+    results, batches = [FileResult(name) for name in names], []
+    openers = [partial(open_file, name) for name in names]
+    for rows, findings in decode_files(openers, previews=settings.previews, watch=settings.watch, processes=0):
+        batches.append(rows)
+        for finding in findings:
+            for problem in finding.problems:
+                results[finding.file].note(problem)
+    return pa.concat_tables(batches), [result for result in results if result.problems]
+
+
+def _outline(decoded: tuple[pa.Table, list[FileResult]], task_by: str) -> pa.Table:
+    attributes = () if task_by in ("conversation", "trace") else ("attributes", "resource")
+    return decoded[0].select([*partitions.COLUMNS, *_STORE_COLUMNS, *attributes])
+
+
+def _plan(outlines: list[pa.Table], task_by: str, partition_spans: int) -> _Plan:
+    with _store_of(outlines) as store, store.connect() as connection:
+        emitters = connection.sql("FROM cache_exclusive_emitters").to_arrow_table()
+        return _Plan(partitions.divide(store, task_by, size=partition_spans), emitters)
+
+
+def _deal(decoded: tuple[pa.Table, list[FileResult]], plan: _Plan) -> dict[int, pa.Table]:
+    """A copy that lost to a richer one may be in no partition."""
+    rows = decoded[0]
+    ids = pl.DataFrame(rows.select(["trace_id", "conversation_id", "span_id"]))
+    placed = ids.select(trace=pl.sql_expr(source.TRACE)).with_row_index().join(plan.traces, on="trace")
+    positions = placed.group_by("partition").agg("index")
+    return {number: rows.take(own) for number, own in positions.iter_rows()}
+
+
+def _derive(
+    pieces: list[pa.Table], emitters: pa.Table, settings: Settings, selection: Selection, now: datetime
+) -> tables.Part:
+    with _store_of([pa.concat_tables([SPANS.empty_table(), *pieces])]) as store:
+        with store.connect() as connection:
+            connection.register("learnt", emitters)
+            connection.execute("INSERT INTO cache_exclusive_emitters FROM learnt EXCEPT FROM cache_exclusive_emitters")
+        part = tables.derive(source.read(store, tables.attributes_of(settings)), settings, now)
+    return replace(part, tables=replace(selection.apply(part.tables).for_report(), tasks=part.tables.tasks))
+
+
+@contextmanager
+def _store_of(batches: Iterable[pa.Table]) -> Iterator[Store]:
+    """A store keeps the richest copy of each span, as it does on one machine."""
+    with TemporaryDirectory() as folder, Store(Path(folder)) as store:
+        for rows in batches:
+            store.add(rows)
+        yield store
