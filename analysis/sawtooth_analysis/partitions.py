@@ -115,7 +115,7 @@ def _grouped(connection: DuckDBPyConnection, key: str, first: int, last: int) ->
     # A task's id is hashed as a trace's is, since a trace with no key has its own id for one.
     same_task = f"SELECT DISTINCT node, hash({key}) AS tie FROM {_NODES} WHERE {key} IS NOT NULL"
     queries = (_TRACES, same_task, _SAME_RESPONSE, _SAME_USAGE, _SAME_MOMENT)
-    traces, *ties = (connection.sql(f"{near} FROM ({query})").pl() for query in queries)
+    traces, *ties = (pl.DataFrame(connection.sql(f"{near} FROM ({query})").to_arrow_table()) for query in queries)
     reexports = traces.select("node", tie=pl.struct("start_ns", "end_ns").hash())
     return traces.with_columns(group=_connected(pl.concat([reexports, *ties]))[: len(traces)])
 

@@ -79,7 +79,7 @@ def _as_frame(spans: pa.Table) -> pl.DataFrame:
     schema = pl.Schema(spans.schema)
     empty = [name for name in schema if 0 < spans[name].null_count == len(spans)]
     filled = lighten(pl.DataFrame(spans.drop_columns(empty).combine_chunks()))
-    return filled.with_columns(pl.lit(None, schema[name]).alias(name) for name in empty)
+    return filled.with_columns(pl.lit(None, schema[name]).alias(name) for name in empty).select(schema.names())
 
 
 def outcome_values(store: Store, name: str, evaluation: str | None) -> list[pl.DataFrame]:

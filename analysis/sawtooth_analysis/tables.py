@@ -188,6 +188,8 @@ def combine(parts: Iterable[Part], options: Options) -> Tables:
 
 def _in_task_order(frames: list[pl.DataFrame]) -> pl.DataFrame:
     """Empties the list, and sorts a column at a time, so as not to hold the rows twice."""
+    if len(frames) == 1:
+        return frames.pop()
     rows = pl.concat(frames, rechunk=False)
     frames.clear()
     order = rows.select(pl.arg_sort_by("task_id", maintain_order=True)).to_series()
