@@ -117,6 +117,11 @@ def test_thinning_keeps_one_blank_step_for_each_stretch_without_a_size():
     assert curves.thin_with_gaps(steps, 10)["step"].to_list() == [2, 3, 5, 6, 7]
 
 
+def test_a_step_without_a_size_has_no_cached_part():
+    task = analyse(agent(chat(1_000, read=0), chat(None), chat(3_000, read=900)))
+    assert timeline.steps(task, "main")["cached_tokens"].to_list() == [0, None, 900]
+
+
 def test_the_parts_of_a_context_stack_up_to_it_and_a_step_without_content_is_blank():
     prompts = growing(3)
     task = analyse(agent(step(prompts[0], 1_000), chat(2_000), chat(None), step(prompts[3], 4_000)))

@@ -64,6 +64,7 @@ def test_upload_see_the_alert_open_its_task_move_the_slider_and_try_the_lab(tab,
     tab.get_by_role("link", name=re.compile(r"steps, \$")).first.click()
     expect(tab.get_by_role("heading", name=re.compile(r"Step \d+, the largest"))).to_be_visible()
     expect(tab).to_have_url(re.compile(r"/tasks\?agent=late&task=task-"))
+    expect(tab.get_by_role("link", name="All tasks")).to_be_in_viewport()
     chart = tab.get_by_test_id("stVegaLiteChart").first
     expect(chart).to_contain_text("window 200k")
     chart.click(position={"x": 200, "y": 150})

@@ -8,12 +8,12 @@ from sawtooth_analysis.tables import Tables
 
 def steps(task: Tables, thread: str) -> pl.DataFrame:
     """The steps, with `cached_tokens` and `fresh_tokens` that add up to the context where the cache is reported."""
-    read = pl.col("context_read_tokens")
-    cached = pl.when(read.count() > 0).then(read.fill_null(0).clip(upper_bound=pl.col("context_tokens")))
+    read, size = pl.col("context_read_tokens"), pl.col("context_tokens")
+    cached = pl.when(read.count() > 0, size.is_not_null()).then(read.fill_null(0).clip(upper_bound=size))
     return (
         task.steps.filter(thread=thread)
         .with_columns(cached_tokens=cached)
-        .with_columns(fresh_tokens=pl.col("context_tokens") - pl.col("cached_tokens"))
+        .with_columns(fresh_tokens=size - pl.col("cached_tokens"))
     )
 
 

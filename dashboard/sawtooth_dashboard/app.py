@@ -69,6 +69,7 @@ def _show(context: Context, feed: Feed) -> None:
     name = st.navigation(list(pages.values())).url_path or "overview"
     changed_page = st.session_state.get("page") != name
     st.session_state["page"] = name
+    _start_at_top(name + " task" * ("task" in st.query_params))
     if changed_page:
         uploads.forget()
         filters.restore()
@@ -91,6 +92,12 @@ def _show(context: Context, feed: Feed) -> None:
         welcome.show_nothing_finished(visit)
     else:
         MENU[name].show(visit)
+
+
+def _start_at_top(view: str) -> None:
+    """Streamlit keeps the scroll position from page to page. The script runs only when `view` changes."""
+    script = f"<script>/* {view} */ document.querySelector('[data-testid=stMain]').scrollTo(0, 0)</script>"
+    st.html(script, unsafe_allow_javascript=True)
 
 
 @st.fragment(run_every=_POLL_SECONDS)
