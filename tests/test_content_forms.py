@@ -146,6 +146,20 @@ def test_identifiers_are_urls_paths_order_numbers_and_long_numbers():
     assert find_identifiers(text) == {b"https://x.example/a?b=1", b"src/app.py", b"/etc/hosts", b"ORD-12", b"48213"}
 
 
+def test_json_that_was_cut_holds_the_identifiers_of_its_text():
+    text = "orders:\nORD-48213\tC:\\new\\tools.py\n\u2192/srv/late.csv https://x.example/a\n"
+    escaped = json.dumps(text).replace("/", "\\/")[:-1]
+    expected = {b"ORD-48213", b"/new/tools.py", b"/srv/late.csv", b"https://x.example/a"}
+    assert find_identifiers(text.encode()) == find_identifiers(escaped.encode()) == expected
+
+
+@pytest.mark.parametrize(("said", "sizes"), [("Summary of the work so far.", [19, 27]), (SYSTEM, [19])])
+def test_system_instructions_count_beside_a_system_message_unless_it_repeats_them(said, sizes):
+    row = stored(standard([{"role": "system", "content": said}, *GEN_AI]))
+    parts = np.frombuffer(row["parts"], PART)
+    assert parts["size"][parts["role"] == Role.SYSTEM].tolist() == sizes
+
+
 @pytest.mark.parametrize("key", ["file_path", "ai.value", "agent.thought"])
 def test_short_text_under_other_names_is_not_stored(key):
     assert "48213" not in str(stored(chat(100, more={key: "orders/48213"})))

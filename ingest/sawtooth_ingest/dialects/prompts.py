@@ -65,16 +65,28 @@ def read_prompt(span: Span, flattened: list[str], *, prompt: Readers, system: Re
     )
     if not parts:
         return []
-    roles = {part.role for part in parts}
-    if Role.SYSTEM not in roles:
-        stated = next(filter(None, (read(span) for read in system)), None)
-        opening = [part for part in _messages((flat_messages or [])[:1], 0) if part.role is Role.SYSTEM]
-        parts[:0] = _content(values.structured(stated), Role.SYSTEM, 0) if stated else opening
-    if Role.TOOLS not in roles:
+    shown = [values.as_text(part.body) for part in parts if part.role is Role.SYSTEM]
+    if stated := next(filter(None, (read(span) for read in system)), None):
+        parts[:0] = _instructions(stated, shown)
+    elif not shown:
+        parts[:0] = [part for part in _messages((flat_messages or [])[:1], 0) if part.role is Role.SYSTEM]
+    if all(part.role is not Role.TOOLS for part in parts):
         stated = next(filter(None, (read(span) for read in tools)), None)
         if definitions := stated or flat.get("llm.tools") or flat.get("llm.request.functions"):
             parts.insert(0, Part(Role.TOOLS, definitions))
     return _as_the_model_saw(parts)
+
+
+def _instructions(stated: Any, shown: list[str]) -> list[Part]:
+    """Some emitters repeat the instructions in a system message. Others put something else there, such as a summary."""
+    try:
+        parts = _content(values.structured(stated), Role.SYSTEM, 0)
+    except UnusableError:
+        if shown:
+            return []
+        raise
+    texts = [(part, values.as_text(part.body).strip()) for part in parts]
+    return [part for part, text in texts if not any(text in other or (other and other in text) for other in shown)]
 
 
 def _first_whole(*attempts: Callable[..., list[Part]]) -> list[Part]:
