@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -23,16 +22,17 @@ AnyPath = str | PathLike[str]
 
 
 def ingest(*paths: AnyPath, store: AnyPath | None = None, settings: AnyPath | None = None) -> int:
-    """Load trace files and folders, and return how many spans were new.
+    """Load trace files, folders and URLs, and return how many spans were new.
 
     If part of the input cannot be read, the rest is stored and `InputError` names what was not.
     """
-    from sawtooth_ingest.load import Loader, find_files
+    from sawtooth_ingest.files import find_files
+    from sawtooth_ingest.load import Loader
     from sawtooth_ingest.store import Store
 
     chosen = read_settings(settings)
     with Store(store_folder(store)) as opened, Loader(opened, previews=chosen.previews, watch=chosen.watch) as loader:
-        results = [loader.read_path(file) for file in find_files(map(Path, paths))]
+        results = list(loader.read_files(find_files(paths)))
     messages = "\n".join(message for result in results for message in result.messages())
     if not all(result.complete for result in results):
         raise InputError(messages)

@@ -101,6 +101,10 @@ class Audience:
         return None
 
 
+def is_address(text: str) -> bool:
+    return "://" in text and apprise.Apprise.instantiate(_VARIABLE.sub(_from_environment, text)) is not None
+
+
 def _from_environment(variable: re.Match[str]) -> str:
     if not (value := os.environ.get(variable[1])):
         raise InputError(f"An address to notify needs the environment variable {variable[1]}, which is not set.")

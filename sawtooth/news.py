@@ -46,7 +46,7 @@ def _identity(alert: Alert) -> tuple[str | None, ...]:
 def message(report: Report, news: News, changes_only: bool) -> tuple[str, str]:
     """The title and the body, as plain text. Chats cut long messages, so the news comes first."""
     page = outline(report)
-    blocks = [[page.period]] if page.period else []
+    blocks = [[line] for line in (page.period, *report.notes) if line]
     for status, alerts in (("NEW", news.new), ("RESOLVED", news.resolved), ("ONGOING", news.ongoing)):
         if status == "ONGOING" and changes_only:
             continue

@@ -15,6 +15,7 @@ from sawtooth.settings import ReportFormat
 from sawtooth_analysis.health import Report
 from sawtooth_analysis.tables import Tables
 from sawtooth_dashboard.report import archive, render
+from sawtooth_ingest.errors import InputError
 
 if TYPE_CHECKING:
     from sawtooth.delivery import Audience
@@ -33,6 +34,8 @@ class PublishingError(OSError):
 
 def format_of(output: Path | None) -> ReportFormat:
     suffix = output.suffix.lower() if output else ""
+    if suffix in (".pdf", ".docx", ".xlsx", ".csv"):
+        raise InputError(f"A report cannot be written as {suffix}. Use .html, which prints well, or .md or .json.")
     return next((format for format, suffixes in _SUFFIXES.items() if suffix in suffixes), "text")
 
 

@@ -22,6 +22,7 @@ NOW = datetime(2026, 9, 1, tzinfo=UTC)
 SECOND = 10**9
 START_NS = int(START.timestamp()) * SECOND
 MODEL = "claude-sonnet-4-5"
+SECRET = "s3cr3tpath"
 _ids = itertools.count(1)
 
 

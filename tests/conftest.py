@@ -1,8 +1,27 @@
+import json
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
+from building import SECRET
+from sawtooth import delivery
 from sawtooth.cli import main
+
+MAIN = sys.modules["__main__"]
+
+
+@pytest.fixture(autouse=True)
+def own_main_module():
+    """AppTest leaves its script as `__main__`, which multiprocessing would then run in every child."""
+    sys.modules["__main__"] = MAIN
+
+
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(delivery, "RETRY_SECONDS", 0)
 
 
 @pytest.fixture
@@ -19,3 +38,28 @@ def command(tmp_path, monkeypatch, capsys):
         return ended.value.code, *capsys.readouterr()
 
     return run_command
+
+
+@pytest.fixture
+def hook():
+    """A webhook that keeps what it accepts, after it has answered with each of `refusals`."""
+    hook = SimpleNamespace(received=[], refusals=[])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            status = hook.refusals.pop() if hook.refusals else 200
+            hook.received += [body] * (status == 200)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(b"ok" if status == 200 else self.path.encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        hook.address = f"127.0.0.1:{server.server_port}"
+        hook.url = f"json://{hook.address}/{SECRET}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield hook
+        server.shutdown()

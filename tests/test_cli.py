@@ -16,7 +16,6 @@ from polars.testing import assert_frame_equal
 
 import sawtooth
 from building import START, agent, chat, tool, trace
-from sawtooth.cli import main
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
 from sawtooth_samples import Agent, run, write
@@ -31,22 +30,6 @@ def traces(tmp_path_factory):
     for settings in (HIGH, replace(HIGH, name="fine", trigger_tokens=50_000)):
         write(folder / f"{settings.name}.jsonl", settings, run(settings, tasks=3, seed=1, start=START, days=3))
     return folder
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs `sawtooth` in an empty folder, and returns its exit status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-    for name in ("SAWTOOTH_STORE", "SAWTOOTH_SETTINGS"):
-        monkeypatch.delenv(name, raising=False)
-
-    def run_command(*words):
-        monkeypatch.setattr(sys, "argv", ["sawtooth", *map(str, words)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return run_command
 
 
 @pytest.fixture
@@ -86,6 +69,25 @@ def test_an_unfinished_last_line_is_only_a_warning(command, answer, traces):
     Path("live.jsonl").write_bytes((traces / "high.jsonl").read_bytes() + b'{"resourceSpans": [{"reso')
     status, _, errors = command("ingest", "live.jsonl")
     assert (status, "live.jsonl, line" in errors, len(answer("export", "tasks"))) == (0, True, 3)
+
+
+def test_a_report_that_could_not_read_every_file_does_not_read_as_healthy(command, traces):
+    Path("grades.csv").write_text("task_id,success\nt1,true\n")
+    status, output, errors = command("report", traces / "fine.jsonl", "grades.csv")
+    assert (status, "the report is incomplete" in output, "`sawtooth outcomes`" in errors) == (2, True, True)
+
+
+def test_a_store_among_the_traces_is_not_read_as_traces(command, traces):
+    Path("all").mkdir()
+    Path("all/fine.jsonl").write_bytes((traces / "fine.jsonl").read_bytes())
+    assert command("ingest", "all", "--store", "all/store")[0] == 0
+    Path("all/store/schedules.json").write_text('{"weekly": 1}')
+    assert command("ingest", "all", "--store", "all/store")[0] == 0
+
+
+def test_a_period_in_the_future_does_not_run_backwards(answer, traces):
+    result = answer("report", traces, "--since", "2099-01-01")
+    assert result["since"] <= result["until"]
 
 
 def test_a_report_on_files_leaves_no_store(answer, traces):
@@ -155,6 +157,7 @@ def test_text_from_traces_stays_text_in_a_spreadsheet_and_a_terminal(command):
         (["report", "--window", "big"], "not a token count"),
         (["report", "--timezone", "Mars"], "not a time zone"),
         (["report", "--settings", "nowhere.toml"], "nowhere.toml"),
+        (["report", "--output", "weekly.pdf"], ".html"),
         (["whatif", "--trigger", "lots"], "not a token count"),
         (["compare", "--by", "version", "--split", "7d"], "not both"),
         (["export", "spans"], "tasks"),
@@ -174,8 +177,8 @@ def test_a_misspelt_setting_is_named(command):
 
 @pytest.mark.parametrize("words", [["whatif"], ["compare"], ["doctor"], ["export", "compactions"], ["report"]])
 def test_reading_without_a_store_says_so_and_makes_none(command, words):
-    status, output, errors = command(*words)
-    assert (status, "sawtooth ingest" in output + errors, list(Path().iterdir())) == (0, True, [])
+    status, _, errors = command(*words)
+    assert (status, "no store in .sawtooth" in errors, list(Path().iterdir())) == (0, True, [])
 
 
 def test_the_python_api_gives_what_the_commands_give(command, answer, traces):

@@ -9,55 +9,18 @@ import os
 import re
 import socket
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from types import SimpleNamespace
 
 import pytest
 from aiosmtpd.controller import Controller
 from apprise.plugins.slack import NotifySlack
 from msgspec.structs import replace
 
-from building import agent, analyse, chats, report, trace
-from sawtooth import delivery
+from building import SECRET, agent, analyse, chats, report, trace
 from sawtooth.delivery import Audience
 from sawtooth_analysis.alerts import Alert, no_data
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
-from test_cli import command  # noqa: F401
 from test_serve import COMMAND, environment
-
-SECRET = "s3cr3tpath"
-
-
-@pytest.fixture(autouse=True)
-def quick_retries(monkeypatch):
-    monkeypatch.setattr(delivery, "RETRY_SECONDS", 0)
-
-
-@pytest.fixture
-def hook():
-    """A webhook that keeps what it accepts, after it has answered with each of `refusals`."""
-    hook = SimpleNamespace(received=[], refusals=[])
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            status = hook.refusals.pop() if hook.refusals else 200
-            hook.received += [body] * (status == 200)
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(b"ok" if status == 200 else self.path.encode())
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        hook.address = f"127.0.0.1:{server.server_port}"
-        hook.url = f"json://{hook.address}/{SECRET}"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield hook
-        server.shutdown()
 
 
 @pytest.fixture
@@ -140,7 +103,7 @@ def test_slack_gets_no_mention_or_link_from_a_trace(hook, calm, tmp_path, monkey
 
 
 @pytest.mark.usefixtures("crowded")
-def test_mail_carries_the_html_report(command):  # noqa: F811
+def test_mail_carries_the_html_report(command):
     mails = []
 
     class Inbox:
@@ -165,7 +128,7 @@ def test_mail_carries_the_html_report(command):  # noqa: F811
 
 
 @pytest.mark.usefixtures("crowded")
-def test_a_failed_delivery_ends_with_3_and_shows_no_secret(command, hook, tmp_path, monkeypatch, caplog):  # noqa: F811
+def test_a_failed_delivery_ends_with_3_and_shows_no_secret(command, hook, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     monkeypatch.setenv("HOOK", hook.url)
     hook.refusals += [500] * 3
@@ -190,10 +153,11 @@ def test_a_failed_delivery_ends_with_3_and_shows_no_secret(command, hook, tmp_pa
         (("--notify", f"nonsense://{SECRET}"), "Address 1 to notify is not one that Apprise can use"),
         (("--notify", f"slack://{SECRET}"), "Address 1 to notify is not one that Apprise can use"),
         (("--notify", "${SAWTOOTH_UNSET}"), "the environment variable SAWTOOTH_UNSET, which is not set"),
+        (("--notify", "json://127.0.0.1/a", f"json://127.0.0.1/{SECRET}"), "a --notify of its own"),
         (("--changes-only",), "Give it an address"),
     ],
 )
-def test_a_bad_address_is_refused_before_any_work_without_being_shown(command, words, message):  # noqa: F811
+def test_a_bad_address_is_refused_before_any_work_without_being_shown(command, words, message):
     status, output, errors = command("report", *words)
     assert (status, output) == (2, "")
     assert message in errors

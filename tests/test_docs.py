@@ -24,7 +24,12 @@ def page(name):
 
 
 def flags(command):
-    return {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
+    return {
+        flag
+        for parameter in command.params
+        for flag in (*parameter.opts, *parameter.secondary_opts)
+        if flag.startswith("--")
+    }
 
 
 def test_the_reference_has_every_command_and_flag_and_no_others():

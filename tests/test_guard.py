@@ -116,6 +116,12 @@ def test_a_weak_or_unsendable_token_is_refused(token):
         check_exposure("127.0.0.1", token, False)
 
 
+def test_a_refused_sender_is_logged(caplog):
+    with guarded("127.0.0.1", TOKEN) as url:
+        assert status(f"{url}/v1/traces", {}, "POST") == 401
+    assert "'/v1/traces' answered 401" in caplog.text
+
+
 def test_on_loopback_only_local_names_are_answered():
     with guarded("127.0.0.1") as url:
         for host in ("localhost", "LOCALHOST:80", "127.0.0.1:9", "[::1]:9", "host.docker.internal:4318"):

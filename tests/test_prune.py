@@ -13,7 +13,6 @@ from sawtooth_analysis.tables import load
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
 from sawtooth_samples import Agent, run, write
-from test_cli import command  # noqa: F401
 from test_store import query
 
 DAY = 86_400
@@ -88,7 +87,7 @@ def test_an_empty_store_has_nothing_to_prune(left):
     assert left([], []).startswith("Nothing ended before")
 
 
-def test_the_command_gives_the_space_back_and_leaves_the_other_tasks_as_they_were(command, tmp_path):  # noqa: F811
+def test_the_command_gives_the_space_back_and_leaves_the_other_tasks_as_they_were(command, tmp_path):
     simulated = Agent("simulated")
     write(tmp_path / "a.binpb", simulated, run(simulated, tasks=100, seed=1, start=START, days=10))
     command("ingest", "a.binpb")
@@ -115,7 +114,7 @@ def test_the_command_gives_the_space_back_and_leaves_the_other_tasks_as_they_wer
         (("--older-than", "90d"), "There is no store"),
     ],
 )
-def test_a_doubtful_request_removes_nothing(command, words, message):  # noqa: F811
+def test_a_doubtful_request_removes_nothing(command, words, message):
     status, _, errors = command("prune", *words)
     assert status == 2
     assert message in errors

@@ -20,7 +20,6 @@ from sawtooth_dashboard.report.archive import file_name, past_reports
 from sawtooth_dashboard.report.escape import markdown
 from sawtooth_dashboard.report.outline import outline
 from sawtooth_samples import Agent
-from test_cli import command  # noqa: F401
 
 FORMATS = ("text", "markdown", "html")
 BREAK = "\N{ZERO WIDTH SPACE}"
@@ -123,7 +122,7 @@ def test_any_text_comes_through_markdown_unchanged():
         assert unescape(html[3:-5]).replace(BREAK, "") == " ".join(text.split())
 
 
-def test_the_output_file_names_the_format_unless_the_flag_does(command, tmp_path):  # noqa: F811
+def test_the_output_file_names_the_format_unless_the_flag_does(command, tmp_path):
     for name in ("r.HTML", "r.md", "r.json", "r.log"):
         assert command("report", "--output", name)[0] == 0
     command("report", "--output", "flag.html", "--format", "markdown")

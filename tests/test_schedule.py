@@ -6,13 +6,12 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from building import START, agent, chats, trace
+from building import SECRET, START, agent, chats, trace
 from sawtooth.scheduling import Job, jobs
 from sawtooth.settings import read_settings
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
-from test_delivery import SECRET, hook, quick_retries  # noqa: F401
 from test_serve import started
 from test_store import query
 
@@ -97,7 +96,7 @@ def test_a_run_that_fails_is_tried_again_ever_more_rarely_and_later_runs_go_ahea
     assert runs[5:] == [START + DAY + 8 * HOUR]
 
 
-def test_a_report_covers_its_period_and_a_retry_reaches_only_who_missed_it(tmp_path, settings, hook):  # noqa: F811
+def test_a_report_covers_its_period_and_a_retry_reaches_only_who_missed_it(tmp_path, settings, hook):
     with Store(tmp_path / "store") as store:
         for hours in (5, 7, 29, 31):  # the period is hours 6 to 30
             store.add(to_rows(trace(agent(*chats(1000, 2000)), at=hours * 3600)))
@@ -134,7 +133,7 @@ def test_retention_prunes_every_night(tmp_path, settings):
         assert query(store, "SELECT count(*) FROM spans") == [(3,)]
 
 
-def test_the_server_makes_up_a_missed_report_and_outlives_a_failing_one(tmp_path, settings, hook):  # noqa: F811
+def test_the_server_makes_up_a_missed_report_and_outlives_a_failing_one(tmp_path, settings, hook):
     text = "".join(
         f"[schedules.{name}]\ncron = '0 8 1 1 *'\nnotify = '${{HOOK}}?retry=0'\n" for name in ("refused", "accepted")
     )

@@ -59,7 +59,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     alerts: list[Alert]
 
 
-def report(everything: Tables, selection: Selection, options: Options, now: datetime) -> Report:
+def report(everything: Tables, selection: Selection, options: Options, now: datetime, unread_files: int = 0) -> Report:
     """`everything` must reach back over the period before the selected one."""
     tables = selection.apply(everything)
     before = selection.before(now)
@@ -81,8 +81,11 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
         silent = earlier.join(tables.tasks, on="agent", how="anti").group_by("agent").len().sort("agent")
         for name, count in silent.iter_rows():
             alerts.append(no_data(name, f"It has no task in this period, and had {count:,} in the one before."))
+        if unread_files:
+            why = f"{counted(unread_files, 'file')} could not be read in full, so tasks may be missing or cut short."
+            alerts.append(no_data(None, why, "the report is incomplete"))
     first, last = tables.tasks.select(pl.col("started_at").min(), pl.col("ended_at").max()).row(0)
-    since, until = selection.since or first, selection.until or (now if selection.since else last)
+    since, until = selection.since or first, selection.until or (max(now, selection.since) if selection.since else last)
     return Report(
         generated_at=now.astimezone(selection.zone),
         timezone=str(selection.zone),

@@ -106,7 +106,7 @@ def divide(store: Store, task_by: str, period: Period = (None, None), size: int 
 
 
 def _as_ns(time: datetime) -> int:
-    return (time - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1) * 1000
+    return int((time - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)) * 1000
 
 
 def _grouped(connection: DuckDBPyConnection, key: str, first: int, last: int) -> pl.DataFrame:

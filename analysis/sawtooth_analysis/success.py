@@ -240,5 +240,5 @@ def _worded(test: SuccessTest) -> SuccessTest:
     if not findings:
         findings.append("Among tasks of like length, no loss of success shows with context size or with compactions.")
     if needed:
-        findings.append(f"With {test.tasks:,} tasks a real loss could be missed: about {needed:,} would show one.")
+        findings.append(f"A real loss could be missed in {test.tasks:,} tasks: it takes about {needed:,} to show one.")
     return msgspec.structs.replace(test, message=" ".join(findings), tasks_needed=needed)

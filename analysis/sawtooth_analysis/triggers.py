@@ -111,7 +111,7 @@ def last_change(tables: Tables) -> tuple[datetime | None, int | None]:
 def _changed_at(tasks: pl.DataFrame, last_old: int, first_new: int) -> datetime:
     """The tasks between the two never reached either trigger. A new version among them dates the change."""
     between = tasks[last_old + 1 : first_new + 1]
-    released = between.filter(pl.col("version") != tasks["version"][last_old])
+    released = between.filter(pl.col("version").ne_missing(tasks["version"][last_old]))
     time: datetime = (released if len(released) else between.tail(1))["started_at"][0]
     return time
 

@@ -12,6 +12,7 @@ from duckdb import DuckDBPyConnection
 from sawtooth_ingest import migrations
 from sawtooth_ingest.errors import StoreError
 from sawtooth_ingest.lock import POLL_SECONDS, FairLock
+from sawtooth_ingest.schema import FILE_NAME
 
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     # DuckDB would otherwise download an extension when a query names one of its functions.
@@ -26,7 +27,7 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 class Database:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.path = folder / "store.duckdb"
+        self.path = folder / FILE_NAME
         self._draft = folder / "store.draft"
         self.lock = FairLock(folder)
 

@@ -10,10 +10,11 @@ from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, BinaryIO, cast
 
 from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.schema import FILE_NAME
 
 STANDARD_INPUT = "-"
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://")
-# A folder of traces often holds notes and outcomes too. A file named by the user is always read.
+# A folder of traces often holds notes or a store too. A file named by the user is always read.
 _NOT_TRACES = frozenset((".md", ".toml", ".yaml", ".yml", ".py", ".pyc", ".png", ".html", ".duckdb", ".lock"))
 
 
@@ -56,7 +57,12 @@ def _may_be_traces(inside_folder: PurePath) -> bool:
 
 def _local_files(path: Path) -> dict[str, int]:
     if path.is_dir():
-        files = sorted(file for file in path.rglob("*") if file.is_file() and _may_be_traces(file.relative_to(path)))
+        stores = {file.parent for file in path.rglob(FILE_NAME)} - {path}
+        files = sorted(
+            file
+            for file in path.rglob("*")
+            if file.is_file() and _may_be_traces(file.relative_to(path)) and stores.isdisjoint(file.parents)
+        )
     elif str(path) == STANDARD_INPUT or path.exists():
         files = [path]
     else:

@@ -128,7 +128,7 @@ def _refusal(request: HTTPConnection, status: int, reason: str) -> ASGIApp:
     if request.scope["type"] == "websocket":
         return WebSocketClose()  # before the handshake, this is a 403
     is_otlp = request.scope["path"].startswith("/v1/")
-    response = refusal(request.headers, status, reason) if is_otlp else PlainTextResponse(reason, status)
+    response = refusal(request, status, reason) if is_otlp else PlainTextResponse(reason, status)
     if status == 401:
         response.headers["WWW-Authenticate"] = 'Basic realm="Sawtooth"'
     return response

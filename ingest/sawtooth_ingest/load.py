@@ -11,11 +11,9 @@ import pyarrow as pa
 
 from sawtooth_ingest import workers
 from sawtooth_ingest.decoding import Opener, decode_files
-from sawtooth_ingest.files import STANDARD_INPUT, find_files, open_file
+from sawtooth_ingest.files import STANDARD_INPUT, open_file
 from sawtooth_ingest.span import Problem
 from sawtooth_ingest.store import Store
-
-__all__ = ["FileResult", "Loader", "find_files"]
 
 BATCH_ROWS = 20_000
 MAX_PROBLEMS = 20  # named for each file; the rest are counted

@@ -19,7 +19,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -59,9 +59,10 @@ def routes(store: Store, *, previews: bool = True, watch: Sequence[str] = ()) ->
     ]
 
 
-def refusal(headers: Mapping[str, str], status: int, message: str) -> Response:
-    """An error in the form that an OTLP sender with these request headers reads."""
-    response = _reply(headers, Status(code=_RPC_CODES[status], message=message), status)
+def refusal(request: HTTPConnection, status: int, message: str) -> Response:
+    """An error in the form that this OTLP sender reads. It is logged, because senders drop their spans quietly."""
+    _log.warning("%.40r answered %d: %s", request.scope["path"], status, message)
+    response = _reply(request.headers, Status(code=_RPC_CODES[status], message=message), status)
     if status == 503:
         response.headers["Retry-After"] = "1"
     return response
@@ -80,8 +81,7 @@ class _Receiver:
             async with self._body(request) as body, self._worker() as deadline:
                 problems = await anyio.to_thread.run_sync(self._save, body, codec, is_json, is_logs, deadline)
         except HTTPException as error:
-            _log.warning("%s answered %d: %s", request.scope["path"], error.status_code, error.detail)
-            return refusal(request.headers, error.status_code, error.detail)
+            return refusal(request, error.status_code, error.detail)
         return _reply(request.headers, _receipt(problems, is_logs))
 
     @asynccontextmanager

@@ -5,6 +5,7 @@ from enum import IntEnum
 import numpy as np
 import pyarrow as pa
 
+FILE_NAME = "store.duckdb"
 # Raise this when the dialects learn to read more, so that loading a file again backfills it.
 READER_VERSION = 1
 

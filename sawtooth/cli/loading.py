@@ -23,14 +23,14 @@ def ingest(
     ],
 ) -> None:
     """Load traces into the store. The format is told from the content."""
-    summary, is_complete = load_files(paths, place.folder, read_settings(place.settings))
+    summary, unread = load_files(paths, place.folder, read_settings(place.settings))
     write(summary + "\n")
-    if not is_complete:
+    if unread:
         raise typer.Exit(BAD_INPUT)
 
 
-def load_files(paths: Sequence[str | Path], folder: Path, settings: Settings) -> tuple[str, bool]:
-    """Load with a progress bar. Returns a summary, and whether everything could be read."""
+def load_files(paths: Sequence[str | Path], folder: Path, settings: Settings) -> tuple[str, int]:
+    """Load with a progress bar. Returns a summary, and how many files could not be read in full."""
     from rich.console import Console
     from rich.progress import DownloadColumn, Progress
 
@@ -46,12 +46,10 @@ def load_files(paths: Sequence[str | Path], folder: Path, settings: Settings) ->
         for result in loader.read_files(files, lambda size: progress.advance(bar, size)):
             for message in result.messages():
                 warn(message)
-    spans, failed = (
-        sum(result.spans for result in loader.files),
-        sum(not result.complete for result in loader.files),
-    )
+    spans = sum(result.spans for result in loader.files)
+    unread = sum(not result.complete for result in loader.files)
     summary = f"Read {counted(spans, 'span')} from {counted(len(files), 'file')}; {loader.new_spans:,} new in {folder}."
-    return summary + (f" {counted(failed, 'file')} could not be read in full." if failed else ""), not failed
+    return summary + (f" {counted(unread, 'file')} could not be read in full." if unread else ""), unread
 
 
 @takes(Place)

@@ -55,37 +55,42 @@ def report(
     from sawtooth.publishing import Edition, format_of
     from sawtooth_analysis import health
 
+    format = format or format_of(output)
     if cluster and not paths:
         raise InputError("A cluster cannot read the store. Name the traces, such as s3://bucket/traces.")
     if not notify and (min_severity or changes_only):
         raise InputError("--min-severity and --changes-only choose what --notify sends. Give it an address.")
     if notify:
-        from sawtooth.delivery import Audience
+        from sawtooth.delivery import Audience, is_address
 
+        if any(map(is_address, paths or ())):  # it would be quoted, secret and all, as a path that cannot be read
+            raise InputError("Each address to notify needs a --notify of its own.")
         # Reports on other agents or lengths of period have other alerts, which must not read as changes.
         topic = f"report {selecting.agent} {AGE.findall(selecting.since or '')}"
         audience = Audience.of(notify, selecting.folder, topic, min_severity, changes_only)
     view = selecting.view(trigger)
-    tables, is_complete = _analyse_files(view, paths, cluster) if paths else (view.load(for_report=True), True)
-    result = health.report(tables, view.selection, view.settings, view.now)
+    if not paths and not view.store.exists():
+        _warn_of_no_store(view)
+    tables, unread = _analyse_files(view, paths, cluster) if paths else (view.load(for_report=True), 0)
+    result = health.report(tables, view.selection, view.settings, view.now, unread)
     edition = Edition(result, view.selection.apply(tables), f"report-{token_hex(2)}", view.now)
-    write(edition.content(format or format_of(output)), output)
+    write(edition.content(format), output)
     if notify:
         edition.publish(selecting.folder, audience)
-    if not is_complete:
+    if unread:
         raise typer.Exit(BAD_INPUT)
     if fail_on and any(alert.severity in (fail_on, "critical") for alert in edition.report.alerts):
         raise typer.Exit(ALERT_REACHED)
 
 
-def _analyse_files(view: "View", paths: list[str], cluster: str | None) -> tuple["Tables", bool]:
-    """Also returns whether everything could be read."""
+def _analyse_files(view: "View", paths: list[str], cluster: str | None) -> tuple["Tables", int]:
+    """Also returns how many files could not be read in full."""
     from sawtooth_ingest.store import Store
 
     if not cluster:
         with TemporaryDirectory() as folder:
-            _, is_complete = load_files(paths, Path(folder), view.settings)
-            return replace(view, store=Store(Path(folder))).load(for_report=True), is_complete
+            _, unread = load_files(paths, Path(folder), view.settings)
+            return replace(view, store=Store(Path(folder))).load(for_report=True), unread
     from sawtooth.cluster import analyse, connect
 
     with connect(cluster) as client:
@@ -93,7 +98,7 @@ def _analyse_files(view: "View", paths: list[str], cluster: str | None) -> tuple
     for file in faulty:
         for message in file.messages():
             warn(message)
-    return tables, all(file.complete for file in faulty)
+    return tables, sum(not file.complete for file in faulty)
 
 
 @takes(Selecting)
@@ -186,6 +191,10 @@ def _warn_if_doubtful(view: "View") -> None:
     for note in view.everything.notes:
         warn(note)
     if not view.store.exists():
-        warn(f"There is no store in {view.store.folder}. Load traces with `sawtooth ingest`, or name one with --store.")
+        _warn_of_no_store(view)
     elif view.selected.tasks.is_empty():
         warn(why_empty(view.everything, view.selection))
+
+
+def _warn_of_no_store(view: "View") -> None:
+    warn(f"There is no store in {view.store.folder}. Load traces with `sawtooth ingest`, or name one with --store.")

@@ -91,7 +91,7 @@ def _outlook(outlook: Outlook) -> Iterator[str]:
         *(outlook.assumptions or (advice.assumptions if advice else [])),
         None
         if error is None
-        else f"Run under the recorded policy, its model is {error:+.1%} off the bill. That is corrected for.",
+        else f"As a check, it placed the compactions itself at today's trigger, and was {error:+.1%} off the bill.",
     )
     yield from table(
         ("Trigger", "Cost", "Range", "Compactions"),

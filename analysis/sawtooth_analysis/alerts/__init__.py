@@ -61,14 +61,14 @@ def find_alerts(evidence: Evidence) -> Iterator[Alert]:
             )
 
 
-def no_data(agent: str | None, why: str) -> Alert:
+def no_data(agent: str | None, why: str, title: str = "there is nothing to report on") -> Alert:
     return Alert(
         rule="no_data",
         severity="warning",
         agent=agent,
         model=None,
         reasons=[],
-        title="there is nothing to report on",
+        title=title,
         message=why,
         task_ids=[],
     )

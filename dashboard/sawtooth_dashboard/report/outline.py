@@ -191,7 +191,7 @@ def _waste(waste: Waste) -> Iterator[Table]:
         return "unknown" if value is None else f"{value:,.0f}{unit}"
 
     yield Table(
-        ("Compactions", "Fired", "Failed", "Median freed", "Cost", "Pause", "Steps to pay back"),
+        ("Compactions, all threads", "Fired", "Failed", "Median freed", "Cost", "Pause", "Steps to pay back"),
         [
             (
                 k.kind,
