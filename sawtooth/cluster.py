@@ -25,7 +25,7 @@ from sawtooth_ingest.decoding import decode_files
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.files import STANDARD_INPUT, find_files, open_file
 from sawtooth_ingest.load import FileResult
-from sawtooth_ingest.schema import SPANS
+from sawtooth_ingest.schema import SPANS, widen
 from sawtooth_ingest.store import Store
 
 SHARE_BYTES = 32 << 20  # of files, for one worker to decode at a time
@@ -116,7 +116,7 @@ def _decode(names: list[str], settings: Settings) -> tuple[pa.Table, list[FileRe
     results, batches = [FileResult(name) for name in names], []
     openers = [partial(open_file, name) for name in names]
     for rows, findings in decode_files(openers, previews=settings.previews, watch=settings.watch, processes=0):
-        batches.append(rows)
+        batches.append(widen(rows))
         for finding in findings:
             for problem in finding.problems:
                 results[finding.file].note(problem)

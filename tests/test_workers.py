@@ -17,6 +17,7 @@ from sawtooth_ingest import decoding, workers
 from sawtooth_ingest.files import find_files, open_file
 from sawtooth_ingest.formats import limits
 from sawtooth_ingest.load import Loader
+from sawtooth_ingest.schema import widen
 from sawtooth_ingest.store import Store
 
 pytestmark = pytest.mark.filterwarnings("error:A worker process has ended")
@@ -36,7 +37,7 @@ def line(number, padding=0):
 def decoded(folder, processes):
     files = [partial(open_file, name) for name in find_files([folder])]
     tables, findings = zip(*decoding.decode_files(files, previews=True, watch=(), processes=processes), strict=True)
-    return pa.concat_tables(tables), [finding for some in findings for finding in some]
+    return pa.concat_tables(map(widen, tables)), [finding for some in findings for finding in some]
 
 
 def process_id(_):

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 
 from sawtooth_ingest.dialects import values
-from sawtooth_ingest.dialects.declare import Row
 from sawtooth_ingest.dialects.prompts import Part
+from sawtooth_ingest.dialects.sheet import Cells
 from sawtooth_ingest.identifiers import find_identifiers
 from sawtooth_ingest.schema import IDENTIFIER, MAX_IDENTIFIERS, PART, Role, Wording
 
@@ -69,7 +69,7 @@ class Reducer:
         self._phrases = {_plain(phrase): phrase_hash(phrase) for phrase in phrases}
         self._known: dict[tuple[int, int, bool], _Reduced] = {}
 
-    def columns(self, parts: list[Part]) -> Row:
+    def columns(self, parts: list[Part]) -> Cells:
         packed, call_ids = [], []
         counted: list[bytes] = []
         standing: list[bytes] = []

@@ -20,7 +20,6 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoload_known_extensions": False,
     # Pinned, so that upgrading DuckDB does not change the format of new stores.
     "storage_compatibility_version": "v2.0.0",
-    "checkpoint_threshold": "128MB",
 }
 
 

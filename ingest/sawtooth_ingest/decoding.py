@@ -9,23 +9,24 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
+import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from sawtooth_ingest import workers
 from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.files import open_file
 from sawtooth_ingest.formats import Reading
 from sawtooth_ingest.formats.decode import decode
 from sawtooth_ingest.formats.record import Batch, Record
-from sawtooth_ingest.rows import Rows
+from sawtooth_ingest.rows import narrow_rows
 from sawtooth_ingest.span import Problem
 
 Opener = Callable[[], AbstractContextManager[BinaryIO]]
 
-JOB_BYTES = 2 << 20
-JOBS_WITHOUT_WORKERS = 8  # these take about as long as workers take to start
+JOB_BYTES = 1 << 20
+JOBS_WITHOUT_WORKERS = 16  # these take about as long as workers take to start
 _LARGE_JOB_BYTES = 32 << 20
 _PART_BYTES = 512  # the overhead of a part, which keeps a job of tiny ones short
 
@@ -48,29 +49,26 @@ class _Job:
 
 # For each part of a job, its file and the reading of it. After a file's parts comes an entry for its end.
 _Route = list[tuple[int, Reading, bool]]
-# For each part, its batch emptied of spans, how many those were, and how many rows they made.
-_Decoded = tuple[pa.Table, list[tuple[Batch, int, int]]]
 
 
-def read_rows(name: str, *, previews: bool = True, watch: Sequence[str] = ()) -> Iterator[pa.Table | Problem]:
-    """One file from `files.find_files`, as tables of the schema SPANS. Copies of a span are all there."""
-    for rows, findings in decode_files([partial(open_file, name)], previews=previews, watch=watch, processes=0):
-        yield from [rows] if rows.num_rows else []
-        yield from (problem for finding in findings for problem in finding.problems)
+class _Decoded(NamedTuple):
+    rows: pa.Table
+    owners: npt.NDArray[np.int64]  # for each row, its span's position in the job
+    batches: list[tuple[Batch, int]]  # for each part, its batch emptied of spans, and how many those were
 
 
 def decode_files(
     files: Iterable[Opener], *, previews: bool, watch: Sequence[str], processes: int
 ) -> Generator[tuple[pa.Table, list[Finding]], None, None]:
-    """The rows and findings of each job, in order. They are the same with any number of worker processes."""
+    """The narrow rows and the findings of each job, in order. They are the same with any number of workers."""
     routes: deque[_Route] = deque()
     jobs = _jobs(files, routes)
     work = partial(_decode_job, previews, tuple(watch))
     if processes:
         ahead, is_more = _look_ahead(jobs)
         jobs, processes = chain(ahead, jobs), processes * is_more
-    for rows, batches in workers.map_in_order(work, jobs, processes, _is_large) if processes else map(work, jobs):
-        yield _judge(routes.popleft(), rows, iter(batches))
+    for decoded in workers.map_in_order(work, jobs, processes, _is_large) if processes else map(work, jobs):
+        yield _judge(routes.popleft(), decoded)
 
 
 def _is_large(job: _Job) -> bool:
@@ -113,22 +111,23 @@ def _parts(reading: Reading, opener: Opener) -> Iterator[Record | Problem]:
 
 
 def _decode_job(previews: bool, watch: Sequence[str], job: _Job) -> _Decoded:
-    rows, batches = Rows(previews, watch), []
+    spans, batches = [], []
     for batch in map(decode, job.parts):
-        batches.append((batch, len(batch.spans), rows.add(batch.spans)))
+        spans += batch.spans
+        batches.append((batch, len(batch.spans)))
         batch.spans = []
-    return rows.table(), batches
+    return _Decoded(*narrow_rows(spans, previews, watch), batches)
 
 
-def _judge(route: _Route, rows: pa.Table, batches: Iterator[tuple[Batch, int, int]]) -> tuple[pa.Table, list[Finding]]:
-    findings = []
-    counts: list[bool] = []  # for each row
+def _judge(route: _Route, decoded: _Decoded) -> tuple[pa.Table, list[Finding]]:
+    findings, batches = [], iter(decoded.batches)
+    counts: list[bool] = []  # for each span
     for file, reading, is_end in route:
         if is_end:
             findings.append(Finding(file, 0, reading.conclude(), is_last=True))
             continue
-        batch, spans, made = next(batches)
-        counts += [not reading.is_given_up] * made
+        batch, spans = next(batches)
+        counts += [not reading.is_given_up] * spans
         if not reading.is_given_up:
             findings.append(Finding(file, spans, reading.judge(batch, spans > 0)))
-    return rows if all(counts) else rows.filter(counts), findings
+    return decoded.rows if all(counts) else decoded.rows.filter(np.array(counts)[decoded.owners]), findings

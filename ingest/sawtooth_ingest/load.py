@@ -12,10 +12,12 @@ import pyarrow as pa
 from sawtooth_ingest import workers
 from sawtooth_ingest.decoding import Opener, decode_files
 from sawtooth_ingest.files import STANDARD_INPUT, open_file
+from sawtooth_ingest.schema import widen
 from sawtooth_ingest.span import Problem
 from sawtooth_ingest.store import Store
 
-BATCH_ROWS = 20_000
+BATCH_ROWS = 122_880  # a row group, which DuckDB writes straight to its file. Less goes through its log first.
+BATCH_BYTES = 128 << 20  # captured prompts make rows far larger
 MAX_PROBLEMS = 20  # named for each file; the rest are counted
 
 
@@ -48,7 +50,7 @@ class Loader:
         self._store = store
         self._previews, self._watch = previews, watch
         self._waiting: list[pa.Table] = []
-        self._waiting_rows = 0
+        self._waiting_rows = self._waiting_bytes = 0
 
     def __enter__(self) -> "Loader":
         return self
@@ -81,7 +83,8 @@ class Loader:
             for rows, findings in decoded:
                 self._waiting += [rows] if rows.num_rows else []
                 self._waiting_rows += rows.num_rows
-                if self._waiting_rows >= BATCH_ROWS:
+                self._waiting_bytes += rows.get_total_buffer_size()
+                if self._waiting_rows >= BATCH_ROWS or self._waiting_bytes >= BATCH_BYTES:
                     self._commit()
                 for finding in findings:
                     result = results[finding.file]
@@ -93,5 +96,6 @@ class Loader:
 
     def _commit(self) -> None:
         if self._waiting:
-            self.new_spans += self._store.add(pa.concat_tables(self._waiting).combine_chunks())
-        self._waiting, self._waiting_rows = [], 0
+            rows = pa.concat_tables(self._waiting, promote_options="default").combine_chunks()
+            self._waiting, self._waiting_rows, self._waiting_bytes = [], 0, 0
+            self.new_spans += self._store.add(widen(rows))

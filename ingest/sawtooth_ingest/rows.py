@@ -1,16 +1,21 @@
 """Spans as rows of the store."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
+from typing import Any
 from zlib import crc32
 
 import msgspec
+import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from sawtooth_ingest.content import Reducer, reducer
 from sawtooth_ingest.dialects import values
-from sawtooth_ingest.dialects.declare import Row
-from sawtooth_ingest.dialects.reading import read_span, short_scalars
-from sawtooth_ingest.schema import READER_VERSION, SPANS
+from sawtooth_ingest.dialects.leftovers import Leftovers
+from sawtooth_ingest.dialects.reading import read_spans
+from sawtooth_ingest.dialects.sheet import Sheet
+from sawtooth_ingest.schema import READER_VERSION, SPANS, widen
 from sawtooth_ingest.span import Attributes, Span
 
 # Span events that only carry their span's content or error. There can be hundreds on each span.
@@ -22,8 +27,8 @@ _PLAIN_EVENTS = frozenset(
         "exception",
     )
 )
-_COLUMNS = list(SPANS)
-_encode = msgspec.json.Encoder().encode
+_TYPES = dict(zip(SPANS.names, SPANS.types, strict=True))
+_pack = msgspec.msgpack.Encoder().encode
 
 
 def to_rows(spans: Iterable[Span], *, previews: bool = True, watch: Sequence[str] = ()) -> pa.Table:
@@ -31,51 +36,41 @@ def to_rows(spans: Iterable[Span], *, previews: bool = True, watch: Sequence[str
 
     Each captured prompt is searched for the phrases in `watch`.
     """
-    rows = Rows(previews, watch)
-    rows.add(spans)
-    return rows.table()
+    rows, owners = narrow_rows(list(spans), previews, watch)
+    return widen(rows.take(np.argsort(owners, kind="stable")))
 
 
-class Rows:
-    """Gathers the rows of several records, since each table has a fixed cost."""
-
-    def __init__(self, previews: bool, watch: Sequence[str]) -> None:
-        self._previews, self._content = previews, reducer(tuple(watch))
-        self._rows: list[Row] = []
-
-    def add(self, spans: Iterable[Span]) -> int:
-        """Returns how many rows they made."""
-        before = len(self._rows)
-        self._rows += _rows(spans, self._previews, self._content)
-        return len(self._rows) - before
-
-    def table(self) -> pa.Table:
-        names: set[str] = set().union(*self._rows)
-        kind = pa.struct([column for column in _COLUMNS if column.name in names])
-        filled = pa.Table.from_struct_array(pa.array(self._rows, kind))
-        columns = [filled[c.name] if c.name in names else pa.nulls(len(self._rows), c.type) for c in _COLUMNS]
-        return pa.table(columns, schema=SPANS)
+def narrow_rows(spans: list[Span], previews: bool, watch: Sequence[str]) -> tuple[pa.Table, npt.NDArray[np.int64]]:
+    """Only the columns in use, in any order of rows. Also gives the position of the span that each row came from."""
+    sheets = list(read_spans(spans))
+    for sheet in sheets:
+        sheet.columns["signal"] = ["log" if span.is_log else "span" for span in sheet.spans]
+    sheets += _event_sheets(spans)
+    content, origins = reducer(tuple(watch)), _origins(spans)
+    for sheet in sheets:
+        _add_own_fields(sheet, origins)
+        _reduce_text(sheet, previews, content)
+        _rank(sheet)
+    used = set().union(*(sheet.columns for sheet in sheets))
+    rows = pa.table({name: pa.array(_joined(sheets, name), kind) for name, kind in _TYPES.items() if name in used})
+    return rows, np.array([at for sheet in sheets for at in sheet.positions], np.int64)
 
 
-def _rows(spans: Iterable[Span], previews: bool, content: Reducer) -> Iterator[Row]:
-    resource: Attributes | None = None
-    origin: Row = {}
-    for span in spans:
-        if span.resource is not resource:
-            resource, origin = span.resource, _origin(span.resource)
-        yield _row(span, read_span(span), origin, "log" if span.is_log else "span", previews, content)
-        for event in _events(span) if span.events else ():
-            said = read_span(event)
-            if said["kind"] not in ("other", "unlabelled") or "evaluations" in said:
-                yield _row(event, said, origin, "event", previews, content)
+def _joined(sheets: list[Sheet], column: str) -> list[Any]:
+    cells: list[Any] = []
+    for sheet in sheets:
+        cells += sheet.columns.get(column) or [None] * len(sheet)
+    return cells
 
 
-def _origin(resource: Attributes) -> Row:
-    return {
-        "service": values.text(resource.get("service.name")),
-        "version": values.text(resource.get("service.version")),
-        "resource": _encode(short_scalars(resource)),
-    }
+def _event_sheets(spans: list[Span]) -> Iterator[Sheet]:
+    """The span events that mean something by themselves."""
+    events = [(at, event) for at, span in enumerate(spans) if span.events for event in _events(span)]
+    for sheet in read_spans([event for _, event in events]):
+        if sheet.columns["kind"][0] not in ("other", "unlabelled") or "evaluations" in sheet.columns:
+            sheet.positions = [events[at][0] for at in sheet.positions]
+            sheet.fill(signal="event")
+            yield sheet
 
 
 def _events(span: Span) -> Iterator[Span]:
@@ -88,32 +83,62 @@ def _events(span: Span) -> Iterator[Span]:
             yield Span(*where, event.attributes, span.resource, span.scope, span.scope_version, is_log=True)
 
 
-def _row(span: Span, said: Row, origin: Row, signal: str, previews: bool, content: Reducer) -> Row:
-    start_ns, end_ns = span.start_ns, span.end_ns
-    # A log record is written when its work ends.
-    duration_ms = values.count(span.attributes.get("duration_ms")) if span.is_log else None
-    row = origin | said
-    row["trace_id"] = span.trace_id
-    row["span_id"] = span.span_id
-    row["parent_id"] = span.parent_id
-    row["name"] = span.name[: values.MAX_TEXT]
-    row["start_ns"] = start_ns - duration_ms * 1_000_000 if duration_ms else start_ns
-    row["end_ns"] = end_ns if end_ns > start_ns else start_ns
-    row["signal"] = signal
-    row["scope"] = span.scope
-    row["scope_version"] = span.scope_version
-    row["dropped_attributes"] = span.dropped_attributes and values.count(span.dropped_attributes)
-    row["attributes"] = _encode(said["attributes"])
-    row["reader_version"] = READER_VERSION
-    if (arguments := row.pop("arguments", None)) is not None:
-        row["arguments_hash"] = values.fingerprint(arguments)
-        row["arguments_preview"] = arguments[: values.PREVIEW_CHARS]
-    depth = min(len(said["attributes"]), 999)
-    if prompt := row.pop("prompt", None):
-        row.update(content.columns(prompt))
-        depth += 1000 + len(row["phrases"] or ())  # above a copy that only says why it has none
+_Origin = tuple[str | None, str | None, bytes]
+
+
+def _origins(spans: list[Span]) -> dict[int, _Origin]:
+    """The service, version and kept attributes of each resource, by its `id`: many spans share one object."""
+
+    def origin(resource: Attributes) -> _Origin:
+        [kept], _ = Leftovers(resource).keep([resource])
+        return values.text(resource.get("service.name")), values.text(resource.get("service.version")), kept
+
+    return {key: origin(resource) for key, resource in {id(span.resource): span.resource for span in spans}.items()}
+
+
+def _add_own_fields(sheet: Sheet, origins: dict[int, _Origin]) -> None:
+    spans, first = sheet.spans, sheet.spans[0]
+    own = zip(*[origins[id(span.resource)] for span in spans], strict=True)
+    for column, cells in zip(("service", "version", "resource"), own, strict=True):
+        sheet.fill_gaps(column, list(cells))
+    sheet.fill(scope=first.scope, scope_version=first.scope_version, reader_version=READER_VERSION)
+    sheet.columns |= {
+        "trace_id": [span.trace_id for span in spans],
+        "span_id": [span.span_id for span in spans],
+        "parent_id": [span.parent_id for span in spans],
+        "name": [span.name[: values.MAX_TEXT] for span in spans],
+        "start_ns": [_start_of_log(span) if span.is_log else span.start_ns for span in spans],
+        "end_ns": [span.end_ns if span.end_ns > span.start_ns else span.start_ns for span in spans],
+        "dropped_attributes": values.counts([span.dropped_attributes for span in spans]),
+    }
+
+
+def _start_of_log(log: Span) -> int:
+    """A log record is written when its work ends."""
+    return log.start_ns - (values.count(log.attributes.get("duration_ms")) or 0) * 1_000_000
+
+
+def _reduce_text(sheet: Sheet, previews: bool, content: Reducer) -> None:
+    columns = sheet.columns
+    if arguments := columns.pop("arguments", None):
+        columns["arguments_hash"] = [text and values.fingerprint(text) for text in arguments]
+        columns["arguments_preview"] = [text and text[: values.PREVIEW_CHARS] for text in arguments]
+    for row, _ in sheet.rows(having="prompt"):
+        row.update(content.columns(row["prompt"]))
+    columns.pop("prompt", None)
     if not previews:
-        row.update(arguments_preview=None, error_preview=None)
-    row["richness"] = len([*filter(None, row.values())]) * 1000 + depth
-    row["digest"] = crc32(_encode(row))
-    return row
+        sheet.fill(arguments_preview=None, error_preview=None)
+
+
+def _rank(sheet: Sheet) -> None:
+    """Of two copies of a span, the one that says more is kept. Between equals, the digest decides."""
+    columns = sheet.columns
+    richness = np.minimum(columns.pop("attribute_count"), 999)
+    for row, _ in sheet.rows(having="parts"):
+        richness[row.at] += 1000 + len(row["phrases"] or ())  # above a copy that only says why it has none
+    gappy = [cells for cells in columns.values() if not all(cells)]
+    richness += 1000 * (len(columns) - len(gappy))
+    for cells in filter(any, gappy):
+        richness += 1000 * np.fromiter(map(bool, cells), bool)
+    whole_rows = zip(*(columns.get(name) or repeat(None) for name in _TYPES), strict=False)
+    columns.update(richness=richness.tolist(), digest=list(map(crc32, map(_pack, whole_rows))))

@@ -128,3 +128,9 @@ OUTCOMES = pa.schema(
         "success": _FLAG,
     }
 )
+
+
+def widen(rows: pa.Table) -> pa.Table:
+    """Rows with some of the columns of SPANS, with the rest added as nulls."""
+    used = set(rows.column_names)
+    return pa.table([rows[c.name] if c.name in used else pa.nulls(len(rows), c.type) for c in SPANS], schema=SPANS)

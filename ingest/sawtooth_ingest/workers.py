@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 _Worker = subprocess.Popen[bytes]
 
 MAX_WORKERS = 4  # as many as one process can store the rows of
-_AHEAD = 8  # jobs for each worker, which keep it busy while the parent commits
+_AHEAD = 24  # jobs for each worker, which keep it busy while the parent commits
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 

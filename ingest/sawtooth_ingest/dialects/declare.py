@@ -9,11 +9,12 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
+from sawtooth_ingest.dialects.sheet import Row
 from sawtooth_ingest.dialects.values import structured
 from sawtooth_ingest.span import Span
 
-Row = dict[str, Any]
 NAME = "@name"
+EVENTS = "@events"  # as a source's key: the span has events
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,10 @@ class Source:
 
     key: str | None
     read: Callable[[Span], Any]
-    is_plain: bool = False  # it reads just that attribute, which the caller may do without a call
+    shortcut: Callable[[list[Span]], list[Any]] | None = None  # for many spans, without a call for each
+
+    def read_all(self, spans: list[Span]) -> list[Any]:
+        return self.shortcut(spans) if self.shortcut else list(map(self.read, spans))
 
 
 # For each column, where to look: attribute names or sources. The first that gives a value wins, and
@@ -34,8 +38,8 @@ def source(spec: str | Source) -> Source:
     if isinstance(spec, Source):
         return spec
     if spec == NAME:
-        return Source(None, lambda span: span.name)
-    return Source(spec, lambda span: span.attributes[spec], is_plain=True)
+        return Source(None, lambda span: span.name, lambda spans: [span.name for span in spans])
+    return Source(spec, lambda span: span.attributes[spec], lambda spans: [span.attributes[spec] for span in spans])
 
 
 def inside(spec: str | Source, *path: str) -> Source:
@@ -61,7 +65,7 @@ def event(name: str, key: str) -> Source:
                 return each.attributes[key]
         return None
 
-    return Source(None, read)
+    return Source(EVENTS, read)
 
 
 def always(value: Any) -> Source:
@@ -77,11 +81,10 @@ def match(spec: str | Source, meanings: Mapping[str, Any]) -> Source:
     def meaning(text: str) -> Any:
         return next((to for pattern, to in patterns if pattern.match(text.strip('"'))), None)
 
-    def read(span: Span) -> Any:
-        value = inner.read(span)
-        return None if value is None else meaning(str(value)[:200])
+    def read_all(spans: list[Span]) -> list[Any]:
+        return [None if value is None else meaning(str(value)[:200]) for value in inner.read_all(spans)]
 
-    return Source(inner.key, read)
+    return Source(inner.key, lambda span: read_all([span])[0], read_all)
 
 
 @dataclass(frozen=True)
@@ -92,8 +95,11 @@ class Exclusive:
     model: str = ""  # a regular expression over "provider model"
     below: str | None = None
 
-    def covers(self, scope: str, version: str, provider_and_model: str) -> bool:
-        if not (re.search(self.scope, scope) and re.search(self.model, provider_and_model, re.IGNORECASE)):
+    def covers_model(self, provider_and_model: str) -> bool:
+        return re.search(self.model, provider_and_model, re.IGNORECASE) is not None
+
+    def covers(self, scope: str, version: str) -> bool:
+        if not re.search(self.scope, scope):
             return False
         try:
             return self.below is None or Version(version) < Version(self.below)

@@ -2,7 +2,7 @@
 
 import re
 
-from sawtooth_ingest.dialects.declare import Row
+from sawtooth_ingest.dialects.sheet import Cells
 from sawtooth_ingest.dialects.values import PREVIEW_CHARS, count
 from sawtooth_ingest.span import Span
 
@@ -47,7 +47,7 @@ _SIZES = [
 ]
 
 
-def describe_failure(span: Span) -> Row:
+def describe_failure(span: Span) -> Cells:
     """The error columns of a failed span."""
     holders = [span.attributes, *(event.attributes for event in span.events if event.name == "exception")]
     texts = [span.status_message, *(holder.get(key) for holder in holders for key in _TEXT_KEYS)]
@@ -56,7 +56,7 @@ def describe_failure(span: Span) -> Row:
     wording = re.sub(r"""[`'"]|(?<=\d),(?=\d{3})""", "", " ".join([*said, *statuses]).lower())
 
     kind = next((kind for kind, pattern in _PATTERNS.items() if pattern.search(wording)), None)
-    row: Row = {
+    row: Cells = {
         "error_kind": kind or ("rejected" if len(wording) < 100 and _UNEXPLAINED.fullmatch(wording) else None),
         "error_preview": said[0][:PREVIEW_CHARS] if said else None,
     }

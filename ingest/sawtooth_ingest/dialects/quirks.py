@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sawtooth_ingest.dialects.declare import Row
+from sawtooth_ingest.dialects.sheet import Row
 from sawtooth_ingest.dialects.values import arguments, count, structured
 from sawtooth_ingest.span import Span
 
@@ -51,12 +51,12 @@ def langfuse_usage(row: Row, span: Span) -> None:
 
 def pydantic_compaction(row: Row, span: Span) -> None:
     """Pydantic AI adds a server-side compaction to the usage of the request that ran it."""
-    if row.get("compaction_input_tokens") is None:
+    if row["compaction_input_tokens"] is None:
         return
-    row["compaction_input_tokens"] += _total(row, "compaction_cache_read_tokens", "compaction_cache_write_tokens")
+    row["compaction_input_tokens"] += sum(row[f"compaction_cache_{way}_tokens"] or 0 for way in ("read", "write"))
     for column in ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"):
-        if row.get(column) is not None:
-            row[column] = count(row[column] - _total(row, f"compaction_{column}"))
+        if row[column] is not None:
+            row[column] = count(row[column] - (row[f"compaction_{column}"] or 0))
 
 
 def anthropic_iterations(row: Row, span: Span) -> None:
@@ -66,7 +66,7 @@ def anthropic_iterations(row: Row, span: Span) -> None:
         return
     if metadata.get("context_management_applied_edits"):
         edits = str(metadata["context_management_applied_edits"])
-        row["compaction_kind"] = row.get("compaction_kind") or ("clear" if "clear_tool_uses" in edits else None)
+        row["compaction_kind"] = row["compaction_kind"] or ("clear" if "clear_tool_uses" in edits else None)
     passes = metadata.get("usage_iterations")
     for usage in passes if isinstance(passes, list) else ():
         if not isinstance(usage, dict):
@@ -81,21 +81,21 @@ def anthropic_iterations(row: Row, span: Span) -> None:
                 ("compaction_cache_read_tokens", _total(usage, "cache_read_input_tokens")),
                 ("compaction_cache_write_tokens", _total(usage, "cache_creation_input_tokens")),
             ):
-                row[column] = _total(row, column) + tokens
+                row[column] = (row[column] or 0) + tokens
 
 
 def adk_hidden_content(row: Row, span: Span) -> None:
     """With content capture off, ADK writes `{}` for the arguments and the result alike."""
-    if span.attributes.get("gcp.vertex.agent.tool_response") == "{}" and row.get("arguments") == "{}":
+    if span.attributes.get("gcp.vertex.agent.tool_response") == "{}" and row["arguments"] == "{}":
         row.update(arguments=None, result_chars=None)
 
 
 def claude_code_details(row: Row, span: Span) -> None:
     if span.attributes.get("cache_ttl") == "1h":
-        row["cache_write_1h_tokens"] = row.get("cache_write_tokens")
+        row["cache_write_1h_tokens"] = row["cache_write_tokens"]
     # A tool span names its file or command. That identifies a read or a command, but not an edit.
-    key = {"Read": "file_path", "Bash": "full_command"}.get(row.get("tool") or "", "")
-    if key in span.attributes and row.get("arguments") is None:
+    key = {"Read": "file_path", "Bash": "full_command"}.get(row["tool"] or "", "")
+    if key in span.attributes and row["arguments"] is None:
         row["arguments"] = arguments({key: span.attributes[key]})
 
 

@@ -1,42 +1,44 @@
-"""Apply the declarations to a span.
+"""Apply the declarations to spans.
 
 Spans of one sort share their attribute names, so which dialects apply, and which of their sources
 can give a value, is worked out once for each sort.
 """
 
 import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from sawtooth_ingest.dialects import prompts, replies, values
 from sawtooth_ingest.dialects.coding_agents import CODING_AGENTS
-from sawtooth_ingest.dialects.declare import Row, Source, source
+from sawtooth_ingest.dialects.declare import EVENTS, Source, source
 from sawtooth_ingest.dialects.emitters import EMITTERS
 from sawtooth_ingest.dialects.failures import describe_failure
+from sawtooth_ingest.dialects.leftovers import Leftovers
+from sawtooth_ingest.dialects.sheet import Cells, Sheet
 from sawtooth_ingest.dialects.standard import STANDARD
 from sawtooth_ingest.schema import SPANS
 from sawtooth_ingest.span import Attributes, Span
 
 DIALECTS = (*CODING_AGENTS, *EMITTERS, STANDARD)
-MAX_KEPT_CHARS = 64
 
-_NUMBERS = frozenset((int, float, bool))
 _NAMESPACES = frozenset(namespace for dialect in DIALECTS for namespace in dialect.namespaces)
-_BY_TYPE: dict[pa.DataType, Callable[[Any], Any]] = {
-    pa.string(): values.text,
-    pa.int64(): values.count,
-    pa.bool_(): values.flag,
+_Converter = Callable[[list[Any]], list[Any]]
+_BY_TYPE: dict[pa.DataType, _Converter] = {
+    pa.string(): values.texts,
+    pa.int64(): values.counts,
+    pa.bool_(): values.each(values.flag),
 }
-_CONVERTERS: dict[str, Callable[[Any], Any]] = {
+_CONVERTERS: dict[str, _Converter] = {
     **{column.name: _BY_TYPE[column.type] for column in SPANS if column.type in _BY_TYPE},
-    "finish_reason": values.first_word,
-    "result_chars": values.size,
-    "arguments": values.arguments,
-    "reply": lambda reply: reply,
-    "continues": values.text,
+    "finish_reason": values.first_words,
+    "result_chars": values.each(values.size),
+    "arguments": values.each(values.arguments),
+    "reply": list,
+    "continues": values.texts,
 }
 # These have several sources, of which `prompts` takes the first that is whole.
 _PROMPT_FIELDS = ("prompt", "system", "tools")
@@ -44,70 +46,67 @@ _PROMPT_FIELDS = ("prompt", "system", "tools")
 _NOT_PROVIDERS = frozenset(("strands-agents", "langchain", "langgraph", "gcp.vertex.agent"))
 # Users group and compare by these, so they are also kept under their own names.
 _LABELS = frozenset(("conversation_id", "agent", "version", "model", "provider", "node"))
-# Even a short text under such a name may be a user's or a model's words.
-_CONTENT = re.compile(
-    r"(^|[._])(prompts?|completions?|messages?|contents?|inputs?|outputs?|text|results?|response|request|instructions"
-    r"|arguments|args|parameters|query|question|answer|explanation|summary|command|description|body|error|msg"
-    r"|file_path|thoughts?|reasoning|thinking)"
-    r"(\.value|\.\d.*)?$|\.\d+\.|^(gen_ai\.(prompt|completion)\.\d|exception\.|ai\.(prompt\.|response\.|value))",
-    re.IGNORECASE,
-)
 _FLATTENED_EVALUATION = re.compile(r"((?:trace\.|session\.)?(?:evaluations|annotations)\.\d+\.\w+\.)name")
 
-# One try at a column: the attribute to take or else the way to read it, and its converter.
-_Try = tuple[str, str | None, Callable[[Span], Any], Callable[[Any], Any]]
+
+class _Sort(NamedTuple):
+    scope: str
+    scope_version: str
+    service: str
+    namespace: str
+    has_events: bool
+    keys: tuple[str, ...]
 
 
-def read_span(span: Span) -> Row:
-    """The columns that the span's attributes fill. `arguments` and `prompt` are left for the caller to reduce."""
-    namespace = span.name.partition(".")[0]
-    service = span.resource.get("service.name")
-    return _reader(
-        span.scope,
-        service if isinstance(service, str) else "",
-        namespace if namespace in _NAMESPACES else "",
-        tuple(span.attributes),
-    ).read(span)
-
-
-def short_scalars(attributes: Attributes) -> Attributes:
-    return _keep(attributes, [(key, not _CONTENT.search(key)) for key in attributes])
-
-
-def _keep(attributes: Attributes, keys: list[tuple[str, bool]]) -> Attributes:
-    return {
-        key: value
-        for key, may_be_text in keys
-        if ((kind := type(value := attributes[key])) is str and may_be_text and len(value) <= MAX_KEPT_CHARS)
-        or kind in _NUMBERS
-    }
+def read_spans(spans: Sequence[Span]) -> Iterator[Sheet]:
+    """The columns that the attributes fill. `arguments` and `prompt` are left for the caller to reduce."""
+    sorts: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+    for position, span in enumerate(spans):
+        namespace, service = span.name.partition(".")[0], span.resource.get("service.name")
+        sorts[
+            span.scope,
+            span.scope_version,
+            service if type(service) is str else "",
+            namespace if namespace in _NAMESPACES else "",
+            bool(span.events),
+            tuple(span.attributes),
+        ].append(position)
+    for sort, positions in sorts.items():
+        yield from _reader(_Sort(*sort)).read(Sheet([spans[at] for at in positions], positions))
 
 
 class _Reader:
-    def __init__(self, scope: str, service: str, namespace: str, keys: tuple[str, ...]) -> None:
-        self._keys = keys
+    def __init__(self, sort: _Sort) -> None:
+        self._keys = keys = sort.keys
         self._dialects = [
             dialect
             for dialect in DIALECTS
             if dialect is STANDARD
-            or scope.startswith(dialect.scopes)
-            or service.startswith(dialect.services)
-            or namespace in dialect.namespaces
+            or sort.scope.startswith(dialect.scopes)
+            or sort.service.startswith(dialect.services)
+            or sort.namespace in dialect.namespaces
             or any(key.startswith(dialect.attributes) for key in keys)
         ]
-        self._present = frozenset((None, *keys))
-        self._kinds = [s.read for dialect in self._dialects for s in dialect.kind if s.key in self._present]
-        self._amendments = [dialect.amend for dialect in self._dialects if dialect.amend]
+        self._present = frozenset((None, *keys, *[EVENTS] * sort.has_events))
+        self._kinds = [s for dialect in self._dialects for s in dialect.kind if s.key in self._present]
+        rules = (rule for dialect in self._dialects for rule in dialect.exclusive)
+        self._exclusive = [rule for rule in rules if rule.covers(sort.scope, sort.scope_version)]
         self._flattened_calls = [key for key in keys if replies.is_flattened_call(key)]
         self._flattened_prompt = [key for key in keys if prompts.is_flattened(key)]
-        self._evaluations = [found[1] for key in keys if (found := _FLATTENED_EVALUATION.fullmatch(key))]
+        self._evaluations = [
+            (found[0], f"{found[1]}score", f"{found[1]}label")
+            for found in filter(None, map(_FLATTENED_EVALUATION.fullmatch, keys))
+        ]
+        if "gen_ai.evaluation.name" in keys:
+            self._evaluations.append(
+                ("gen_ai.evaluation.name", "gen_ai.evaluation.score.value", "gen_ai.evaluation.score.label")
+            )
         self._plan = cache(self._make_plan)
-        self._excludes_cache = lru_cache(maxsize=64)(self._is_exclusive)
         of_calls = self._sources("call")
         self._prompt_readers = {field: [s.read for s in of_calls[field]] for field in _PROMPT_FIELDS}
         self._has_prompt = bool(self._flattened_prompt) or any(s.key for s in of_calls["prompt"])
         self._may_be_call = "gen_ai.request.model" in keys or any(
-            column.endswith("input_tokens") for column, *_ in self._plan("call")[0]
+            column.endswith("input_tokens") and sources for column, sources in of_calls.items()
         )
 
     def _sources(self, kind: str) -> dict[str, list[Source]]:
@@ -117,87 +116,81 @@ class _Reader:
                 found.setdefault(column, []).extend(s for s in map(source, specs) if s.key in self._present)
         return found
 
-    def _make_plan(self, kind: str) -> tuple[list[_Try], list[tuple[str, bool]]]:
+    def _make_plan(self, kind: str) -> tuple[dict[str, list[Source]], Leftovers]:
         found = self._sources(kind)
         claimed = {s.key for column, sources in found.items() if column not in _LABELS for s in sources}
-        return (
-            [
-                (column, s.key if s.is_plain else None, s.read, _CONVERTERS[column])
-                for column, sources in found.items()
-                if column not in _PROMPT_FIELDS
-                for s in sources
-            ],
-            [
-                (key, not _CONTENT.search(key))
-                for key in self._keys
-                if key not in claimed and len(key) <= values.MAX_TEXT
-            ],
-        )
+        wanted = {column: sources for column, sources in found.items() if sources and column not in _PROMPT_FIELDS}
+        return wanted, Leftovers(key for key in self._keys if key not in claimed)
 
-    def _is_exclusive(self, scope: str, version: str, provider: str | None, model: str | None) -> bool:
-        rules = (rule for dialect in self._dialects for rule in dialect.exclusive)
-        return any(rule.covers(scope, version, f"{provider} {model}") for rule in rules)
+    def read(self, alike: Sheet) -> Iterator[Sheet]:
+        """A sheet for each kind among the spans."""
+        _take_first(alike, "kind", self._kinds, list)
+        alike.fill_gaps("kind", ["unlabelled" if self._may_be_call else "other"] * len(alike))
+        kinds = alike.columns["kind"]
+        for kind in dict.fromkeys(kinds):
+            own = [at for at, other in enumerate(kinds) if other == kind]
+            sheet = Sheet([alike.spans[at] for at in own], [alike.positions[at] for at in own])
+            self._fill(sheet, kind)
+            yield sheet
 
-    def read(self, span: Span) -> Row:
-        for read_kind in self._kinds:
-            if kind := read_kind(span):
-                break
-        else:
-            kind = "unlabelled" if self._may_be_call else "other"
-        tries, kept = self._plan(kind)
-        attributes = span.attributes
-        row: Row = {
-            "kind": kind,
-            "emitter": self._dialects[0].name,
-            "attributes": _keep(attributes, kept),
-        }
-        for column, key, read, convert in tries:
-            if column not in row:
-                value = attributes[key] if key else read(span)
-                if value is not None and (value := convert(value)) is not None:
-                    row[column] = value
+    def _fill(self, sheet: Sheet, kind: str) -> None:
+        wanted, leftovers = self._plan(kind)
+        columns = sheet.columns
+        sheet.fill(kind=kind, emitter=self._dialects[0].name)
+        columns["attributes"], columns["attribute_count"] = leftovers.keep(span.attributes for span in sheet.spans)
+        for column, sources in wanted.items():
+            _take_first(sheet, column, sources, _CONVERTERS[column])
         if kind in ("call", "unlabelled"):
-            self._finish_call(row, span)
-        for amend in self._amendments:
-            amend(row, span)
-        if span.failed or row.get("failed"):
-            row.update(describe_failure(span), failed=True)
-        if self._evaluations or "gen_ai.evaluation.name" in span.attributes:
-            row["evaluations"] = self._read_evaluations(span.attributes)
-        return row
+            self._finish_calls(sheet)
+        for amend in filter(None, (dialect.amend for dialect in self._dialects)):
+            for row, span in sheet.rows():
+                amend(row, span)
+        said = columns.get("failed") or [None] * len(sheet)
+        columns["failed"] = [span.failed or failed for span, failed in zip(sheet.spans, said, strict=True)]
+        for row, span in sheet.rows(having="failed"):
+            row.update(describe_failure(span))
+        if self._evaluations:
+            columns["evaluations"] = [self._read_evaluations(span.attributes) for span in sheet.spans]
 
-    def _finish_call(self, row: Row, span: Span) -> None:
-        provider = row.get("provider")
-        if self._excludes_cache(span.scope, span.scope_version, provider, row.get("model")):
-            row["uncached_input_tokens"] = row.pop("input_tokens", None)
-        if provider in _NOT_PROVIDERS:
-            del row["provider"]
+    def _finish_calls(self, sheet: Sheet) -> None:
+        columns = sheet.columns
+        for row, _ in sheet.rows() if self._exclusive else ():
+            if any(rule.covers_model(f"{row['provider']} {row['model']}") for rule in self._exclusive):
+                row.update(uncached_input_tokens=row["input_tokens"], input_tokens=None)
+        if "provider" in columns:
+            columns["provider"] = [None if name in _NOT_PROVIDERS else name for name in columns["provider"]]
         if self._flattened_calls:
-            row["reply"] = replies.unflatten(span.attributes, self._flattened_calls)
-        if "reply" in row:
-            row.update(replies.describe_reply(row.pop("reply")))
-        if row.get("finish_reason") == "model_context_window_exceeded":
-            row["error_kind"] = "overflow"
-        continues = row.pop("continues", None)
-        if self._has_prompt or span.events:
+            columns["reply"] = [replies.unflatten(span.attributes, self._flattened_calls) for span in sheet.spans]
+        for row, _ in sheet.rows(having="reply"):
+            row.update(replies.describe_reply(row["reply"]))
+        if "finish_reason" in columns:
+            reasons = columns["finish_reason"]
+            columns["error_kind"] = ["overflow" if r == "model_context_window_exceeded" else None for r in reasons]
+        for row, span in sheet.rows() if self._has_prompt else ():
             try:
                 if parts := prompts.read_prompt(span, self._flattened_prompt, **self._prompt_readers):
-                    row.update({"content_gap": "partial"} if continues else {"prompt": parts})
+                    row.update({"content_gap": "partial"} if row["continues"] else {"prompt": parts})
             except prompts.UnusableError as gap:
                 row["content_gap"] = str(gap)
+        for column in ("reply", "continues"):
+            columns.pop(column, None)
 
-    def _read_evaluations(self, attributes: Attributes) -> list[Row]:
-        keys = [(f"{prefix}name", f"{prefix}score", f"{prefix}label") for prefix in self._evaluations]
-        keys.append(("gen_ai.evaluation.name", "gen_ai.evaluation.score.value", "gen_ai.evaluation.score.label"))
+    def _read_evaluations(self, attributes: Attributes) -> list[Cells]:
         return [
             {
                 "name": values.text(attributes[name]),
                 "score": values.number(attributes.get(score)),
                 "label": values.text(attributes.get(label)),
             }
-            for name, score, label in keys
-            if name in attributes
+            for name, score, label in self._evaluations
         ]
+
+
+def _take_first(sheet: Sheet, column: str, sources: list[Source], convert: _Converter) -> None:
+    for each in sources:
+        sheet.fill_gaps(column, convert(each.read_all(sheet.spans)))
+        if None not in sheet.columns[column]:
+            break
 
 
 _reader = lru_cache(maxsize=2048)(_Reader)

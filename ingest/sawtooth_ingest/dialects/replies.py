@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sawtooth_ingest.dialects import values
-from sawtooth_ingest.dialects.declare import Row
+from sawtooth_ingest.dialects.sheet import Cells
 from sawtooth_ingest.span import Attributes
 
 _MAX_DEPTH = 12
@@ -32,10 +32,10 @@ def unflatten(attributes: Attributes, keys: list[str]) -> Attributes:
     return {"tool_calls": [calls[position] for position in sorted(calls)]}
 
 
-def describe_reply(reply: Any) -> Row:
+def describe_reply(reply: Any) -> Cells:
     """Every provider and framework nests its reply differently, so this looks for the parts at any depth."""
-    row: Row = {}
-    requested: dict[object, Row] = {}
+    row: Cells = {}
+    requested: dict[object, Cells] = {}
     for holder, part in _parts(values.structured(reply), "", 0):
         if part.get("type") == "compaction":
             # Anthropic leaves the content null when it could not compact. OpenAI's item has no such field.
@@ -61,7 +61,7 @@ def _parts(value: Any, holder: str, depth: int) -> Iterator[tuple[str, Attribute
                 yield from _parts(item, key, depth + 1)
 
 
-def _tool_call(part: Attributes) -> Row:
+def _tool_call(part: Attributes) -> Cells:
     part = part | part["function"] if isinstance(part.get("function"), dict) else part
 
     def first(*keys: str) -> Any:

@@ -4,6 +4,7 @@ import ast
 import math
 import re
 import warnings
+from collections.abc import Callable
 from hashlib import blake2b
 from typing import Any
 
@@ -50,10 +51,24 @@ def text(value: Any) -> str | None:
     return str(value) if type(value) is int else None
 
 
-def first_word(value: Any) -> str | None:
-    """A finish reason, which comes alone, in a list, or in a list written as text."""
-    value = structured(value)
-    return text(value[0] if isinstance(value, list) and value else value)
+def each(convert: Callable[[Any], Any]) -> Callable[[list[Any]], list[Any]]:
+    return lambda column: [None if value is None else convert(value) for value in column]
+
+
+def counts(column: list[Any]) -> list[int | None]:
+    is_sound = set(map(type, column)) == {int} and min(column) >= 0 and max(column) <= MAX_COUNT
+    return column if is_sound else each(count)(column)
+
+
+def texts(column: list[Any]) -> list[str | None]:
+    is_sound = set(map(type, column)) == {str} and all(text(value) == value for value in set(column))
+    return column if is_sound else each(text)(column)
+
+
+def first_words(column: list[Any]) -> list[str | None]:
+    """Finish reasons, which come alone, in a list, or in a list written as text."""
+    listed = (value if type(value) is list else structured(value) for value in column)
+    return texts([value[0] if type(value) is list and value else value for value in listed])
 
 
 def structured(value: Any) -> Any:

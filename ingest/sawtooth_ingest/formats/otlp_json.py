@@ -5,6 +5,7 @@ Unknown keys have to fail too: ignoring `scope_spans` would lose its spans witho
 """
 
 import math
+import re
 from functools import lru_cache, partial
 from typing import Annotated, Any
 
@@ -122,6 +123,7 @@ class _Request(_Message):
 
 
 _DECODER = msgspec.json.Decoder(_Request, strict=False)
+_is_plain_span_id = re.compile(f"(?!0+$)[0-9a-f]{{{SPAN_DIGITS}}}").fullmatch
 # Neighbouring spans share these.
 _trace_id = lru_cache(1024)(partial(required_id, digits=TRACE_DIGITS))
 _parent_id = lru_cache(1024)(partial(optional_id, digits=SPAN_DIGITS))
@@ -146,7 +148,7 @@ def _span(span: _Span, resource: Attributes, scope: _Scope) -> Span:
     start, status = span.start_time_unix_nano, span.status
     return Span(
         _trace_id(span.trace_id),
-        required_id(span.span_id, SPAN_DIGITS),
+        span.span_id if _is_plain_span_id(span.span_id) else required_id(span.span_id, SPAN_DIGITS),
         _parent_id(span.parent_span_id),
         span.name,
         start,
@@ -189,13 +191,13 @@ def _attributes(pairs: tuple[_Pair, ...], depth: int = 1) -> Attributes:
 
 
 def _value(value: _Value, depth: int) -> Any:
+    if value.double_value is not None:
+        return value.double_value if math.isfinite(value.double_value) else None
+    if depth > limits.MAX_VALUE_DEPTH and (value.array_value or value.kvlist_value):
+        raise InputError(limits.too_deep())
+    if value.array_value:
+        return [item.string_value or _value(item, depth + 1) for item in value.array_value.values]
     for scalar in (value.int_value, value.string_value, value.bool_value, value.bytes_value):
         if scalar is not None:
             return scalar
-    if value.double_value is not None:
-        return value.double_value if math.isfinite(value.double_value) else None
-    if depth > limits.MAX_VALUE_DEPTH:
-        raise InputError(limits.too_deep())
-    if value.array_value:
-        return [_value(item, depth + 1) for item in value.array_value.values]
     return _attributes(value.kvlist_value.values, depth + 1) if value.kvlist_value else None

@@ -93,7 +93,7 @@ class Source:
 
 
 def open_source(stream: BinaryIO) -> Source:
-    return unwrapped(Source(iter(partial(stream.read, 4 * limits.MB), b""), is_bare=True))
+    return unwrapped(Source(iter(partial(stream.read, limits.MB), b""), is_bare=True))
 
 
 def unwrapped(source: Source) -> Source:

@@ -1,0 +1,54 @@
+"""Spans of one sort, with what has been read from them so far."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sawtooth_ingest.span import Span
+
+Cells = dict[str, Any]  # by column
+
+
+@dataclass
+class Sheet:
+    """A list for each column, in the order of the spans. A whole column takes far less time than its cells singly."""
+
+    spans: list[Span]
+    positions: list[int]  # of the spans, among all that were read together
+    columns: dict[str, list[Any]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def fill(self, **constants: Any) -> None:
+        self.columns |= {column: [value] * len(self) for column, value in constants.items()}
+
+    def fill_gaps(self, column: str, values: list[Any]) -> None:
+        known = self.columns.get(column)
+        self.columns[column] = [b if a is None else a for a, b in zip(known, values, strict=True)] if known else values
+
+    def rows(self, having: str | None = None) -> Iterator[tuple["Row", Span]]:
+        """For what takes one span at a time: all of them, or those with a value in the column `having`."""
+        marks = self.spans if having is None else self.columns.get(having, ())
+        return ((Row(self, at), self.spans[at]) for at, mark in enumerate(marks) if mark)
+
+
+@dataclass(slots=True)
+class Row:
+    """One span's cells in a sheet. A cell that has not been filled is None."""
+
+    sheet: Sheet
+    at: int
+
+    def __getitem__(self, column: str) -> Any:
+        cells = self.sheet.columns.get(column)
+        return cells and cells[self.at]
+
+    def __setitem__(self, column: str, value: Any) -> None:
+        if column not in self.sheet.columns:
+            self.sheet.fill(**{column: None})
+        self.sheet.columns[column][self.at] = value
+
+    def update(self, cells: Mapping[str, Any] | None = None, **more: Any) -> None:
+        for column, value in {**(cells or {}), **more}.items():
+            self[column] = value
