@@ -133,7 +133,7 @@ def simulate(*agents, tasks=30, seed=1, evidence="marker"):
 
 
 def report(tables, selection=None, **options):
-    return health.report(tables, selection or Selection(), Options(**options), NOW)
+    return health.report(tables.for_report(), selection or Selection(), Options(**options), NOW)
 
 
 def alerts(tables, selection=None, **options):

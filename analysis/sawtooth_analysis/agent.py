@@ -28,11 +28,15 @@ class Agent:
     def policy(self) -> Policy:
         return self.known_policy or find_policy(self.name, self.model, self.tables, self.options)
 
-    @cached_property
+    @property
     def current(self) -> "Agent":
         """The same agent, with only the tasks that ran under the policy now in force."""
+        return self._since_change or self  # a reference to itself would keep its frames until the next collection
+
+    @cached_property
+    def _since_change(self) -> "Agent | None":
         tables = self.policy.in_force(self.tables)
-        return self if tables is self.tables else Agent(self.name, self.model, tables, self.options, self.policy)
+        return None if tables is self.tables else Agent(self.name, self.model, tables, self.options, self.policy)
 
     @cached_property
     def tool_calls(self) -> pl.DataFrame:

@@ -20,6 +20,15 @@ def lighten(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.lit(frame[0, name], frame.schema[name]).alias(name) for name in constants)
 
 
+def detach(frame: pl.DataFrame) -> pl.DataFrame:
+    """Copy the texts, once for each run. Otherwise one id keeps alive those of every span that was read with it."""
+    texts = (pl.col(name) for name, dtype in frame.schema.items() if dtype == pl.String)
+    return frame.with_columns(
+        *((text.filter(text.rle_id().is_first_distinct()) + "").gather(text.rle_id()) for text in texts),
+        pl.col(pl.List(pl.String)).list.eval(pl.element() + ""),
+    )
+
+
 def known_sum(column: str) -> pl.Expr:
     """Unknown is null, never zero."""
     return pl.when(pl.col(column).is_not_null().any()).then(pl.col(column).sum()).alias(column)

@@ -72,6 +72,7 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
         evidence = Evidence(agent.current, recommend(agent), *sides)
         healths.append(_health(agent, evidence, own, selection))
         alerts += find_alerts(evidence)
+        del agent, evidence  # or their frames would be held beside the next agent's
 
     running = int(tables.tasks["running"].sum())
     if not healths:

@@ -9,7 +9,7 @@ import polars as pl
 
 from sawtooth_analysis import cache, partitions, source, tools
 from sawtooth_analysis.calls import find_calls, whole_input
-from sawtooth_analysis.columns import THREAD, lighten, timestamp
+from sawtooth_analysis.columns import THREAD, detach, lighten, timestamp
 from sawtooth_analysis.compactions import find_compactions, with_hindsight
 from sawtooth_analysis.content import frames as content
 from sawtooth_analysis.content.reading import read_content
@@ -59,10 +59,12 @@ _STEP_COLUMNS = (
     ),
     *("price_id", "input_rate", "cache_read_rate", "idle_seconds", "follows_compaction", "asks_tools"),
 )
-_NOT_IN_REPORTS = (
-    *("span_id", "trace_id", "arguments", "dropped_attributes", "asks_tools"),
-    *("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"),
-)
+_BILLED = "input_tokens cache_read_tokens cache_write_tokens output_tokens"
+_NOT_IN_REPORTS = {
+    "calls": f"step span_id trace_id cost_usd dropped_attributes {_BILLED}",
+    "steps": f"span_id started_at model asks_tools {_BILLED}",
+    "tool_calls": "span_id started_at arguments",
+}
 _PARTITIONS_AT_ONCE = 2  # one keeps the cores busy while the other is in Python
 _BY_TASK = (
     *("calls", "steps", "compactions", "failed_compactions", "tool_calls", "notes_written"),
@@ -117,8 +119,8 @@ class Tables:
 
     def for_report(self) -> "Tables":
         """The long frames without the columns that no report reads."""
-        long = {name: getattr(self, name) for name in ("calls", "steps", "tool_calls")}
-        return replace(self, **{name: frame.drop(_NOT_IN_REPORTS, strict=False) for name, frame in long.items()})
+        narrow = {name: getattr(self, name).drop(unread.split()) for name, unread in _NOT_IN_REPORTS.items()}
+        return replace(self, **narrow)
 
     def public(self, name: str, zone: tzinfo = UTC) -> pl.DataFrame:
         frame: pl.DataFrame = getattr(self, name)
@@ -172,10 +174,10 @@ def combine(parts: Iterable[Part], options: Options) -> Tables:
     pieces: dict[str, list[pl.DataFrame]] = {name: [] for name in ("tasks", "rates", *_BY_TASK)}
     said, spans = [], 0
     for part in parts:
-        said.append(part.stated)
+        said.append(list(map(detach, part.stated)))
         spans += part.spans
         for name, frames in pieces.items():
-            frames.append(lighten(getattr(part.tables, name)))
+            frames.append(lighten(detach(getattr(part.tables, name))))
     stated = Stated(*(pl.concat(frames) for frames in zip(*said, strict=True)))
     outcomes, notes = find_outcomes(stated, options.outcomes, has_spans=spans > 0)
     return Tables(

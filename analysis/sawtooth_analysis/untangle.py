@@ -43,25 +43,11 @@ def untangle(calls: pl.DataFrame) -> pl.DataFrame:
 
     The calls come sorted by task, lane and time.
     """
-    lane = pl.struct("task_id", "lane").rle_id()
-    context = pl.col("context_tokens")
-    measured = calls.filter(~pl.col("failed"), context.is_not_null()).with_columns(
+    measured = calls.filter(~pl.col("failed"), pl.col("context_tokens").is_not_null()).with_columns(
         pl.col("cache_read_tokens", "output_tokens").fill_null(0),
         run=pl.coalesce(pl.col("agent_row").cast(pl.String), pl.when(pl.col("parent_id").is_not_null()).then("trace")),
     )
-    is_bump = (
-        pl.when(lane == lane.shift())
-        .then(
-            pl.any_horizontal(
-                context < _SLIGHT_FALL * context.shift(),
-                pl.col("start_ns") < pl.col("end_ns").shift(),
-                pl.col("model").ne_missing(pl.col("model").shift()),
-            )
-        )
-        .otherwise(context < _MIN_SUMMARISED_TOKENS)
-    )
-    marked = measured.select(*(field.name for field in fields(Call)), bump=is_bump | pl.col("role").is_not_null())
-    bumpy = marked.filter(pl.col("bump").any().over(lane)).drop("bump")
+    bumpy = _bumpy_lanes(measured.select(field.name for field in fields(Call)))
     changes = []
     for (_, name), group in groupby(starmap(Call, bumpy.iter_rows()), key=lambda call: (call.task_id, call.lane)):
         members = list(group)
@@ -69,6 +55,28 @@ def untangle(calls: pl.DataFrame) -> pl.DataFrame:
         changes += [(call.row, call.lane, call.role) for call in members if call.role or call.lane != name]
     changed = pl.DataFrame(changes, {"row": pl.Int64, "lane": pl.String, "role": pl.String}, orient="row")
     return calls.update(changed, on="row").with_columns(pl.col("role").fill_null("step").replace("aside", "side"))
+
+
+def _bumpy_lanes(calls: pl.DataFrame) -> pl.DataFrame:
+    """The lanes in which the rules below could change anything."""
+    lane, context = pl.col("number"), pl.col("context_tokens")
+    is_first, is_last = lane.ne_missing(lane.shift()), lane.ne_missing(lane.shift(-1))
+    is_mixed = (pl.col("start_ns") < pl.col("end_ns").shift()) | pl.col("model").ne_missing(pl.col("model").shift())
+    marked = calls.with_columns(number=pl.struct("task_id", "lane").rle_id()).select(
+        lane,
+        is_odd=pl.when(is_first).then(context < _MIN_SUMMARISED_TOKENS).otherwise(is_mixed)
+        | pl.col("role").is_not_null(),
+        falls=~is_first & (context < _SLIGHT_FALL * context.shift()),
+        # Without one of these, a fall is just a compaction in a loop of tool calls.
+        is_doubtful=pl.any_horizontal(
+            ~pl.col("asks_tools") & (~is_last | (context < _MAX_VERDICT_TOKENS)),
+            ~is_first & (pl.col("cache_read_tokens") > context.shift()),
+            pl.col("missing_parent").is_not_null(),
+            pl.col("lane") == "unnamed",
+        ),
+    )
+    is_bumpy = pl.col("is_odd").any() | (pl.col("falls").any() & pl.col("is_doubtful").any())
+    return calls.filter(marked.select(is_bumpy.over(lane)).to_series())
 
 
 def _sort_out(calls: list[Call]) -> None:

@@ -98,7 +98,7 @@ def weigh_tool_calls(tables: Tables) -> pl.DataFrame:
         .with_columns(tokens=pl.col("result_tokens") * pl.col("size") / pl.col("size").sum().over("row"))
         .with_columns(carry_cost_usd=pl.col("tokens") * pl.col("carry_rate"))
         .with_columns(cost_usd=pl.col("cost_usd") * pl.col("step_share") + pl.col("carry_cost_usd").fill_null(0))
-        .drop("row")
+        .drop("row", "size", "step_share", "result_tokens", "carry_rate")
     )
 
 

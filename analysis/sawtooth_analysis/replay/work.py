@@ -12,6 +12,10 @@ from sawtooth_analysis.policy import Policy
 from sawtooth_analysis.tables import Tables
 
 _STEP = (*THREAD, "step")
+_REPLAYED = (
+    *(*_STEP, "context_tokens", "previous", "is_cut", "output", "results", "new_result_tokens", "redo"),
+    *("is_miss", "read", "lag", "write_share", "write_1h_share", "price_id", "cost_usd", "compaction_cost_usd"),
+)
 _REREAD_STEPS = 10  # doubled for as long as re-reading goes on beyond it
 _ASSUMED_SUMMARY_TOKENS = 2_000
 _ASSUMED_KEPT_STEPS = 2
@@ -66,10 +70,8 @@ def find_work(tables: Tables, policy: Policy, tool_calls: pl.DataFrame) -> Work 
     steps = steps.join(measured, on=_STEP, how="left", maintain_order="left")
     compaction, assumptions = _measure(steps, tables.compactions)
     kept = 1 - pl.col("redo_results").shift().over(EACH_THREAD).fill_null(0)
-    steps = steps.with_columns(growth=pl.col("growth") * kept, length=pl.len().over(EACH_THREAD)).sort(
-        -pl.col("length").cast(pl.Int64), *_STEP
-    )
-    return Work(steps, compaction, assumptions)
+    steps = steps.select(*_REPLAYED, growth=pl.col("growth") * kept, length=pl.len().over(EACH_THREAD))
+    return Work(steps.sort("length", descending=True, maintain_order=True), compaction, assumptions)
 
 
 def _with_growth(steps: pl.DataFrame, policy: Policy) -> pl.DataFrame:
