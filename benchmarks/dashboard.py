@@ -45,13 +45,13 @@ _COPY = """
     INSERT INTO spans SELECT * REPLACE (
         md5(trace_id || $copy) AS trace_id, conversation_id || '-' || $copy AS conversation_id,
         response_id || '-' || $copy AS response_id,
-        start_ns - $copy::BIGINT * 1000000000 AS start_ns, end_ns - $copy::BIGINT * 1000000000 AS end_ns
+        start_ns - $copy::BIGINT * 600000000000 AS start_ns, end_ns - $copy::BIGINT * 600000000000 AS end_ns
     ) FROM originals
 """
 
 
 def fill(folder: Path, spans: int) -> None:
-    """The demo, then copies of its rows under new ids: the simulator itself would take minutes."""
+    """The demo, then copies of its rows under new ids, ten minutes apart. The simulator would take far longer."""
     with Store(folder) as store, TemporaryDirectory() as scratch:
         with Loader(store) as loader:
             for path in write_demo(Path(scratch), datetime.now(UTC)):

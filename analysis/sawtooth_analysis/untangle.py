@@ -4,10 +4,11 @@ A summariser, a title call or an unannounced sub-agent would each bend the curve
 These rules follow a lane call by call, so they are plain Python, and run only on lanes that are not smooth.
 """
 
-from dataclasses import dataclass, fields
-from itertools import groupby, pairwise, starmap
+from itertools import groupby, pairwise
+from operator import attrgetter
 from statistics import median
 
+import msgspec
 import polars as pl
 
 _FALL = 0.85  # a context below this share of the one before has been cut
@@ -21,8 +22,7 @@ _MAX_VERDICT_TOKENS = 2_000
 _MIN_SUMMARY_TOKENS, _MIN_SUMMARISED_TOKENS = 50, 500
 
 
-@dataclass(slots=True, eq=False)
-class Call:
+class Call(msgspec.Struct, eq=False, gc=False):
     row: int
     task_id: str
     lane: str
@@ -47,9 +47,9 @@ def untangle(calls: pl.DataFrame) -> pl.DataFrame:
         pl.col("cache_read_tokens", "output_tokens").fill_null(0),
         run=pl.coalesce(pl.col("agent_row").cast(pl.String), pl.when(pl.col("parent_id").is_not_null()).then("trace")),
     )
-    bumpy = _bumpy_lanes(measured.select(field.name for field in fields(Call)))
+    bumpy = _bumpy_lanes(measured.select(Call.__struct_fields__))
     changes = []
-    for (_, name), group in groupby(starmap(Call, bumpy.iter_rows()), key=lambda call: (call.task_id, call.lane)):
+    for (_, name), group in groupby(map(Call, *map(pl.Series.to_list, bumpy)), attrgetter("task_id", "lane")):
         members = list(group)
         _sort_out(members)
         changes += [(call.row, call.lane, call.role) for call in members if call.role or call.lane != name]
