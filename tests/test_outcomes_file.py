@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sawtooth_ingest import outcomes
+from sawtooth_ingest import outcome_rows
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.outcomes import read_outcomes
 from sawtooth_ingest.schema import OUTCOMES
@@ -181,7 +181,7 @@ def test_an_ambiguous_score_is_not_guessed(text, pass_mark, message):
 @pytest.mark.parametrize("form", ["clean", "json lines", "parquet"])
 @pytest.mark.parametrize(("limit", "value"), [("MAX_BYTES", 20), ("MAX_ROWS", 1)])
 def test_a_file_past_a_limit_is_refused(monkeypatch, form, limit, value):
-    monkeypatch.setattr(outcomes, limit, value)
+    monkeypatch.setattr(outcome_rows, limit, value)
     with pytest.raises(InputError, match="split it"):
         read(SAVED_AS[form])
 
