@@ -19,14 +19,14 @@ DAY = 86_400
 CUT = START + timedelta(days=10)
 
 
-@pytest.fixture
-def left(tmp_path):
+@pytest.fixture(params=[1, 1_000], ids=["in parts", "at once"])
+def left(tmp_path, request):
     """Prunes the `old` and `kept` spans at CUT, checks that just the latter stay, and returns the summary."""
 
     def check(old, kept, now=NOW, before=CUT, **options):
         with Store(tmp_path) as store:
             store.add(to_rows([*old, *kept]))
-            summary = prune(store, Options(**options), before, now)
+            summary = prune(store, Options(**options), before, now, partition_spans=request.param)
             assert set(query(store, "SELECT trace_id, span_id FROM spans")) == {(s.trace_id, s.span_id) for s in kept}
             return summary
 
