@@ -20,10 +20,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import requests
+import speed_workload
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from sawtooth_ingest.store import Store
-from sawtooth_samples import Agent, run, write
 
 BATCH_SPANS = 200
 START = datetime(2026, 6, 1, tzinfo=UTC)
@@ -102,10 +102,10 @@ def load(traces: Path, folder: Path, kill_after: float | None = None) -> float |
     return time.monotonic() - began
 
 
-def kill_imports(folder: Path, kills: int, tasks: int, chance: random.Random) -> str:
+def kill_imports(folder: Path, kills: int, spans: int, chance: random.Random) -> str:
     """The kills fall between the first write to a new store and the end of the import."""
-    agent, traces = Agent("simulated-stress"), folder / "traces.binpb"
-    write(traces, agent, run(agent, tasks=tasks, seed=1, start=START, days=7))
+    lines = speed_workload.requests(speed_workload.Workload().spans(spans))
+    traces = speed_workload.write(folder / "traces.jsonl", lines)
     digest = "SELECT count(*), sum(hash(spans)) FROM spans"
     seconds = load(traces, folder / "clean") or 0
     clean = query(folder / "clean", digest)
@@ -115,7 +115,7 @@ def kill_imports(folder: Path, kills: int, tasks: int, chance: random.Random) ->
             left.append(query(store, digest)[0][0])
             load(traces, store)
             require(query(store, digest) == clean, "an import that was run again differs from a clean one")
-    partial = sum(spans not in (0, clean[0][0]) for spans in left)
+    partial = sum(stored not in (0, clean[0][0]) for stored in left)
     return (
         f"Import kills: {kills}, of which {partial} left a part of the {clean[0][0]:,} spans."
         " Run again, each gave the spans of a clean import."
@@ -125,13 +125,13 @@ def kill_imports(folder: Path, kills: int, tasks: int, chance: random.Random) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50, help="half of servers, half of imports")
-    parser.add_argument("--tasks", type=int, default=500, help="in the import")
+    parser.add_argument("--spans", type=int, default=400_000, help="in the import; enough for several commits")
     parser.add_argument("--seed", type=int, default=1)
     given = parser.parse_args()
     chance = random.Random(given.seed)
     with TemporaryDirectory() as name:
         print(kill_servers(Path(name, "served"), given.kills - given.kills // 2, chance), flush=True)
-        print(kill_imports(Path(name), given.kills // 2, given.tasks, chance))
+        print(kill_imports(Path(name), given.kills // 2, given.spans, chance))
 
 
 if __name__ == "__main__":

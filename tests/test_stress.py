@@ -18,7 +18,7 @@ from test_serve import finish, started
 
 def test_nothing_is_lost_when_servers_and_imports_are_killed():
     stress = Path(__file__).parents[1] / "benchmarks" / "stress.py"
-    result = subprocess.run([sys.executable, stress, "--kills", "3", "--tasks", "20"], capture_output=True, text=True)
+    result = subprocess.run([sys.executable, stress, "--kills", "3", "--spans", "2000"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "Server kills: 2." in result.stdout
     assert "Import kills: 1," in result.stdout
