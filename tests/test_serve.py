@@ -93,7 +93,9 @@ def test_a_token_from_the_environment_guards_everything_and_ctrl_c_ends_the_serv
         assert requests.post(f"{server.url}/v1/traces", json={}).status_code == 401
         assert requests.get(server.url, auth=("", TOKEN)).status_code == 200
         assert server.stop(signal.SIGINT) == 0
-        assert server.said().endswith("Press Ctrl-C to stop.\nStopped.\n")
+        refusal, farewell = server.said().split("Press Ctrl-C to stop.\n")[1].splitlines()
+        assert "'/v1/traces' answered 401" in refusal
+        assert farewell == "Stopped."
         assert TOKEN not in server.said()
 
 
