@@ -102,6 +102,16 @@ def test_a_sub_agent_hands_back_less_than_it_explored():
     assert (runs.runs, runs.explored_tokens, runs.returned_tokens) == (1, 40_000, 500)
 
 
+@pytest.mark.parametrize(("out", "returned", "undercounted"), [(1, None, [2]), (12, 12, [])])
+def test_output_counted_at_the_start_of_a_stream_is_said_and_not_believed(out, returned, undercounted):
+    scout = agent(chat(2_000, out=out), tool(), chat(42_000, out=out, finish="stop"), name="scout")
+    tables = analyse(agent(chat(5_000, out=out), tool("ask", None, scout), chat(5_600, out=out, finish="stop")))
+    (health,), (checkup,) = report(tables).agents, diagnose(tables, Options()).agents
+    assert health.waste.subagents.returned_tokens == returned
+    assert any("the real bill may be higher" in note for note in health.notes) == bool(undercounted)
+    assert [gap.missing for gap in checkup.gaps if "output" in gap.lack] == undercounted
+
+
 def gaps(tables):
     (checkup,) = diagnose(tables, Options()).agents
     return {gap.lack.split(",")[0]: gap for gap in checkup.gaps}

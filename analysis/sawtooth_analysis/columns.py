@@ -6,6 +6,8 @@ THREAD = ("task_id", "thread")
 # For `over`, where each thread's rows stand together. It is several times quicker than the two names.
 EACH_THREAD = pl.struct(THREAD).rle_id()
 IS_MAIN = pl.col("thread") == "main"
+# No tool call fits in so few tokens. Some emitters record the count with which a stream opens.
+IS_UNDERCOUNTED = pl.col("asks_tools") & (pl.col("output_tokens") < 5)
 
 
 def timestamp(column: str) -> pl.Expr:

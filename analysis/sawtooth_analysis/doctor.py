@@ -6,7 +6,7 @@ import msgspec
 import polars as pl
 
 from sawtooth_analysis.agent import Agent
-from sawtooth_analysis.columns import THREAD
+from sawtooth_analysis.columns import IS_UNDERCOUNTED, THREAD
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import Tables
 
@@ -101,6 +101,11 @@ def _gaps(agent: Agent, emitter: str) -> Iterator[Gap]:
     yield gap(
         "context size", measured, "model calls", pl.col("context_tokens").is_null(), "the curve and the trigger",
         "Their usage adds up several requests or passes. Instrument the model's client, which reports each.",
+    )  # fmt: skip
+    yield gap(
+        "their whole output count", tables.steps, "steps", IS_UNDERCOUNTED,
+        "cost, which is too low, the size of tool results, and what sub-agents hand back",
+        "They call a tool in under 5 tokens. Record the usage at the end of a stream, not at its start.",
     )  # fmt: skip
     yield gap(
         "attributes, lost to the limit on their number", calls, "model calls", pl.col("dropped_attributes") > 0,

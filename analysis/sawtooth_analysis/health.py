@@ -15,6 +15,7 @@ from sawtooth_analysis.policy import Policy
 from sawtooth_analysis.recommend import Recommendation, recommend
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
+from sawtooth_analysis.tasks import undercount_output
 from sawtooth_analysis.waste import Waste
 from sawtooth_analysis.words import counted, percent, tokens
 
@@ -206,4 +207,6 @@ def _notes(agent: Agent, policy: Policy) -> list[str]:
         notes.append(
             "The traces give no cache counts, so all input is priced as fresh. The real bill may be far lower."
         )
+    if undercount_output(tasks):
+        notes.append("Many calls report less output than a tool call takes, so the real bill may be higher.")
     return notes

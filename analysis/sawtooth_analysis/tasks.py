@@ -4,11 +4,12 @@ from datetime import datetime
 
 import polars as pl
 
-from sawtooth_analysis.columns import IS_MAIN, known_sum, timestamp
+from sawtooth_analysis.columns import IS_MAIN, IS_UNDERCOUNTED, known_sum, timestamp
 from sawtooth_analysis.source import SIMULATED, label
 
 # A cost that leaves out more than this share of the tokens would mislead, so it is unknown.
 _MIN_PRICED_SHARE = 0.99
+_MAX_UNDERCOUNTED_SHARE = 0.05
 _COUNTS = ("steps", "llm_calls", "compactions", "tool_calls", "subagent_runs", "overflow_errors")
 
 
@@ -54,6 +55,11 @@ def summarise_tasks(
     ).sort("started_at", "task_id")
 
 
+def undercount_output(tasks: pl.DataFrame) -> bool:
+    """Whether so many calls give an impossibly small output that none of the counts can be relied on."""
+    return bool(tasks["undercounted_calls"].sum() > _MAX_UNDERCOUNTED_SHARE * tasks["llm_calls"].sum())
+
+
 def _from_traces(traces: pl.DataFrame, idle_since: datetime) -> pl.DataFrame:
     labels = [column for column in traces.columns if column.startswith("label_")]
     is_own = ~pl.col("is_twin")
@@ -87,6 +93,7 @@ def _from_calls(calls: pl.DataFrame) -> pl.DataFrame:
             cost_usd=pl.when(billed.sum() > 0, priced_share >= _MIN_PRICED_SHARE).then(pl.col("cost_usd").sum()),
             llm_calls=(~pl.col("failed")).sum(),
             calls_without_usage=(~pl.col("failed") & billed.is_null()).sum().cast(pl.Int64),
+            undercounted_calls=IS_UNDERCOUNTED.sum(),
             subagent_runs=pl.col("thread").filter(~IS_MAIN).n_unique(),
             overflow_errors=(pl.col("error_kind") == "overflow").sum(),
             any_model=pl.col("model").drop_nulls().first(),

@@ -7,6 +7,8 @@ import polars as pl
 
 from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, THREAD, known_sum
 from sawtooth_analysis.tables import Tables
+from sawtooth_analysis.tasks import undercount_output
+from sawtooth_analysis.words import counted, tokens
 
 _STEP = (*THREAD, "step")
 _MIN_CALLS = 20  # on each side of the comparison
@@ -57,6 +59,11 @@ class SubAgents(msgspec.Struct, frozen=True):
     explored_tokens: int | None
     returned_tokens: int | None
     cost_usd: float | None
+
+    def describe(self) -> str:
+        explored = f"{counted(self.runs, 'sub-agent run')} explored {tokens(self.explored_tokens)} tokens"
+        returned = "an unknown number" if self.returned_tokens is None else tokens(self.returned_tokens)
+        return f"{explored} outside the main window, and handed back {returned}."
 
 
 class Waste(msgspec.Struct, frozen=True):
@@ -202,7 +209,7 @@ def _subagents(tables: Tables) -> SubAgents | None:
         .agg(
             known_sum("cost_usd"),
             explored=pl.when(context.len() > 0).then(context.diff().clip(0).sum()),
-            returned=pl.col("reply_tokens").last(),
+            returned=pl.when(not undercount_output(tables.tasks)).then(pl.col("reply_tokens").last()),
         )
     )
     totals = runs.select(pl.len(), *map(known_sum, ("explored", "returned", "cost_usd")))

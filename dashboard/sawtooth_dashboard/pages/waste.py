@@ -88,12 +88,7 @@ def _tools(waste: Waste) -> None:
     else:
         ui.empty("No tool result can be sized: the traces have no tool calls, or no context sizes around them.")
     if runs := waste.subagents:
-        ui.write(
-            ui.line(
-                f"{counted(runs.runs, 'sub-agent run')} explored {tokens(runs.explored_tokens)} tokens outside the main"
-                f" window, and handed back {tokens(runs.returned_tokens)}."
-            )
-        )
+        ui.write(ui.line(runs.describe()))
 
 
 def _compactions(waste: Waste) -> None:

@@ -144,10 +144,7 @@ def _facts(agent: AgentHealth) -> Iterator[str | None]:
     yield from agent.recommendation.assumptions[1:]
     yield agent.success_test.message
     if runs := agent.waste.subagents:
-        yield (
-            f"{counted(runs.runs, 'sub-agent run')} explored {tokens(runs.explored_tokens)} tokens and handed back"
-            f" {tokens(runs.returned_tokens)}."
-        )
+        yield runs.describe()
 
 
 def comparisons(changes: list[Comparison], before: str, after: str) -> Table:
