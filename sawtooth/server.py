@@ -5,6 +5,7 @@ import signal
 import socket
 from collections.abc import Collection
 from dataclasses import dataclass
+from types import FrameType
 
 import streamlit as st
 import uvicorn
@@ -36,6 +37,12 @@ class Door:
         return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """At a second Ctrl-C, uvicorn would abandon the application's shutdown and end in a traceback."""
+        self.should_exit = True
+
+
 def listen(host: str, port: int, token: str | None = None, behind_proxy: bool = False) -> Door:
     allowed_hosts = guard.check_exposure(host, token, behind_proxy)
     try:
@@ -59,10 +66,10 @@ def run(door: Door, store: Store, settings: Settings) -> None:
         routes=receiver.routes(store, previews=settings.previews, watch=settings.watch),
         middleware=[Middleware(guard.Guard, allowed_hosts=door.allowed_hosts, token=door.token)],
     )
-    server = uvicorn.Server(
+    server = _Server(
         uvicorn.Config(application, log_config=None, access_log=False, timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
     )
-    # Having stopped, uvicorn passes the signal on to the handler before its own, which must not end the process.
+    # uvicorn's own handlers last only while it serves, and a signal must not cut the tidying up short either.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)
     server.run([door.listener])

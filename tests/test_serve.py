@@ -92,6 +92,8 @@ def test_a_token_from_the_environment_guards_everything_and_ctrl_c_ends_the_serv
         assert requests.get(server.url).status_code == 401
         assert requests.post(f"{server.url}/v1/traces", json={}).status_code == 401
         assert requests.get(server.url, auth=("", TOKEN)).status_code == 200
+        server.process.send_signal(signal.SIGINT)
+        time.sleep(0.05)  # or the two would arrive as one
         assert server.stop(signal.SIGINT) == 0
         refusal, farewell = server.said().split("Press Ctrl-C to stop.\n")[1].splitlines()
         assert "'/v1/traces' answered 401" in refusal
