@@ -54,7 +54,8 @@ def _bars(bars: Sequence[tuple[str, float, str, float | None, str]]) -> Chart:
         for name, size, said, cost, count in bars
     ]
     base = alt.Chart({"values": rows}).encode(
-        alt.X("size:Q", axis=None),
+        # With a rounded scale, Vega misjudges how far the longest bar's label overhangs, and clips it.
+        alt.X("size:Q", axis=None, scale=alt.Scale(nice=False)),
         alt.Y("Name:N", sort=None, title=None, axis=alt.Axis(labelLimit=220, ticks=False, domain=False)),
         tooltip=tips("Name", "Size", "Count"),
     )
