@@ -89,6 +89,19 @@ def test_an_agent_that_fell_silent_has_no_data():
     assert alerts(tables, Selection(since=START + timedelta(minutes=30)))["no_data"].agent == "old"
 
 
+def test_a_task_that_ends_on_the_stroke_belongs_to_the_later_period_alone():
+    tables = analyse(trace(chat(1_000), at=-1))
+    assert tables.tasks["ended_at"].to_list() == [START]
+    assert [report(tables, period).tasks for period in (Selection(until=START), Selection(since=START))] == [0, 1]
+
+
+def test_a_running_task_is_in_no_figure():
+    without_root = trace(agent(*chats(5_000, 9_000)))[1:]
+    result = report(analyse(without_root, trace(agent(chat(2_000))), now=START + timedelta(minutes=1)))
+    (health,) = result.agents
+    assert (result.running_tasks, health.tasks, health.peak_context_tokens) == (1, 1, 2_000)
+
+
 def test_tools_are_charged_for_carrying_their_output():
     steps = chat(1_000, out=100), tool("read"), chat(11_100, out=100), tool("list"), chat(12_200, out=100), chat(12_300)
     read, listed = report(analyse(agent(*steps))).agents[0].waste.tools

@@ -183,3 +183,8 @@ def test_the_servers_compaction_span_is_billed_once(also_on_request):
     request = chat(23_000, node("anthropic.compaction", chat(180_000, out=3_000).attributes), more=also_on_request)
     counts = task(analyse(agent(chat(150_000), request)))
     assert (counts["input_tokens"], counts["llm_calls"], counts["compactions"]) == (353_000, 2, 1)
+
+
+def test_more_cached_than_input_is_added_up_on_a_span_that_names_no_operation():
+    usage = {"gen_ai.usage.input_tokens": 25, "gen_ai.usage.cache_read.input_tokens": 75}
+    assert curve(analyse(agent(node("ask", usage)))) == [100]

@@ -37,6 +37,11 @@ def test_what_is_no_compaction(steps):
     assert cuts(analyse(agent(*steps))) == []
 
 
+@pytest.mark.parametrize(("finish", "found"), [("tool_calls", [(1, "unknown", "drop")]), ("stop", [])])
+def test_a_fall_must_be_larger_at_a_new_turn(finish, found):
+    assert cuts(analyse(agent(chat(100_000, finish=finish), chat(83_000)))) == found
+
+
 def test_a_small_drop_counts_when_the_cache_is_lost_with_it():
     assert cuts(analyse(agent(chat(100_000, read=98_000), chat(92_000, read=3_000)))) == [(1, "unknown", "drop")]
 
@@ -88,8 +93,8 @@ def test_a_bad_request_without_a_reason_was_an_overflow_if_the_context_is_then_c
 
 
 def test_a_flag_that_stays_true_is_one_compaction():
-    flagged = chats(49_000, 50_000, 51_000, more={"gen_ai.conversation.compacted": True})
-    assert cuts(analyse(agent(chat(48_000), *flagged))) == [(1, "unknown", "marker")]
+    flagged = chats(49_000, 50_000, 51_000, 9_000, more={"gen_ai.conversation.compacted": True})
+    assert cuts(analyse(agent(chat(48_000), *flagged))) == [(1, "unknown", "marker"), (4, "unknown", "drop")]
 
 
 @pytest.mark.parametrize(("success", "found"), [(True, [(1, "summary", "marker")]), (False, [])])

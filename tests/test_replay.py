@@ -3,12 +3,15 @@
 import math
 from dataclasses import replace
 from functools import cache
+from itertools import accumulate
 
+import msgspec
 import pytest
 
 from building import agent, analyse, chats, report, simulate, trace
 from sawtooth_analysis.agent import agents
 from sawtooth_analysis.options import Options
+from sawtooth_analysis.recommend import recommend
 from sawtooth_analysis.replay.engine import Change
 from sawtooth_analysis.whatif import whatif
 from sawtooth_samples import EXACT, Agent
@@ -129,6 +132,21 @@ def test_the_frameworks_own_setting_is_given_within_its_limits(scope, setting, l
     found = advice(analyse(trace(agent(*steps), scope=scope)))
     assert least <= found.trigger_tokens <= 160_000
     assert setting.format(found.trigger_tokens) in found.setting
+
+
+def test_the_advice_stays_below_the_sizes_that_do_harm_even_where_that_costs_more():
+    (judged,) = agents(ran(150_000), Options())
+    cheap = recommend(judged).from_tokens
+    harm = msgspec.structs.replace(judged.success_test, split_tokens=cheap - 1)
+    vars(judged).update(too_high=["success"], success_test=harm)  # finding it would take hundreds of tasks
+    assert recommend(judged).to_tokens < cheap
+
+
+def test_the_advice_leaves_the_summariser_room_after_a_large_step():
+    uneven = [agent(*chats(*accumulate([5_000, *[2_000, 2_000, 45_000] * 2]), 5_000, 7_000)) for _ in range(8)]
+    (health,) = report(analyse(*uneven), window="120k").agents
+    assert health.recommendation.sweep
+    assert health.recommended_trigger_tokens + 45_000 < 120_000
 
 
 def test_headroom_is_advised_even_without_prices():

@@ -73,6 +73,12 @@ def test_an_unannounced_sub_agent_that_outgrows_its_parent_is_no_compaction():
     assert (curve(tables), cuts(tables)) == ([4_000, 9_000, 10_000], [])
 
 
+@pytest.mark.parametrize(("read", "runs"), [(80_000, 1), (9_000, 0)])
+def test_the_cache_tells_a_return_from_a_sub_agent_from_a_large_result_after_a_compaction(read, runs):
+    found = task(analyse(agent(*chats(5_000, 80_000, 6_000, 9_000), chat(82_000, read=read))))
+    assert (found["subagent_runs"], found["compactions"]) == (runs, 1 - runs)
+
+
 def test_a_trace_cut_off_inside_a_sub_agent_shows_no_compaction():
     spans = trace(agent(*chats(10_000, 50_000), tool("ask", None, agent(*chats(2_000, 3_000), name="scout"))))
     tables = analyse([span for span in spans if span.name == "chat"])
