@@ -87,9 +87,16 @@ def cycle(peak):
     return agent(*chats(5_000, peak - 2_000, peak, 10_000))
 
 
-def test_a_compaction_by_hand_does_not_move_the_trigger():
+def test_one_early_compaction_does_not_move_the_trigger():
     found = health(analyse(*map(cycle, (150_000, 151_000, 40_000, 150_500, 151_500))))
     assert (found.trigger_tokens, found.floor_tokens) == (150_000, 10_000)
+
+
+def test_compactions_that_the_user_asked_for_do_not_move_the_trigger():
+    tables = analyse(*map(cycle, (150_000, 40_000, 40_500, 151_000, 41_000, 40_200, 40_700)))
+    by_hand = tables.compactions.with_columns(manual=tables.compactions["tokens_before"] < 100_000)
+    assert health(tables).trigger_tokens != pytest.approx(150_000, rel=0.03)
+    assert health(replace(tables, compactions=by_hand)).trigger_tokens == pytest.approx(150_000, rel=0.03)
 
 
 def test_a_policy_that_counts_messages_has_no_trigger_in_tokens():
