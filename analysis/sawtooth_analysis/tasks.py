@@ -57,7 +57,8 @@ def summarise_tasks(
 
 def undercount_output(tasks: pl.DataFrame) -> bool:
     """Whether so many calls give an impossibly small output that none of the counts can be relied on."""
-    return bool(tasks["undercounted_calls"].sum() > _MAX_UNDERCOUNTED_SHARE * tasks["llm_calls"].sum())
+    undercounted, calls = tasks.select("undercounted_calls", "llm_calls").sum().row(0)
+    return bool(undercounted > _MAX_UNDERCOUNTED_SHARE * calls)
 
 
 def _from_traces(traces: pl.DataFrame, idle_since: datetime) -> pl.DataFrame:
