@@ -47,7 +47,14 @@ def tab(url):
         assert [at for at in asked if not at.removeprefix("blob:").startswith(url) or at.endswith("/leak")] == []
 
 
+def settle(tab):
+    """A page is redrawn from the top, so under a new heading the old links and controls linger for a moment."""
+    expect(tab.locator("[data-test-script-state=notRunning]")).to_be_attached()
+    expect(tab.locator("[data-stale=true]")).to_have_count(0)
+
+
 def open_page(tab, name):
+    settle(tab)
     tab.get_by_test_id("stSidebarNavLink").filter(has_text=name).click()
 
 
@@ -58,28 +65,35 @@ def test_upload_see_the_alert_open_its_task_move_the_slider_and_try_the_lab(tab,
     expect(tab.get_by_role("heading", name="The compaction trigger is too high")).to_be_visible()
     expect(tab.get_by_text(re.compile("spans from 2 files"))).to_be_visible()
 
+    settle(tab)
     tab.get_by_role("combobox", name="Agent").first.click()
     tab.get_by_role("option", name="late", exact=True).click()
     expect(tab.get_by_role("heading", name="This agent needs a different trigger")).to_be_visible()
+    settle(tab)
     tab.get_by_role("link", name=re.compile(r"steps, \$")).first.click()
     expect(tab.get_by_role("heading", name=re.compile(r"Step \d+, the largest"))).to_be_visible()
     expect(tab).to_have_url(re.compile(r"/tasks\?agent=late&task=task-"))
     expect(tab.get_by_role("link", name="All tasks")).to_be_in_viewport()
     chart = tab.get_by_test_id("stVegaLiteChart").first
     expect(chart).to_contain_text("window 200k")
+    settle(tab)
     chart.click(position={"x": 200, "y": 150})
     expect(tab.get_by_role("heading", name=re.compile(r"^Step \d+$"))).to_be_visible()
 
     open_page(tab, "Trigger")
     expect(tab).to_have_url(re.compile(r"/trigger\?agent=late$"))
+    expect(tab.get_by_role("slider")).to_be_attached()
+    settle(tab)
     tab.get_by_role("slider").press("End")
     expect(tab.get_by_text("trying 200k")).to_be_visible()
     expect(tab.get_by_text("All 6 tasks at 200k")).to_be_visible()
 
     open_page(tab, "Tasks")
     expect(tab.get_by_text("6 tasks", exact=True)).to_be_visible()
+    settle(tab)
     tab.get_by_test_id("stDataFrame").click(position={"x": 60, "y": 55}, delay=100)
     expect(tab.get_by_role("heading", name="Context at each step")).to_be_visible()
+    settle(tab)
     tab.go_back()
     expect(tab.get_by_role("heading", name="Tasks, worst first")).to_be_visible()
 
@@ -87,9 +101,11 @@ def test_upload_see_the_alert_open_its_task_move_the_slider_and_try_the_lab(tab,
     tab.get_by_role("button", name="Tasks and prices").click()
     tab.get_by_role("slider", name="Tasks for each policy").press("Home")
     expect(tab.get_by_text("the same 25 simulated tasks")).to_be_visible()
+    settle(tab)
     tab.keyboard.press("Escape")
     tab.get_by_role("button", name=re.compile("Run$")).click()
     expect(tab.get_by_text("trigger 64k")).to_have_count(3)
+    settle(tab)
     with tab.expect_download() as traces:
         tab.get_by_role("button", name="Simulated traces").click()
     request = ExportTraceServiceRequest.FromString(gzip.decompress(traces.value.path().read_bytes()))
@@ -109,11 +125,14 @@ def test_live_spans_appear_and_their_hostile_names_stay_text(tab, url, tmp_path)
 
     def check(last_words):
         expect(main.get_by_text(last_words).first).to_be_visible()
+        settle(tab)
         expect(main).to_contain_text(HOSTILE)
         expect(tab.locator("[src$='/leak'], [href$='/leak'], .katex, [data-testid=stException]")).to_have_count(0)
 
     check("A long task has")
     open_page(tab, "Tasks")
+    expect(tab.get_by_test_id("stDataFrame")).to_be_visible()
+    settle(tab)
     tab.get_by_test_id("stDataFrame").click(position={"x": 60, "y": 55}, delay=100)
     check("Pays back in")
     open_page(tab, "Trigger")
