@@ -14,9 +14,7 @@ import zstandard
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from sawtooth_ingest.formats import limits
-from sawtooth_ingest.formats.otlp import decode_request
-from test_formats import (
+from format_samples import (
     OBSERVATION,
     ROOT,
     SAMPLES,
@@ -31,6 +29,8 @@ from test_formats import (
     spans_of,
     strict_otlp,
 )
+from sawtooth_ingest.formats import limits
+from sawtooth_ingest.formats.otlp import decode_request
 
 LINE = strict_otlp() + b"\n"  # three spans
 PROTOBUF = sample("otlp_traces.pb")
