@@ -51,9 +51,8 @@ class _Tariff:
     def cost(self, price: Array, size: Array, read: Array, output: Any, written: Any = 0, written_1h: Any = 0) -> Array:
         """`written` and `written_1h` are shares of what was not read from the cache."""
         tier = sum(size > self._starts[price, n] for n in range(1, self._starts.shape[1]))
-        input_rate, read_rate, write_rate, write_1h_rate, output_rate = self._rates[
-            :, price, tier if np.any(tier) else 0
-        ]
+        tier = tier if np.any(tier) else 0  # one tier for all spares looking up the rates at every size
+        input_rate, read_rate, write_rate, write_1h_rate, output_rate = self._rates[:, price, tier]
         fresh_rate = input_rate + written * (write_rate - input_rate) + written_1h * (write_1h_rate - write_rate)
         cost: Array = read * read_rate + (size - read) * fresh_rate + output * output_rate
         return cost

@@ -123,6 +123,7 @@ class _Request(_Message):
 
 
 _DECODER = msgspec.json.Decoder(_Request, strict=False)
+# Span ids never repeat, so no cache helps. These are the ones that `required_id` would leave as they are.
 _is_plain_span_id = re.compile(f"(?!0+$)[0-9a-f]{{{SPAN_DIGITS}}}").fullmatch
 # Neighbouring spans share these.
 _trace_id = lru_cache(1024)(partial(required_id, digits=TRACE_DIGITS))
