@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/sawtooth demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist loadgroup
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 
 import sawtooth
+from sawtooth_analysis.advice.success import assess
 from sawtooth_analysis.options import Thresholds
-from sawtooth_analysis.success import assess
 from sawtooth_samples import Agent, run, write
 
 START = datetime(2026, 6, 1, tzinfo=UTC)

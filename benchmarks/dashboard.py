@@ -22,7 +22,7 @@ from tempfile import TemporaryDirectory
 
 from playwright.sync_api import Page, sync_playwright
 
-from sawtooth_analysis import tables
+from sawtooth_analysis import loading
 from sawtooth_analysis.options import Options
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
@@ -99,8 +99,8 @@ def run(folder: Path) -> None:
         with store.connect() as connection:
             [(spans,)] = connection.execute("SELECT count(*) FROM spans").fetchall()
         start = time.perf_counter()
-        tasks = len(tables.load(store, Options()).tasks)
-        print(f"{spans:,} spans in {tasks:,} tasks; tables.load takes {time.perf_counter() - start:.1f} s")
+        tasks = len(loading.load(store, Options()).tasks)
+        print(f"{spans:,} spans in {tasks:,} tasks; loading.load takes {time.perf_counter() - start:.1f} s")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     url = f"http://127.0.0.1:{port}"

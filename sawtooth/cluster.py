@@ -19,7 +19,8 @@ import polars as pl
 import pyarrow as pa
 
 from sawtooth.settings import Settings
-from sawtooth_analysis import partitions, source, tables
+from sawtooth_analysis import derive, loading, tables
+from sawtooth_analysis.loading import partitions, source
 from sawtooth_analysis.selection import Selection
 from sawtooth_ingest.decoding import decode_files
 from sawtooth_ingest.errors import InputError
@@ -99,7 +100,7 @@ def analyse(
             pieces.setdefault(number, []).append(submit(getitem, share, number))
     parts = [submit(_derive, own, emitters, settings, selection, now) for own in pieces.values() or [[]]]
     del dealt, pieces
-    found = tables.combine((part.result() for part in parts), settings)
+    found = loading.combine((part.result() for part in parts), settings)
     return found, [file for share in client.gather(faulty) for file in share]
 
 
@@ -145,12 +146,12 @@ def _deal(decoded: tuple[pa.Table, list[FileResult]], plan: _Plan) -> dict[int, 
 
 def _derive(
     pieces: list[pa.Table], emitters: pa.Table, settings: Settings, selection: Selection, now: datetime
-) -> tables.Part:
+) -> derive.Part:
     with _store_of([pa.concat_tables([SPANS.empty_table(), *pieces])]) as store:
         with store.connect() as connection:
             connection.register("learnt", emitters)
             connection.execute("INSERT INTO cache_exclusive_emitters FROM learnt EXCEPT FROM cache_exclusive_emitters")
-        part = tables.derive(source.read(store, tables.attributes_of(settings)), settings, now)
+        part = derive.derive(source.read(store, derive.attributes_of(settings)), settings, now)
     return replace(part, tables=replace(selection.apply(part.tables).for_report(), tasks=part.tables.tasks))
 
 

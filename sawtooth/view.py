@@ -9,9 +9,10 @@ from typing import Self
 import polars as pl
 
 from sawtooth.settings import Settings
-from sawtooth_analysis import compare, doctor, health, tables, whatif
+from sawtooth_analysis import loading, tables
+from sawtooth_analysis.advice import compare, doctor, health, whatif
+from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.options import Tokens, parse_tokens
-from sawtooth_analysis.replay.engine import Change
 from sawtooth_analysis.selection import Selection, parse_time
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.store import Store
@@ -40,8 +41,8 @@ class View:
 
     def load(self, *attributes: str, for_report: bool = False) -> tables.Tables:
         with self.store:
-            return self.selection.load(
-                self.store, self.settings, self.now, attributes=attributes, for_report=for_report
+            return loading.load_selected(
+                self.store, self.selection, self.settings, self.now, attributes=attributes, for_report=for_report
             )
 
     @cached_property

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import sawtooth_samples
-from sawtooth_analysis import health
+from sawtooth_analysis.advice import health
+from sawtooth_analysis.loading import load
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
-from sawtooth_analysis.tables import load
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.span import Span

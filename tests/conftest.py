@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from building import SECRET
-from sawtooth import delivery
 from sawtooth.cli import main
+from sawtooth.notify import delivery
 
 MAIN = sys.modules["__main__"]
 

@@ -10,7 +10,7 @@ import typer
 
 from sawtooth.cli import app
 from sawtooth.settings import Settings, read_settings
-from sawtooth_analysis.alerts import RULES
+from sawtooth_analysis.advice.alerts import RULES
 from sawtooth_analysis.options import Thresholds
 from sawtooth_analysis.tables import PUBLIC_COLUMNS
 

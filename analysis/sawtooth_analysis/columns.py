@@ -2,12 +2,19 @@
 
 import polars as pl
 
+SIMULATED = "sawtooth.simulated"
+IDLE_SECONDS = 300  # the shortest lifetime that providers give a cached prefix
 THREAD = ("task_id", "thread")
 # For `over`, where each thread's rows stand together. It is several times quicker than the two names.
 EACH_THREAD = pl.struct(THREAD).rle_id()
 IS_MAIN = pl.col("thread") == "main"
 # No tool call fits in so few tokens. Some emitters record the count with which a stream opens.
 IS_UNDERCOUNTED = pl.col("asks_tools") & (pl.col("output_tokens") < 5)
+
+
+def label(attribute: str) -> str:
+    # In hex, because Polars reads some column names as patterns.
+    return f"label_{attribute.encode().hex()}"
 
 
 def timestamp(column: str) -> pl.Expr:

@@ -1,19 +1,13 @@
 """Which tasks a view covers."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
-from functools import partial
 
 import polars as pl
 
-from sawtooth_analysis import source
-from sawtooth_analysis.options import Options
-from sawtooth_analysis.outcomes import are_clear
-from sawtooth_analysis.tables import Tables, load
+from sawtooth_analysis.tables import Tables
 from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.store import Store
 
 _AGE = re.compile(r"(\d{1,5}) ?([mhdw])")
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -68,19 +62,3 @@ class Selection:
         if self.since <= earliest:
             return None
         return replace(self, since=self.since - min(length, self.since - earliest), until=self.since)
-
-    def load(
-        self, store: Store, options: Options, now: datetime, *, attributes: Sequence[str] = (), for_report: bool = False
-    ) -> Tables:
-        """At least the tasks of this period and the one before.
-
-        The messages about an empty selection and about unclear outcomes speak of the whole store, and need it all.
-        """
-        analyse = partial(load, store, options, attributes=attributes, now=now, for_report=for_report)
-        if (self.since or self.until) and store.exists():
-            values = source.outcome_values(store, options.outcomes.attribute, options.outcomes.evaluation)
-            if all(are_clear(own, options.outcomes.pass_mark) for own in values):
-                tables = analyse(period=((self.before(now) or self).since, self.until))
-                if len(self.apply(tables).tasks) and not tables.notes:
-                    return tables
-        return analyse()

@@ -7,13 +7,14 @@ from string import Template
 
 import streamlit as st
 
-from sawtooth_dashboard import filters, theme, ui, uploads
+from sawtooth_dashboard import filters, ui, uploads
 from sawtooth_dashboard.context import Context
 from sawtooth_dashboard.feed import Feed
 from sawtooth_dashboard.pages import compare, data, lab, overview, tasks, trigger, waste, welcome
 from sawtooth_dashboard.view import Snapshot
 from sawtooth_dashboard.visit import Visit
 from sawtooth_ingest.errors import StoreError
+from sawtooth_reports import theme
 
 __all__ = ["Context", "build"]
 

@@ -6,9 +6,10 @@ from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sawtooth_analysis import curves, lab
-from sawtooth_analysis.policy import Policy, find_policy
+from sawtooth_analysis.advice import curves
+from sawtooth_analysis.advice.policy import Policy, find_policy
 from sawtooth_ingest.errors import InputError
+from sawtooth_samples import lab
 
 MAX_TOTAL_STEPS = 24_000  # policies * tasks * steps: the server has traces to receive meanwhile
 FILE_NAME = "simulated-traces.binpb.gz"

@@ -5,7 +5,7 @@ import time
 from collections.abc import Hashable
 from concurrent.futures import Future, wait
 
-from sawtooth_analysis import tables
+from sawtooth_analysis import loading
 from sawtooth_dashboard.context import Context
 from sawtooth_dashboard.view import Snapshot
 
@@ -52,7 +52,7 @@ class Feed:
 
     def _analyse(self, work: Future[Snapshot]) -> None:
         try:
-            snapshot = Snapshot(self._context, tables.load(self._context.store, self._context.options))
+            snapshot = Snapshot(self._context, loading.load(self._context.store, self._context.options))
             snapshot.warm()
         except Exception as error:
             self._rest()

@@ -12,7 +12,7 @@ from typing import Literal, TypeVar
 
 import streamlit as st
 
-from sawtooth_dashboard.charts import Chart
+from sawtooth_reports.charts import Chart
 
 Tone = Literal["critical", "warning", "info", "good", "plain"]
 

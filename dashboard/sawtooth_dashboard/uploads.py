@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from sawtooth_analysis.filing import file_outcomes
+from sawtooth_analysis.loading.outcome_files import file_outcomes
 from sawtooth_analysis.words import counted
 from sawtooth_dashboard import ui
 from sawtooth_dashboard.visit import Visit

@@ -6,11 +6,11 @@ from functools import cached_property, lru_cache, partial
 
 import polars as pl
 
-from sawtooth_analysis import curves, doctor, health, listing, metrics, success, waste
-from sawtooth_analysis.agent import Agent
-from sawtooth_analysis.alerts import SEVERITIES, Alert
-from sawtooth_analysis.policy import Policy, find_policy
-from sawtooth_analysis.replay.predict import Replay
+from sawtooth_analysis.advice import curves, doctor, health, listing, metrics, success, waste
+from sawtooth_analysis.advice.agent import Agent
+from sawtooth_analysis.advice.alerts import SEVERITIES, Alert
+from sawtooth_analysis.advice.policy import Policy, find_policy
+from sawtooth_analysis.advice.replay.predict import Replay
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
 from sawtooth_dashboard.context import Context

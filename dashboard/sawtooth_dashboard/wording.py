@@ -1,8 +1,8 @@
 """The dashboard's own words for what the analysis found."""
 
-from sawtooth_analysis.health import AgentHealth, Report
-from sawtooth_analysis.metrics import Verdict
-from sawtooth_analysis.policy import Policy
+from sawtooth_analysis.advice.health import AgentHealth, Report
+from sawtooth_analysis.advice.metrics import Verdict
+from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.words import counted, tokens
 from sawtooth_dashboard.ui import Tone
 from sawtooth_dashboard.view import Subject

@@ -24,7 +24,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from sawtooth_ingest.errors import InputError, StoreError
-from sawtooth_ingest.formats.otlp import decode_request
+from sawtooth_ingest.formats.layouts.otlp import decode_request
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.span import Problem
 from sawtooth_ingest.store import Store

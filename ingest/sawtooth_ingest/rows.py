@@ -10,8 +10,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from sawtooth_ingest.content import Reducer, reducer
 from sawtooth_ingest.dialects import values
+from sawtooth_ingest.dialects.content import Reducer, reducer
 from sawtooth_ingest.dialects.leftovers import Leftovers
 from sawtooth_ingest.dialects.reading import read_spans
 from sawtooth_ingest.dialects.sheet import Sheet

@@ -11,8 +11,8 @@ from sawtooth.cli.reading import TextOrJson
 from sawtooth_ingest.errors import InputError
 
 if TYPE_CHECKING:
-    from sawtooth_analysis.lab import Findings
-    from sawtooth_analysis.metrics import Comparison
+    from sawtooth_analysis.advice.metrics import Comparison
+    from sawtooth_samples.lab import Findings
 
 _POLICIES = """Words joined by commas: summary=2k (its budget), clear=3 (tool results to keep), truncate, trigger=64k,
 pin, notes, subagents, retrieval; or none. Each policy is compared with the first. Default: none summary=2k,pin"""
@@ -46,7 +46,7 @@ def simulate(
 
     Example: sawtooth simulate truncate truncate,pin summary=4k,notes
     """
-    from sawtooth_analysis.lab import Setup, experiment
+    from sawtooth_samples.lab import Setup, experiment
 
     if str(output) == "-":
         raise InputError("The summary goes to standard output, so name a file for the traces.")
@@ -57,9 +57,9 @@ def simulate(
 
 def _lines(findings: "Findings") -> Iterator[str]:
     from sawtooth.cli.text import indent, table
-    from sawtooth_analysis.lab import FAILURES
-    from sawtooth_analysis.metrics import METRICS
+    from sawtooth_analysis.advice.metrics import METRICS
     from sawtooth_analysis.words import counted, tokens
+    from sawtooth_samples.lab import FAILURES
 
     setup, trials = findings.setup, findings.policies
     is_priced = any(figure.name == "cost_per_task" and figure.tasks for figure in trials[0].figures)
@@ -96,7 +96,7 @@ def _lines(findings: "Findings") -> Iterator[str]:
 
 
 def _judged(change: "Comparison") -> str:
-    from sawtooth_analysis.metrics import METRICS
+    from sawtooth_analysis.advice.metrics import METRICS
 
     if change.verdict == "too_few":
         return "too few to tell"

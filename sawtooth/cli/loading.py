@@ -60,7 +60,7 @@ def outcomes(
     pass_mark: Annotated[float | None, typer.Option(metavar="SCORE", help="The least score that passes.")] = None,
 ) -> None:
     """Load pass or fail for each task, by trace_id, conversation_id or task_id."""
-    from sawtooth_analysis.filing import file_outcomes
+    from sawtooth_analysis.loading.outcome_files import file_outcomes
     from sawtooth_ingest.store import Store
 
     settings = read_settings(place.settings)
@@ -80,7 +80,7 @@ def prune(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
 ) -> None:
     """Remove the tasks that ended before a time, whole, and give the space back."""
-    from sawtooth_analysis import pruning
+    from sawtooth_analysis.loading import pruning
     from sawtooth_analysis.selection import parse_time
     from sawtooth_ingest.store import Store
 

@@ -52,8 +52,8 @@ def report(
     ] = None,
 ) -> None:
     """The health report: is the trigger right, and what should it be?"""
-    from sawtooth.publishing import Edition, format_of
-    from sawtooth_analysis import health
+    from sawtooth.notify.publishing import Edition, format_of
+    from sawtooth_analysis.advice import health
 
     format = format or format_of(output)
     if cluster and not paths:
@@ -61,7 +61,7 @@ def report(
     if not notify and (min_severity or changes_only):
         raise InputError("--min-severity and --changes-only choose what --notify sends. Give it an address.")
     if notify:
-        from sawtooth.delivery import Audience, is_address
+        from sawtooth.notify.delivery import Audience, is_address
 
         if any(map(is_address, paths or ())):  # it would be quoted, secret and all, as a path that cannot be read
             raise InputError("Each address to notify needs a --notify of its own.")
@@ -186,7 +186,7 @@ def doctor(selecting: Selecting, format: TextOrJson = "text", output: Output = N
 
 
 def _warn_if_doubtful(view: "View") -> None:
-    from sawtooth_analysis.health import why_empty
+    from sawtooth_analysis.advice.health import why_empty
 
     for note in view.everything.notes:
         warn(note)

@@ -43,7 +43,8 @@ def serve(
     """Run the dashboard, receive OTLP over HTTP, and send the scheduled reports."""
     settings = reading.merged_settings()
     with _until_stopped():
-        from sawtooth import scheduling, server
+        from sawtooth import server
+        from sawtooth.notify import scheduling
         from sawtooth_ingest.store import Store
 
         with Store(reading.folder) as store:

@@ -9,12 +9,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from sawtooth_analysis.compare import Compared
-from sawtooth_analysis.doctor import Diagnosis
-from sawtooth_analysis.health import Report
-from sawtooth_analysis.whatif import Outlook, WhatIf
+from sawtooth_analysis.advice.compare import Compared
+from sawtooth_analysis.advice.doctor import Diagnosis
+from sawtooth_analysis.advice.health import Report
+from sawtooth_analysis.advice.whatif import Outlook, WhatIf
 from sawtooth_analysis.words import counted, dollars, tokens
-from sawtooth_dashboard.report.outline import comparisons, heading, outline
+from sawtooth_reports.outline import comparisons, heading, outline
 
 WIDTH = 110
 

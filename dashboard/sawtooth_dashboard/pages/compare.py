@@ -6,13 +6,14 @@ from datetime import date
 import polars as pl
 import streamlit as st
 
-from sawtooth_analysis.compare import OWN_COLUMNS, Contrast, Sides, compare
-from sawtooth_analysis.metrics import METRICS, Comparison
+from sawtooth_analysis.advice.compare import OWN_COLUMNS, Contrast, Sides, compare
+from sawtooth_analysis.advice.metrics import METRICS, Comparison
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.words import counted
-from sawtooth_dashboard import charts, filters, ui, wording
+from sawtooth_dashboard import filters, ui, wording
 from sawtooth_dashboard.view import label
 from sawtooth_dashboard.visit import Visit
+from sawtooth_reports import charts
 
 _WAYS = {"version": "Two versions", "model": "Two models", "date": "Before and after a date"}
 _ANSWERS = ("success_rate", "cost_per_task")

@@ -5,12 +5,12 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
-from sawtooth_analysis import timeline
+from sawtooth_analysis.advice import timeline
 from sawtooth_analysis.tables import Tables
 from sawtooth_analysis.words import counted, percent
 from sawtooth_dashboard import ui
-from sawtooth_dashboard.charts import content as charts
 from sawtooth_dashboard.visit import Visit
+from sawtooth_reports.charts import content as charts
 
 _GAPS = {
     "absent": "not captured",

@@ -6,14 +6,16 @@ from typing import Literal, get_args
 
 import streamlit as st
 
-from sawtooth_analysis import export, listing
-from sawtooth_analysis.doctor import Checkup
+import sawtooth_reports as report
+from sawtooth_analysis import export
+from sawtooth_analysis.advice import listing
+from sawtooth_analysis.advice.doctor import Checkup
 from sawtooth_analysis.tables import PUBLIC_COLUMNS
 from sawtooth_analysis.words import counted, dollars
-from sawtooth_dashboard import report, ui, uploads
-from sawtooth_dashboard.report.archive import past_reports
+from sawtooth_dashboard import ui, uploads
 from sawtooth_dashboard.view import View, label
 from sawtooth_dashboard.visit import Visit
+from sawtooth_reports.archive import past_reports
 
 _REPORTS: dict[Literal["html", "markdown"], tuple[str, str]] = {
     "html": ("HTML", "html"),

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import streamlit as st
 
-from sawtooth_analysis.lab import FAILURES, Setup, Trial
-from sawtooth_analysis.metrics import METRICS
+from sawtooth_analysis.advice.metrics import METRICS
 from sawtooth_analysis.words import counted, dollars, percent, tokens
-from sawtooth_dashboard import charts, experiments, filters, ui, wording
+from sawtooth_dashboard import experiments, filters, ui, wording
 from sawtooth_dashboard.experiments import LESSONS, Draft, Result
 from sawtooth_ingest.errors import InputError
+from sawtooth_reports import charts
+from sawtooth_samples.lab import FAILURES, Setup, Trial
 from sawtooth_samples.tactics import ASSUMPTIONS
 
 _NAMES = "ABC"

@@ -3,14 +3,15 @@
 import polars as pl
 import streamlit as st
 
-from sawtooth_analysis.alerts import Alert
-from sawtooth_analysis.health import Report
-from sawtooth_analysis.metrics import METRICS
-from sawtooth_analysis.success import long_from
+from sawtooth_analysis.advice.alerts import Alert
+from sawtooth_analysis.advice.health import Report
+from sawtooth_analysis.advice.metrics import METRICS
+from sawtooth_analysis.advice.success import long_from
 from sawtooth_analysis.words import counted, dollars, tokens
-from sawtooth_dashboard import charts, ui, uploads, wording
+from sawtooth_dashboard import ui, uploads, wording
 from sawtooth_dashboard.view import Subject, label
 from sawtooth_dashboard.visit import Visit
+from sawtooth_reports import charts
 
 _CARDS = 6  # at a time
 _ALERTS = 10

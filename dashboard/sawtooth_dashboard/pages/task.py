@@ -6,15 +6,15 @@ import msgspec
 import polars as pl
 import streamlit as st
 
-from sawtooth_analysis import timeline
-from sawtooth_analysis.policy import Policy, find_policy
+from sawtooth_analysis.advice import timeline
+from sawtooth_analysis.advice.policy import Policy, find_policy
 from sawtooth_analysis.tables import Tables
 from sawtooth_analysis.words import counted, dollars, percent, tokens
 from sawtooth_dashboard import filters, ui, wording
-from sawtooth_dashboard.charts import task as charts
 from sawtooth_dashboard.pages import content
 from sawtooth_dashboard.view import label
 from sawtooth_dashboard.visit import Visit
+from sawtooth_reports.charts import task as charts
 
 Row = dict[str, Any]
 

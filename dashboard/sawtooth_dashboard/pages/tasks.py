@@ -4,12 +4,13 @@ import polars as pl
 import streamlit as st
 from streamlit import column_config as columns
 
-from sawtooth_analysis import listing
-from sawtooth_analysis.health import why_empty
+from sawtooth_analysis.advice import listing
+from sawtooth_analysis.advice.health import why_empty
 from sawtooth_analysis.words import counted
-from sawtooth_dashboard import theme, ui
+from sawtooth_dashboard import ui
 from sawtooth_dashboard.pages import task
 from sawtooth_dashboard.visit import Visit
+from sawtooth_reports import theme
 
 _ROW_PIXELS = 36
 _ROWS = 15

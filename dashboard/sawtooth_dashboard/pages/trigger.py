@@ -2,11 +2,12 @@
 
 import streamlit as st
 
-from sawtooth_analysis.health import AgentHealth
+from sawtooth_analysis.advice.health import AgentHealth
 from sawtooth_analysis.words import counted, dollars, percent, tokens
-from sawtooth_dashboard import charts, filters, ui, wording
+from sawtooth_dashboard import filters, ui, wording
 from sawtooth_dashboard.view import Subject
 from sawtooth_dashboard.visit import Visit
+from sawtooth_reports import charts
 
 _OFFERED_TASKS = 50
 _NOT_THE_CHEAPEST = "The advice also weighs room to work, the number of compactions, and what the framework allows."

@@ -2,12 +2,13 @@
 
 import streamlit as st
 
-from sawtooth_analysis.cache import IDLE_SECONDS
-from sawtooth_analysis.waste import Waste
+from sawtooth_analysis.advice.waste import Waste
+from sawtooth_analysis.columns import IDLE_SECONDS
 from sawtooth_analysis.words import counted, dollars, percent, tokens
-from sawtooth_dashboard import charts, ui, wording
+from sawtooth_dashboard import ui, wording
 from sawtooth_dashboard.view import Subject
 from sawtooth_dashboard.visit import Visit
+from sawtooth_reports import charts
 
 _CAUSES = {
     "compaction": "The history was rewritten, so the cache had to be too.",

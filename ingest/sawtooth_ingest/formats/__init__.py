@@ -10,10 +10,10 @@ from typing import BinaryIO
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import limits, unknown
+from sawtooth_ingest.formats.containers.source import open_source
+from sawtooth_ingest.formats.containers.split import HEAD_BYTES, split
 from sawtooth_ingest.formats.decode import decode
 from sawtooth_ingest.formats.record import Batch, Record
-from sawtooth_ingest.formats.source import open_source
-from sawtooth_ingest.formats.split import HEAD_BYTES, split
 from sawtooth_ingest.span import Problem, Span
 
 __all__ = ["Reading", "read"]

@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.formats import limits, otlp_json, otlp_protobuf
-from sawtooth_ingest.formats.catalog import format_of
+from sawtooth_ingest.formats import limits
 from sawtooth_ingest.formats.fields import Fields
+from sawtooth_ingest.formats.layouts import otlp_json, otlp_protobuf
+from sawtooth_ingest.formats.layouts.catalog import format_of
 from sawtooth_ingest.formats.record import Batch, Record
 from sawtooth_ingest.formats.values import parse_json, plain
 from sawtooth_ingest.span import Problem

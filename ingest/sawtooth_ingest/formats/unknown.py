@@ -2,7 +2,7 @@
 
 import re
 
-from sawtooth_ingest.formats.catalog import FORMATS
+from sawtooth_ingest.formats.layouts.catalog import FORMATS
 
 # These are refused unread: an archive or a page may hold text that would pass for spans.
 _SIGNATURES = {

@@ -1,0 +1,74 @@
+"""The alert rules. Each is a function from the evidence on one agent to a finding, or None."""
+
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from sawtooth_analysis.advice.alerts import content, usage
+from sawtooth_analysis.advice.alerts.evidence import Evidence, Finding, Severity
+
+__all__ = ["RULES", "SEVERITIES", "Alert", "Evidence", "Severity", "find_alerts", "no_data"]
+
+SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
+MAX_TASK_IDS = 10
+
+
+class Alert(msgspec.Struct, frozen=True, kw_only=True):
+    """`message` is the evidence and then what to change, a sentence or two on each line."""
+
+    rule: str
+    severity: Severity
+    agent: str | None
+    model: str | None
+    reasons: list[str]
+    title: str
+    message: str
+    task_ids: list[str]
+
+
+RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
+    usage.trigger_too_high,
+    usage.trigger_too_low,
+    usage.broken_conversation,
+    content.dropped_instruction,
+    content.summary_drift,
+    usage.compaction_failed,
+    usage.rework_after_compaction,
+    usage.ineffective_compaction,
+    usage.cache_share_drop,
+    usage.missing_usage,
+    usage.cheaper_trigger,
+    content.stale_tool_output,
+    usage.long_tasks_fail,
+)
+
+
+def find_alerts(evidence: Evidence) -> Iterator[Alert]:
+    for rule in RULES:
+        if finding := rule(evidence):
+            counts = finding.rows.group_by("task_id", maintain_order=True).len()
+            yield Alert(
+                rule=rule.__name__,
+                severity=finding.severity,
+                agent=evidence.agent.name,
+                model=evidence.agent.model,
+                reasons=finding.reasons,
+                title=finding.title,
+                message="\n".join(filter(None, finding.lines)),
+                task_ids=counts.sort("len", descending=True, maintain_order=True)["task_id"]
+                .head(MAX_TASK_IDS)
+                .to_list(),
+            )
+
+
+def no_data(agent: str | None, why: str, title: str = "there is nothing to report on") -> Alert:
+    return Alert(
+        rule="no_data",
+        severity="warning",
+        agent=agent,
+        model=None,
+        reasons=[],
+        title=title,
+        message=why,
+        task_ids=[],
+    )

@@ -1,0 +1,136 @@
+"""Before against after: by version, by date, or by any attribute."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import msgspec
+import polars as pl
+
+from sawtooth_analysis import words
+from sawtooth_analysis.advice.intervals import difference, ratio
+from sawtooth_analysis.advice.metrics import MIN_TASKS, Comparison, compare_metrics
+from sawtooth_analysis.advice.success import long_from
+from sawtooth_analysis.columns import label
+from sawtooth_analysis.tables import Tables
+
+OWN_COLUMNS = ("version", "model")  # anything else is the name of an attribute
+_MIX_CHANGE = 0.2
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Split at a time, or by the values of `by`: the two named, else the last two to appear."""
+
+    by: str = "version"
+    before: str | None = None
+    after: str | None = None
+    split: datetime | None = None
+
+
+class Contrast(msgspec.Struct, frozen=True, kw_only=True):
+    agent: str
+    model: str | None
+    before: str
+    after: str
+    tasks_before: int
+    tasks_after: int
+    metrics: list[Comparison]
+    warnings: list[str]
+
+
+class Compared(msgspec.Struct, frozen=True):
+    agents: list[Contrast]
+    notes: list[str]
+
+
+def compare(tables: Tables, sides: Sides) -> Compared:
+    contrasts: list[Contrast] = []
+    notes = []
+    for (agent,), tasks in tables.finished().tasks.sort("agent", "started_at").group_by("agent", maintain_order=True):
+        if sides.split:
+            names = tuple(f"{side} {sides.split:%Y-%m-%d %H:%M}".removesuffix(" 00:00") for side in ("before", "from"))
+            is_after = pl.col("ended_at") >= sides.split.astimezone(UTC)
+            tasks = tasks.with_columns(side=pl.when(is_after).then(pl.lit(names[1])).otherwise(pl.lit(names[0])))
+        else:
+            tasks = tasks.with_columns(side=sides.by if sides.by in OWN_COLUMNS else label(sides.by))
+            values = _in_order(tasks)
+            names = _two_of(values, sides)
+            if len(names) < 2:
+                found = f"only {', '.join(values[-10:])}" if values else "no value"
+                notes.append(f"{agent} has {found} for {sides.by}, so there is nothing to compare.")
+                continue
+        contrasts += _contrasts(agent, tasks, names[0], names[1], by_model=sides.by == "model" and not sides.split)
+    return Compared(contrasts, notes)
+
+
+def _in_order(tasks: pl.DataFrame) -> list[str]:
+    """By first appearance. The arms of an experiment run side by side, so those go by name."""
+    spans = (
+        tasks.drop_nulls("side")
+        .group_by("side")
+        .agg(first=pl.col("started_at").min(), middle=pl.col("started_at").median())
+    )
+    side_by_side = spans.select(pl.col("first").max() <= pl.col("middle").min()).item()
+    is_control = pl.col("side").str.contains(r"(?i)^(control|baseline|before|old|default)$")
+    return spans.sort((~is_control, pl.col("side")) if side_by_side else ("first", "side"))["side"].to_list()
+
+
+def _two_of(values: list[str], sides: Sides) -> tuple[str, ...]:
+    after = sides.after or next((value for value in reversed(values) if value != sides.before), None)
+    earlier = values[: values.index(after)] if after in values else []
+    before = sides.before or next((value for value in reversed(earlier or values) if value != after), None)
+    return tuple(value for value in dict.fromkeys((before, after)) if value is not None and value in values)
+
+
+def _contrasts(
+    agent: str, tasks: pl.DataFrame, before_name: str, after_name: str, *, by_model: bool
+) -> Iterator[Contrast]:
+    before, after = tasks.filter(side=before_name), tasks.filter(side=after_name)
+    models = [
+        side.group_by("model").len().sort("len", "model", descending=True)["model"].to_list()
+        for side in (before, after)
+    ]
+    pairs = [(model, model) for model in models[1] if model in models[0]]
+    if not pairs:
+        pairs = [((models[0] or models[1])[0], (models[1] or models[0])[0])]
+    for old_model, model in pairs:
+        old, new = (
+            before.filter(pl.col("model").eq_missing(old_model)),
+            after.filter(pl.col("model").eq_missing(model)),
+        )
+        warnings = mix_warnings(old, new)
+        if old_model != model and not by_model:
+            warnings.append(f"The model changed too, from {old_model} to {model}.")
+        yield Contrast(
+            agent=agent,
+            model=model,
+            before=before_name,
+            after=after_name,
+            tasks_before=len(old),
+            tasks_after=len(new),
+            metrics=compare_metrics(old, new, long_from(pl.concat([old, new]))),
+            warnings=warnings,
+        )
+
+
+def mix_warnings(before: pl.DataFrame, after: pl.DataFrame) -> list[str]:
+    """Repeated tool calls are left out of a task's length, because a trigger can cause those."""
+    if min(len(before), len(after)) < MIN_TASKS:
+        return []
+    repeated_share = (pl.col("repeated_tool_calls") / pl.col("tool_calls")).fill_nan(0).fill_null(0)
+    for noun, size in (("steps", pl.col("steps")), ("tokens of growth", pl.col("growth_tokens"))):
+        old, new = (ratio(side, size * (1 - repeated_share), pl.lit(1)) for side in (before, after))
+        interval = difference(old, new)
+        if (
+            old.value
+            and new.value
+            and interval
+            and interval[0] * interval[1] > 0
+            and abs(new.value / old.value - 1) > _MIX_CHANGE
+        ):
+            return [
+                f"The mix of tasks changed: they took {words.tokens(old.value)} {noun} on average before, and"
+                f" {words.tokens(new.value)} after, not counting repeats. That alone moves cost and success."
+            ]
+    return []

@@ -1,0 +1,118 @@
+"""From the spans of one partition to its tables."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import polars as pl
+
+from sawtooth_analysis.columns import THREAD, timestamp
+from sawtooth_analysis.derive import cache, tools
+from sawtooth_analysis.derive.calls import find_calls, whole_input
+from sawtooth_analysis.derive.compactions import find_compactions, with_hindsight
+from sawtooth_analysis.derive.content import frames as content
+from sawtooth_analysis.derive.content.reading import read_content
+from sawtooth_analysis.derive.copies import drop_reexports
+from sawtooth_analysis.derive.cost import price
+from sawtooth_analysis.derive.grouping import group_traces
+from sawtooth_analysis.derive.outcomes import Stated, find_stated
+from sawtooth_analysis.derive.tasks import name_tasks, summarise_tasks
+from sawtooth_analysis.derive.threads import after_steps, assign_threads, with_branch
+from sawtooth_analysis.derive.tree import place
+from sawtooth_analysis.options import Options
+from sawtooth_analysis.tables import PUBLIC_COLUMNS, Tables
+
+_CALL_COLUMNS = (
+    *PUBLIC_COLUMNS["calls"].split(),
+    *("after_step", "emitter", "scope", "dropped_attributes", "window_tokens", "trigger_tokens"),
+)
+_STEP_COLUMNS = (
+    *PUBLIC_COLUMNS["steps"].split(),
+    *(
+        "context_read_tokens",
+        "context_write_tokens",
+        "cache_write_1h_tokens",
+        "reply_tokens",
+        "compaction_cost_usd",
+    ),
+    *("price_id", "input_rate", "cache_read_rate", "idle_seconds", "follows_compaction", "asks_tools"),
+)
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What the store holds. Each attribute that was asked for is a text column of `spans`, named by `label`."""
+
+    spans: pl.DataFrame
+    outcomes: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one partition gives. Its tasks have no `success` yet."""
+
+    tables: Tables
+    stated: Stated
+    spans: int
+
+
+def attributes_of(options: Options) -> list[str]:
+    """The attributes that the analysis itself needs."""
+    return [options.outcomes.attribute, *({options.task_by} - {"conversation", "trace"})]
+
+
+def derive(recorded: Recorded, options: Options, now: datetime) -> Part:
+    spans, calls, traces = place_in_tasks(recorded.spans, options.task_by)
+    executed = tools.executed(spans)
+    calls = with_hindsight(assign_threads(calls, executed))
+    names = name_tasks(spans, calls, traces)
+    calls = calls.join(names.rename({"agent": "task_agent"}), on="task_id", maintain_order="left")
+    calls, rates = price(calls.with_columns(started_at=timestamp("start_ns"), error="error_preview"), options)
+
+    steps = calls.filter(pl.col("step").is_not_null())
+    readings = read_content(steps, options.alerts.stale_steps)
+    compactions, failures = find_compactions(calls, spans.filter(pl.col("kind") == "compaction"), readings)
+    readings = content.as_the_model_saw(readings, compactions)
+    compactions = content.with_losses(compactions, readings, steps)
+    steps = cache.with_misses(steps, compactions)
+    compactions = cache.with_costs(compactions, steps).with_columns(started_at=timestamp("start_ns"))
+    tool_calls = tools.tool_calls(executed, steps)
+    written = spans.filter(pl.col("kind") == "note")
+
+    idle_since = now - timedelta(minutes=options.idle_minutes)
+    tasks = (
+        summarise_tasks(names, traces, calls, compactions, tool_calls, idle_since)
+        .join(written.group_by("task_id").len("notes"), on="task_id", how="left", maintain_order="left")
+        .with_columns(pl.col("notes").fill_null(0).cast(pl.Int64), model=pl.coalesce("model", "any_model"))
+    )
+    tables = Tables(
+        tasks,
+        calls.select(_CALL_COLUMNS),
+        steps.select(_STEP_COLUMNS),
+        compactions,
+        failures,
+        tool_calls,
+        after_steps(written, steps).select(*THREAD, "after_step").sort(pl.all()),
+        content.composition(readings, steps),
+        content.survival(compactions),
+        content.watched(readings, steps, options.watch),
+        content.orphaned_results(calls, readings),
+        rates,
+        notes=(),
+    )
+    return Part(tables, find_stated(spans, traces, recorded.outcomes, options.outcomes), len(spans))
+
+
+def place_in_tasks(spans: pl.DataFrame, task_by: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """The spans, the calls and the traces, each with its `task_id`."""
+    spans, reexports = drop_reexports(whole_input(spans))
+    spans = place(spans)
+    calls = find_calls(spans)
+    traces = group_traces(spans, calls, task_by)
+    task_ids = traces.select("trace", "task_id", trace_conversation="conversation_id")
+    spans = with_branch(spans.join(task_ids, on="trace", maintain_order="left"), calls)
+    calls = calls.join(spans.select("row", "task_id", "branch", "is_announced", "trace_conversation"), on="row")
+    calls = calls.with_columns(conversation_id=pl.coalesce("conversation_id", "trace_conversation"))
+    copies = reexports.join(traces.rename({"trace": "original"}), on="original").with_columns(
+        trace_id="trace", is_twin=True
+    )
+    return spans, calls, pl.concat([traces, copies.select(traces.columns)])

@@ -1,0 +1,75 @@
+"""Cache misses: what each step paid to send again, and why."""
+
+import polars as pl
+
+from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, THREAD
+
+_MIN_MISSED_TOKENS = 1_024  # caches work in blocks, so a little is always sent again
+_MIN_MISSED_SHARE = 0.1
+
+
+def with_misses(steps: pl.DataFrame, compactions: pl.DataFrame) -> pl.DataFrame:
+    """Add `missed_tokens`, `miss_cost_usd` and `miss_cause`. They are null where the cache counts are."""
+    context, read = pl.col("context_tokens"), pl.col("context_read_tokens")
+    reusable = pl.min_horizontal(context.shift().over(EACH_THREAD).fill_null(0), context)
+    # Some emitters leave out a count of zero.
+    read = pl.coalesce(read, pl.when(read.is_not_null().any().over(EACH_THREAD)).then(0))
+    missed = pl.when(context.is_not_null()).then(reusable - read)
+    is_miss = (missed >= _MIN_MISSED_TOKENS) & (missed >= _MIN_MISSED_SHARE * reusable)
+    written = pl.col("context_write_tokens").fill_null(0)
+    written_1h = pl.min_horizontal(pl.col("cache_write_1h_tokens").fill_null(0), written)
+    fresh_cost = (
+        (context - read - written).clip(0) * pl.col("input_rate")
+        + (written - written_1h) * pl.col("cache_write_rate")
+        + written_1h * pl.col("cache_write_1h_rate")
+    )
+    premium = fresh_cost / (context - read).clip(1) - pl.col("cache_read_rate")
+    cut = compactions.select(*THREAD, step=pl.col("after_step") + 1, follows_compaction=pl.lit(True))
+    return (
+        steps.join(cut, on=(*THREAD, "step"), how="left", maintain_order="left")
+        .with_columns(
+            pl.col("follows_compaction").fill_null(False),
+            idle_seconds=pl.col("start_ns").diff().over(EACH_THREAD) / 1e9,
+            missed_tokens=pl.when(is_miss | (pl.col("follows_compaction") & (missed > 0)))
+            .then(missed)
+            .when(missed.is_not_null())
+            .then(0),
+            premium=premium,
+        )
+        .with_columns(
+            miss_cost_usd=pl.col("missed_tokens") * pl.col("premium").clip(0),
+            miss_cause=pl.when(pl.col("missed_tokens") > 0).then(
+                pl.when("follows_compaction")
+                .then(pl.lit("compaction"))
+                .when(pl.col("model") != pl.col("model").shift().over(EACH_THREAD))
+                .then(pl.lit("model switch"))
+                .when(pl.col("idle_seconds") > IDLE_SECONDS)
+                .then(pl.lit("idle gap"))
+                .otherwise(pl.lit("unexplained"))
+            ),
+        )
+    )
+
+
+def with_costs(compactions: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """A compaction costs its summariser and the rewrite of the cache, and saves carrying what it freed."""
+    is_cached = (pl.col("context_read_tokens") > 0).any().over(EACH_THREAD)
+    following = steps.select(
+        *THREAD,
+        after_step=pl.col("step") - 1,
+        rewrite_cost_usd=pl.when(is_cached).then("miss_cost_usd").when(pl.col("cost_usd").is_not_null()).then(0.0),
+        carry_rate=pl.when(is_cached).then("cache_read_rate").otherwise("input_rate"),
+    )
+    freed = pl.col("tokens_before") - pl.col("tokens_after")
+    needs_no_summariser = pl.col("kind").is_in(("clear", "truncate"))
+    summariser = pl.coalesce("summariser_cost_usd", pl.when(needs_no_summariser).then(0.0))
+    cost = summariser + pl.when(pl.col("next_span_id").is_null()).then(0.0).otherwise("rewrite_cost_usd")
+    return (
+        compactions.join(following, on=(*THREAD, "after_step"), how="left", maintain_order="left")
+        .with_columns(
+            freed_tokens=freed,
+            cost_usd=cost,
+            payback_steps=pl.when(freed * pl.col("carry_rate") > 0).then(cost / (freed * pl.col("carry_rate"))),
+        )
+        .drop("carry_rate")
+    )

@@ -1,0 +1,196 @@
+"""One row for each request to a model, however many spans report it."""
+
+import polars as pl
+
+from sawtooth_analysis.derive.copies import SOURCE, merge, pair_sources, simultaneous
+from sawtooth_analysis.derive.tree import Tree
+
+COUNTS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens", "output_tokens")
+_BILLED = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+_USAGE = (*COUNTS, "passes")
+_NOT_OF_CALLS = ("tool", "tool_call_id", "arguments_hash", "arguments_preview", "result_chars", "evaluations")
+_HAS_USAGE = pl.col("input_tokens").is_not_null()
+# Two reports of one request may spell its model differently, but not this part.
+_MODEL_FAMILY = pl.col("model").str.to_lowercase().str.extract(r"(opus|sonnet|haiku|gpt-\d|gemini)")
+TWIN_END_NS, _TWIN_START_NS = 250 * 10**6, 10**9
+
+
+def whole_input(spans: pl.DataFrame) -> pl.DataFrame:
+    """Make `input_tokens` include the cache. A request cannot have had no input, so zero is unknown."""
+    cached = pl.sum_horizontal("cache_read_tokens", "cache_write_tokens")
+    stated = pl.col("input_tokens")
+    excludes_cache = pl.col("excludes_cache") | (cached > stated)
+    whole = pl.coalesce(
+        stated + pl.when(excludes_cache).then(cached).otherwise(0), pl.col("uncached_input_tokens") + cached
+    )
+    spans = spans.with_columns(input_tokens=whole).drop("excludes_cache", "uncached_input_tokens")
+    is_blank = (pl.col("input_tokens") == 0) & (pl.col("output_tokens").fill_null(0) == 0)
+    return spans.with_columns(
+        pl.when(~is_blank.fill_null(False)).then(pl.col(COUNTS[1:])),
+        input_tokens=pl.when(pl.col("input_tokens") > 0).then("input_tokens"),
+        failed=pl.col("failed").fill_null(False)
+        | (pl.col("finish_reason").eq_missing("error") & (pl.col("input_tokens").fill_null(0) == 0)),
+    )
+
+
+def find_calls(spans: pl.DataFrame) -> pl.DataFrame:
+    """The calls among placed spans, with `context_tokens`. Server-side compaction stays in its own columns."""
+    calls = _call_spans(spans).drop(_NOT_OF_CALLS)
+    calls = _merge_nested(calls)
+    calls = _merge(calls, simultaneous(_with_sound_response_ids(calls), ["response_id"]))
+    same_usage = simultaneous(calls, ["input_tokens", "output_tokens"])
+    # A log and a span of one request may carry different sorts of id.
+    span_response_id = pl.when(pl.col("signal") == "span").then("response_id")
+    twins = pair_sources(same_usage, span_response_id, "conversation_id", _MODEL_FAMILY)
+    is_one_trace = pl.col("trace").n_unique().over("group") == 1
+    is_one_agent = pl.all_horizontal(pl.col("service", "version", "agent").drop_nulls().n_unique().over("group") <= 1)
+    calls = _merge(calls, twins.filter(is_one_trace | is_one_agent))
+    calls = _merge(calls, _twins_without_usage(calls))
+    is_one_pass = pl.col("passes").fill_null(1) <= 1
+    unexplained = pl.col("error_kind") == "rejected"
+    return _without_nested_usage(calls).with_columns(
+        context_tokens=pl.coalesce("last_pass_tokens", pl.when(is_one_pass).then("input_tokens")),
+        output_tokens=pl.col("output_tokens") + pl.col("extra_output_tokens").fill_null(0),
+        error_kind=pl.coalesce(pl.when(unexplained).then("outer_error_kind"), "error_kind"),
+    )
+
+
+def _call_spans(spans: pl.DataFrame) -> pl.DataFrame:
+    kind = pl.col("kind")
+    is_labelled = (kind == "call") | ((kind == "pass") & pl.col("wrapper_row").is_null())
+    says_usage = (kind == "unlabelled") & (_HAS_USAGE | pl.col("failed"))
+    reports = spans.select(is_labelled | says_usage).to_series()
+    holds_calls = pl.col("row").is_in(Tree(spans["parent"]).above(reports).filter(reports).drop_nulls().implode())
+    wraps_call = pl.col("row").is_in(spans["wrapper_row"].filter(reports).drop_nulls().implode())
+    # Some agents report only their run's total. That gives a bill, but no context.
+    run_totals = spans.filter(kind == "agent", _HAS_USAGE).join(spans.filter(reports), on="trace", how="anti")
+    run_totals = run_totals.join(run_totals.select(row="agent_row"), on="row", how="anti")
+    # A marker with usage of its own stands for the summariser: within a request, or as a call by itself.
+    markers = spans.filter(kind == "compaction", _HAS_USAGE, pl.col("output_tokens") > 0, ~holds_calls)
+    on_server = (pl.col("emitter") == "anthropic") & pl.col("wrapper_row").is_not_null()
+    server_usage = (
+        markers.filter(on_server).group_by(row="wrapper_row").agg(pl.col(_BILLED).sum().name.prefix("compaction_"))
+    )
+    calls = pl.concat(
+        [
+            markers.filter(~on_server).with_columns(in_compaction=True, wrapper_row=pl.lit(None, pl.Int64)),
+            spans.filter(is_labelled | (says_usage & (wraps_call | ~holds_calls))),
+            run_totals.with_columns(passes=pl.lit(2, pl.Int64)),
+        ]
+    )
+    calls = calls.update(server_usage, on="row")
+    passes = spans.filter(kind == "pass").sort("end_ns").group_by(row="wrapper_row")
+    last_pass = passes.agg(own_pass=pl.col("input_tokens").last())
+    return (
+        calls.join(last_pass, on="row", how="left")
+        .with_columns(
+            last_pass_tokens=pl.coalesce("own_pass", "last_pass_tokens"),
+            other_traces=pl.lit([], pl.List(pl.String)),
+        )
+        .drop("own_pass")
+    )
+
+
+def _merge(calls: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
+    """Believe the innermost copy with usage. Others fill its gaps, unless they add up something else."""
+    trust = _HAS_USAGE * 2 + pl.col("compaction_input_tokens").is_not_null()
+    output = pl.col("output_tokens")
+    agrees = (output == output.first()).fill_null(True)
+    merged = merge(
+        calls.with_columns(trust=trust),
+        groups,
+        **{column: pl.col(column).filter(agrees).max() for column in _USAGE},
+        failed=pl.col("failed").first(),
+        includes_nested_usage=pl.col("includes_nested_usage").first(),
+        error_kind=pl.col("error_kind").sort_by(pl.col("error_kind") == "rejected", nulls_last=True).first(),
+    )
+    return merged.drop("trust")
+
+
+def _merge_nested(calls: pl.DataFrame) -> pl.DataFrame:
+    """A call span around other call spans is a wrapper of the last one, or the total of several."""
+    inner = (
+        calls.drop_nulls("wrapper_row")
+        .sort(~pl.col("failed"), "end_ns", "row")
+        .group_by(row="wrapper_row")
+        .agg(
+            heir=pl.col("row").last(),
+            heir_failed=pl.col("failed").last(),
+            heir_id=pl.col("response_id").last(),
+            heir_output=pl.col("output_tokens").last(),
+            answered=(~pl.col("failed") & (pl.col("signal") == "span")).sum().cast(pl.Int64),
+            measured=_HAS_USAGE.any(),
+        )
+    )
+    wrappers = calls.join(inner, on="row")
+    is_total = (pl.col("answered") > 1) & pl.col("measured")
+    is_another = (pl.col("response_id") != pl.col("heir_id")) & (pl.col("output_tokens") != pl.col("heir_output"))
+    is_retry = pl.col("heir_failed") & _HAS_USAGE & ~pl.col("failed")
+    totals = wrappers.filter(is_total)
+    wrappers = wrappers.filter(~is_total, ~(is_another | is_retry).fill_null(False))
+
+    # Wrappers nest, so follow each to the innermost heir.
+    size: int = calls.select(pl.col("row").max().fill_null(-1) + 1).item()
+    heirs = pl.repeat(None, size, dtype=pl.Int64, eager=True).scatter(wrappers["row"], wrappers["heir"])
+    groups = calls.select("row", group=Tree(heirs).top().gather(calls["row"]))
+    summed = wrappers.filter(pl.col("answered") > 1).select("row", passes="answered")
+    calls = calls.join(totals, on="row", how="anti").update(summed, on="row")
+    orphaned = groups.filter(pl.col("group").is_in(totals["row"].implode()))
+    return _merge(calls.join(orphaned, on="row", how="anti"), groups.filter(pl.col("group").is_duplicated()))
+
+
+def _with_sound_response_ids(calls: pl.DataFrame) -> pl.DataFrame:
+    """Mocks and some local servers give different responses the same id."""
+    repeated = calls.filter(pl.col("response_id").is_not_null() & pl.col("response_id").is_duplicated())
+    usages = pl.struct("input_tokens", "output_tokens").n_unique().over("response_id", SOURCE)
+    return repeated.join(repeated.filter(usages > 1), on="response_id", how="anti")
+
+
+def _twins_without_usage(calls: pl.DataFrame) -> pl.DataFrame:
+    """A failed call, or one that lost its counts, can be matched to its twin only by time."""
+    if calls["input_tokens"].null_count() == 0:
+        return calls.clear().with_columns(group="row")
+
+    def agrees(column: str) -> pl.Expr:
+        return (pl.col(column) == pl.col(column).shift()).fill_null(True)
+
+    start, end, model = pl.col("start_ns"), pl.col("end_ns"), pl.col("model")
+    has_log = (pl.col("signal") != "span") | (pl.col("signal").shift() != "span")
+    is_twin = pl.all_horizontal(
+        SOURCE.ne(SOURCE.shift()),
+        ~(_HAS_USAGE & _HAS_USAGE.shift()),
+        pl.col("service").eq_missing(pl.col("service").shift()),
+        *map(agrees, ("failed", "response_id", "conversation_id")),
+        (model.str.starts_with(model.shift()) | model.shift().str.starts_with(model)).fill_null(True),
+        end.diff().is_between(0, TWIN_END_NS),
+        has_log | ((start.diff().abs() <= _TWIN_START_NS) & (start < end.shift())),
+    ).fill_null(False)
+    return (
+        calls.sort("service", "end_ns", "row")
+        .with_columns(joins=is_twin)
+        .with_columns(group=(~pl.col("joins")).cum_sum())
+        .pipe(pair_sources)
+        .filter(pl.col("group").is_duplicated())
+    )
+
+
+def _without_nested_usage(calls: pl.DataFrame) -> pl.DataFrame:
+    """A summariser that runs inside a step's span came before that step, and may be folded into its usage."""
+    nested = calls.group_by(row="host_row").agg(
+        pl.col(COUNTS).sum().name.prefix("nested_"), nested_end=pl.col("end_ns").max()
+    )
+    is_folded = pl.col("includes_nested_usage") & (pl.col("input_tokens") > pl.col("nested_input_tokens"))
+    own = {
+        column: pl.when(is_folded).then((pl.col(column) - pl.col(f"nested_{column}")).clip(0)).otherwise(column)
+        for column in COUNTS
+    }
+    ends_inside = pl.col("nested_end") < pl.col("end_ns")
+    return (
+        calls.join(nested, on="row", how="left")
+        .with_columns(
+            **own,
+            start_ns=pl.max_horizontal("start_ns", pl.when(ends_inside).then("nested_end")),
+            is_nested=pl.col("host_row").is_in(pl.col("row").implode()).fill_null(False),
+        )
+        .drop(pl.selectors.starts_with("nested_"))
+    )

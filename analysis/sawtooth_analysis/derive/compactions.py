@@ -1,0 +1,268 @@
+"""Where each thread's history was cut, and how we know."""
+
+import polars as pl
+
+from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, THREAD, known_sum
+from sawtooth_analysis.derive.content.reading import USUAL_TOKENS_PER_BYTE
+from sawtooth_analysis.derive.threads import after_steps
+from sawtooth_analysis.derive.untangle import MIN_FREED_TOKENS
+
+_EVIDENCE = pl.Enum(["marker", "summariser", "content", "overflow", "drop"])  # strongest first
+_GAP = (*THREAD, "after_step")
+
+# The least fall that counts with no other evidence. Clearing tool results typically cuts a fifth.
+_FALL = 0.15
+_FALL_AT_NEW_TURN = 0.2  # beyond the last turn's output, since providers drop its thinking then
+_FALL_AT_NEW_MODEL = 0.3  # the same text is up to a quarter fewer tokens on another model
+_FALL_WITH_LOST_CACHE = 0.05
+_MIN_FREED_WITH_LOST_CACHE = 500
+_SMALL_EDIT = 0.3
+
+
+def with_hindsight(calls: pl.DataFrame) -> pl.DataFrame:
+    """Correct what a call says of itself by the steps around it."""
+    context, kind = pl.col("context_tokens"), pl.col("error_kind")
+    of_steps = pl.when(pl.col("step").is_not_null()).then(context)
+    before, after = of_steps.forward_fill().shift().over(EACH_THREAD), of_steps.backward_fill().over(EACH_THREAD)
+    # The Anthropic SDK does not say why a request was bad. If a much shorter one then passed, it was too long.
+    was_overflow = kind.eq("rejected") & (after < (1 - _FALL) * before)
+    # Some emitters add a server-side compaction to the input of its request, and do not say how much.
+    is_inflated = (
+        pl.col("compaction_kind").eq("summary") & pl.col("compaction_input_tokens").is_null() & (context >= before)
+    )
+    return calls.with_columns(
+        error_kind=pl.when(was_overflow).then(pl.lit("overflow")).otherwise(kind),
+        context_tokens=pl.when(~is_inflated.fill_null(False)).then(context),
+    )
+
+
+def find_compactions(
+    calls: pl.DataFrame, markers: pl.DataFrame, readings: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The compactions, and the attempts at one that failed. `readings` is from `read_content`."""
+    steps = _with_neighbours(calls.filter(pl.col("step").is_not_null()))
+    steps = steps.join(_edits(readings), on=(*THREAD, "step"), how="left", maintain_order="left")
+    attempts = pl.concat(
+        [_marker_spans(markers, steps), _marked_steps(steps), _summarisers(calls)], how="diagonal_relaxed"
+    )
+    # Of the attempts between two steps, the last one of each sort says whether it worked.
+    last_failed = pl.col("failed").sort_by("end_ns", "failed").last().over(*_GAP, "evidence")
+    told = attempts.filter(~last_failed.any().over(_GAP))
+    told = pl.concat(
+        [told, _sign(steps.filter("edit_is_certain"), "content", kind=pl.col("edit"))], how="diagonal_relaxed"
+    )
+    signs = pl.concat([told, _overflows(calls, steps), _drops(steps, told)], how="diagonal_relaxed")
+    failures = (
+        attempts.filter("failed")
+        .group_by(_GAP)
+        .agg(
+            kind=pl.col("kind").min().fill_null("unknown"),
+            error_kind=pl.col("error_kind").min(),
+            error=pl.col("error_preview").min(),
+        )
+        .sort(_GAP)
+    )
+    return _without_rolling_edits(_describe(signs, steps), steps), failures
+
+
+def _with_neighbours(steps: pl.DataFrame) -> pl.DataFrame:
+    def previous(column: pl.Expr) -> pl.Expr:
+        return column.shift().over(EACH_THREAD)
+
+    context = pl.col("context_tokens")
+    steps = steps.with_columns(new_turn=previous(~pl.col("asks_tools")).fill_null(False))
+    turn = pl.col("new_turn").cum_sum()
+    steps = steps.with_columns(turn_output=pl.col("reply_tokens").fill_null(0).cum_sum().over(EACH_THREAD, turn))
+    known = context.is_not_null()
+    return steps.with_columns(
+        after_step=pl.col("step") - 1,
+        before=previous(context.forward_fill()),
+        before_step=previous(pl.when(known).then("step").forward_fill()),
+        turn_output=previous(pl.col("turn_output")),
+        new_model=previous(pl.col("model")) != pl.col("model"),
+        new_run=previous(pl.col("agent_row")).ne_missing(pl.col("agent_row"))
+        & (previous(pl.col("trace")) == pl.col("trace")),
+        was_cached=previous(pl.col("context_read_tokens").forward_fill()) > 0,
+        opening=context.drop_nulls().first().over(EACH_THREAD),
+    )
+
+
+def _edits(readings: pl.DataFrame) -> pl.DataFrame:
+    standing = pl.col("system_bytes") + pl.col("tool_definition_bytes")
+    return readings.select(
+        *THREAD,
+        *("step", "edit", "edit_is_certain"),
+        is_intact=pl.col("is_compared") & pl.col("edit").is_null(),
+        standing_fall=(-standing.diff()).clip(0),
+    )
+
+
+def _sign(rows: pl.DataFrame, evidence: str, *columns: str, **computed: pl.Expr) -> pl.DataFrame:
+    return rows.select(*_GAP, *columns, evidence=pl.lit(evidence, _EVIDENCE), **computed)
+
+
+def _marker_spans(markers: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    return _sign(
+        after_steps(markers, steps),
+        "marker",
+        *(
+            "start_ns",
+            "end_ns",
+            "failed",
+            "error_kind",
+            "error_preview",
+            "manual",
+            "trigger_tokens",
+            "window_tokens",
+        ),
+        kind=pl.col("compaction_kind"),
+        stated_before=pl.col("tokens_before"),
+        stated_after=pl.col("tokens_after"),
+    )
+
+
+def _marked_steps(steps: pl.DataFrame) -> pl.DataFrame:
+    """The provider compacted within the request, or the flag that stays true from then on first appears."""
+    on_server = pl.col("compaction_input_tokens").is_not_null()
+    flag = pl.col("compacted").fill_null(False)
+    flag_appears = flag & (flag.cum_sum().over(EACH_THREAD) == 1)
+    marked = steps.filter(on_server | pl.col("compaction_kind").is_not_null() | flag_appears)
+    return _sign(
+        marked.filter(on_server | (pl.col("after_step") > 0)),
+        "marker",
+        "failed",
+        kind=pl.when(on_server).then(pl.lit("summary")).otherwise("compaction_kind"),
+        summariser_cost_usd=pl.col("compaction_cost_usd"),
+        summariser_input_tokens=pl.col("compaction_input_tokens"),
+        summariser_read_tokens=pl.col("compaction_cache_read_tokens"),
+        summariser_write_tokens=pl.col("compaction_cache_write_tokens"),
+        summary_tokens=pl.col("compaction_output_tokens"),
+        summariser_price_id=pl.when(on_server).then("price_id"),
+        on_server=on_server,
+    )
+
+
+def _summarisers(calls: pl.DataFrame) -> pl.DataFrame:
+    return _sign(
+        calls.filter(pl.col("role") == "summariser"),
+        "summariser",
+        *("start_ns", "end_ns", "failed", "error_kind", "error_preview"),
+        kind=pl.lit("summary"),
+        summariser_cost_usd=pl.col("cost_usd"),
+        summariser_input_tokens=pl.col("input_tokens"),
+        summariser_read_tokens=pl.col("cache_read_tokens"),
+        summariser_write_tokens=pl.col("cache_write_tokens"),
+        summary_tokens=pl.col("output_tokens"),
+        summariser_price_id=pl.col("price_id"),
+    )
+
+
+def _overflows(calls: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """A request was refused as too long, and a shorter one then passed."""
+    refused = calls.filter(pl.col("error_kind") == "overflow", pl.col("after_step") > 0, "failed")
+    retried = refused.select(*_GAP, "rejected_tokens").join(steps.select(*_GAP, "context_tokens", "before"), on=_GAP)
+    is_shorter = pl.col("context_tokens") < pl.coalesce("rejected_tokens", "before")
+    return _sign(retried.filter(is_shorter), "overflow")
+
+
+def _drops(steps: pl.DataFrame, told: pl.DataFrame) -> pl.DataFrame:
+    context, before = pl.col("context_tokens"), pl.col("before")
+    thinking = pl.when("new_turn").then("turn_output").otherwise(0)
+    freed = before - context - pl.min_horizontal(thinking, before * _SMALL_EDIT)
+    least = pl.when("new_model").then(_FALL_AT_NEW_MODEL).when("new_turn").then(_FALL_AT_NEW_TURN).otherwise(_FALL)
+    is_large = (before - context >= least * before) & (freed >= pl.max_horizontal(MIN_FREED_TOKENS, 0.05 * before))
+    # A lost cache proves nothing alone, as caches expire. But within a turn nothing else shrinks the context.
+    is_supported = pl.all_horizontal(
+        ~pl.col("new_turn") & ~pl.col("new_model") & pl.col("was_cached"),
+        pl.col("context_read_tokens") < 0.5 * context,
+        pl.col("start_ns").diff() <= IDLE_SECONDS * 10**9,
+        freed >= pl.max_horizontal(_MIN_FREED_WITH_LOST_CACHE, _FALL_WITH_LOST_CACHE * before),
+    )
+    starts_afresh = pl.col("new_run") & (context <= 1.05 * pl.col("opening"))
+    # With the messages intact, a fall is the provider's doing, unless thinking or a shorter system prompt explains it.
+    unexplained = before - context - thinking - 2 * USUAL_TOKENS_PER_BYTE * pl.col("standing_fall")
+    is_harmless = (pl.col("is_intact") & (unexplained < _MIN_FREED_WITH_LOST_CACHE)).fill_null(False)
+    # Where steps lack usage, a fall shows late, and may be a compaction that is already known.
+    known = told.select(*_GAP, told_step="after_step").unique()
+    last_told = pl.col("told_step").forward_fill().over(EACH_THREAD)
+    return _sign(
+        steps.join(known, on=_GAP, how="left", maintain_order="left").filter(
+            is_large | is_supported, ~starts_afresh, ~is_harmless, (last_told < pl.col("before_step")).fill_null(True)
+        ),
+        "drop",
+    )
+
+
+def _describe(signs: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    gaps = (
+        signs.sort("evidence", "start_ns", "kind")
+        .group_by(_GAP)
+        .agg(
+            *(known_sum(f"summariser_{name}") for name in ("cost_usd", "input_tokens", "read_tokens", "write_tokens")),
+            known_sum("summary_tokens"),
+            pl.col("stated_before", "stated_after", "trigger_tokens", "window_tokens", "summariser_price_id").max(),
+            kind=pl.col("kind").filter(pl.col("kind") != "unknown").first(),
+            evidence=pl.col("evidence").first().cast(pl.String),
+            manual=pl.col("manual").any(),
+            on_server=pl.col("on_server").any(),
+            overflowed=(pl.col("evidence") == "overflow").any(),
+            pause_ns=pl.col("end_ns").max() - pl.col("start_ns").min(),
+        )
+    )
+    last = steps.select(*THREAD, "model", after_step="step", last_context="context_tokens", last_end="end_ns")
+    following = steps.select(
+        *_GAP, "edit", next_span_id="span_id", next_context="context_tokens", next_start="start_ns"
+    )
+    return (
+        gaps.join(last, on=_GAP, how="left")
+        .join(following, on=_GAP, how="left")
+        .with_columns(
+            kind=pl.coalesce("kind", "edit", pl.lit("unknown")),
+            tokens_before=pl.coalesce("last_context", "stated_before"),
+            tokens_after=pl.coalesce("next_context", "stated_after"),
+            pause_seconds=pl.when(pl.col("pause_ns") > 0).then(pl.col("pause_ns") / 1e9),
+            start_ns=pl.coalesce("last_end", "next_start"),
+        )
+        .drop(
+            "edit",
+            "last_context",
+            "next_context",
+            "last_end",
+            "next_start",
+            "stated_before",
+            "stated_after",
+            "pause_ns",
+        )
+        .sort(_GAP)
+    )
+
+
+def _without_rolling_edits(compactions: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """A policy that trims a little at every step makes one compaction, not one for each dip."""
+    context, before = pl.col("context_tokens"), pl.col("before")
+    lost_cache = pl.col("was_cached") & (pl.col("context_read_tokens") < 0.9 * pl.min_horizontal(before, context))
+    is_edited = (context <= before) | lost_cache | pl.col("evidence").is_not_null()
+    is_trim = pl.when("edit_is_certain").then(pl.col("edit") != "summary").when("is_intact").then(False)
+    runs = (
+        steps.join(compactions.select(*_GAP, "evidence"), on=_GAP, how="left", maintain_order="left")
+        .with_columns(
+            edit_run=(~is_edited.fill_null(False)).cum_sum(),
+            rolls_on=pl.when(is_trim).then(is_trim.shift().over(EACH_THREAD)),
+        )
+        .select(*_GAP, "edit_run", "rolls_on")
+    )
+    freed_share = 1 - pl.col("tokens_after") / pl.col("tokens_before")
+    is_small = (pl.col("kind") != "summary") & (freed_share < _SMALL_EDIT).fill_null(True)
+    previous_run, previous_after = (pl.col(column).shift().over(EACH_THREAD) for column in ("edit_run", "tokens_after"))
+    # Without cache counts, the sign of a plateau is that the context has hardly grown since the last edit.
+    follows_edit = pl.col("kind").shift().over(EACH_THREAD) != "summary"
+    on_plateau = (follows_edit & (pl.col("edit_run") == previous_run)) | (
+        (pl.col("evidence") == "drop") & (pl.col("tokens_before") < 1.1 * previous_after)
+    )
+    # Where the messages show both steps, there is no need to guess.
+    is_rolling = pl.coalesce(pl.col("rolls_on") & (pl.col("kind") != "summary"), is_small & on_plateau)
+    return (
+        compactions.join(runs, on=_GAP, how="left", maintain_order="left")
+        .filter(~is_rolling.fill_null(False))
+        .drop("edit_run", "rolls_on")
+    )

@@ -1,0 +1,179 @@
+"""The tables that come from captured content."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from sawtooth_analysis.columns import THREAD
+from sawtooth_analysis.derive.content.reading import FILLINGS
+from sawtooth_ingest.dialects.content import phrase_hash
+from sawtooth_ingest.schema import IDENTIFIER, MAX_IDENTIFIERS, PART, Role
+
+_STEP = (*THREAD, "step")
+_GAP = (*THREAD, "after_step")
+_IS_WHOLE = pl.col("content_gap").is_null()
+_UNSEEN_FALL = 0.95
+
+
+def as_the_model_saw(readings: pl.DataFrame, compactions: pl.DataFrame) -> pl.DataFrame:
+    """Where the context fell and the messages did not change, the provider edits them. That lasts until a summary."""
+    fell = compactions.filter(
+        (pl.col("tokens_after") < _UNSEEN_FALL * pl.col("tokens_before")) | (pl.col("kind") == "clear")
+    ).select(*THREAD, step=pl.col("after_step") + 1, fell=True)
+    is_unseen = (
+        pl.when(pl.col("edit") == "summary")
+        .then(False)
+        .when("fell", "is_compared", pl.col("edit").is_null())
+        .then(True)
+    )
+    return (
+        readings.join(fell, on=_STEP, how="left", maintain_order="left")
+        .with_columns(
+            content_gap=pl.coalesce(
+                "content_gap", pl.when(is_unseen.forward_fill().over(THREAD)).then(pl.lit("provider"))
+            )
+        )
+        .drop("fell")
+    )
+
+
+def composition(readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """What fills each captured step, in tokens: its context, shared out by size."""
+    size = pl.sum_horizontal(f"{name}_bytes" for name in FILLINGS)
+    rate = pl.when(_IS_WHOLE, size > 0).then(pl.col("context_tokens") / size)
+    # Rounding the running total makes the parts add up to the context.
+    ends = [
+        (pl.sum_horizontal(f"{n}_bytes" for n in list(FILLINGS)[: at + 1]) * rate).round()
+        for at in range(len(FILLINGS))
+    ]
+    return readings.join(steps.select(*_STEP, "context_tokens"), on=_STEP, maintain_order="left").select(
+        *_STEP,
+        "context_tokens",
+        **{
+            f"{name}_tokens": (end - start).cast(pl.Int64)
+            for name, start, end in zip(FILLINGS, [pl.lit(0), *ends], ends, strict=False)
+        },
+        stale_tokens=(pl.col("stale_bytes") * rate).round().cast(pl.Int64),
+        new_result_tokens=pl.col("new_result_bytes") * rate,
+        content_gap="content_gap",
+    )
+
+
+def with_losses(compactions: pl.DataFrame, readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """Add `instruction_kept` and what survived of the identifiers."""
+    whole = readings.filter(_IS_WHOLE).join(steps.select(*_STEP, "identifiers"), on=_STEP, maintain_order="left")
+    # A step in which the provider compacted shows the old history. The one after it shows the summary.
+    shown_late = pl.col("on_server").fill_null(False) | pl.col("content_gap").eq_missing("provider")
+    placed = compactions.with_columns(step=pl.col("after_step") + 1).join(
+        readings.select(*_STEP, "content_gap"), on=_STEP, how="left", maintain_order="left"
+    )
+    described = (
+        placed.with_columns(pl.col("step") + shown_late)
+        .join(
+            whole.select(*THREAD, after_step="step", before="identifiers"), on=_GAP, how="left", maintain_order="left"
+        )
+        .join(
+            whole.select(*_STEP, "instruction_kept", after=pl.when(~pl.col("is_sealed")).then("identifiers")),
+            on=_STEP,
+            how="left",
+            maintain_order="left",
+        )
+        .join(_lost_in_rolling_edits(compactions, whole), on=_GAP, how="left", maintain_order="left")
+        .with_columns(first=pl.col("before").first().over(THREAD))
+    )
+    kept = pl.when("lost_later").then(False).otherwise("instruction_kept")
+    # The spans may know of a summary that the messages do not give away.
+    is_doubtful = ((pl.col("kind") == "summary") & ~pl.col("shows_summary")).cum_max().over(THREAD)
+    losses = described.select(
+        instruction_kept=pl.when(kept | ~is_doubtful).then(kept),
+        identifiers_kept_share=_kept_shares(described["before"], described["after"]),
+        first_identifiers_kept_share=_kept_shares(described["first"], described["after"]),
+    )
+    return compactions.hstack(losses)
+
+
+def _lost_in_rolling_edits(compactions: pl.DataFrame, whole: pl.DataFrame) -> pl.DataFrame:
+    """A window that slides is one compaction, and may reach the instruction only some steps later."""
+    edits = whole.drop_nulls("edit").select(*_STEP, "edit", "edit_is_certain", "instruction_kept").sort("step")
+    starts = compactions.select(*_GAP, step=pl.col("after_step") + 1).sort("step")
+    owned = edits.join_asof(starts, on="step", by=THREAD, check_sortedness=False).group_by(_GAP)
+    is_lost = pl.col("edit_is_certain") & ~pl.col("instruction_kept")
+    found = owned.agg(lost_later=is_lost.any(), shows_summary=(pl.col("edit") == "summary").any())
+    return starts.drop("step").join(found, on=_GAP, how="left").fill_null(False)
+
+
+def _kept_shares(befores: pl.Series, afters: pl.Series) -> pl.Series:
+    return pl.Series(list(map(_kept_share, befores, afters)), dtype=pl.Float64)
+
+
+def _kept_share(before: bytes | None, after: bytes | None) -> float | None:
+    if before is None or after is None:
+        return None
+    old, new = np.frombuffer(before, IDENTIFIER), np.frombuffer(after, IDENTIFIER)
+    old = old[old & 1 == 0]
+    if len(new) == MAX_IDENTIFIERS:
+        old = old[old <= new[-1]]  # a sample says nothing of hashes above its last
+    return float(np.isin(old >> 1, new >> 1).mean()) if len(old) else None
+
+
+def survival(compactions: pl.DataFrame) -> pl.DataFrame:
+    """How loss compounds over a thread: as the product of the shares, and as measured on the first identifiers."""
+    share = pl.col("identifiers_kept_share")
+    return compactions.filter(share.is_not_null().any().over(THREAD)).select(
+        *THREAD,
+        compaction=pl.int_range(1, pl.len() + 1).over(THREAD),
+        after_step="after_step",
+        kind="kind",
+        identifiers_kept_share=share,
+        compounded_share=pl.when(~share.is_null().cum_max().over(THREAD)).then(share.cum_prod().over(THREAD)),
+        first_identifiers_kept_share="first_identifiers_kept_share",
+    )
+
+
+def watched(readings: pl.DataFrame, steps: pl.DataFrame, phrases: Sequence[str]) -> pl.DataFrame:
+    """For each thread and watched phrase, when it was first there, when it first left, and when it came back."""
+    names = pl.DataFrame(
+        {"phrase": phrases, "hash": map(phrase_hash, phrases)}, {"phrase": pl.String, "hash": pl.Int64}
+    )
+    step, present = pl.col("step"), pl.col("present")
+    first = step.filter(present).min()
+    left = step.filter(~present & (step > first)).min()
+    return (
+        steps.select(*_STEP, "phrases")
+        .drop_nulls("phrases")
+        .join(readings.filter(_IS_WHOLE).select(*_STEP, "is_sealed"), on=_STEP)
+        .explode("phrases")
+        .unnest("phrases")
+        .filter(present | ~pl.col("is_sealed"))
+        .join(names.unique("hash", keep="first"), on="hash")
+        .group_by(*THREAD, "phrase")
+        .agg(
+            first_step=first,
+            last_seen_step=step.filter(present & (step < left).fill_null(True)).max(),
+            left_at_step=left,
+            back_at_step=step.filter(present & (step > left)).min(),
+        )
+        .sort(*THREAD, "phrase")
+    )
+
+
+def orphaned_results(calls: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
+    """The requests that held a tool result without its call. Refused ones count, and have no `step`."""
+    partial = readings.filter(content_gap="partial").select(THREAD).unique()
+    sent = calls.filter(pl.col("parts").is_not_null(), role="step").join(
+        partial, on=THREAD, how="anti", maintain_order="left"
+    )
+    return (
+        sent.select(
+            *THREAD, "step", "span_id", "failed", after_step=pl.col("after_step") - pl.col("step").is_not_null()
+        )
+        .with_columns(results=pl.Series(list(map(_orphans, sent["parts"])), dtype=pl.Int64))
+        .filter(pl.col("results") > 0)
+    )
+
+
+def _orphans(packed: bytes) -> int:
+    parts = np.frombuffer(packed, PART)
+    calls, results = (set(parts["link"][parts["role"] == role].tolist()) for role in (Role.CALL, Role.RESULT))
+    return 0 if 0 in calls else len(results - calls - {0})  # a call without an id may be any result's

@@ -1,0 +1,119 @@
+"""Whether each task succeeded, as the user's file, evaluation or attribute says."""
+
+from typing import NamedTuple
+
+import polars as pl
+
+from sawtooth_analysis.columns import label
+from sawtooth_analysis.options import OutcomeOptions
+from sawtooth_ingest.outcomes import WORDS
+
+_ORDER = ("end_ns", "trace", "start_ns", "span_id")
+
+
+class Stated(NamedTuple):
+    """What is said of each task. A value is judged among all the others, so not within one partition."""
+
+    filed: pl.DataFrame
+    evaluations: pl.DataFrame
+    attribute: pl.DataFrame
+    status: pl.DataFrame
+
+
+def find_stated(spans: pl.DataFrame, traces: pl.DataFrame, filed: pl.DataFrame, options: OutcomeOptions) -> Stated:
+    # A sub-agent's success is not the task's.
+    is_below = pl.col("branch") != ""
+    attribute = spans.select(
+        *("task_id", *_ORDER),
+        value=pl.when(~is_below | is_below.filter(pl.col("kind") == "call").all().over("task_id")).then(
+            label(options.attribute)
+        ),
+    ).drop_nulls("value")
+    # A row about the whole task overrules those about its traces, of which the last one counts.
+    matched = filed.join(_ids(traces), on=("key", "id")).sort(pl.col("key") != "trace_id", "end_ns", "key", "id")
+    ended = traces.filter("has_root", ~pl.col("is_twin")).sort("end_ns", "trace")
+    return Stated(
+        matched.group_by("task_id").agg(pl.col("success").last()),
+        _evaluations(spans if options.evaluation is not None else spans.clear()),
+        attribute.with_columns(word="value"),
+        ended.group_by("task_id").agg(success=~pl.col("root_failed").last()),
+    )
+
+
+def find_outcomes(stated: Stated, options: OutcomeOptions, *, has_spans: bool) -> tuple[pl.DataFrame, list[str]]:
+    """`success` by `task_id`, and messages about values that could not be judged.
+
+    A file overrules an evaluation, that an attribute, and that the span status. The latest of each counts.
+    """
+    sources = [(f"The attribute {options.attribute}", stated.attribute)]
+    notes = []
+    if options.evaluation is not None:
+        chosen = stated.evaluations.filter(pl.col("name") == options.evaluation)
+        sources.insert(0, (f"The evaluation {options.evaluation}", chosen))
+        if chosen.is_empty() and has_spans:
+            names = ", ".join(stated.evaluations["name"].drop_nulls().unique().sort().head(10)) or "none"
+            notes.append(f"No evaluation is named {options.evaluation}. The traces hold: {names}.")
+
+    found = [stated.filed]
+    for what, values in sources:
+        judged, note = _judge(what, values, options.pass_mark)
+        found.append(judged)
+        notes += note
+    if options.from_status:
+        found.append(stated.status)
+    return pl.concat(found).unique("task_id", keep="first", maintain_order=True), notes
+
+
+def are_clear(values: pl.DataFrame, pass_mark: float | None) -> bool:
+    """Whether every one of these says pass or fail."""
+    said = values.filter(pl.coalesce("value", "word").is_not_null())
+    return not said.select(_success(pass_mark)).to_series().has_nulls()
+
+
+def count_unmatched(filed: pl.DataFrame, tasks: pl.DataFrame) -> int:
+    """How many rows of an outcomes file name no task."""
+    ids = _ids(tasks.rename({"trace_ids": "trace_id"}).explode("trace_id"))
+    return len(filed.join(ids, on=("key", "id"), how="anti"))
+
+
+def _ids(traces: pl.DataFrame) -> pl.DataFrame:
+    """Every id by which a file may name a task."""
+    return pl.concat(
+        traces.select("task_id", "end_ns", key=pl.lit(key), id=pl.col(key).str.to_lowercase())
+        for key in ("trace_id", "conversation_id", "task_id")
+    )
+
+
+def _evaluations(spans: pl.DataFrame) -> pl.DataFrame:
+    """An evaluation made outside the trace names the response that it judged."""
+    responses = spans.filter(pl.col("kind") == "call").group_by("response_id").agg(judged=pl.col("task_id").min())
+    return (
+        spans.filter(pl.col("evaluations").is_not_null())
+        .join(responses, on="response_id", how="left")
+        .select(*_ORDER, "evaluations", task_id=pl.coalesce("judged", "task_id"))
+        .explode("evaluations")
+        .unnest("evaluations")
+        .with_columns(value=pl.col("score").cast(pl.String), word="label")
+    )
+
+
+def _success(pass_mark: float | None) -> pl.Expr:
+    score = pl.col("value").cast(pl.Float64, strict=False)
+    word = pl.col("word").str.strip_chars().str.to_lowercase().replace_strict(WORDS, default=None)
+    if pass_mark is not None:
+        return pl.coalesce(score >= pass_mark, word)
+    # Among other scores, a 1 could be the worst there is.
+    is_binary = score.drop_nulls().is_in((0.0, 1.0)).all()
+    is_word = pl.col("word").cast(pl.Float64, strict=False).is_null()
+    return pl.coalesce(pl.when(is_word).then(word), pl.when(is_binary).then(score == 1))
+
+
+def _judge(what: str, values: pl.DataFrame, pass_mark: float | None) -> tuple[pl.DataFrame, list[str]]:
+    judged = values.sort(_ORDER, maintain_order=True).with_columns(success=_success(pass_mark))
+    unjudged = judged.filter(pl.col("success").is_null()).select(pl.coalesce("value", "word")).to_series().drop_nulls()
+    notes = [
+        f"{what} has {len(unjudged):,} values that say neither pass nor fail, such as {unjudged[0]}. They are left out."
+        " For a score, give the least that passes with --pass-mark, or pass_mark under [outcomes] in the settings."
+        for _ in unjudged.head(1)
+    ]
+    return judged.drop_nulls("success").group_by("task_id").agg(pl.col("success").last()), notes

@@ -1,0 +1,108 @@
+"""One row for each task."""
+
+from datetime import datetime
+
+import polars as pl
+
+from sawtooth_analysis.columns import IS_MAIN, IS_UNDERCOUNTED, SIMULATED, known_sum, label, timestamp
+
+# A cost that leaves out more than this share of the tokens would mislead, so it is unknown.
+_MIN_PRICED_SHARE = 0.99
+_COUNTS = ("steps", "llm_calls", "compactions", "tool_calls", "subagent_runs", "overflow_errors")
+
+
+def name_tasks(spans: pl.DataFrame, calls: pl.DataFrame, traces: pl.DataFrame) -> pl.DataFrame:
+    """The `agent` of each task: the outermost name above its main thread, else the service's."""
+    main = calls.filter(IS_MAIN).sort(pl.col("role") != "step", "start_ns", "row").select("task_id", "outer_agent")
+    tools = spans.filter(pl.col("kind") == "tool").select("task_id", "outer_agent")
+    named = pl.concat([main, tools]).group_by("task_id").agg(pl.col("outer_agent").drop_nulls().first())
+    services = traces.sort("is_twin", "start_ns", "trace").group_by("task_id").agg(pl.col("service").first())
+    return named.join(services, on="task_id").select(
+        "task_id", agent=pl.coalesce("outer_agent", "service", pl.lit("unnamed agent"))
+    )
+
+
+def summarise_tasks(
+    names: pl.DataFrame,
+    traces: pl.DataFrame,
+    calls: pl.DataFrame,
+    compactions: pl.DataFrame,
+    tool_calls: pl.DataFrame,
+    idle_since: datetime,
+) -> pl.DataFrame:
+    parts = (
+        _from_traces(traces, idle_since),
+        _from_calls(calls),
+        _from_main_steps(calls.filter(IS_MAIN, pl.col("step").is_not_null())),
+        compactions.filter(IS_MAIN).group_by("task_id").len("compactions"),
+        tool_calls.group_by("task_id").agg(
+            tool_calls=pl.len(),
+            repeated_tool_calls=known_sum("repeated"),
+            comparable_tool_calls=pl.col("repeated").count(),
+        ),
+    )
+    tasks = names
+    for part in parts:
+        tasks = tasks.join(part, on="task_id", how="left")
+    return tasks.with_columns(
+        pl.col(*_COUNTS, "comparable_tool_calls").fill_null(0).cast(pl.Int64),
+        repeated_tool_calls=pl.when(pl.col("tool_calls").is_null())
+        .then(0)
+        .otherwise("repeated_tool_calls")
+        .cast(pl.Int64),
+    ).sort("started_at", "task_id")
+
+
+def _from_traces(traces: pl.DataFrame, idle_since: datetime) -> pl.DataFrame:
+    labels = [column for column in traces.columns if column.startswith("label_")]
+    is_own = ~pl.col("is_twin")
+    return (
+        traces.sort("start_ns", "trace")
+        .group_by("task_id")
+        .agg(
+            pl.col("conversation_id", "version", *labels).drop_nulls().last(),
+            trace_ids=pl.col("trace_id").filter(pl.col("trace_id") != ""),
+            start_ns=pl.col("start_ns").min(),
+            end_ns=pl.col("end_ns").max(),
+            has_root=pl.col("has_root").filter(is_own).last(),
+        )
+        .with_columns(
+            started_at=timestamp("start_ns"),
+            ended_at=timestamp("end_ns"),
+            running=~pl.col("has_root").fill_null(True) & (timestamp("end_ns") > idle_since),
+            simulated=pl.col(label(SIMULATED)).str.to_lowercase().eq_missing("true"),
+        )
+    )
+
+
+def _from_calls(calls: pl.DataFrame) -> pl.DataFrame:
+    billed = pl.col("input_tokens")
+    priced_share = billed.filter(pl.col("cost_usd").is_not_null()).sum() / billed.sum()
+    # Emitters that report the cache often leave out a count of zero, so every call of such a task counts.
+    return (
+        calls.group_by("task_id")
+        .agg(
+            *map(known_sum, ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")),
+            cost_usd=pl.when(billed.sum() > 0, priced_share >= _MIN_PRICED_SHARE).then(pl.col("cost_usd").sum()),
+            llm_calls=(~pl.col("failed")).sum(),
+            calls_without_usage=(~pl.col("failed") & billed.is_null()).sum().cast(pl.Int64),
+            undercounted_calls=IS_UNDERCOUNTED.sum(),
+            subagent_runs=pl.col("thread").filter(~IS_MAIN).n_unique(),
+            overflow_errors=(pl.col("error_kind") == "overflow").sum(),
+            any_model=pl.col("model").drop_nulls().first(),
+        )
+        .with_columns(cached_share=pl.col("cache_read_tokens") / pl.col("input_tokens"))
+    )
+
+
+def _from_main_steps(steps: pl.DataFrame) -> pl.DataFrame:
+    context = pl.col("context_tokens")
+    return steps.group_by("task_id").agg(
+        model=pl.col("model").drop_nulls().mode().min(),
+        steps=pl.len(),
+        peak_context_tokens=context.max(),
+        final_context_tokens=context.last(),
+        growth_tokens=pl.when(context.count() > 0).then(
+            context.drop_nulls().first() + context.drop_nulls().diff().clip(0).sum()
+        ),
+    )

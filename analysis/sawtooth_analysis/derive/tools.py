@@ -1,0 +1,87 @@
+"""Tool calls: each counted once, placed after the step that asked for it, and marked if it repeats one."""
+
+import polars as pl
+
+from sawtooth_analysis.columns import timestamp
+from sawtooth_analysis.derive.copies import merge, pair_sources, simultaneous
+from sawtooth_analysis.derive.tree import Tree
+
+_COLUMNS = (
+    *("task_id", "row", "branch", "start_ns", "end_ns", "span_id", "tool", "tool_call_id"),
+    *("arguments_hash", "arguments_preview", "result_chars", "failed"),
+)
+
+
+def executed(spans: pl.DataFrame) -> pl.DataFrame:
+    """The tool calls that have spans or log records. A summariser's own tools are not the agent's."""
+    outer = pl.col("same_tool_row")
+    wraps_same = (pl.col("tool") == pl.col("tool").gather(outer)) & (
+        pl.col("tool_call_id") == pl.col("tool_call_id").gather(outer)
+    ).fill_null(True)
+    outermost = Tree(spans.select(pl.when(wraps_same).then(outer)).to_series()).top()
+    tools = (
+        spans.with_columns(group=outermost, trust=pl.col("signal") != "span")
+        .filter(pl.col("kind") == "tool", pl.col("role").ne_missing("summariser"), ~pl.col("in_compaction"))
+        .with_columns(other_traces=pl.lit([], pl.List(pl.String)))
+    )
+    nested, tools = tools.filter(pl.col("group").is_duplicated()), tools.drop("group")
+    tools = _merge(tools, nested)
+    tools = _merge(tools, _same_id(tools))
+    if tools.select(pl.struct("signal", "scope", "emitter").n_unique()).item() > 1:
+        tools = _merge(tools, pair_sources(simultaneous(tools, ["task_id", "tool"]), "tool_call_id"))
+    return tools.select(_COLUMNS)
+
+
+def _same_id(tools: pl.DataFrame) -> pl.DataFrame:
+    """Some providers number their calls from zero in each reply, so an id alone proves nothing."""
+    same_id = simultaneous(tools, ["task_id", "tool", "tool_call_id"])
+    return same_id.filter(pl.col("branch").n_unique().over("group") == 1)
+
+
+def _merge(tools: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
+    return merge(tools, groups, failed=pl.col("failed").any(), branch=pl.col("branch").sort_by("depth").first())
+
+
+def tool_calls(tools: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """`repeated` is null where the arguments are unknown."""
+    requested = (
+        steps.filter(pl.col("requested_tools").is_not_null())
+        .select("task_id", "thread", "step", "requested_tools", start_ns="end_ns")
+        .explode("requested_tools")
+        .unnest("requested_tools")
+        .with_columns(row=pl.int_range(pl.len()))
+    )
+    by_id = ("task_id", "tool", "tool_call_id")
+    asked = requested.filter(pl.struct(by_id).is_unique()).select(*by_id, "thread", "step", "arguments_hash")
+    placed = (
+        tools.sort("start_ns")
+        .join_asof(
+            steps.select("task_id", "branch", "start_ns", "thread", "step").sort("start_ns", "step"),
+            on="start_ns",
+            by=("task_id", "branch"),
+            allow_exact_matches=False,
+            check_sortedness=False,
+        )
+        .join(asked, on=by_id, how="left", suffix="_asked")
+        .with_columns(
+            thread=pl.coalesce("thread_asked", "thread", pl.lit("main")),
+            step=pl.coalesce("step_asked", "step"),
+            arguments_hash=pl.coalesce("arguments_hash", "arguments_hash_asked"),
+        )
+    )
+    # A bare SDK loop has no tool spans. What the model asked for is all there is to go by.
+    unexecuted = requested.join(tools, on="task_id", how="anti")
+    same_call = pl.struct("task_id", "thread", "tool", "arguments_hash")
+    return (
+        pl.concat([placed, unexecuted], how="diagonal")
+        .sort("task_id", "thread", "start_ns", "row")
+        .select(
+            *("task_id", "thread", "step", "tool"),
+            repeated=pl.when(pl.col("arguments_hash").is_not_null()).then(~same_call.is_first_distinct()),
+            failed="failed",
+            arguments="arguments_preview",
+            result_chars="result_chars",
+            span_id="span_id",
+            started_at=timestamp("start_ns"),
+        )
+    )

@@ -1,0 +1,103 @@
+"""From a store to its tables, a partition at a time."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+
+import polars as pl
+
+from sawtooth_analysis.columns import detach, lighten
+from sawtooth_analysis.derive import Part, attributes_of, derive
+from sawtooth_analysis.derive.outcomes import Stated, are_clear, find_outcomes
+from sawtooth_analysis.loading import partitions, source
+from sawtooth_analysis.options import Options
+from sawtooth_analysis.selection import Selection
+from sawtooth_analysis.tables import BY_TASK, Tables
+from sawtooth_ingest.store import Store
+
+_PARTITIONS_AT_ONCE = 2  # one keeps the cores busy while the other is in Python
+
+
+def load(
+    store: Store,
+    options: Options,
+    *,
+    attributes: Sequence[str] = (),
+    now: datetime | None = None,
+    period: partitions.Period = (None, None),
+    for_report: bool = False,
+    partition_spans: int = partitions.PARTITION_SPANS,
+) -> Tables:
+    """Analyse the store. Each of `attributes` becomes a column of `tasks`, named by `columns.label`.
+
+    Tasks that ended outside `period` may be left out.
+    """
+    now = now or datetime.now(UTC)
+    wanted = [*attributes_of(options), *attributes]
+
+    def analyse(partition: pl.DataFrame | None) -> Part:
+        part = derive(source.read(store, wanted, partition), options, now)
+        return replace(part, tables=part.tables.for_report()) if for_report else part
+
+    if not store.exists() or (not any(period) and source.count_spans(store) <= partition_spans):
+        return combine([analyse(None)], options)
+    traces = partitions.divide(store, options.task_by, period, partition_spans)
+    with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
+        return combine(pool.map(analyse, traces.partition_by("partition") or [traces]), options)
+
+
+def load_selected(
+    store: Store,
+    selection: Selection,
+    options: Options,
+    now: datetime,
+    *,
+    attributes: Sequence[str] = (),
+    for_report: bool = False,
+) -> Tables:
+    """At least the tasks of the selected period and the one before.
+
+    The messages about an empty selection and about unclear outcomes speak of the whole store, and need it all.
+    """
+    analyse = partial(load, store, options, attributes=attributes, now=now, for_report=for_report)
+    if (selection.since or selection.until) and store.exists():
+        values = source.outcome_values(store, options.outcomes.attribute, options.outcomes.evaluation)
+        if all(are_clear(own, options.outcomes.pass_mark) for own in values):
+            tables = analyse(period=((selection.before(now) or selection).since, selection.until))
+            if len(selection.apply(tables).tasks) and not tables.notes:
+                return tables
+    return analyse()
+
+
+def combine(parts: Iterable[Part], options: Options) -> Tables:
+    pieces: dict[str, list[pl.DataFrame]] = {name: [] for name in ("tasks", "rates", *BY_TASK)}
+    said, spans = [], 0
+    for part in parts:
+        said.append(list(map(detach, part.stated)))
+        spans += part.spans
+        for name, frames in pieces.items():
+            frames.append(lighten(detach(getattr(part.tables, name))))
+    stated = Stated(*(pl.concat(frames) for frames in zip(*said, strict=True)))
+    outcomes, notes = find_outcomes(stated, options.outcomes, has_spans=spans > 0)
+    return Tables(
+        tasks=pl.concat(pieces["tasks"]).join(outcomes, on="task_id", how="left").sort("started_at", "task_id"),
+        rates=pl.concat(pieces["rates"]).unique().sort("above_tokens", "price_id"),
+        notes=tuple(notes),
+        **{name: _in_task_order(pieces.pop(name)) for name in BY_TASK},
+    )
+
+
+def _in_task_order(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """Empties the list, and sorts a column at a time, so as not to hold the rows twice."""
+    if len(frames) == 1:
+        return frames.pop()
+    rows = pl.concat(frames, rechunk=False)
+    frames.clear()
+    order = rows.select(pl.arg_sort_by("task_id", maintain_order=True)).to_series()
+    columns = []
+    for name in rows.columns:
+        columns.append(rows.select(name)[order])
+        rows = rows.drop(name)
+    return pl.concat(columns, how="horizontal")

@@ -1,0 +1,54 @@
+"""Remove old tasks from the store, whole: half a task would give wrong figures."""
+
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+
+from sawtooth_analysis.columns import detach, timestamp
+from sawtooth_analysis.derive import attributes_of, place_in_tasks
+from sawtooth_analysis.loading import partitions, source
+from sawtooth_analysis.options import Options
+from sawtooth_analysis.words import counted
+from sawtooth_ingest.store import Store
+
+
+def prune(
+    store: Store,
+    options: Options,
+    before: datetime,
+    now: datetime,
+    *,
+    dry_run: bool = False,
+    partition_spans: int = partitions.PARTITION_SPANS,
+) -> str:
+    """Removes the tasks, and the traces that are no task, last active before the time. Says what it did."""
+    traces = partitions.divide(store, options.task_by, size=partition_spans)
+    stored = (source.read(store, attributes_of(options), part).spans for part in traces.partition_by("partition"))
+    found = [_find_old(spans, options, before, now) for spans in stored]
+
+    when = f"before {before:%Y-%m-%d %H:%M} ({before.tzinfo})"
+    if all(spans.is_empty() for spans, _ in found):
+        return f"Nothing ended {when}, so nothing is removed."
+    doomed, tasks = (pl.concat(frames) for frames in zip(*found, strict=True))
+    removed = tasks["is_old"].sum()
+    what = f"{removed:,} of {counted(len(tasks), 'task')}, and {counted(len(doomed), 'span')} in all, that ended {when}"
+    if dry_run:
+        return f"Would remove {what}."
+    size = store.size_bytes()
+    store.remove(doomed.to_arrow())
+    return f"Removed {what}. The store went from {size / 1e6:,.1f} MB to {store.size_bytes() / 1e6:,.1f} MB."
+
+
+def _find_old(
+    stored: pl.DataFrame, options: Options, before: datetime, now: datetime
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The ids of the spans to remove, and for each task whether it `is_old`."""
+    spans, calls, traces = place_in_tasks(stored, options.task_by)
+    ended = timestamp("end_ns").max().over("task_id")
+    may_be_running = ~pl.col("has_root").all().over("task_id") & (ended > now - timedelta(minutes=options.idle_minutes))
+    old = traces.filter(ended < before.astimezone(UTC), ~may_be_running)
+    tasks = pl.concat([calls.select("task_id"), spans.filter(kind="tool").select("task_id")]).unique()
+    return (
+        detach(stored.join(old, on="trace", how="semi").select("trace_id", "span_id")),
+        tasks.select(is_old=pl.col("task_id").is_in(old["task_id"].implode())),
+    )

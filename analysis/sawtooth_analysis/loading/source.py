@@ -1,0 +1,84 @@
+"""Spans and outcomes from the store, as frames."""
+
+from collections.abc import Iterable
+
+import msgspec
+import polars as pl
+import pyarrow as pa
+from duckdb import ConstantExpression
+
+from sawtooth_analysis.columns import SIMULATED, label, lighten
+from sawtooth_analysis.derive import Recorded
+from sawtooth_ingest.schema import OUTCOMES, SPANS
+from sawtooth_ingest.store import Store
+
+# The trace id, or for a log record outside any trace something that can stand in for it.
+TRACE = "coalesce(nullif(trace_id, ''), conversation_id, span_id)"
+_UNUSED = ("attributes", "resource", "reader_version", "richness", "digest")
+
+
+def attribute(name: str) -> str:
+    """SQL for an attribute of a span, or else of its resource."""
+    pointer = ConstantExpression("/" + name.replace("~", "~0").replace("/", "~1"))
+    # Searching for the name is far quicker than parsing.
+    quoted = ConstantExpression(msgspec.json.encode(name).decode())
+    own, inherited = (
+        f"CASE WHEN contains({column}, {quoted}) THEN json_extract_string({column}, {pointer}) END"
+        for column in ("attributes", "resource")
+    )
+    return f"coalesce({own}, {inherited})"
+
+
+def count_spans(store: Store) -> int:
+    with store.connect() as connection:
+        [(count,)] = connection.execute("SELECT count(*) FROM spans").fetchall()
+    return int(count)
+
+
+def read(store: Store, attributes: Iterable[str], partition: pl.DataFrame | None = None) -> Recorded:
+    """`partition` holds rows of `partitions.divide`. Without it, everything is read."""
+    names = list(dict.fromkeys((*attributes, SIMULATED)))
+    if not store.exists():
+        extra = {"excludes_cache": pl.Boolean} | dict.fromkeys(("trace", *map(label, names)), pl.String)
+        spans = _empty(SPANS).drop(_UNUSED).with_columns(pl.lit(None, t).alias(n) for n, t in extra.items())
+        return Recorded(spans, _empty(OUTCOMES))
+    labels = ", ".join(f"{attribute(name)} AS {label(name)}" for name in names)
+    query = f"""
+        SELECT s.* EXCLUDE ({", ".join(_UNUSED)}), {TRACE} AS trace, e.service IS NOT NULL AS excludes_cache, {labels}
+        FROM spans s LEFT JOIN cache_exclusive_emitters e
+          ON (e.service, e.scope, e.scope_version, e.provider)
+           = (coalesce(s.service, ''), coalesce(s.scope, ''), coalesce(s.scope_version, ''),
+              coalesce(s.provider, s.model, ''))
+    """
+    with store.connect() as connection:
+        if partition is not None:
+            connection.register("wanted", partition.select("trace").to_arrow())
+            # The bound on start_ns lets DuckDB skip the rest of the store.
+            first, last = partition.select(pl.col("start_ns").min(), pl.col("last_start_ns").max()).fill_null(0).row(0)
+            query += f"WHERE start_ns BETWEEN {first} AND {last} AND {TRACE} IN (FROM wanted)"
+        spans, outcomes = connection.sql(query).to_arrow_table(), connection.sql("FROM outcomes").pl()
+    return Recorded(_as_frame(spans), outcomes)
+
+
+def _as_frame(spans: pa.Table) -> pl.DataFrame:
+    """Most columns are empty, and converting those would take longer than the query."""
+    schema = pl.Schema(spans.schema)
+    empty = [name for name in schema if 0 < spans[name].null_count == len(spans)]
+    filled = lighten(pl.DataFrame(spans.drop_columns(empty).combine_chunks()))
+    return filled.with_columns(pl.lit(None, schema[name]).alias(name) for name in empty).select(schema.names())
+
+
+def outcome_values(store: Store, name: str, evaluation: str | None) -> list[pl.DataFrame]:
+    """Each `value` and `word` that the attribute, and the evaluation, has anywhere in the store."""
+    of_attribute = f"SELECT DISTINCT {attribute(name)} AS value, value AS word FROM spans WHERE value IS NOT NULL"
+    of_evaluation = """
+        SELECT DISTINCT e.score::TEXT AS value, e.label AS word
+        FROM (SELECT unnest(evaluations) AS e FROM spans) WHERE e.name = $1
+    """
+    with store.connect() as connection:
+        values = [connection.sql(of_attribute).pl()]
+        return values if evaluation is None else [*values, connection.sql(of_evaluation, params=[evaluation]).pl()]
+
+
+def _empty(schema: pa.Schema) -> pl.DataFrame:
+    return pl.DataFrame(schema=pl.Schema(schema))

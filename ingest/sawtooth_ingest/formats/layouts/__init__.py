@@ -1,0 +1,1 @@
+"""How each standard and vendor lays out a span within a record."""

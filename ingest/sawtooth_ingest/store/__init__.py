@@ -1,0 +1,225 @@
+"""The store: a folder with one DuckDB file, shared by any number of threads and processes."""
+
+import re
+import threading
+import time
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Self
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+from duckdb import DuckDBPyConnection
+
+from sawtooth_ingest.errors import StoreBusyError, StoreError
+from sawtooth_ingest.store.database import Database
+from sawtooth_ingest.store.lease import Lease
+
+WAIT_SECONDS = 60.0
+
+# Containers round times differently, so two copies of a span need not start at the same nanosecond.
+_START_MARGIN_NS = 60 * 10**9
+
+# Faults of the file or the disk, as against mistakes in a query.
+_STORAGE_FAULTS = (duckdb.OperationalError, duckdb.FatalException)
+_DAMAGE = re.compile("not a valid DuckDB|Could not read enough bytes|Corrupt|Serialization Error")
+
+# The rows of a batch worth writing. The bound on start_ns lets DuckDB skip the rest of the store.
+_WINNERS = """
+    WITH best AS (
+        SELECT trace_id, span_id, max((reader_version, richness, digest)) AS rank,
+               arg_max(position, (reader_version, richness, digest)) AS position
+        FROM batch GROUP BY ALL
+    ), stored AS (
+        SELECT trace_id, span_id, (reader_version, richness, digest) AS rank
+        FROM spans WHERE start_ns BETWEEN $earliest AND $latest
+    )
+    SELECT position, trace_id, span_id, stored.span_id IS NOT NULL AS replaces
+    FROM best LEFT JOIN stored USING (trace_id, span_id)
+    WHERE stored.span_id IS NULL OR best.rank > stored.rank
+    ORDER BY position
+"""
+
+_DELETE_REPLACED = """
+    DELETE FROM spans USING replaced
+    WHERE start_ns BETWEEN $earliest AND $latest
+      AND spans.trace_id = replaced.trace_id AND spans.span_id = replaced.span_id
+"""
+
+# More cached tokens than input tokens prove that this emitter leaves the cache out of its input.
+_LEARN_EMITTERS = """
+    INSERT INTO cache_exclusive_emitters
+    SELECT coalesce(service, ''), coalesce(scope, ''), coalesce(scope_version, ''),
+           coalesce(provider, model, '')
+    FROM batch
+    WHERE kind = 'call'
+      AND coalesce(cache_read_tokens, 0)::HUGEINT + coalesce(cache_write_tokens, 0) > input_tokens
+    EXCEPT FROM cache_exclusive_emitters
+"""
+
+_REPLACE_OUTCOMES = """
+    DELETE FROM outcomes USING batch WHERE outcomes.key = batch.key AND outcomes.id = batch.id;
+    INSERT INTO outcomes BY NAME
+    SELECT * EXCLUDE (position) FROM batch
+    QUALIFY position = max(position) OVER (PARTITION BY key, id)
+"""
+
+_DELETE_ORPHANED_OUTCOMES = """
+    DELETE FROM outcomes WHERE id IN (
+        SELECT lower(unnest([trace_id, conversation_id]))
+        FROM spans SEMI JOIN doomed USING (trace_id, span_id)
+        EXCEPT
+        SELECT lower(unnest([trace_id, conversation_id]))
+        FROM spans ANTI JOIN doomed USING (trace_id, span_id)
+    )
+"""
+
+_DELETE_SPANS = """
+    DELETE FROM spans USING doomed WHERE spans.trace_id = doomed.trace_id AND spans.span_id = doomed.span_id
+"""
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._database = Database(folder.absolute())
+        self._lease = Lease(self._database.open, self._database.lock.waiters)
+        # Two overlapping transactions would both find a span missing, and both insert it.
+        self._writing = threading.Lock()
+        self._commits = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def exists(self) -> bool:
+        with self._explaining_errors():
+            return self._database.path.exists()
+
+    @contextmanager
+    def connect(self, wait_seconds: float = WAIT_SECONDS) -> Iterator[DuckDBPyConnection]:
+        """A connection for this thread. Creates the store if it is missing.
+
+        Other processes wait while the block runs, so fetch inside it and compute outside.
+        """
+        with ExitStack() as stack:
+            with self._explaining_errors(wait_seconds):
+                connection = stack.enter_context(self._lease.cursor(time.monotonic() + wait_seconds))
+            try:
+                yield connection
+            except duckdb.Error as error:
+                if not (isinstance(error, _STORAGE_FAULTS) or _DAMAGE.search(str(error))):
+                    raise
+                self._lease.end()  # after a failed write DuckDB may refuse all work until it is reopened
+                raise self._failure(error) from error
+
+    def add(self, rows: pa.Table) -> int:
+        """Stores rows of the schema SPANS in one transaction, and returns how many spans were new."""
+        with self._transaction() as connection:
+            if not rows.num_rows:
+                return 0
+            starts = pc.min_max(rows["start_ns"]).as_py()
+            period = {
+                "earliest": starts["min"] - _START_MARGIN_NS,
+                "latest": starts["max"] + _START_MARGIN_NS,
+            }
+            connection.register("batch", _numbered(rows))
+            winners = connection.sql(_WINNERS, params=period).to_arrow_table()
+            replaced = winners.filter(winners["replaces"])
+            if replaced.num_rows:
+                connection.register("replaced", replaced)
+                connection.execute(_DELETE_REPLACED, period)
+            if winners.num_rows:
+                all_win = winners.num_rows == rows.num_rows
+                connection.register("winners", rows if all_win else rows.take(winners["position"]))
+                connection.execute("INSERT INTO spans BY NAME FROM winners")
+            connection.execute(_LEARN_EMITTERS)
+            return int(winners.num_rows - replaced.num_rows)
+
+    def add_outcomes(self, rows: pa.Table) -> None:
+        """Stores rows of the schema OUTCOMES. A later row for the same key and id replaces the earlier."""
+        with self._transaction() as connection:
+            connection.register("batch", _numbered(rows))
+            connection.execute(_REPLACE_OUTCOMES)
+
+    def remove(self, spans: pa.Table) -> int:
+        """Deletes spans by `trace_id` and `span_id`, with their outcomes, and returns how many there were.
+
+        It needs the store to itself, so it cannot be called inside `connect`.
+        """
+        if not spans.num_rows:
+            return 0
+        self._require_writable()
+        with self._explaining_errors(), ExitStack() as rewriting:
+            connection = rewriting.enter_context(self._database.rewrite(time.monotonic() + WAIT_SECONDS))
+            connection.register("doomed", spans)
+            connection.begin()
+            connection.execute(_DELETE_ORPHANED_OUTCOMES)
+            [(removed,)] = connection.execute(_DELETE_SPANS).fetchall()
+            connection.commit()
+            try:
+                rewriting.close()
+            except (OSError, duckdb.Error) as error:
+                raise StoreError(
+                    f"The spans are removed, but the store in {self.folder} keeps its size ({error}). "
+                    "Check that the disk has room for a copy of it before the next pruning."
+                ) from error
+        return int(removed)
+
+    def size_bytes(self) -> int:
+        return sum(state[0] for state in self._database.file_states() if state)
+
+    def revision(self) -> Hashable:
+        """Changes whenever any process changes the data, and now and then without. It takes no lock."""
+        # The files change just before a commit is visible to our other threads; the count, just after.
+        return self._database.file_states(), self._commits
+
+    def close(self) -> None:
+        """Lets go of the store now instead of when idle. Using it again opens it again."""
+        self._lease.end()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[DuckDBPyConnection]:
+        self._require_writable()
+        with self.connect() as connection, self._writing:
+            before = self._database.file_states()
+            connection.begin()
+            yield connection
+            connection.commit()
+            self._commits += self._database.file_states() != before
+
+    def _require_writable(self) -> None:
+        with self._explaining_errors():
+            if self._database.is_read_only():
+                raise StoreError(f"The store in {self.folder} is read-only. Make it writable, or name another folder.")
+
+    @contextmanager
+    def _explaining_errors(self, wait_seconds: float = WAIT_SECONDS) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            raise StoreBusyError(
+                f"The store in {self.folder} was still in use by another process after "
+                f"{round(wait_seconds, 1):g} seconds. Try again when that process has finished."
+            ) from None
+        except (OSError, duckdb.Error) as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> StoreError:
+        if _DAMAGE.search(str(error)):
+            return StoreError(
+                f"The store in {self.folder} is damaged ({error}). "
+                "Restore it from a backup, or load the traces into a new store."
+            )
+        return StoreError(
+            f"The store in {self.folder} cannot be used ({error}). "
+            "Check that the disk has room and that you may write to the folder."
+        )
+
+
+def _numbered(rows: pa.Table) -> pa.Table:
+    return rows.append_column("position", pa.arange(0, rows.num_rows))

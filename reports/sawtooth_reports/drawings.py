@@ -1,0 +1,50 @@
+"""The report's charts, as static SVG."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import vl_convert
+from markupsafe import Markup
+
+from sawtooth_analysis.advice import curves
+from sawtooth_analysis.advice.health import AgentHealth, Report
+from sawtooth_analysis.tables import Tables
+from sawtooth_reports import charts
+
+_PAGE_PIXELS = 900
+_STYLE = {
+    "view": {"stroke": None},
+    "axis": {"gridColor": "#eceff3", "domainColor": "#c5cbd6", "tickColor": "#c5cbd6", "titleFontWeight": "normal"},
+}
+
+
+@dataclass(frozen=True)
+class Drawing:
+    caption: str
+    svg: Markup
+    width_percent: int
+
+
+def draw(report: Report, tables: Tables) -> list[list[Drawing]]:
+    """For each of the report's agents."""
+    own = {(agent, model): part for agent, model, part in tables.finished().by_agent()}
+    return [list(_drawings(agent, own[agent.agent, agent.model])) for agent in report.agents]
+
+
+def _drawings(agent: AgentHealth, tables: Tables) -> Iterator[Drawing]:
+    if agent.peak_context_tokens is None:
+        return
+    advice = agent.recommendation
+    chart = charts.fleet(curves.fleet(tables, agent), agent, agent.recommended_trigger_tokens, height=200)
+    yield _drawing("Context at each step. The shade covers every task; the lines are a sample.", chart, 100)
+    if advice.sweep:
+        yield _drawing("The tasks replayed at other triggers", charts.cost_by_trigger(advice, agent, height=200), 36)
+    if any(bucket.basis == "final" for bucket in agent.success_by_context):
+        chart = charts.success_by_context(agent.success_by_context, height=200)
+        yield _drawing("Success by final context, with 95% intervals", chart, 62)
+
+
+def _drawing(caption: str, chart: charts.Chart, width_percent: int) -> Drawing:
+    sized = chart.properties(width=_PAGE_PIXELS * width_percent / 100, autosize={"type": "fit", "contains": "padding"})
+    svg = vl_convert.vegalite_to_svg(sized.to_dict(), config=_STYLE, allowed_base_urls=[])
+    return Drawing(caption, Markup(svg), width_percent)  # Vega escapes every text that it writes

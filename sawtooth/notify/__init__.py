@@ -1,0 +1,1 @@
+"""Reports by the clock, and their delivery."""

@@ -1,0 +1,136 @@
+"""Send reports through Apprise, and remember what each channel has been told.
+
+An address can hold a secret in any of its parts, so none of it is ever shown, logged or stored.
+"""
+
+import hashlib
+import logging
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import apprise
+import msgspec
+from apprise.attachment.memory import AttachMemory
+from apprise.plugins.email import NotifyEmail
+
+from sawtooth.notify import files
+from sawtooth.notify.changes import find_news, message
+from sawtooth_analysis.advice.alerts import Alert, Severity
+from sawtooth_analysis.advice.health import Report
+from sawtooth_ingest.errors import InputError
+from sawtooth_reports.outline import worst
+
+RETRIES, RETRY_SECONDS = 2, 2.0  # an address can set its own, with ?retry=5&wait=10
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_HTTP_STATUS = re.compile(r"\berror=(\d{3})\b")
+_TYPES = {
+    None: apprise.NotifyType.SUCCESS,
+    "info": apprise.NotifyType.INFO,
+    "warning": apprise.NotifyType.WARNING,
+    "critical": apprise.NotifyType.FAILURE,
+}
+
+logging.getLogger(apprise.LOGGER_NAME).propagate = False  # its messages quote parts of addresses
+
+
+class _Told(msgspec.Struct):
+    edition: str = ""
+    alerts: list[Alert] = []
+
+
+@dataclass(frozen=True)
+class Channel:
+    label: str
+    service: apprise.NotifyBase = field(repr=False)
+    memory: Path
+
+
+@dataclass(frozen=True)
+class Audience:
+    channels: list[Channel]
+    min_severity: Severity | None
+    changes_only: bool
+
+    @classmethod
+    def of(
+        cls, addresses: Sequence[str], store_folder: Path, topic: str, min_severity: Severity | None, changes_only: bool
+    ) -> Self:
+        """A channel's memory is kept apart for each `topic`. Checks the addresses, and sends nothing."""
+        channels = []
+        for number, address in enumerate(addresses, 1):
+            url = _VARIABLE.sub(_from_environment, address).strip()
+            service = _service(url, number)
+            key = hashlib.sha256(f"{topic} {url}".encode(errors="replace")).hexdigest()[:16]
+            label = f"address {number} ({service.service_name})"
+            channels.append(Channel(label, service, store_folder / "notified" / f"{key}.json"))
+        return cls(channels, min_severity, changes_only)
+
+    def tell(self, report: Report, file_name: str, html: bytes) -> list[str]:
+        """Returns what went wrong. A channel that already has this edition does not get it again."""
+        failures = []
+        for channel in self.channels:
+            try:
+                if reason := self._tell(channel, report, file_name, html):
+                    failures.append(f"The report was not delivered to {channel.label}: {reason}.")
+            except OSError as error:
+                failures.append(f"What {channel.label} was told cannot be kept in {channel.memory}: {error.strerror}.")
+        return failures
+
+    def _tell(self, channel: Channel, report: Report, file_name: str, html: bytes) -> str | None:
+        told = files.recall(channel.memory, _Told) or _Told()
+        if told.edition == file_name:
+            return None
+        news = find_news(report, told.alerts, self.min_severity)
+        if news.new or news.resolved or (not self.changes_only and (news.ongoing or not self.min_severity)):
+            title, body = message(report, news, self.changes_only)
+            attachment = AttachMemory(html, file_name, "text/html")  # type: ignore[no-untyped-call]
+            result = apprise.Apprise(channel.service).notify(
+                body,
+                title,
+                _TYPES[worst(report.alerts)],
+                body_format=apprise.NotifyFormat.TEXT,
+                attach=attachment if isinstance(channel.service, NotifyEmail) else None,
+            )
+            if not result:
+                return _reason(result)
+        files.save(channel.memory, msgspec.json.encode(_Told(file_name, news.open)))
+        return None
+
+
+def is_address(text: str) -> bool:
+    return "://" in text and apprise.Apprise.instantiate(_VARIABLE.sub(_from_environment, text)) is not None
+
+
+def _from_environment(variable: re.Match[str]) -> str:
+    if not (value := os.environ.get(variable[1])):
+        raise InputError(f"An address to notify needs the environment variable {variable[1]}, which is not set.")
+    return value
+
+
+def _service(url: str, number: int) -> apprise.NotifyBase:
+    asset = apprise.AppriseAsset(
+        app_id="Sawtooth",
+        app_desc="Sawtooth",
+        default_service_retry=RETRIES,
+        default_service_wait=RETRY_SECONDS,
+        image_url_mask="",  # Apprise's icons would be fetched from the web
+        image_url_logo="",
+    )
+    if (service := apprise.Apprise.instantiate(url, asset=asset)) is None:
+        raise InputError(
+            f"Address {number} to notify is not one that Apprise can use. Write a webhook as jsons://host/path, e-mail"
+            " as mailtos://user:password@host?to=you@example.com, and Slack as the URL of its incoming webhook."
+        )
+    return service
+
+
+def _reason(result: apprise.AppriseResult) -> str:
+    """Takes from Apprise's log only what cannot be a secret."""
+    log = " ".join(entry.message for entry in result.logs())
+    if statuses := _HTTP_STATUS.findall(log):
+        return f"it answered with HTTP status {statuses[-1]}"
+    return "the connection failed or the server refused it" if "connection" in log.lower() else "the service failed"

@@ -1,0 +1,79 @@
+"""One health report, in any format, kept on disk and sent to its audience."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sawtooth.cli import text
+from sawtooth.cli.output import as_json, printable
+from sawtooth.notify import files
+from sawtooth.settings import ReportFormat
+from sawtooth_analysis.advice.health import Report
+from sawtooth_analysis.tables import Tables
+from sawtooth_ingest.errors import InputError
+from sawtooth_reports import archive, render
+
+if TYPE_CHECKING:
+    from sawtooth.notify.delivery import Audience
+
+_SUFFIXES: dict[ReportFormat, tuple[str, ...]] = {
+    "text": (".txt",),
+    "json": (".json",),
+    "markdown": (".md", ".markdown"),
+    "html": (".html", ".htm"),
+}
+
+
+class PublishingError(OSError):
+    """A report was not saved, or did not reach everyone. The message holds no secret."""
+
+
+def format_of(output: Path | None) -> ReportFormat:
+    suffix = output.suffix.lower() if output else ""
+    if suffix in (".pdf", ".docx", ".xlsx", ".csv"):
+        raise InputError(f"A report cannot be written as {suffix}. Use .html, which prints well, or .md or .json.")
+    return next((format for format, suffixes in _SUFFIXES.items() if suffix in suffixes), "text")
+
+
+def archive_of(store_folder: Path) -> Path:
+    return store_folder / "reports"
+
+
+@dataclass(frozen=True)
+class Edition:
+    report: Report
+    tables: Tables  # of the report's period
+    name: str
+    time: datetime
+    _contents: dict[ReportFormat, bytes] = field(default_factory=dict)
+
+    def content(self, format: ReportFormat) -> bytes:
+        if format == "json":
+            return as_json(self.report)
+        if format not in self._contents:
+            written = text.report(self.report) if format == "text" else render(self.report, self.tables, format)
+            self._contents[format] = printable(written).encode(errors="replace")
+        return self._contents[format]
+
+    def publish(self, store_folder: Path, audience: Audience, copies: Iterable[tuple[Path, ReportFormat]] = ()) -> Path:
+        """Saves it among the past reports and as each of `copies`, then sends it. No failure stops the rest."""
+        failures, saved = [], []
+        kept: tuple[Path, ReportFormat] = (archive_of(store_folder), "html")
+        for folder, format in (kept, *copies):
+            path = folder / self._file_name(format)
+            try:
+                files.save(path, self.content(format))
+                saved.append(path)
+            except OSError as error:
+                failures.append(f"The report cannot be saved in {folder}: {error.strerror}.")
+        failures += audience.tell(self.report, self._file_name("html"), self.content("html"))
+        if failures:
+            raise PublishingError("\n".join(failures + [f"The report is in {path}." for path in saved[:1]]))
+        return saved[0]
+
+    def _file_name(self, format: ReportFormat) -> str:
+        return archive.file_name(self.name, self.time, _SUFFIXES[format][0])

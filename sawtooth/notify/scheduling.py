@@ -1,0 +1,120 @@
+"""The work that the server does by the clock: scheduled reports, and pruning to the retention."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import msgspec
+from cronsim import CronSim
+from filelock import FileLock, Timeout
+
+from sawtooth.notify import files
+from sawtooth.notify.delivery import Audience
+from sawtooth.notify.publishing import Edition
+from sawtooth.settings import Schedule, Settings, time_zone
+from sawtooth_analysis.advice import health
+from sawtooth_analysis.loading import load_selected
+from sawtooth_analysis.loading.pruning import prune
+from sawtooth_analysis.selection import Selection, parse_time
+from sawtooth_ingest.errors import InputError, StoreError
+from sawtooth_ingest.store import Store
+
+_PRUNING_CRON = "30 3 * * *"
+_SOONEST_RETRY, _LATEST_RETRY = timedelta(minutes=1), timedelta(hours=1)
+_SECOND = timedelta(seconds=1)
+_FINISH_SECONDS = 20  # for a run under way when the server stops; one cut short runs again at the next start
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Job:
+    title: str
+    cron: str
+    zone: ZoneInfo
+    work: Callable[[datetime], str]  # takes the time at which it came due, and says what it did
+    record: Path  # of the time up to which it is done
+    _wake_at: datetime | None = None
+
+    def next_due(self, after: datetime) -> datetime:
+        return next(CronSim(self.cron, after.astimezone(self.zone)))
+
+    def tick(self, now: datetime) -> None:
+        """Runs once if it has come due, however often. A failure is logged and tried again, ever more rarely."""
+        if self._wake_at and now < self._wake_at:
+            return
+        due = next(CronSim(self.cron, (now + _SECOND).astimezone(self.zone), reverse=True)).astimezone(UTC)
+        self._wake_at = self.next_due(now).astimezone(UTC)
+        try:
+            self._run_if_due(due, now)
+        except Exception as error:
+            self._wake_at = min(self._wake_at, now + min(max(now - due, _SOONEST_RETRY), _LATEST_RETRY))
+            is_expected = isinstance(error, InputError | StoreError | OSError)
+            _log.error("The %s failed, and will be tried again. %s", self.title, error, exc_info=not is_expected)
+
+    def _run_if_due(self, due: datetime, now: datetime) -> None:
+        # Two servers may share a store. The one without the lock leaves the run to the other.
+        with suppress(Timeout), FileLock(self.record.with_suffix(".lock"), blocking=False):
+            done = files.recall(self.record, datetime)
+            if done is None:  # a new job has missed nothing
+                files.save(self.record, msgspec.json.encode(now))
+            elif done < due <= now:
+                _log.info("Ran the %s. %s", self.title, self.work(due))
+                files.save(self.record, msgspec.json.encode(due))
+
+
+def jobs(store: Store, settings: Settings) -> list[Job]:
+    """Raises InputError for an address that cannot be used, so that it is not first noticed at night."""
+    found = [_reporting(store, settings, name, schedule) for name, schedule in settings.schedules.items()]
+    if retention := settings.retention:
+
+        def work(due: datetime) -> str:
+            return prune(store, settings, parse_time(retention, settings.zone, due), datetime.now(UTC))
+
+        found.append(Job("pruning", _PRUNING_CRON, settings.zone, work, store.folder / "jobs" / "pruning.json"))
+    return found
+
+
+def _reporting(store: Store, settings: Settings, name: str, schedule: Schedule) -> Job:
+    zone = time_zone(schedule.timezone or settings.timezone)
+    addresses = [schedule.notify] if isinstance(schedule.notify, str) else schedule.notify
+    try:
+        audience = Audience.of(addresses, store.folder, name, schedule.min_severity, schedule.changes_only)
+    except InputError as error:
+        raise InputError(f"In [schedules.{name}]: {error}") from None
+    copies = [(Path(schedule.output).expanduser(), format) for format in schedule.formats] if schedule.output else []
+
+    def work(due: datetime) -> str:
+        # The period ends when the run came due, so that a late run neither overlaps the next nor leaves a gap.
+        since, now = parse_time(schedule.period, zone, due).astimezone(UTC), datetime.now(UTC)
+        selection = Selection(since, due, schedule.agent, zone=zone)
+        everything = load_selected(store, selection, settings, now, for_report=True)
+        edition = Edition(health.report(everything, selection, settings, now), selection.apply(everything), name, due)
+        return f"It is in {edition.publish(store.folder, audience, copies)}."
+
+    return Job(f"report {name!r}", schedule.cron, zone, work, store.folder / "jobs" / f"report-{name}.json")
+
+
+@contextmanager
+def running(jobs: Sequence[Job]) -> Iterator[None]:
+    """Runs the jobs in the background, one at a time. Polling the clock survives a suspend or a clock that is set."""
+    stop = threading.Event()
+
+    def keep_time() -> None:
+        while not stop.wait(_SECOND.seconds):
+            for job in jobs:
+                if not stop.is_set():
+                    job.tick(datetime.now(UTC))
+
+    thread = threading.Thread(target=keep_time, name="sawtooth-jobs", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join(_FINISH_SECONDS)

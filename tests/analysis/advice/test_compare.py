@@ -1,0 +1,73 @@
+import random
+from dataclasses import replace
+from datetime import timedelta
+
+import polars as pl
+import pytest
+from scipy.stats import ttest_ind
+
+from building import START, agent, analyse, chat, simulate
+from sawtooth_analysis.advice.compare import Sides, compare
+from sawtooth_analysis.advice.intervals import difference, ratio
+from sawtooth_samples import Agent
+
+OLD = Agent("simulated", version="9", steps=80, steps_spread=0.15, trigger_tokens=150_000)
+NEW = replace(OLD, version="10", trigger_tokens=45_000)
+
+
+def verdicts(contrast):
+    return {metric.name: metric.verdict for metric in contrast.metrics}
+
+
+@pytest.mark.parametrize("sides", [Sides(), Sides(split=START + timedelta(days=7))], ids=["by version", "by date"])
+def test_a_cheaper_trigger_shows_as_cheaper_and_no_less_successful(sides):
+    (contrast,) = compare(simulate(OLD, NEW, tasks=20), sides).agents
+    found = verdicts(contrast)
+    assert (found["cost_per_task"], found["success_rate"], found["compactions_per_task"]) == (
+        "better",
+        "no_change",
+        "worse",
+    )
+    assert (contrast.tasks_before, contrast.tasks_after, contrast.warnings) == (20, 20, [])
+
+
+def test_a_few_tasks_get_no_verdict():
+    (contrast,) = compare(simulate(OLD, NEW, tasks=4), Sides()).agents
+    assert set(verdicts(contrast).values()) == {"too_few"}
+
+
+def test_a_change_in_the_mix_of_tasks_is_warned_of():
+    (contrast,) = compare(simulate(replace(OLD, steps=10), replace(NEW, steps=20), tasks=15), Sides()).agents
+    assert "mix of tasks changed" in contrast.warnings[0]
+
+
+def versions(*names):
+    return analyse(*(agent(chat(1_000), more={"gen_ai.agent.version": name}) for name in names))
+
+
+@pytest.mark.parametrize(
+    ("names", "sides", "chosen"),
+    [
+        ("cba", Sides(), ("b", "a")),
+        ("cba", Sides(before="c"), ("c", "a")),
+        ("cba", Sides(after="b"), ("c", "b")),
+        (["treated", "control"] * 3, Sides(), ("control", "treated")),
+    ],
+)
+def test_the_sides_are_the_last_two_values_unless_named(names, sides, chosen):
+    (contrast,) = compare(versions(*names), sides).agents
+    assert (contrast.before, contrast.after) == chosen
+
+
+def test_one_version_is_nothing_to_compare():
+    result = compare(versions("a", "a"), Sides())
+    assert (result.agents, result.notes) == ([], ["coder has only a for version, so there is nothing to compare."])
+
+
+def test_the_interval_of_a_mean_is_welchs():
+    rng = random.Random(5)
+    before, after = (
+        [rng.gauss(mean, spread) for _ in range(count)] for mean, spread, count in ((5, 1, 12), (6, 3, 30))
+    )
+    sides = (ratio(pl.DataFrame({"x": side}), pl.col("x"), pl.lit(1)) for side in (before, after))
+    assert difference(*sides) == pytest.approx(ttest_ind(after, before, equal_var=False).confidence_interval())

@@ -1,0 +1,65 @@
+"""Stores of simulated agents, and the dashboard's pages over them."""
+
+import html
+import re
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from streamlit.testing.v1 import AppTest
+from streamlit.util import calc_hash
+
+from sawtooth_analysis import loading
+from sawtooth_analysis.advice import health
+from sawtooth_analysis.options import Options
+from sawtooth_analysis.selection import Selection
+from sawtooth_dashboard import app
+from sawtooth_ingest.load import Loader
+from sawtooth_samples import EXACT, Agent, run, write
+
+START = datetime(2026, 3, 2, tzinfo=UTC)
+LATE = Agent("late", steps=45, steps_spread=0.2, growth_tokens=6_000, trigger_tokens=188_000, subagent_rate=0.05)
+STEADY = replace(EXACT, name="steady", steps=15, trigger_tokens=20_000)
+
+
+def trace_file(folder, agent, tasks, *, seed=1, start=START, edit=lambda text: text):
+    path = folder / f"traces-{seed}.jsonl"
+    write(path, agent, run(agent, tasks=tasks, seed=seed, start=start, days=4))
+    path.write_text(edit(path.read_text()))
+    return path
+
+
+def add(store, agent, tasks, **how):
+    store.folder.mkdir(exist_ok=True)
+    with Loader(store) as loader:
+        loader.read_path(trace_file(store.folder, agent, tasks, **how))
+    return store
+
+
+def context_of(store, zone=UTC, **options):
+    return app.Context(store, Options(**options), zone, previews=True, reports_folder=store.folder / "reports")
+
+
+def script(main):
+    main()
+
+
+def go(visitor, page):
+    visitor._page_hash = calc_hash(page)  # switch_page knows only pages that are files
+    visitor.run()
+    assert not visitor.exception
+    return visitor
+
+
+def visit(main, page="overview", **params):
+    visitor = AppTest.from_function(script, args=(main,), default_timeout=60)
+    visitor.query_params.update(params)
+    return go(visitor, page)
+
+
+def text(visitor):
+    bodies = (element.proto.body for element in visitor.main.get("html"))
+    return " ".join(html.unescape(re.sub("<[^>]+>", " ", " ".join(bodies))).split())
+
+
+def report_of(store, **selected):
+    return health.report(loading.load(store, Options()), Selection(**selected), Options(), datetime.now(UTC))

@@ -1,0 +1,234 @@
+"""The pages, run by AppTest over real stores of simulated tasks."""
+
+import re
+import time
+from dataclasses import replace
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from browsing import LATE, START, STEADY, add, context_of, report_of, text, trace_file, visit
+from sawtooth_analysis import loading
+from sawtooth_analysis.options import Options
+from sawtooth_analysis.words import dollars, tokens
+from sawtooth_dashboard import app, feed
+from sawtooth_ingest.load import Loader
+from sawtooth_ingest.store import Store
+from sawtooth_reports.archive import file_name
+from sawtooth_samples import write_demo
+
+# 3,500 tokens and 1,700 more at each step: step 10 sends 18,800, and step 11 would pass the trigger.
+
+
+@pytest.fixture
+def store(tmp_path):
+    with Store(tmp_path / "store") as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def two_agents(tmp_path_factory):
+    with Store(tmp_path_factory.mktemp("two")) as opened:
+        add(opened, LATE, 12)
+        add(opened, replace(STEADY, trigger_tokens=None), 10, seed=2)
+        yield add(opened, replace(STEADY, version="2.0"), 11, seed=3, start=datetime(2026, 3, 9, tzinfo=UTC))
+
+
+@pytest.fixture(scope="module")
+def main(two_agents):
+    return app.build(context_of(two_agents))
+
+
+def test_the_overview_says_what_the_report_says_with_the_worst_agent_first(main, two_agents):
+    said, report = text(visit(main)), report_of(two_agents)
+    late, steady = report.agents
+    assert said.index(late.verdict) < said.index(steady.verdict)
+    assert f"Lower to {tokens(late.recommended_trigger_tokens)}" in said
+    assert "The compaction trigger is too high late on claude-sonnet-4-5" in said
+    assert all(line in said for alert in report.alerts for line in alert.message.splitlines())
+    assert f"Cost per task {dollars(late.cost_usd / 12)} over 12 tasks" in said
+    assert "late Simulated 12 tasks on claude-sonnet-4-5. Window 200k, from the" in said
+
+
+def test_the_demo_has_one_agent_too_high_one_too_low_with_rework_and_one_healthy(store, tmp_path):
+    with Loader(store) as loader:
+        for path in write_demo(tmp_path / "demo", START):
+            loader.read_path(path)
+    said = text(visit(app.build(context_of(store))))
+    assert "2 of 3 agents need a different trigger" in said
+    assert re.search(r"Lower to \d+k 188k is too high .* Raise to \d+k 21k is too low .* Keep 40k Looks right", said)
+    assert "Critical The compaction trigger is too high simulated-catalog-agent" in said
+    assert "Warning The compaction trigger is too low simulated-research-agent" in said
+    assert "Warning Work is redone after compactions simulated-research-agent" in said
+    assert "simulated-support-agent on" not in said  # as every alert names its agent
+
+
+def test_filters_come_from_the_url_and_go_back_into_it(main):
+    visitor = visit(main, agent="steady", version="2.0")
+    assert "11 tasks ·" in text(visitor)
+    visitor.selectbox("version").select("1.0").run()
+    assert "10 tasks ·" in text(visitor)
+    assert visitor.query_params["version"] in ("1.0", ["1.0"])
+
+
+def test_a_period_includes_its_last_day_by_the_clock_of_the_zone(two_agents):
+    zone = ZoneInfo("Asia/Tokyo")
+    days = {"period": "dates", "from": "2026-03-03", "to": "2026-03-04"}
+    expected = report_of(two_agents, since=datetime(2026, 3, 3, tzinfo=zone), until=datetime(2026, 3, 5, tzinfo=zone))
+    said = text(visit(app.build(context_of(two_agents, zone)), **days))
+    assert f"{expected.tasks} tasks · 2026-03-03 00:00 to 2026-03-05 00:00 (Asia/Tokyo)" in said
+
+
+@pytest.mark.parametrize(
+    ("page", "params", "said"),
+    [
+        ("overview", {"agent": "lait"}, "No task fits the filter"),
+        ("tasks", {"period": "1d"}, "No task ended in this period"),
+        ("tasks", {"task": "nope"}, "no task with the id nope"),
+        ("overview", {"period": "dates", "from": "soon", "to": "9999-12-31"}, "33 tasks"),
+        ("trigger", {"show": "gone", "replay": "gone"}, "late on claude-sonnet-4-5"),
+        ("compare", {"by": "date", "split": "0001-01-01"}, "one side of that date"),
+        ("compare", {"before": "2.0", "after": "2.0"}, "two different versions"),
+    ],
+)
+def test_a_stale_or_mistyped_link_is_explained(main, page, params, said):
+    assert said in text(visit(main, page, **params))
+
+
+def test_the_list_puts_failures_first_and_can_be_searched(main):
+    visitor = visit(main, "tasks")
+    outcomes = list(visitor.dataframe[0].value["Outcome"])
+    assert outcomes == sorted(outcomes)
+    assert set(outcomes) == {"failed", "passed"}
+    visitor.text_input("search").input("STEADY 2.0").run()
+    assert len(visitor.dataframe[0].value) == 11
+
+
+def test_a_task_shows_its_largest_step_and_its_compaction(main, two_agents):
+    task_id = loading.load(two_agents, Options()).tasks.filter(version="2.0")["task_id"][0]
+    said = text(visit(main, "tasks", task=task_id))
+    assert "Steps 15 Peak context 19k Compactions 1" in said
+    assert "Step 10, the largest" in said
+    assert "Context 19k Cached 17k Fresh 1.7k" in said
+    assert "A compaction followed, from 19k tokens to 5.5k." in said
+
+
+def test_a_sub_agents_thread_can_be_drawn(main, two_agents):
+    steps = loading.load(two_agents, Options()).steps
+    task_id, thread = steps.filter(steps["thread"] != "main").select("task_id", "thread").row(0)
+    assert "This thread alone" in text(visit(main, "tasks", task=task_id, thread=thread))
+
+
+def test_the_slider_starts_at_the_recommendation_and_gives_the_reports_figures(main, two_agents):
+    advice = report_of(two_agents).agents[0].recommendation
+    visitor = visit(main, "trigger")
+    assert visitor.select_slider[0].value == advice.trigger_tokens
+    assert f"Saving {dollars(advice.saving_usd)}" in text(visitor)
+    other = advice.sweep[1]
+    visitor.select_slider[0].set_value(other.trigger_tokens).run()
+    assert f"All 12 tasks at {tokens(other.trigger_tokens)} {dollars(other.cost_usd)}" in text(visitor)
+
+
+@pytest.mark.parametrize("params", [{}, {"by": "date", "split": "2026-03-08"}, {"version": "2.0"}])
+def test_compare_opens_on_the_agent_that_has_two_versions(main, params):
+    said = text(visit(main, "compare", **params))
+    assert "steady on claude-sonnet-4-5 · 10 tasks before, 11 after" in said
+    assert "Compactions per task 0.00 1.00 +1.00 to +1.00 Worse" in said
+
+
+def test_two_models_can_be_compared(store):
+    add(add(store, STEADY, 10), replace(STEADY, model="claude-haiku-4-5"), 10, seed=2, start=START.replace(day=9))
+    assert "Cost per task fell from $" in text(visit(app.build(context_of(store)), "compare"))
+
+
+def without(name):
+    return lambda text: text.replace(name, "other")
+
+
+THIN_DATA = {
+    "no outcomes": (STEADY, 5, without("task.success"), "trigger", "No task has both an outcome"),
+    "no prices": (replace(STEADY, model="home-made"), 5, str, "trigger", "not in the traces or price list"),
+    "no compactions": (replace(STEADY, trigger_tokens=None), 5, str, "waste", "Nothing compacts"),
+    "no usage": (STEADY, 2, without("gen_ai.usage"), "data", "lack usage"),
+    "no cache counts": (STEADY, 2, without("usage.cache_"), "waste", "no cache counts"),
+    "one task": (STEADY, 1, str, "compare", "one side of that date"),
+    "one step": (replace(STEADY, steps=1), 1, str, "overview", "No advice"),
+}
+
+
+@pytest.mark.parametrize("case", THIN_DATA)
+def test_every_page_works_on_thin_data_and_one_says_what_is_missing(store, case):
+    agent, tasks, edit, telling, explanation = THIN_DATA[case]
+    main = app.build(context_of(add(store, agent, tasks, edit=edit)))
+    pages = {page: text(visit(main, page)) for page in app.MENU}
+    pages["task"] = text(visit(main, "tasks", task=loading.load(store, Options()).tasks["task_id"][0]))
+    assert explanation in pages[telling]
+    assert not re.search(r"\bnan\b|\d\.\d{5}", " ".join(pages.values()))
+
+
+def test_an_empty_store_offers_three_ways_in_and_stays_empty(store):
+    visitor = visit(app.build(context_of(store)))
+    assert all(way in text(visitor) for way in ("Upload trace files", "Send traces live", "Try the samples"))
+    assert visitor.code[1].value == "sawtooth demo"
+    assert not store.exists()
+
+
+def test_each_uploaded_file_gets_its_own_result(store, tmp_path):
+    good = trace_file(tmp_path, STEADY, 2).read_bytes()
+    files = [("good.jsonl", good), ("torn.jsonl", b'{"resourceSpans": [oops\n' + good), ("notes.txt", b"hello\n")]
+    visitor = visit(app.build(context_of(store)), "data")
+    visitor.file_uploader[0].set_value([(*file, "text/plain") for file in files]).run()
+    said = text(visitor)
+    assert re.search(r"Loaded good.jsonl: (\d+) spans Partly loaded torn.jsonl: \1 spans torn.jsonl, line 1", said)
+    assert "Not loaded notes.txt" in said
+    assert "steady Simulated claude-sonnet-4-5 2 " in said
+
+
+def test_outcomes_under_another_column_load_once_it_is_named(store):
+    add(store, STEADY, 2, edit=without("task.success"))
+    task_id = loading.load(store, Options()).tasks["task_id"][0]
+    visitor = visit(app.build(context_of(store)), "data")
+    visitor.file_uploader[1].set_value(("marks.csv", f"task_id,won\n{task_id},true\n".encode(), "text/csv")).run()
+    assert "Not loaded marks.csv" in text(visitor)
+    visitor.text_input[0].input("won").run()
+    assert "1 matched a task" in text(visitor)
+    assert "1 of 2 tasks lack outcomes" in text(visitor)
+
+
+def test_past_reports_are_listed_newest_first(store):
+    folder = add(store, STEADY, 1).folder / "reports"
+    folder.mkdir()
+    names = [file_name("weekly", START.replace(day=day), ".html") for day in (2, 9)]
+    for name in names:
+        (folder / name).write_text("report")
+    assert visit(app.build(context_of(store)), "data").main.selectbox[2].options == names[::-1]
+
+
+def test_a_damaged_store_gets_a_message(store):
+    add(store, STEADY, 1).close()
+    next(store.folder.glob("*.duckdb")).write_bytes(b"not a database" * 1000)
+    assert "is damaged" in text(visit(app.build(context_of(store))))
+
+
+def test_new_data_waits_for_a_visitor_who_is_at_work(store, monkeypatch):
+    monkeypatch.setattr(feed, "_REST", 0)
+    monkeypatch.setattr(feed, "_LEAST_REST_SECONDS", 0)
+    main = app.build(context_of(add(store, STEADY, 2)))
+    working, watching = visit(main, "tasks"), visit(main)
+    add(store, STEADY, 1, seed=2)
+    deadline = time.monotonic() + 30
+    while not working.run().sidebar.button:
+        assert time.monotonic() < deadline
+    assert len(working.dataframe[0].value) == 2
+    assert len(working.sidebar.button[0].click().run().dataframe[0].value) == 3
+    assert "3 tasks ·" in text(watching.run())
+
+
+def test_a_live_stream_does_not_set_off_one_analysis_after_another(store, monkeypatch):
+    monkeypatch.setattr(feed, "_LEAST_REST_SECONDS", 600)
+    source = feed.Feed(context_of(add(store, STEADY, 1)))
+    first = source.latest()
+    add(store, STEADY, 1, seed=2)
+    assert source.latest(patience_seconds=30) is first
+    assert len(source.current().everything.tasks) == 2

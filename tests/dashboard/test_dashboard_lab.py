@@ -1,0 +1,65 @@
+"""The Lab page."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from browsing import context_of, text, visit
+from sawtooth_analysis.words import dollars, percent
+from sawtooth_dashboard import app, experiments
+from sawtooth_ingest.store import Store
+from sawtooth_samples import lab
+from sawtooth_samples.tactics import ASSUMPTIONS
+
+
+@pytest.fixture
+def visitor(tmp_path):
+    """On the lesson about clearing. Fails the test if the page writes to the store."""
+    with Store(tmp_path / "store") as store:
+        opened = visit(app.build(context_of(store)), "lab", lesson="clear")
+        opened.select_slider[0].set_value(25)
+        yield opened
+        assert not store.exists()
+
+
+def run(visitor):
+    visitor.button[0].click().run()
+    assert not visitor.exception
+    return text(visitor)
+
+
+def test_the_lessons_are_those_of_the_manual():
+    manual = (Path(__file__).parents[2] / "docs/lab.md").read_text()
+    documented = {frozenset(words.split(",")) for words in re.findall(r"\| `(\S+)` \| \d+%", manual)}
+    drafts = (draft for lesson in experiments.LESSONS.values() for draft in lesson.drafts)
+    assert {frozenset(draft.words.split(",")) for draft in drafts} == documented
+
+
+def test_a_changed_lesson_gives_the_labs_figures_with_the_assumptions(visitor):
+    visitor.selectbox("clear B Summary size").select("2k")
+    visitor.button_group("clear B switches").set_value(["notes", "pin"])
+    said = run(visitor)
+    findings = lab.experiment(["clear=8", "trigger=20k,clear=1,summary=2k,pin,notes"], lab.Setup(tasks=25)).findings
+    for trial in findings.policies:
+        success, cost = (figure.value for figure in trial.figures[:2])
+        assert f"{percent(success)} succeed, {dollars(cost)} a task Simulated {trial.policy} " in said
+    assert all(assumption in said for assumption in ASSUMPTIONS)
+    visitor.selectbox("clear A Trigger").select("32k").run()
+    assert "succeed," not in text(visitor)
+
+
+def test_too_much_work_is_refused(visitor):
+    visitor.select_slider[0].set_value(200)
+    visitor.select_slider[1].set_value(80)
+    assert "about 32,000 steps, and this page runs up to 24,000" in run(visitor)
+
+
+def test_a_second_experiment_does_not_start_beside_the_first(visitor):
+    with experiments._RUNNING:
+        assert "Another experiment is running" in run(visitor)
+
+
+def test_a_trigger_above_the_window_is_explained(visitor):
+    visitor.select_slider[3].set_value("32k")
+    assert "within the window (32k)" in run(visitor)

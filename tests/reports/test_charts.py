@@ -1,0 +1,132 @@
+"""The curves behind the charts, and the charts as Vega draws them."""
+
+import html
+import random
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import msgspec
+import polars as pl
+import pytest
+import vl_convert
+
+from browsing import LATE, add, report_of
+from building import agent, analyse, chat
+from prompting import growing, step
+from sawtooth_analysis import loading
+from sawtooth_analysis.advice import curves, timeline
+from sawtooth_analysis.options import Options
+from sawtooth_analysis.words import dollars, tokens
+from sawtooth_ingest.store import Store
+from sawtooth_reports import charts, theme
+from sawtooth_reports.charts import content as content_charts
+from sawtooth_reports.charts import parts
+from sawtooth_reports.charts import task as task_charts
+
+
+@pytest.fixture(scope="module")
+def analysed(tmp_path_factory):
+    with Store(tmp_path_factory.mktemp("charts")) as store:
+        add(store, replace(LATE, rereads=1, tool_failure_rate=0.1, rate_limit_rate=0), 12)
+        return loading.load(store, Options()), report_of(store).agents[0]
+
+
+def each_task(everything):
+    return [everything.where(pl.col("task_id") == task_id) for task_id in everything.tasks["task_id"]]
+
+
+def svg(chart):
+    return vl_convert.vegalite_to_svg(chart.properties(width=600).to_dict(), allowed_base_urls=[])
+
+
+def labels(drawn):
+    return [html.unescape(label) for label in re.findall(r">([^<>]+)</(?:text|tspan)>", drawn)]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_thinning_keeps_the_ends_the_peak_and_the_order(seed):
+    rng = random.Random(seed)
+    rows = [(task, step, rng.randrange(10**6)) for task in "abc" for step in range(1, rng.randrange(2, 3000))]
+    steps = pl.DataFrame(rows, ["task_id", "step", "context_tokens"], orient="row")
+    thinned = curves.thin(steps, 10)
+    ends = pl.col("step").first().name.suffix("_first"), pl.col("step").last(), pl.col("context_tokens").max()
+    assert (
+        thinned.group_by("task_id", maintain_order=True)
+        .agg(ends)
+        .equals(steps.group_by("task_id", maintain_order=True).agg(ends))
+    )
+    assert len(thinned) <= 3 * 22
+
+
+def test_the_fleet_is_labelled_with_window_trigger_and_advice(analysed):
+    everything, agent = analysed
+    fleet = curves.fleet(everything, agent)
+    assert fleet.outline["context_tokens"].max() == agent.peak_context_tokens
+    said = labels(svg(charts.fleet(fleet, agent, 70_000)))
+    assert {"window 200k", f"trigger {tokens(agent.trigger_tokens)}", "set to 70k"} <= set(said)
+
+
+def test_a_far_window_is_pointed_at_and_does_not_flatten_the_curve(analysed):
+    everything, agent = analysed
+    roomy = msgspec.structs.replace(agent, window_tokens=1_000_000)
+    assert parts.ceiling(agent.peak_context_tokens, roomy) < 1.1 * agent.peak_context_tokens
+    drawn = svg(charts.fleet(curves.fleet(everything, roomy), roomy))
+    assert "window 1M ↑" in labels(drawn)
+    assert f'stroke="{theme.WINDOW}"' not in drawn
+
+
+def test_cost_is_marked_at_todays_trigger_and_at_the_recommended_one(analysed):
+    _, agent = analysed
+    advice = agent.recommendation
+    said = labels(svg(charts.cost_by_trigger(advice, agent)))
+    assert f"today {tokens(agent.trigger_tokens)}: {dollars(agent.cost_usd)}" in said
+    assert f"set to {tokens(advice.trigger_tokens)}: {dollars(agent.cost_usd - advice.saving_usd)}" in said
+
+
+def test_the_counts_under_the_buckets_add_up_to_the_tasks(analysed):
+    said = labels(svg(charts.success_by_context(analysed[1].success_by_context)))
+    assert sum(int(label.split()[0]) for label in said if re.fullmatch(r"\d+ tasks?", label)) == 12
+
+
+def test_a_timeline_adds_up_to_the_tasks_own_figures(analysed):
+    for task in each_task(analysed[0]):
+        row, steps = task.tasks.row(0, named=True), timeline.steps(task, "main")
+        assert timeline.spending(task, "main")["spent_usd"][-1] == pytest.approx(row["cost_usd"])
+        assert (steps["cached_tokens"] + steps["fresh_tokens"]).to_list() == steps["context_tokens"].to_list()
+        events = pl.concat(timeline.events(task, thread) for thread in task.steps["thread"].unique())
+        assert events.filter(event="repeated call")["count"].sum() == row["repeated_tool_calls"]
+        assert events.filter(event="sub-agent")["count"].sum() == row["subagent_runs"]
+        assert events.filter(event="error")["count"].sum() == task.tool_calls["failed"].sum() + row["overflow_errors"]
+
+
+def test_a_tasks_legend_names_every_mark(analysed):
+    everything, agent = analysed
+    task = next(task for task in each_task(everything) if timeline.events(task, "main")["event"].n_unique() == 3)
+    chart = task_charts.sawtooth(timeline.steps(task, "main"), task.compactions, timeline.events(task, "main"), agent)
+    assert {"cached", "fresh", "compaction (summary)", "repeated call", "error", "sub-agent"} <= set(labels(svg(chart)))
+
+
+def test_the_charts_need_no_streamlit():
+    check = "import sys, sawtooth_dashboard.charts.task; sys.exit('streamlit' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_thinning_keeps_one_blank_step_for_each_stretch_without_a_size():
+    steps = pl.DataFrame({"task_id": "t", "step": range(1, 8), "context_tokens": [None, 5, None, None, 7, 8, None]})
+    assert curves.thin_with_gaps(steps, 10)["step"].to_list() == [2, 3, 5, 6, 7]
+
+
+def test_a_step_without_a_size_has_no_cached_part():
+    task = analyse(agent(chat(1_000, read=0), chat(None), chat(3_000, read=900)))
+    assert timeline.steps(task, "main")["cached_tokens"].to_list() == [0, None, 900]
+
+
+def test_the_parts_of_a_context_stack_up_to_it_and_a_step_without_content_is_blank():
+    prompts = growing(3)
+    task = analyse(agent(step(prompts[0], 1_000), chat(2_000), chat(None), step(prompts[3], 4_000)))
+    chart = content_charts.fillings(timeline.fillings(task, "main"))
+    bars = chart.data.group_by("step", "until").agg(pl.col("top").max()).sort("step")
+    assert bars.rows() == [(0.5, 1.5, 1_000), (3.5, 4.5, 4_000)]
+    assert {"System prompt", "User", "Assistant", "Recent tool results"} < set(labels(svg(chart)))
