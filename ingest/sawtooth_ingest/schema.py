@@ -7,7 +7,7 @@ import pyarrow as pa
 
 FILE_NAME = "store.duckdb"
 # Raise this when the dialects learn to read more, so that loading a file again backfills it.
-READER_VERSION = 1
+READER_VERSION = 2
 
 _TEXT, _COUNT, _FLAG = pa.string(), pa.int64(), pa.bool_()
 
@@ -58,6 +58,7 @@ SPANS = pa.schema(
         "emitter": _TEXT,
         # Where it belongs
         "conversation_id": _TEXT,
+        "project": _TEXT,  # the last part of a coding agent's working folder
         "agent": _TEXT,
         "agent_run": _TEXT,  # the id of one run of a sub-agent
         "node": _TEXT,  # the node of a graph of agents
@@ -66,6 +67,7 @@ SPANS = pa.schema(
         "provider": _TEXT,
         "model": _TEXT,
         "response_id": _TEXT,
+        "previous_response_id": _TEXT,  # the response whose history this call continues, where that is recorded
         "finish_reason": _TEXT,
         "service_tier": _TEXT,
         "speed": _TEXT,
@@ -74,7 +76,9 @@ SPANS = pa.schema(
         "cache_read_tokens": _COUNT,
         "cache_write_tokens": _COUNT,
         "cache_write_1h_tokens": _COUNT,
+        "miss_reason": _TEXT,  # why the cache missed, as the provider says
         "output_tokens": _COUNT,
+        "reasoning_tokens": _COUNT,  # the part of output_tokens that is thinking
         "extra_output_tokens": _COUNT,  # reasoning that output_tokens leaves out
         "compaction_input_tokens": _COUNT,  # server-side, and not part of the counts above
         "compaction_output_tokens": _COUNT,

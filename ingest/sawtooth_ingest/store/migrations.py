@@ -6,7 +6,14 @@ from duckdb import DuckDBPyConnection
 from sawtooth_ingest.schema import OUTCOMES, SPANS
 
 # The SQL that takes format 1 to 2, then 2 to 3, and so on. Append one whenever a table changes.
-MIGRATIONS: list[str] = []
+MIGRATIONS: list[str] = [
+    """
+    ALTER TABLE spans ADD project TEXT;
+    ALTER TABLE spans ADD previous_response_id TEXT;
+    ALTER TABLE spans ADD miss_reason TEXT;
+    ALTER TABLE spans ADD reasoning_tokens BIGINT;
+    """,
+]
 
 _TABLES = {
     "spans": SPANS,
