@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint
+.PHONY: demo check test lint
 
 demo: $(INSTALLED)
 	$(BIN)/sawtooth demo
+
+check: $(INSTALLED)
+	$(BIN)/pytest -n auto --dist loadgroup -m "not slow"
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto --dist loadgroup

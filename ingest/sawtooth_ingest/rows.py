@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from sawtooth_ingest.dialects import values
 from sawtooth_ingest.dialects.content import Reducer, reducer
-from sawtooth_ingest.dialects.leftovers import Leftovers
+from sawtooth_ingest.dialects.group import SpanGroup
 from sawtooth_ingest.dialects.reading import read_spans
-from sawtooth_ingest.dialects.sheet import Sheet
+from sawtooth_ingest.dialects.unclaimed import Unclaimed
 from sawtooth_ingest.schema import READER_VERSION, SPANS, widen
 from sawtooth_ingest.span import Attributes, Span
 
@@ -42,35 +42,35 @@ def to_rows(spans: Iterable[Span], *, previews: bool = True, watch: Sequence[str
 
 def narrow_rows(spans: list[Span], previews: bool, watch: Sequence[str]) -> tuple[pa.Table, npt.NDArray[np.int64]]:
     """Only the columns in use, in any order of rows. Also gives the position of the span that each row came from."""
-    sheets = list(read_spans(spans))
-    for sheet in sheets:
-        sheet.columns["signal"] = ["log" if span.is_log else "span" for span in sheet.spans]
-    sheets += _event_sheets(spans)
+    groups = list(read_spans(spans))
+    for group in groups:
+        group.columns["signal"] = ["log" if span.is_log else "span" for span in group.spans]
+    groups += _event_groups(spans)
     content, origins = reducer(tuple(watch)), _origins(spans)
-    for sheet in sheets:
-        _add_own_fields(sheet, origins)
-        _reduce_text(sheet, previews, content)
-        _rank(sheet)
-    used = set().union(*(sheet.columns for sheet in sheets))
-    rows = pa.table({name: pa.array(_joined(sheets, name), kind) for name, kind in _TYPES.items() if name in used})
-    return rows, np.array([at for sheet in sheets for at in sheet.positions], np.int64)
+    for group in groups:
+        _add_own_fields(group, origins)
+        _reduce_text(group, previews, content)
+        _rank(group)
+    used = set().union(*(group.columns for group in groups))
+    rows = pa.table({name: pa.array(_joined(groups, name), kind) for name, kind in _TYPES.items() if name in used})
+    return rows, np.array([at for group in groups for at in group.positions], np.int64)
 
 
-def _joined(sheets: list[Sheet], column: str) -> list[Any]:
+def _joined(groups: list[SpanGroup], column: str) -> list[Any]:
     cells: list[Any] = []
-    for sheet in sheets:
-        cells += sheet.columns.get(column) or [None] * len(sheet)
+    for group in groups:
+        cells += group.columns.get(column) or [None] * len(group)
     return cells
 
 
-def _event_sheets(spans: list[Span]) -> Iterator[Sheet]:
+def _event_groups(spans: list[Span]) -> Iterator[SpanGroup]:
     """The span events that mean something by themselves."""
     events = [(at, event) for at, span in enumerate(spans) if span.events for event in _events(span)]
-    for sheet in read_spans([event for _, event in events]):
-        if sheet.columns["kind"][0] not in ("other", "unlabelled") or "evaluations" in sheet.columns:
-            sheet.positions = [events[at][0] for at in sheet.positions]
-            sheet.fill(signal="event")
-            yield sheet
+    for group in read_spans([event for _, event in events]):
+        if group.columns["kind"][0] not in ("other", "unlabelled") or "evaluations" in group.columns:
+            group.positions = [events[at][0] for at in group.positions]
+            group.fill(signal="event")
+            yield group
 
 
 def _events(span: Span) -> Iterator[Span]:
@@ -90,19 +90,19 @@ def _origins(spans: list[Span]) -> dict[int, _Origin]:
     """The service, version and kept attributes of each resource, by its `id`: many spans share one object."""
 
     def origin(resource: Attributes) -> _Origin:
-        [kept], _ = Leftovers(resource).keep([resource])
+        [kept], _ = Unclaimed(resource).keep([resource])
         return values.text(resource.get("service.name")), values.text(resource.get("service.version")), kept
 
     return {key: origin(resource) for key, resource in {id(span.resource): span.resource for span in spans}.items()}
 
 
-def _add_own_fields(sheet: Sheet, origins: dict[int, _Origin]) -> None:
-    spans, first = sheet.spans, sheet.spans[0]
+def _add_own_fields(group: SpanGroup, origins: dict[int, _Origin]) -> None:
+    spans, first = group.spans, group.spans[0]
     own = zip(*[origins[id(span.resource)] for span in spans], strict=True)
     for column, cells in zip(("service", "version", "resource"), own, strict=True):
-        sheet.fill_gaps(column, list(cells))
-    sheet.fill(scope=first.scope, scope_version=first.scope_version, reader_version=READER_VERSION)
-    sheet.columns |= {
+        group.fill_gaps(column, list(cells))
+    group.fill(scope=first.scope, scope_version=first.scope_version, reader_version=READER_VERSION)
+    group.columns |= {
         "trace_id": [span.trace_id for span in spans],
         "span_id": [span.span_id for span in spans],
         "parent_id": [span.parent_id for span in spans],
@@ -118,23 +118,23 @@ def _start_of_log(log: Span) -> int:
     return log.start_ns - (values.count(log.attributes.get("duration_ms")) or 0) * 1_000_000
 
 
-def _reduce_text(sheet: Sheet, previews: bool, content: Reducer) -> None:
-    columns = sheet.columns
+def _reduce_text(group: SpanGroup, previews: bool, content: Reducer) -> None:
+    columns = group.columns
     if arguments := columns.pop("arguments", None):
         columns["arguments_hash"] = [text and values.fingerprint(text) for text in arguments]
         columns["arguments_preview"] = [text and text[: values.PREVIEW_CHARS] for text in arguments]
-    for row, _ in sheet.rows(having="prompt"):
+    for row, _ in group.rows(having="prompt"):
         row.update(content.columns(row["prompt"]))
     columns.pop("prompt", None)
     if not previews:
-        sheet.fill(arguments_preview=None, error_preview=None)
+        group.fill(arguments_preview=None, error_preview=None)
 
 
-def _rank(sheet: Sheet) -> None:
+def _rank(group: SpanGroup) -> None:
     """Of two copies of a span, the one that says more is kept. Between equals, the digest decides."""
-    columns = sheet.columns
+    columns = group.columns
     richness = np.minimum(columns.pop("attribute_count"), 999)
-    for row, _ in sheet.rows(having="parts"):
+    for row, _ in group.rows(having="parts"):
         richness[row.at] += 1000 + len(row["phrases"] or ())  # above a copy that only says why it has none
     gappy = [cells for cells in columns.values() if not all(cells)]
     richness += 1000 * (len(columns) - len(gappy))

@@ -49,18 +49,18 @@ def serve(
 
         with Store(reading.folder) as store:
             jobs = scheduling.jobs(store, settings)
-            door = server.listen(host, port, token, behind_proxy)
+            listener = server.listen(host, port, token, behind_proxy)
             with store.connect():  # a store that cannot be used should stop the start, not each request
                 pass
-            warn(f"Dashboard: {door.url}" + " (any user name, and the token as the password)" * bool(token))
-            warn(f"OTLP/HTTP: {door.url}/v1/traces and /v1/logs")
+            warn(f"Dashboard: {listener.url}" + " (any user name, and the token as the password)" * bool(token))
+            warn(f"OTLP/HTTP: {listener.url}/v1/traces and /v1/logs")
             warn(f"Store: {store.folder}")
             for job in jobs:
                 warn(f"Next {job.title}: {job.next_due(datetime.now(UTC)):%Y-%m-%d %H:%M} ({job.zone})")
             warn("Press Ctrl-C to stop.")
             _log_to_standard_error()
             with scheduling.running(jobs):
-                server.run(door, store, settings)
+                server.run(listener, store, settings)
 
 
 def demo(
@@ -74,16 +74,16 @@ def demo(
         from sawtooth_ingest.store import Store
         from sawtooth_samples import write_demo
 
-        door = server.listen("127.0.0.1", port)
+        listener = server.listen("127.0.0.1", port)
         folder, settings = Path(name), Settings()
         load_files(write_demo(folder / "traces", datetime.now(UTC)), folder, settings)
-        warn(f"Dashboard: {door.url}")
+        warn(f"Dashboard: {listener.url}")
         warn(f"In another terminal, try: sawtooth report --store {folder}")
         warn("Press Ctrl-C to stop. That deletes the demo's store, with anything that you add to it.")
         if browser and _has_desktop():
-            threading.Thread(target=webbrowser.open, args=[door.url], daemon=True).start()
+            threading.Thread(target=webbrowser.open, args=[listener.url], daemon=True).start()
         with Store(folder) as store:
-            server.run(door, store, settings)
+            server.run(listener, store, settings)
 
 
 @contextmanager

@@ -25,16 +25,16 @@ _SHUTDOWN_SECONDS = 8  # for requests under way; container runtimes kill after 1
 
 
 @dataclass(frozen=True)
-class Door:
-    """A socket that is already listening, and who may come in by it."""
+class Listener:
+    """A socket that is already listening, and who may use it."""
 
-    listener: socket.socket
+    socket: socket.socket
     allowed_hosts: Collection[str] | None
     token: str | None
 
     @property
     def url(self) -> str:
-        host, port = self.listener.getsockname()[:2]
+        host, port = self.socket.getsockname()[:2]
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
@@ -45,28 +45,28 @@ class _Server(uvicorn.Server):
         self.should_exit = True
 
 
-def listen(host: str, port: int, token: str | None = None, behind_proxy: bool = False) -> Door:
+def listen(host: str, port: int, token: str | None = None, behind_proxy: bool = False) -> Listener:
     allowed_hosts = guard.check_exposure(host, token, behind_proxy)
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listening = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise OSError(f"Port {port} is in use. Stop what uses it, or name another with --port.") from None
         raise InputError(f"Cannot listen on port {port} of {host!r}: {error.strerror}.") from None
     # asyncio sets this only on sockets that it made. Without it, each reply waits 40 ms for a delayed ACK.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return Door(listener, allowed_hosts, token)
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return Listener(listening, allowed_hosts, token)
 
 
-def run(door: Door, store: Store, settings: Settings) -> None:
+def run(listener: Listener, store: Store, settings: Settings) -> None:
     """Serves until Ctrl-C or SIGTERM. `App.run` is not used, as it insists on making the socket itself."""
-    host, port = door.listener.getsockname()[:2]
+    host, port = listener.socket.getsockname()[:2]
     own = {"server.address": host, "server.port": port, "server.fileWatcherType": "none", "logger.level": "warning"}
     load_config_options(theme.STREAMLIT_OPTIONS | guard.STREAMLIT_OPTIONS | own)
     application = st.App(
         app.build(app.Context(store, settings, settings.zone, settings.previews, archive_of(store.folder))),
         routes=receiver.routes(store, previews=settings.previews, watch=settings.watch),
-        middleware=[Middleware(guard.Guard, allowed_hosts=door.allowed_hosts, token=door.token)],
+        middleware=[Middleware(guard.Guard, allowed_hosts=listener.allowed_hosts, token=listener.token)],
     )
     server = _Server(
         uvicorn.Config(application, log_config=None, access_log=False, timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
@@ -74,4 +74,4 @@ def run(door: Door, store: Store, settings: Settings) -> None:
     # uvicorn's own handlers last only while it serves, and a signal must not cut the tidying up short either.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)
-    server.run([door.listener])
+    server.run([listener.socket])

@@ -1,6 +1,6 @@
 """Coding agents, which report through log records as much as through spans."""
 
-from sawtooth_ingest.dialects import quirks
+from sawtooth_ingest.dialects import corrections
 from sawtooth_ingest.dialects.declare import NAME, Dialect, Fields, Source, always, inside, match
 
 _FAILED: Fields = {"failed": (match("success", {"false": True}), match(NAME, {"*api_error": True}))}
@@ -66,7 +66,7 @@ CLAUDE_CODE = Dialect(
         "tokens_after": ("post_tokens",),
         "manual": (match("trigger", {"manual": True}),),
     },
-    amend=quirks.claude_code_details,
+    amend=corrections.claude_code_details,
 )
 
 CODEX = Dialect(
@@ -80,7 +80,7 @@ CODEX = Dialect(
         match(NAME, {"codex.tool_result": "tool", "session_task.turn": "agent", "codex.*": "other"}),
     ),
     every={
-        "conversation_id": ("conversation.id", Source("thread.id", quirks.codex_thread)),
+        "conversation_id": ("conversation.id", Source("thread.id", corrections.codex_thread)),
         "version": ("app.version",),
     },
     call={

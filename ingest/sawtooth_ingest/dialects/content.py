@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 
 from sawtooth_ingest.dialects import values
+from sawtooth_ingest.dialects.group import Cells
 from sawtooth_ingest.dialects.identifiers import find_identifiers
 from sawtooth_ingest.dialects.prompts import Part
-from sawtooth_ingest.dialects.sheet import Cells
 from sawtooth_ingest.schema import IDENTIFIER, MAX_IDENTIFIERS, PART, Role, Wording
 
 MEDIA_BYTES = 4_000  # an image or a file counts as about a thousand tokens, however long its encoding

@@ -9,7 +9,7 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from sawtooth_ingest.dialects.sheet import Row
+from sawtooth_ingest.dialects.group import Row
 from sawtooth_ingest.dialects.values import structured
 from sawtooth_ingest.span import Span
 
@@ -23,10 +23,6 @@ class Source:
 
     key: str | None
     read: Callable[[Span], Any]
-    shortcut: Callable[[list[Span]], list[Any]] | None = None  # for many spans, without a call for each
-
-    def read_all(self, spans: list[Span]) -> list[Any]:
-        return self.shortcut(spans) if self.shortcut else list(map(self.read, spans))
 
 
 # For each column, where to look: attribute names or sources. The first that gives a value wins, and
@@ -38,8 +34,8 @@ def source(spec: str | Source) -> Source:
     if isinstance(spec, Source):
         return spec
     if spec == NAME:
-        return Source(None, lambda span: span.name, lambda spans: [span.name for span in spans])
-    return Source(spec, lambda span: span.attributes[spec], lambda spans: [span.attributes[spec] for span in spans])
+        return Source(None, lambda span: span.name)
+    return Source(spec, lambda span: span.attributes[spec])
 
 
 def inside(spec: str | Source, *path: str) -> Source:
@@ -81,10 +77,7 @@ def match(spec: str | Source, meanings: Mapping[str, Any]) -> Source:
     def meaning(text: str) -> Any:
         return next((to for pattern, to in patterns if pattern.match(text.strip('"'))), None)
 
-    def read_all(spans: list[Span]) -> list[Any]:
-        return [None if value is None else meaning(str(value)[:200]) for value in inner.read_all(spans)]
-
-    return Source(inner.key, lambda span: read_all([span])[0], read_all)
+    return Source(inner.key, lambda span: None if (value := inner.read(span)) is None else meaning(str(value)[:200]))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Frameworks and instrumentation libraries: only what each adds to the standard, or does otherwise."""
 
-from sawtooth_ingest.dialects import quirks
+from sawtooth_ingest.dialects import corrections
 from sawtooth_ingest.dialects.declare import (
     NAME,
     Dialect,
@@ -105,7 +105,7 @@ PYDANTIC_AI = Dialect(
         "tokens_before": ("compaction.tokens_before",),
         "tokens_after": ("compaction.tokens_after",),
     },
-    amend=quirks.pydantic_compaction,
+    amend=corrections.pydantic_compaction,
 )
 
 _VERCEL_KINDS = {
@@ -153,7 +153,7 @@ STRANDS = Dialect(
         "failed": (match("gen_ai.tool.status", {"error": True}),),
     },
     exclusive=(Exclusive(model=f"{_ANTHROPIC_OR_BEDROCK}|amazon", below="1.54"),),
-    amend=quirks.strands_lifetime_usage,
+    amend=corrections.strands_lifetime_usage,
 )
 
 ADK = Dialect(
@@ -171,7 +171,7 @@ ADK = Dialect(
         "compaction_kind": (always("summary"),),
         "trigger_tokens": ("gen_ai.compaction.token_threshold",),
     },
-    amend=quirks.adk_hidden_content,
+    amend=corrections.adk_hidden_content,
 )
 
 LITELLM = Dialect(
@@ -226,7 +226,7 @@ OPENINFERENCE = Dialect(
     },
     agent=_OPENINFERENCE_USAGE,
     exclusive=(Exclusive(scope=r"^openinference\.instrumentation\.bedrock", below="0.1.60"),),
-    amend=quirks.anthropic_iterations,
+    amend=corrections.anthropic_iterations,
 )
 
 _TRACELOOP = "traceloop.association.properties."
@@ -370,7 +370,7 @@ LANGFUSE = Dialect(
         "reply": (_OBSERVATION + "output",),
     },
     tool={"arguments": (_OBSERVATION + "input",), "result_chars": (_OBSERVATION + "output",)},
-    amend=quirks.langfuse_usage,
+    amend=corrections.langfuse_usage,
 )
 
 # Frameworks come before the libraries that wrap them, and platforms last.

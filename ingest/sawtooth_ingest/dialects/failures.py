@@ -2,7 +2,7 @@
 
 import re
 
-from sawtooth_ingest.dialects.sheet import Cells
+from sawtooth_ingest.dialects.group import Cells
 from sawtooth_ingest.dialects.values import PREVIEW_CHARS, count
 from sawtooth_ingest.span import Span
 

@@ -1,7 +1,7 @@
 """Apply the declarations to spans.
 
-Spans of one sort share their attribute names, so which dialects apply, and which of their sources
-can give a value, is worked out once for each sort.
+Spans of one shape share their attribute names, so which dialects apply, and which of their sources
+can give a value, is worked out once for each shape.
 """
 
 import re
@@ -17,9 +17,9 @@ from sawtooth_ingest.dialects.coding_agents import CODING_AGENTS
 from sawtooth_ingest.dialects.declare import EVENTS, Source, source
 from sawtooth_ingest.dialects.emitters import EMITTERS
 from sawtooth_ingest.dialects.failures import describe_failure
-from sawtooth_ingest.dialects.leftovers import Leftovers
-from sawtooth_ingest.dialects.sheet import Cells, Sheet
+from sawtooth_ingest.dialects.group import Cells, SpanGroup
 from sawtooth_ingest.dialects.standard import STANDARD
+from sawtooth_ingest.dialects.unclaimed import Unclaimed
 from sawtooth_ingest.schema import SPANS
 from sawtooth_ingest.span import Attributes, Span
 
@@ -49,7 +49,7 @@ _LABELS = frozenset(("conversation_id", "agent", "version", "model", "provider",
 _FLATTENED_EVALUATION = re.compile(r"((?:trace\.|session\.)?(?:evaluations|annotations)\.\d+\.\w+\.)name")
 
 
-class _Sort(NamedTuple):
+class _Shape(NamedTuple):
     scope: str
     scope_version: str
     service: str
@@ -58,12 +58,12 @@ class _Sort(NamedTuple):
     keys: tuple[str, ...]
 
 
-def read_spans(spans: Sequence[Span]) -> Iterator[Sheet]:
+def read_spans(spans: Sequence[Span]) -> Iterator[SpanGroup]:
     """The columns that the attributes fill. `arguments` and `prompt` are left for the caller to reduce."""
-    sorts: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+    shapes: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     for position, span in enumerate(spans):
         namespace, service = span.name.partition(".")[0], span.resource.get("service.name")
-        sorts[
+        shapes[
             span.scope,
             span.scope_version,
             service if type(service) is str else "",
@@ -71,26 +71,26 @@ def read_spans(spans: Sequence[Span]) -> Iterator[Sheet]:
             bool(span.events),
             tuple(span.attributes),
         ].append(position)
-    for sort, positions in sorts.items():
-        yield from _reader(_Sort(*sort)).read(Sheet([spans[at] for at in positions], positions))
+    for shape, positions in shapes.items():
+        yield from _reader(_Shape(*shape)).read(SpanGroup([spans[at] for at in positions], positions))
 
 
 class _Reader:
-    def __init__(self, sort: _Sort) -> None:
-        self._keys = keys = sort.keys
+    def __init__(self, shape: _Shape) -> None:
+        self._keys = keys = shape.keys
         self._dialects = [
             dialect
             for dialect in DIALECTS
             if dialect is STANDARD
-            or sort.scope.startswith(dialect.scopes)
-            or sort.service.startswith(dialect.services)
-            or sort.namespace in dialect.namespaces
+            or shape.scope.startswith(dialect.scopes)
+            or shape.service.startswith(dialect.services)
+            or shape.namespace in dialect.namespaces
             or any(key.startswith(dialect.attributes) for key in keys)
         ]
-        self._present = frozenset((None, *keys, *[EVENTS] * sort.has_events))
+        self._present = frozenset((None, *keys, *[EVENTS] * shape.has_events))
         self._kinds = [s for dialect in self._dialects for s in dialect.kind if s.key in self._present]
         rules = (rule for dialect in self._dialects for rule in dialect.exclusive)
-        self._exclusive = [rule for rule in rules if rule.covers(sort.scope, sort.scope_version)]
+        self._exclusive = [rule for rule in rules if rule.covers(shape.scope, shape.scope_version)]
         self._flattened_calls = [key for key in keys if replies.is_flattened_call(key)]
         self._flattened_prompt = [key for key in keys if prompts.is_flattened(key)]
         self._evaluations = [
@@ -116,57 +116,57 @@ class _Reader:
                 found.setdefault(column, []).extend(s for s in map(source, specs) if s.key in self._present)
         return found
 
-    def _make_plan(self, kind: str) -> tuple[dict[str, list[Source]], Leftovers]:
+    def _make_plan(self, kind: str) -> tuple[dict[str, list[Source]], Unclaimed]:
         found = self._sources(kind)
         claimed = {s.key for column, sources in found.items() if column not in _LABELS for s in sources}
         wanted = {column: sources for column, sources in found.items() if sources and column not in _PROMPT_FIELDS}
-        return wanted, Leftovers(key for key in self._keys if key not in claimed)
+        return wanted, Unclaimed(key for key in self._keys if key not in claimed)
 
-    def read(self, alike: Sheet) -> Iterator[Sheet]:
-        """A sheet for each kind among the spans."""
+    def read(self, alike: SpanGroup) -> Iterator[SpanGroup]:
+        """A group for each kind among the spans."""
         _take_first(alike, "kind", self._kinds, list)
         alike.fill_gaps("kind", ["unlabelled" if self._may_be_call else "other"] * len(alike))
         kinds = alike.columns["kind"]
         for kind in dict.fromkeys(kinds):
             own = [at for at, other in enumerate(kinds) if other == kind]
-            sheet = Sheet([alike.spans[at] for at in own], [alike.positions[at] for at in own])
-            self._fill(sheet, kind)
-            yield sheet
+            group = SpanGroup([alike.spans[at] for at in own], [alike.positions[at] for at in own])
+            self._fill(group, kind)
+            yield group
 
-    def _fill(self, sheet: Sheet, kind: str) -> None:
-        wanted, leftovers = self._plan(kind)
-        columns = sheet.columns
-        sheet.fill(kind=kind, emitter=self._dialects[0].name)
-        columns["attributes"], columns["attribute_count"] = leftovers.keep(span.attributes for span in sheet.spans)
+    def _fill(self, group: SpanGroup, kind: str) -> None:
+        wanted, unclaimed = self._plan(kind)
+        columns = group.columns
+        group.fill(kind=kind, emitter=self._dialects[0].name)
+        columns["attributes"], columns["attribute_count"] = unclaimed.keep(span.attributes for span in group.spans)
         for column, sources in wanted.items():
-            _take_first(sheet, column, sources, _CONVERTERS[column])
+            _take_first(group, column, sources, _CONVERTERS[column])
         if kind in ("call", "unlabelled"):
-            self._finish_calls(sheet)
+            self._finish_calls(group)
         for amend in filter(None, (dialect.amend for dialect in self._dialects)):
-            for row, span in sheet.rows():
+            for row, span in group.rows():
                 amend(row, span)
-        said = columns.get("failed") or [None] * len(sheet)
-        columns["failed"] = [span.failed or failed for span, failed in zip(sheet.spans, said, strict=True)]
-        for row, span in sheet.rows(having="failed"):
+        said = columns.get("failed") or [None] * len(group)
+        columns["failed"] = [span.failed or failed for span, failed in zip(group.spans, said, strict=True)]
+        for row, span in group.rows(having="failed"):
             row.update(describe_failure(span))
         if self._evaluations:
-            columns["evaluations"] = [self._read_evaluations(span.attributes) for span in sheet.spans]
+            columns["evaluations"] = [self._read_evaluations(span.attributes) for span in group.spans]
 
-    def _finish_calls(self, sheet: Sheet) -> None:
-        columns = sheet.columns
-        for row, _ in sheet.rows() if self._exclusive else ():
+    def _finish_calls(self, group: SpanGroup) -> None:
+        columns = group.columns
+        for row, _ in group.rows() if self._exclusive else ():
             if any(rule.covers_model(f"{row['provider']} {row['model']}") for rule in self._exclusive):
                 row.update(uncached_input_tokens=row["input_tokens"], input_tokens=None)
         if "provider" in columns:
             columns["provider"] = [None if name in _NOT_PROVIDERS else name for name in columns["provider"]]
         if self._flattened_calls:
-            columns["reply"] = [replies.unflatten(span.attributes, self._flattened_calls) for span in sheet.spans]
-        for row, _ in sheet.rows(having="reply"):
+            columns["reply"] = [replies.unflatten(span.attributes, self._flattened_calls) for span in group.spans]
+        for row, _ in group.rows(having="reply"):
             row.update(replies.describe_reply(row["reply"]))
         if "finish_reason" in columns:
             reasons = columns["finish_reason"]
             columns["error_kind"] = ["overflow" if r == "model_context_window_exceeded" else None for r in reasons]
-        for row, span in sheet.rows() if self._has_prompt else ():
+        for row, span in group.rows() if self._has_prompt else ():
             try:
                 if parts := prompts.read_prompt(span, self._flattened_prompt, **self._prompt_readers):
                     row.update({"content_gap": "partial"} if row["continues"] else {"prompt": parts})
@@ -186,10 +186,10 @@ class _Reader:
         ]
 
 
-def _take_first(sheet: Sheet, column: str, sources: list[Source], convert: _Converter) -> None:
+def _take_first(group: SpanGroup, column: str, sources: list[Source], convert: _Converter) -> None:
     for each in sources:
-        sheet.fill_gaps(column, convert(each.read_all(sheet.spans)))
-        if None not in sheet.columns[column]:
+        group.fill_gaps(column, convert(list(map(each.read, group.spans))))
+        if None not in group.columns[column]:
             break
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sawtooth_ingest.dialects import values
-from sawtooth_ingest.dialects.sheet import Cells
+from sawtooth_ingest.dialects.group import Cells
 from sawtooth_ingest.span import Attributes
 
 _MAX_DEPTH = 12

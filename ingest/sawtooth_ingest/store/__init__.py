@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
 from sawtooth_ingest.errors import StoreBusyError, StoreError
+from sawtooth_ingest.store.connection import SharedConnection
 from sawtooth_ingest.store.database import Database
-from sawtooth_ingest.store.lease import Lease
 
 WAIT_SECONDS = 60.0
 
@@ -85,7 +85,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._database = Database(folder.absolute())
-        self._lease = Lease(self._database.open, self._database.lock.waiters)
+        self._shared = SharedConnection(self._database.open, self._database.lock.waiters)
         # Two overlapping transactions would both find a span missing, and both insert it.
         self._writing = threading.Lock()
         self._commits = 0
@@ -108,13 +108,13 @@ class Store:
         """
         with ExitStack() as stack:
             with self._explaining_errors(wait_seconds):
-                connection = stack.enter_context(self._lease.cursor(time.monotonic() + wait_seconds))
+                connection = stack.enter_context(self._shared.cursor(time.monotonic() + wait_seconds))
             try:
                 yield connection
             except duckdb.Error as error:
                 if not (isinstance(error, _STORAGE_FAULTS) or _DAMAGE.search(str(error))):
                     raise
-                self._lease.end()  # after a failed write DuckDB may refuse all work until it is reopened
+                self._shared.close()  # after a failed write DuckDB may refuse all work until it is reopened
                 raise self._failure(error) from error
 
     def add(self, rows: pa.Table) -> int:
@@ -180,7 +180,7 @@ class Store:
 
     def close(self) -> None:
         """Lets go of the store now instead of when idle. Using it again opens it again."""
-        self._lease.end()
+        self._shared.close()
 
     @contextmanager
     def _transaction(self) -> Iterator[DuckDBPyConnection]:

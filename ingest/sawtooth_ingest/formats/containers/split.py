@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import unknown
-from sawtooth_ingest.formats.containers import csv_records, json_records, protobuf_records
+from sawtooth_ingest.formats.containers import csv, json, protobuf
 from sawtooth_ingest.formats.containers.source import Source
 from sawtooth_ingest.formats.record import Record
 from sawtooth_ingest.span import Problem
@@ -18,17 +18,17 @@ def split(source: Source, stream: BinaryIO) -> Iterator[Record | Problem]:
     if unknown.is_foreign(head):
         return
     if head.startswith(b"PAR1"):
-        from sawtooth_ingest.formats.containers import parquet_records
+        from sawtooth_ingest.formats.containers import parquet
 
-        parts = parquet_records.split(source, stream)
-    elif protobuf_records.FRAMED.match(head):
-        parts = protobuf_records.split_frames(source)
-    elif protobuf_records.BARE.match(head):
-        parts = protobuf_records.split_resources(source)
-    elif header := csv_records.find_header(head):
-        parts = csv_records.split(source, header)
+        parts = parquet.split(source, stream)
+    elif protobuf.FRAMED.match(head):
+        parts = protobuf.split_frames(source)
+    elif protobuf.BARE.match(head):
+        parts = protobuf.split_resources(source)
+    elif header := csv.find_header(head):
+        parts = csv.split(source, header)
     else:
-        parts = json_records.split(source)
+        parts = json.split(source)
 
     part = None
     try:

@@ -21,7 +21,7 @@ _CONTENT = re.compile(
 _encode = msgspec.json.Encoder().encode
 
 
-class Leftovers:
+class Unclaimed:
     def __init__(self, keys: Iterable[str]) -> None:
         self._keys = [(key, -1 if _CONTENT.search(key) else MAX_KEPT_CHARS) for key in keys if len(key) <= MAX_TEXT]
 

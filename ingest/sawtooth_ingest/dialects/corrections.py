@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sawtooth_ingest.dialects.sheet import Row
+from sawtooth_ingest.dialects.group import Row
 from sawtooth_ingest.dialects.values import arguments, count, structured
 from sawtooth_ingest.span import Span
 

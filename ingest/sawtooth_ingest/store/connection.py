@@ -18,7 +18,7 @@ _ROUND_SECONDS = 1.0
 _PAUSE_SECONDS = 0.1
 
 
-class Lease:
+class SharedConnection:
     def __init__(
         self,
         open_database: Callable[[float], AbstractContextManager[DuckDBPyConnection]],
@@ -46,7 +46,7 @@ class Lease:
                 self._last_used = time.monotonic()
                 self._state.notify_all()
 
-    def end(self) -> None:
+    def close(self) -> None:
         """Closes the database: before returning if it is not in use, else when its users have finished."""
         with self._state:
             if (connection := self._connection) is not None:
@@ -73,7 +73,7 @@ class Lease:
         with self._state:
             self._users[user] += 1
             self._settle(connection)
-        atexit.register(self.end)
+        atexit.register(self.close)
         threading.Thread(target=self._keep, args=[opened], name="sawtooth-store", daemon=True).start()
         return connection
 
@@ -87,7 +87,7 @@ class Lease:
         try:
             opened.close()
         finally:
-            atexit.unregister(self.end)
+            atexit.unregister(self.close)
             self._settle(None)
 
     def _is_over(self, began: float) -> bool:

@@ -1,4 +1,4 @@
-"""Spans of one sort, with what has been read from them so far."""
+"""Spans of one shape, with what has been read from them so far."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ Cells = dict[str, Any]  # by column
 
 
 @dataclass
-class Sheet:
+class SpanGroup:
     """A list for each column, in the order of the spans. A whole column takes far less time than its cells singly."""
 
     spans: list[Span]
@@ -35,19 +35,19 @@ class Sheet:
 
 @dataclass(slots=True)
 class Row:
-    """One span's cells in a sheet. A cell that has not been filled is None."""
+    """One span's cells in a group. A cell that has not been filled is None."""
 
-    sheet: Sheet
+    group: SpanGroup
     at: int
 
     def __getitem__(self, column: str) -> Any:
-        cells = self.sheet.columns.get(column)
+        cells = self.group.columns.get(column)
         return cells and cells[self.at]
 
     def __setitem__(self, column: str, value: Any) -> None:
-        if column not in self.sheet.columns:
-            self.sheet.fill(**{column: None})
-        self.sheet.columns[column][self.at] = value
+        if column not in self.group.columns:
+            self.group.fill(**{column: None})
+        self.group.columns[column][self.at] = value
 
     def update(self, cells: Mapping[str, Any] | None = None, **more: Any) -> None:
         for column, value in {**(cells or {}), **more}.items():
