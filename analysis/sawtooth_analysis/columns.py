@@ -21,7 +21,7 @@ def timestamp(column: str) -> pl.Expr:
     return pl.col(column).floordiv(1000).cast(pl.Datetime("us", "UTC"))
 
 
-def lighten(frame: pl.DataFrame) -> pl.DataFrame:
+def with_constants_folded(frame: pl.DataFrame) -> pl.DataFrame:
     """Hold each column that has a single value as a literal, which takes no room and no time to sort or join."""
     flat = (pl.col(name) for name, dtype in frame.schema.items() if not dtype.is_nested())
     is_constant = frame.select(column.eq_missing(column.first()).all() for column in flat).row(0, named=True)
@@ -29,7 +29,7 @@ def lighten(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.lit(frame[0, name], frame.schema[name]).alias(name) for name in constants)
 
 
-def detach(frame: pl.DataFrame) -> pl.DataFrame:
+def with_texts_copied(frame: pl.DataFrame) -> pl.DataFrame:
     """Copy the texts, once for each run. Otherwise one id keeps alive those of every span that was read with it."""
     texts = (pl.col(name) for name, dtype in frame.schema.items() if dtype == pl.String)
     return frame.with_columns(

@@ -35,6 +35,7 @@ _STEP_COLUMNS = (
         "compaction_cost_usd",
     ),
     *("price_id", "input_rate", "cache_read_rate", "idle_seconds", "follows_compaction", "asks_tools"),
+    "extends_step",
 )
 
 
@@ -69,6 +70,7 @@ def derive(recorded: Recorded, options: Options, now: datetime) -> Part:
     calls, rates = price(calls.with_columns(started_at=timestamp("start_ns"), error="error_preview"), options)
 
     steps = calls.filter(pl.col("step").is_not_null())
+    steps = steps.with_columns(extends_step=pl.when(pl.col("step") > 1).then(pl.col("step") - 1))
     readings = read_content(steps, options.alerts.stale_steps)
     compactions, failures = find_compactions(calls, spans.filter(pl.col("kind") == "compaction"), readings)
     readings = content.as_the_model_saw(readings, compactions)

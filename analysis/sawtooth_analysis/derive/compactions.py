@@ -211,7 +211,7 @@ def _describe(signs: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     )
     last = steps.select(*THREAD, "model", after_step="step", last_context="context_tokens", last_end="end_ns")
     following = steps.select(
-        *_GAP, "edit", next_span_id="span_id", next_context="context_tokens", next_start="start_ns"
+        *_GAP, "edit", "new_turn", next_span_id="span_id", next_context="context_tokens", next_start="start_ns"
     )
     return (
         gaps.join(last, on=_GAP, how="left")
@@ -222,6 +222,8 @@ def _describe(signs: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
             tokens_after=pl.coalesce("next_context", "stated_after"),
             pause_seconds=pl.when(pl.col("pause_ns") > 0).then(pl.col("pause_ns") / 1e9),
             start_ns=pl.coalesce("last_end", "next_start"),
+            idle_seconds=(pl.col("next_start") - pl.col("last_end") - pl.col("pause_ns").fill_null(0)).clip(0) / 1e9,
+            new_turn=pl.col("new_turn").fill_null(False),
         )
         .drop(
             "edit",

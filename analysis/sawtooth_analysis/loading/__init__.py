@@ -8,7 +8,7 @@ from functools import partial
 
 import polars as pl
 
-from sawtooth_analysis.columns import detach, lighten
+from sawtooth_analysis.columns import with_constants_folded, with_texts_copied
 from sawtooth_analysis.derive import Part, attributes_of, derive
 from sawtooth_analysis.derive.outcomes import Stated, are_clear, find_outcomes
 from sawtooth_analysis.loading import partitions, source
@@ -75,10 +75,10 @@ def combine(parts: Iterable[Part], options: Options) -> Tables:
     pieces: dict[str, list[pl.DataFrame]] = {name: [] for name in ("tasks", "rates", *BY_TASK)}
     said, spans = [], 0
     for part in parts:
-        said.append(list(map(detach, part.stated)))
+        said.append(list(map(with_texts_copied, part.stated)))
         spans += part.spans
         for name, frames in pieces.items():
-            frames.append(lighten(detach(getattr(part.tables, name))))
+            frames.append(with_constants_folded(with_texts_copied(getattr(part.tables, name))))
     stated = Stated(*(pl.concat(frames) for frames in zip(*said, strict=True)))
     outcomes, notes = find_outcomes(stated, options.outcomes, has_spans=spans > 0)
     return Tables(

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import polars as pl
 
-from sawtooth_analysis.columns import detach, timestamp
+from sawtooth_analysis.columns import timestamp, with_texts_copied
 from sawtooth_analysis.derive import attributes_of, place_in_tasks
 from sawtooth_analysis.loading import partitions, source
 from sawtooth_analysis.options import Options
@@ -49,6 +49,6 @@ def _find_old(
     old = traces.filter(ended < before.astimezone(UTC), ~may_be_running)
     tasks = pl.concat([calls.select("task_id"), spans.filter(kind="tool").select("task_id")]).unique()
     return (
-        detach(stored.join(old, on="trace", how="semi").select("trace_id", "span_id")),
+        with_texts_copied(stored.join(old, on="trace", how="semi").select("trace_id", "span_id")),
         tasks.select(is_old=pl.col("task_id").is_in(old["task_id"].implode())),
     )

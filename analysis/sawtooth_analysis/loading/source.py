@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 from duckdb import ConstantExpression
 
-from sawtooth_analysis.columns import SIMULATED, label, lighten
+from sawtooth_analysis.columns import SIMULATED, label, with_constants_folded
 from sawtooth_analysis.derive import Recorded
 from sawtooth_ingest.schema import OUTCOMES, SPANS
 from sawtooth_ingest.store import Store
@@ -64,7 +64,7 @@ def _as_frame(spans: pa.Table) -> pl.DataFrame:
     """Most columns are empty, and converting those would take longer than the query."""
     schema = pl.Schema(spans.schema)
     empty = [name for name in schema if 0 < spans[name].null_count == len(spans)]
-    filled = lighten(pl.DataFrame(spans.drop_columns(empty).combine_chunks()))
+    filled = with_constants_folded(pl.DataFrame(spans.drop_columns(empty).combine_chunks()))
     return filled.with_columns(pl.lit(None, schema[name]).alias(name) for name in empty).select(schema.names())
 
 
