@@ -70,7 +70,7 @@ def test_an_open_address_without_a_token_is_refused_before_anything_listens(tmp_
 
 
 def test_replies_do_not_wait_for_a_delayed_acknowledgement():
-    with server_module.listen("127.0.0.1", 0).listener as listener, socket.create_connection(listener.getsockname()):
+    with server_module.listen("127.0.0.1", 0).socket as listener, socket.create_connection(listener.getsockname()):
         accepted, _ = listener.accept()
         with accepted:
             assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
