@@ -22,10 +22,9 @@ from sawtooth.settings import Settings
 from sawtooth_analysis import derive, loading, tables
 from sawtooth_analysis.loading import partitions, source
 from sawtooth_analysis.selection import Selection
-from sawtooth_ingest.decoding import decode_files
+from sawtooth_ingest.decoding import FileResult, decode_files
 from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.files import STANDARD_INPUT, find_files, open_file
-from sawtooth_ingest.load import FileResult
+from sawtooth_ingest.files import STANDARD_INPUT, find_files, named
 from sawtooth_ingest.schema import SPANS, widen
 from sawtooth_ingest.store import Store
 
@@ -114,14 +113,11 @@ def _shares(files: dict[str, int], share_bytes: int) -> list[list[str]]:
 
 
 def _decode(names: list[str], settings: Settings) -> tuple[pa.Table, list[FileResult]]:
-    results, batches = [FileResult(name) for name in names], []
-    openers = [partial(open_file, name) for name in names]
-    for rows, findings in decode_files(openers, previews=settings.previews, watch=settings.watch, processes=0):
+    batches, faulty = [], []
+    for rows, ended in decode_files(named(names), previews=settings.previews, watch=settings.watch, processes=0):
         batches.append(widen(rows))
-        for finding in findings:
-            for problem in finding.problems:
-                results[finding.file].note(problem)
-    return pa.concat_tables(batches), [result for result in results if result.problems]
+        faulty += [result for result in ended if result.problems]
+    return pa.concat_tables(batches), faulty
 
 
 def _outline(decoded: tuple[pa.Table, list[FileResult]], task_by: str) -> pa.Table:

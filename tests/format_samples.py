@@ -5,16 +5,18 @@ import csv
 import io
 import json
 import re
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from sawtooth_ingest.formats import read
-from sawtooth_ingest.span import Problem
+from sawtooth_ingest import decoding
 
 SAMPLES = Path(__file__).parent / "fixtures" / "formats"
 TRACE, ROOT, CHAT = "0af7651916cd43dd8448eb211c80319c", "00a1b2c3d4e5f601", "00a1b2c3d4e5f602"
@@ -35,11 +37,24 @@ def sample(name):
     return (SAMPLES / name).read_bytes()
 
 
+def read(stream, name="file"):
+    """The spans that loading would turn into rows, and the result of each file."""
+    seen = []
+
+    def number(spans, *_):
+        seen.extend(spans)
+        return pa.table({"span": pa.arange(len(seen) - len(spans), len(seen))}), np.arange(len(spans))
+
+    with patch.object(decoding, "narrow_rows", number):
+        jobs = list(decoding.decode_files([(name, lambda: nullcontext(stream))], previews=True, watch=(), processes=0))
+    spans = [seen[at] for rows, _ in jobs for at in rows["span"].to_pylist()]
+    return spans, [result for _, ended in jobs for result in ended]
+
+
 def outcome(content):
     """The spans and the problems. The content is bytes, or a value to write as JSON."""
-    parts = list(read(Pipe(content if isinstance(content, bytes) else json.dumps(content).encode())))
-    spans = [span for part in parts if isinstance(part, list) for span in part]
-    return spans, [part for part in parts if isinstance(part, Problem)]
+    spans, [result] = read(Pipe(content if isinstance(content, bytes) else json.dumps(content).encode()))
+    return spans, result.problems
 
 
 def spans_of(content):

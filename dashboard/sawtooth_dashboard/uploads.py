@@ -9,10 +9,11 @@ from sawtooth_analysis.loading.outcome_files import file_outcomes
 from sawtooth_analysis.words import counted
 from sawtooth_dashboard import ui
 from sawtooth_dashboard.visit import Visit
+from sawtooth_ingest.decoding import FileResult
 from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.load import FileResult, Loader
+from sawtooth_ingest.load import Loader
 
-FORMATS = "OTLP as JSON or protobuf, or an export from Langfuse, Phoenix, MLflow, Jaeger and others; compressed or not."
+FORMATS = "OTLP as JSON or protobuf, or an export from Langfuse, Phoenix, MLflow, Jaeger and others; zipped or not."
 
 
 class _Watched(io.BytesIO):
@@ -20,13 +21,15 @@ class _Watched(io.BytesIO):
 
     def __init__(self, content: bytes, report: Callable[[float], object]) -> None:
         super().__init__(content)
-        self._size, self._report, self._hundredths = max(len(content), 1), report, 0
+        self._size, self._report = max(len(content), 1), report
+        self._done = self._hundredths = 0  # not the position, as a zip is read from its end
 
     def read(self, size: int | None = -1, /) -> bytes:
-        if (hundredths := min(100 * self.tell() // self._size, 100)) > self._hundredths:
+        if (hundredths := min(100 * self._done // self._size, 100)) > self._hundredths:
             self._hundredths = hundredths
             self._report(hundredths / 100)
-        return super().read(size)
+        self._done += len(data := super().read(size))
+        return data
 
 
 def traces(visit: Visit) -> None:
@@ -47,7 +50,7 @@ def traces(visit: Visit) -> None:
             loader.read(file.name, _Watched(file.getvalue(), report))
     bar.progress(1.0, "Analysing")
     read = sum(result.spans for result in loader.files)
-    total = f"Read {counted(read, 'span')} from {counted(len(files), 'file')}; {loader.new_spans:,} new."
+    total = f"Read {counted(read, 'span')} from {counted(len(loader.files), 'file')}; {loader.new_spans:,} new."
     _finish(visit, [*(said for result in loader.files for said in _describe(result)), ui.aside(total)])
 
 

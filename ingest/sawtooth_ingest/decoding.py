@@ -4,41 +4,72 @@ This process splits the files into records. Those are gathered, across files, in
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
 from sawtooth_ingest import workers
+from sawtooth_ingest.archives import unpack
 from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.formats import Reading
+from sawtooth_ingest.files import Opener
+from sawtooth_ingest.formats import Reading, limits
 from sawtooth_ingest.formats.decode import decode
 from sawtooth_ingest.formats.record import Batch, Record
 from sawtooth_ingest.rows import narrow_rows
 from sawtooth_ingest.span import Problem
 
-Opener = Callable[[], AbstractContextManager[BinaryIO]]
-
 JOB_BYTES = 1 << 20
 JOBS_WITHOUT_WORKERS = 16  # these take about as long as workers take to start
+MAX_PROBLEMS = 20  # named for each file; the rest are counted
 _LARGE_JOB_BYTES = 32 << 20
 _PART_BYTES = 512  # the overhead of a part, which keeps a job of tiny ones short
 
 
 @dataclass
-class Finding:
-    """What some records of a file held, besides rows."""
+class FileResult:
+    name: str
+    spans: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    unnamed_problems: int = 0
+    complete: bool = True  # everything in it could be read
 
-    file: int  # its position among the files
-    spans: int
-    problems: list[Problem]
-    is_last: bool = False
+    def note(self, problems: list[Problem]) -> None:
+        self.complete &= all(problem.is_warning for problem in problems)
+        room = MAX_PROBLEMS - len(self.problems)
+        self.problems += problems[:room]
+        self.unnamed_problems += len(problems[room:])
+
+    def messages(self) -> list[str]:
+        lines = [f"{', '.join(filter(None, (self.name, p.place)))}: {p.message}" for p in self.problems]
+        return lines + [f"{self.name}: and {self.unnamed_problems:,} more like these."] * bool(self.unnamed_problems)
+
+
+@dataclass
+class _Input:
+    """A file as it was given, which may be an archive, and how much its latest members held without a span."""
+
+    name: str
+    barren_records: int = 0
+    barren_bytes: int = 0
+
+    @property
+    def is_given_up(self) -> bool:
+        shares = self.barren_records / limits.MAX_BARREN_RECORDS, self.barren_bytes / limits.MAX_BARREN_BYTES
+        return max(shares) > limits.MAX_BARREN_MEMBERS
+
+
+@dataclass
+class _File:
+    result: FileResult
+    within: _Input
+    reading: Reading = field(default_factory=Reading)
+    expanded_bytes: int = 0
 
 
 @dataclass
@@ -47,8 +78,8 @@ class _Job:
     size: int = 0
 
 
-# For each part of a job, its file and the reading of it. After a file's parts comes an entry for its end.
-_Route = list[tuple[int, Reading, bool]]
+# The file of each part of a job. After a file's parts comes one more entry, marked as its end.
+_Route = list[tuple[_File, bool]]
 
 
 class _Decoded(NamedTuple):
@@ -58,9 +89,9 @@ class _Decoded(NamedTuple):
 
 
 def decode_files(
-    files: Iterable[Opener], *, previews: bool, watch: Sequence[str], processes: int
-) -> Generator[tuple[pa.Table, list[Finding]], None, None]:
-    """The narrow rows and the findings of each job, in order. They are the same with any number of workers."""
+    files: Iterable[tuple[str, Opener]], *, previews: bool, watch: Sequence[str], processes: int
+) -> Generator[tuple[pa.Table, list[FileResult]], None, None]:
+    """The narrow rows of each job, and the files that ended in it. They are the same with any number of workers."""
     routes: deque[_Route] = deque()
     jobs = _jobs(files, routes)
     work = partial(_decode_job, previews, tuple(watch))
@@ -85,29 +116,38 @@ def _look_ahead(jobs: Iterator[_Job]) -> tuple[Iterator[_Job], bool]:
     return iter(ahead), len(ahead) > JOBS_WITHOUT_WORKERS
 
 
-def _jobs(files: Iterable[Opener], routes: deque[_Route]) -> Iterator[_Job]:
+def _jobs(files: Iterable[tuple[str, Opener]], routes: deque[_Route]) -> Iterator[_Job]:
     job = _Job()
     routes.append([])
-    for number, opener in enumerate(files):
-        reading = Reading()
-        for part in _parts(reading, opener):
-            routes[-1].append((number, reading, False))
-            job.parts.append(part)
-            job.size += _PART_BYTES + (part.size() if isinstance(part, Record) else 0)
+    for name, opener in files:
+        for file, part, size in _parts(name, opener):
+            routes[-1].append((file, part is None))
+            job.parts += [] if part is None else [part]
+            job.size += _PART_BYTES + size
             if job.size >= JOB_BYTES:
                 routes.append([])
                 yield job
                 job = _Job()
-        routes[-1].append((number, reading, True))
     yield job
 
 
-def _parts(reading: Reading, opener: Opener) -> Iterator[Record | Problem]:
-    try:
-        with opener() as stream:
-            yield from reading.parts(stream)
-    except InputError as error:
-        reading.fail(error)
+def _parts(name: str, opener: Opener) -> Iterator[tuple[_File, Record | Problem | None, int]]:
+    """Each part with its file and size, and None at each file's end."""
+    given = _Input(name)
+    for member, source in unpack(name, opener):
+        file, in_parts = _File(FileResult(member), given), 0
+        if isinstance(source, InputError):
+            file.reading.fail(source)
+        else:
+            for part in file.reading.parts(source):
+                size = part.size() if isinstance(part, Record) else 0
+                in_parts += size
+                yield file, part, size
+            file.expanded_bytes = source.expanded_bytes
+        # Bytes that made no part fill a job too, or an archive of them would be expanded long before it is judged.
+        yield file, None, max(0, file.expanded_bytes - in_parts)
+        if given.is_given_up:
+            return
 
 
 def _decode_job(previews: bool, watch: Sequence[str], job: _Job) -> _Decoded:
@@ -119,15 +159,28 @@ def _decode_job(previews: bool, watch: Sequence[str], job: _Job) -> _Decoded:
     return _Decoded(*narrow_rows(spans, previews, watch), batches)
 
 
-def _judge(route: _Route, decoded: _Decoded) -> tuple[pa.Table, list[Finding]]:
-    findings, batches = [], iter(decoded.batches)
+def _judge(route: _Route, decoded: _Decoded) -> tuple[pa.Table, list[FileResult]]:
+    ended: list[FileResult] = []
+    batches = iter(decoded.batches)
     counts: list[bool] = []  # for each span
-    for file, reading, is_end in route:
+    for file, is_end in route:
         if is_end:
-            findings.append(Finding(file, 0, reading.conclude(), is_last=True))
+            ended += () if file.within.is_given_up else _conclude(file)
             continue
         batch, spans = next(batches)
-        counts += [not reading.is_given_up] * spans
-        if not reading.is_given_up:
-            findings.append(Finding(file, spans, reading.judge(batch, spans > 0)))
-    return decoded.rows if all(counts) else decoded.rows.filter(np.array(counts)[decoded.owners]), findings
+        is_wanted = not (file.reading.is_given_up or file.within.is_given_up)
+        counts += [is_wanted] * spans
+        if is_wanted:
+            file.result.spans += spans
+            file.result.note(file.reading.judge(batch, spans > 0))
+    return decoded.rows if all(counts) else decoded.rows.filter(np.array(counts)[decoded.owners]), ended
+
+
+def _conclude(file: _File) -> Iterator[FileResult]:
+    result, given = file.result, file.within
+    result.note(file.reading.conclude())
+    yield result
+    given.barren_records = 0 if result.spans else given.barren_records + file.reading.barren_records
+    given.barren_bytes = 0 if result.spans else given.barren_bytes + file.expanded_bytes
+    if given.is_given_up and result.name != given.name:
+        yield FileResult(given.name, problems=[Problem(limits.barren(limits.MAX_BARREN_MEMBERS))], complete=False)

@@ -4,13 +4,16 @@ import io
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path, PurePath, PurePosixPath
-from typing import Any, BinaryIO, cast
+from typing import IO, Any, BinaryIO, cast
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.schema import FILE_NAME
+
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 STANDARD_INPUT = "-"
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://")
@@ -29,6 +32,11 @@ def find_files(places: Iterable[str | PathLike[str]]) -> dict[str, int]:
     return found
 
 
+def named(names: Iterable[str], advance: Callable[[int], object] = lambda size: None) -> list[tuple[str, Opener]]:
+    """Names from `find_files`, each as it is shown and with a way to open it."""
+    return [("standard input" if name == STANDARD_INPUT else name, partial(open_file, name, advance)) for name in names]
+
+
 @contextmanager
 def open_file(name: str, advance: Callable[[int], object] = lambda size: None) -> Iterator[BinaryIO]:
     """Opens a name from `find_files`, or raises InputError with a message to follow that name.
@@ -40,7 +48,7 @@ def open_file(name: str, advance: Callable[[int], object] = lambda size: None) -
             file = sys.stdin.buffer
         elif _URL.match(name):
             system, path = _locate(name)
-            with _explaining("cannot be opened"):
+            with explaining("cannot be opened"):
                 file = stack.enter_context(system.open(path, "rb"))
         else:
             try:
@@ -50,7 +58,7 @@ def open_file(name: str, advance: Callable[[int], object] = lambda size: None) -
         yield cast(BinaryIO, _Watched(file, advance))
 
 
-def _may_be_traces(inside_folder: PurePath) -> bool:
+def may_be_traces(inside_folder: PurePath) -> bool:
     is_hidden = any(part.startswith(".") for part in inside_folder.parts)
     return not is_hidden and inside_folder.suffix.lower() not in _NOT_TRACES
 
@@ -61,7 +69,7 @@ def _local_files(path: Path) -> dict[str, int]:
         files = sorted(
             file
             for file in path.rglob("*")
-            if file.is_file() and _may_be_traces(file.relative_to(path)) and stores.isdisjoint(file.parents)
+            if file.is_file() and may_be_traces(file.relative_to(path)) and stores.isdisjoint(file.parents)
         )
     elif str(path) == STANDARD_INPUT or path.exists():
         files = [path]
@@ -72,7 +80,7 @@ def _local_files(path: Path) -> dict[str, int]:
 
 def _remote_files(url: str) -> dict[str, int]:
     system, root = _locate(url)
-    with _explaining(f"{url} cannot be listed"):
+    with explaining(f"{url} cannot be listed"):
         system.invalidate_cache(root)
         try:
             entry = system.info(root)
@@ -84,7 +92,7 @@ def _remote_files(url: str) -> dict[str, int]:
     return {
         system.unstrip_protocol(path): entry["size"] or 0
         for path, entry in sorted(entries.items(), key=lambda item: item[0].split("/"))
-        if not path.endswith("/") and _may_be_traces(PurePosixPath(path.removeprefix(root)))
+        if not path.endswith("/") and may_be_traces(PurePosixPath(path.removeprefix(root)))
     }
 
 
@@ -104,7 +112,7 @@ def _locate(url: str) -> tuple[Any, str]:
 
 
 @contextmanager
-def _explaining(failure: str) -> Iterator[None]:
+def explaining(failure: str) -> Iterator[None]:
     """Each storage library has exceptions of its own for refused keys and lost connections."""
     try:
         yield
@@ -130,7 +138,7 @@ class _Watched(io.BufferedIOBase):
         return self._file.seek(offset, whence)
 
     def read(self, size: int | None = -1) -> bytes:
-        with _explaining("reading broke off"):
+        with explaining("reading broke off"):
             data = self._file.read(-1 if size is None else size)
         self._advance(len(data))
         return data

@@ -19,7 +19,8 @@ from sawtooth_ingest.errors import InputError
 def ingest(
     place: Place,
     paths: Annotated[
-        list[str], typer.Argument(help="Files, folders, URLs such as s3://bucket/traces, or - for standard input.")
+        list[str],
+        typer.Argument(help="Files, folders, archives, URLs such as s3://bucket/traces, or - for standard input."),
     ],
 ) -> None:
     """Load traces into the store. The format is told from the content."""
@@ -48,7 +49,8 @@ def load_files(paths: Sequence[str | Path], folder: Path, settings: Settings) ->
                 warn(message)
     spans = sum(result.spans for result in loader.files)
     unread = sum(not result.complete for result in loader.files)
-    summary = f"Read {counted(spans, 'span')} from {counted(len(files), 'file')}; {loader.new_spans:,} new in {folder}."
+    read = f"Read {counted(spans, 'span')} from {counted(len(loader.files), 'file')}"
+    summary = f"{read}; {loader.new_spans:,} new in {folder}."
     return summary + (f" {counted(unread, 'file')} could not be read in full." if unread else ""), unread
 
 

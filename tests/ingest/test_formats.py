@@ -19,12 +19,13 @@ from format_samples import (
     as_parquet,
     frame,
     otlp,
+    read,
     sample,
     spans_of,
     strict_otlp,
 )
 from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.formats import read, values
+from sawtooth_ingest.formats import values
 from sawtooth_ingest.formats.layouts import otlp_json
 from sawtooth_ingest.formats.layouts.otlp import decode_request
 from sawtooth_ingest.span import Event, Span
@@ -320,9 +321,10 @@ def test_a_phoenix_header_may_be_in_capitals():
     assert spans_of(header.upper() + b"\n" + rows) == spans_of(sample("phoenix.csv"))
 
 
-def test_parquet_is_read_in_place_from_a_file(run):
+def test_parquet_is_read_in_place_from_a_file(run, monkeypatch):
+    monkeypatch.delattr("tempfile.TemporaryFile")
     with (SAMPLES / "clickhouse_traces_json.parquet").open("rb") as file:
-        [spans] = read(file)
+        spans, _ = read(file)
     assert sorted(spans, key=lambda span: span.start_ns) == run
 
 

@@ -1,10 +1,8 @@
 """Damaged, unfinished, foreign and oversized input."""
 
 import gzip
-import io
 import json
 import random
-import tarfile
 import tracemalloc
 import zlib
 
@@ -196,13 +194,6 @@ def test_a_partial_tempo_trace_is_read_with_a_warning():
     assert summary({"trace": otlp(), "status": "PARTIAL"}) == (3, [("line 1", "warning")])
 
 
-def tar():
-    file = io.BytesIO()
-    with tarfile.open(fileobj=file, mode="w:gz") as archive:
-        archive.add(SAMPLES / "console.txt", "console.txt")
-    return file.getvalue()
-
-
 def protobuf_metrics():
     metrics = MetricsData()
     metrics.resource_metrics.add().scope_metrics.add().metrics.add(name="tokens").sum.data_points.add(as_int=1)
@@ -218,8 +209,6 @@ def protobuf_metrics():
         (protobuf_metrics(), "metrics"),
         (frame(protobuf_metrics()), "metrics"),
         (b"<!DOCTYPE html>\n" + LINE, "an HTML page"),
-        (b"PK\x03\x04" + LINE, "a zip archive"),
-        (tar(), "a tar archive"),
         (b"trace_id,success\nabc,1\n", "sawtooth outcomes"),
         (b"trace_id,colour\nabc,red\n", "a table without the columns of spans"),
         (as_parquet([{"a": 1}]), "a Parquet table without"),

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 
 from sawtooth_ingest import decoding, workers
-from sawtooth_ingest.files import find_files, open_file
+from sawtooth_ingest.files import find_files, named
 from sawtooth_ingest.formats import limits
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.schema import widen
@@ -35,9 +35,9 @@ def line(number, padding=0):
 
 
 def decoded(folder, processes):
-    files = [partial(open_file, name) for name in find_files([folder])]
-    tables, findings = zip(*decoding.decode_files(files, previews=True, watch=(), processes=processes), strict=True)
-    return pa.concat_tables(map(widen, tables)), [finding for some in findings for finding in some]
+    files = named(find_files([folder]))
+    tables, results = zip(*decoding.decode_files(files, previews=True, watch=(), processes=processes), strict=True)
+    return pa.concat_tables(map(widen, tables)), [result for some in results for result in some]
 
 
 def process_id(_):
@@ -60,11 +60,11 @@ def test_rows_and_problems_are_the_same_with_workers(tmp_path, monkeypatch):
     (tmp_path / "c").write_text(line(101) + "{}\n" * 6 + "".join(map(line, range(102, 200))))
     (tmp_path / "d").write_text(line(200) + line(201)[:60])
 
-    rows, findings = decoded(tmp_path, 2)
+    rows, results = decoded(tmp_path, 2)
 
-    assert (rows, findings) == decoded(tmp_path, 0)
+    assert (rows, results) == decoded(tmp_path, 0)
     assert [int(span, 16) for span in rows["span_id"].to_pylist()] == [*sorted({*range(1, 102)} - {7, 61}), 200]
-    places = [(finding.file, problem.place) for finding in findings for problem in finding.problems]
+    places = [(file, problem.place) for file, result in enumerate(results) for problem in result.problems]
     assert places == [(0, "line 7"), (0, "line 61"), (1, ""), (2, "line 7"), (3, "line 2")]
 
 

@@ -6,29 +6,13 @@ A file is unpacked (`source`), split into records (`split`), and each record is 
 
 from collections import deque
 from collections.abc import Iterator
-from typing import BinaryIO
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import limits, unknown
-from sawtooth_ingest.formats.containers.source import open_source
+from sawtooth_ingest.formats.containers.source import Source
 from sawtooth_ingest.formats.containers.split import HEAD_BYTES, split
-from sawtooth_ingest.formats.decode import decode
 from sawtooth_ingest.formats.record import Batch, Record
-from sawtooth_ingest.span import Problem, Span
-
-__all__ = ["Reading", "read"]
-
-
-def read(stream: BinaryIO) -> Iterator[list[Span] | Problem]:
-    """The spans of each record, and a problem for whatever was not read. Bad content never raises."""
-    reading = Reading()
-    try:
-        for batch in map(decode, reading.parts(stream)):
-            yield from [batch.spans] if batch.spans else []
-            yield from reading.judge(batch, bool(batch.spans))
-    except InputError as error:
-        reading.fail(error)
-    yield from reading.conclude()
+from sawtooth_ingest.span import Problem
 
 
 class Reading:
@@ -44,13 +28,11 @@ class Reading:
         self._head = b""
         self._held: list[Batch] = []
         self._offsets: deque[int] = deque()  # where each part that awaits judgement ended
-        self._barren_records = self._last_span_offset = 0
+        self.barren_records = self._last_span_offset = 0
 
-    def parts(self, stream: BinaryIO) -> Iterator[Record | Problem]:
-        """Raises InputError, to be passed to `fail`, only before the first part."""
-        source = open_source(stream)
+    def parts(self, source: Source) -> Iterator[Record | Problem]:
         self._head = bytes(source.peek(HEAD_BYTES))
-        for part in split(source, stream):
+        for part in split(source):
             self._offsets.append(source.offset)
             yield part
             if self.is_given_up:
@@ -71,12 +53,11 @@ class Reading:
                 problems += ready.problems + ([] if self._is_console else ready.strays)
             self._held.clear()
 
-        self._barren_records += max(1, len(batch.strays) + len(batch.problems))
+        self.barren_records += max(1, len(batch.strays) + len(batch.problems))
         if has_spans:
-            self._barren_records, self._last_span_offset = 0, offset
+            self.barren_records, self._last_span_offset = 0, offset
         self.is_given_up = (
-            self._barren_records > limits.MAX_BARREN_RECORDS
-            or offset - self._last_span_offset > limits.MAX_BARREN_BYTES
+            self.barren_records > limits.MAX_BARREN_RECORDS or offset - self._last_span_offset > limits.MAX_BARREN_BYTES
         )
         if self.is_given_up and self._is_recognised:
             problems.append(Problem(limits.barren(), batch.place))

@@ -8,11 +8,14 @@ MAX_RECORD_PROBLEMS = 100_000
 MAX_CSV_ROW_BYTES = 64 * MB
 MAX_VALUE_DEPTH = 100
 MAX_COMPRESSION_LAYERS = 3
-MAX_SPOOLED_BYTES = 2048 * MB  # Parquet that has to be copied to disk, because it is read from its end
+MAX_ARCHIVE_LAYERS = 3
+MAX_ARCHIVE_ENTRIES = 200_000
+MAX_SPOOLED_BYTES = 2048 * MB  # Parquet or zip that has to be copied to disk, because it is read from its end
 
 # A file is given up after this much, in a row, that holds no span.
 MAX_BARREN_BYTES = 512 * MB
 MAX_BARREN_RECORDS = 200_000
+MAX_BARREN_MEMBERS = 2  # an archive gets that many times as much, so that one such file does not end it
 
 
 def too_large() -> str:
@@ -24,10 +27,17 @@ def too_large() -> str:
     )
 
 
-def barren() -> str:
+def barren(times: int = 1) -> str:
     return (
-        f"reading stopped here, after {MAX_BARREN_RECORDS:,} records or {MAX_BARREN_BYTES // MB} MB without "
-        "a span; filter the other content out first"
+        f"reading stopped here, after {times * MAX_BARREN_RECORDS:,} records or {times * MAX_BARREN_BYTES // MB} MB "
+        "without a span; filter the other content out first"
+    )
+
+
+def crowded_archive() -> str:
+    return (
+        f"reading stopped, as the archive has more than {MAX_ARCHIVE_ENTRIES:,} entries, or more than "
+        f"{MAX_SPOOLED_BYTES // MB} MB to skip or to copy; unpack it first"
     )
 
 

@@ -6,9 +6,6 @@ from sawtooth_ingest.formats.layouts.catalog import FORMATS
 
 # These are refused unread: an archive or a page may hold text that would pass for spans.
 _SIGNATURES = {
-    rb"PK\x03\x04.*(?:\[Content_Types\]\.xml|xl/)": "a spreadsheet or Office document (save a sheet as CSV)",
-    rb"PK\x03\x04|PK\x05\x06": "a zip archive (unpack it first)",
-    rb".{257}ustar": "a tar archive (unpack it first)",
     rb"BZh\d|\xfd7zXZ|7z\xbc\xaf|\x04\x22\x4d\x18": "a bzip2, xz, 7z or lz4 file (unpack it first)",
     rb"SQLite format 3|.{8}DUCK": "a database (export its spans first)",
     rb"ARROW1": "an Arrow file (save it as Parquet)",
@@ -49,5 +46,5 @@ def describe(head: bytes) -> str:
     *names, last = dict.fromkeys(known.name for known in FORMATS)
     return (
         f"this looks like {looks[0]}. Sawtooth reads traces and logs from {', '.join(names)} and {last}, "
-        "as JSON, protobuf, CSV or Parquet, plain or with gzip or zstd"
+        "as JSON, protobuf, CSV or Parquet, plain, with gzip or zstd, or in a zip or tar archive"
     )

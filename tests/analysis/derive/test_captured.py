@@ -8,10 +8,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from building import analyse_files
+from format_samples import read
 from sawtooth_analysis.loading import load
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import PUBLIC_COLUMNS
-from sawtooth_ingest import formats
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
 
@@ -42,7 +42,8 @@ def test_counts_curve_and_compactions_are_the_true_ones(folder):
 def test_shuffling_splitting_and_repeating_the_spans_changes_nothing(folder, seed, tmp_path):
     (path,) = folder.glob("traces*")
     with path.open("rb") as stream:
-        spans = [span for batch in formats.read(stream) for span in batch]
+        spans, [result] = read(stream)
+    assert result.problems == []
     rng = random.Random(seed)
     spans += rng.choices(spans, k=len(spans) // 2)
     rng.shuffle(spans)

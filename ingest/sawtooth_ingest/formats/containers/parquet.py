@@ -1,6 +1,5 @@
 """The rows of a Parquet file."""
 
-import tempfile
 import warnings
 from collections.abc import Iterator
 from typing import IO, Any
@@ -17,19 +16,9 @@ from sawtooth_ingest.span import Problem
 _FAULTS = (pa.ArrowException, OSError, ValueError, OverflowError)
 
 
-def split(source: Source, stream: IO[bytes]) -> Iterator[Record | Problem]:
-    if source.is_bare and stream.seekable():
-        yield from _records(stream)
-        return
-    with tempfile.TemporaryFile() as copy:
-        while chunk := source.take(limits.MB):
-            copy.write(chunk)
-            if source.offset > limits.MAX_SPOOLED_BYTES:
-                raise InputError(
-                    f"piped or compressed Parquet is limited to {limits.MAX_SPOOLED_BYTES // limits.MB} MB; "
-                    "give the path of the Parquet file itself"
-                )
-        yield from _records(copy)
+def split(source: Source) -> Iterator[Record | Problem]:
+    with source.as_file("Parquet") as file:
+        yield from _records(file)
 
 
 def _records(stream: IO[bytes]) -> Iterator[Record | Problem]:

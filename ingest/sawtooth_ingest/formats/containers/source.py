@@ -4,10 +4,12 @@ import codecs
 import io
 import json
 import re
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import zstandard
 
@@ -22,13 +24,18 @@ _ZSTD_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")  # pzstd starts with s
 class Source:
     """Reads from chunks. If they end in a fault, what came before it is still read."""
 
-    def __init__(self, chunks: Iterator[bytes], is_bare: bool = False) -> None:
-        self.is_bare = is_bare  # these are the stream's own bytes
+    def __init__(self, chunks: Iterator[bytes], file: IO[bytes] | None = None) -> None:
+        self._file = file  # of which these are the very bytes
         self.offset = 0
         self.fault: EOFError | InputError | None = None  # EOFError: the compressed stream is unfinished
         self._chunks = chunks
         self._data = b""
         self._at = 0
+
+    @property
+    def expanded_bytes(self) -> int:
+        """How many have been taken or looked at."""
+        return self.offset + len(self._data) - self._at
 
     def peek(self, size: int) -> memoryview:
         """The next `size` bytes, or fewer at the end."""
@@ -77,6 +84,22 @@ class Source:
         if self.fault:
             raise self.fault
 
+    @contextmanager
+    def as_file(self, what: str) -> Iterator[IO[bytes]]:
+        """For a format that is read from its end."""
+        if self._file and self._file.seekable():
+            yield self._file
+            return
+        with tempfile.TemporaryFile() as copy:
+            while chunk := self.take(limits.MB):
+                copy.write(chunk)
+                if self.offset > limits.MAX_SPOOLED_BYTES:
+                    raise InputError(
+                        f"{what} that is piped, compressed or in an archive is limited to "
+                        f"{limits.MAX_SPOOLED_BYTES // limits.MB} MB; give the path of the file itself"
+                    )
+            yield copy
+
     def _fill(self, size: int) -> None:
         buffer = io.BytesIO()
         try:
@@ -92,8 +115,8 @@ class Source:
             self._data, self._at = buffer.getvalue(), 0
 
 
-def open_source(stream: BinaryIO) -> Source:
-    return unwrapped(Source(iter(partial(stream.read, limits.MB), b""), is_bare=True))
+def open_source(stream: IO[bytes]) -> Source:
+    return unwrapped(Source(iter(partial(stream.read, limits.MB), b""), stream))
 
 
 def unwrapped(source: Source) -> Source:

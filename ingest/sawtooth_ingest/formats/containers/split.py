@@ -1,7 +1,6 @@
 """Splits a file into records, in the way that its first bytes call for."""
 
 from collections.abc import Iterator
-from typing import BinaryIO
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import unknown
@@ -13,14 +12,14 @@ from sawtooth_ingest.span import Problem
 HEAD_BYTES = 65536
 
 
-def split(source: Source, stream: BinaryIO) -> Iterator[Record | Problem]:
+def split(source: Source) -> Iterator[Record | Problem]:
     head = bytes(source.peek(HEAD_BYTES))
     if unknown.is_foreign(head):
         return
     if head.startswith(b"PAR1"):
         from sawtooth_ingest.formats.containers import parquet
 
-        parts = parquet.split(source, stream)
+        parts = parquet.split(source)
     elif protobuf.FRAMED.match(head):
         parts = protobuf.split_frames(source)
     elif protobuf.BARE.match(head):
