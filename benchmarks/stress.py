@@ -15,10 +15,11 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import grpc
 import requests
 import speed_workload
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -53,7 +54,16 @@ def batch(number: int) -> bytes:
     return request.SerializeToString()
 
 
-def send(url: str, numbers: Iterator[int], acknowledged: list[int]) -> None:
+def send_grpc(url: str, numbers: Iterator[int], acknowledged: list[int]) -> None:
+    with suppress(grpc.RpcError), grpc.insecure_channel(url.removeprefix("http://")) as channel:
+        grpc.channel_ready_future(channel).result(timeout=120)
+        export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
+        for number in numbers:
+            export(batch(number))
+            acknowledged.append(number)
+
+
+def send_http(url: str, numbers: Iterator[int], acknowledged: list[int]) -> None:
     with suppress(requests.RequestException), requests.Session() as session:
         for number in numbers:
             reply = session.post(f"{url}/v1/traces", batch(number), headers={"Content-Type": "application/x-protobuf"})
@@ -63,18 +73,22 @@ def send(url: str, numbers: Iterator[int], acknowledged: list[int]) -> None:
 
 def kill_servers(folder: Path, kills: int, chance: random.Random) -> str:
     """Each server takes over the store of the one killed before it, while two senders post without a pause."""
-    numbers, acknowledged = count(1), list[int]()
+    numbers, by_http, by_grpc = count(1), list[int](), list[int]()
     for _ in range(kills):
-        with sawtooth("serve", "--port", 0, "--store", folder) as server:
+        with sawtooth("serve", "--port", 0, "--grpc-port", 0, "--store", folder) as server:
             try:
-                said = server.stdout.readline() if server.stdout else ""
-                require(urls := re.findall(r"http://\S+", said), f"the server did not start: {said}")
-                senders = [threading.Thread(target=send, args=[urls[0], numbers, acknowledged]) for _ in range(2)]
-                before = len(acknowledged)
+                said = "".join(islice(server.stdout or (), 3))
+                urls = re.findall(r"http://[\d.:]+", said)
+                require(len(urls) == 3, f"the server did not start: {said}")
+                senders = [
+                    threading.Thread(target=send_http, args=[urls[1], numbers, by_http]),
+                    threading.Thread(target=send_grpc, args=[urls[2], numbers, by_grpc]),
+                ]
+                before = len(by_http), len(by_grpc)
                 for sender in senders:
                     sender.start()
-                while len(acknowledged) == before:
-                    require(server.poll() is None, "the server ended by itself")
+                while len(by_http) == before[0] or len(by_grpc) == before[1]:
+                    require(all(sender.is_alive() for sender in senders), "a sender was refused, or the server ended")
                     time.sleep(0.01)
                 time.sleep(chance.random())
             finally:
@@ -82,9 +96,12 @@ def kill_servers(folder: Path, kills: int, chance: random.Random) -> str:
         for sender in senders:
             sender.join()
         sizes = {row[0]: row[1] for row in query(folder, "SELECT trace_id, count(*) FROM spans GROUP BY ALL")}
-        require(all(f"{number:032x}" in sizes for number in acknowledged), "an acknowledged batch is missing")
+        require(all(f"{number:032x}" in sizes for number in by_http + by_grpc), "an acknowledged batch is missing")
         require(set(sizes.values()) == {BATCH_SPANS}, "a batch is there in part, or twice")
-    return f"Server kills: {kills}. All {len(acknowledged):,} acknowledged batches of {BATCH_SPANS} spans are there."
+    return (
+        f"Server kills: {kills}. All acknowledged batches of {BATCH_SPANS} spans are there:"
+        f" {len(by_http):,} sent over HTTP and {len(by_grpc):,} over gRPC."
+    )
 
 
 def load(traces: Path, folder: Path, kill_after: float | None = None) -> float | None:

@@ -1,4 +1,5 @@
 import json
+import signal
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -28,7 +29,7 @@ def quick_retries(monkeypatch):
 def command(tmp_path, monkeypatch, capsys):
     """Runs `sawtooth` in an empty folder, and returns its exit status, output and errors."""
     monkeypatch.chdir(tmp_path)
-    for name in ("SAWTOOTH_STORE", "SAWTOOTH_SETTINGS"):
+    for name in ("SAWTOOTH_STORE", "SAWTOOTH_SETTINGS", "SAWTOOTH_TOKEN"):
         monkeypatch.delenv(name, raising=False)
 
     def run_command(*words):
@@ -37,7 +38,9 @@ def command(tmp_path, monkeypatch, capsys):
             main()
         return ended.value.code, *capsys.readouterr()
 
-    return run_command
+    handler = signal.getsignal(signal.SIGTERM)  # `serve` sets its own
+    yield run_command
+    signal.signal(signal.SIGTERM, handler)
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ _WORKERS = 2  # one decodes while the other commits
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 # Arrow's gzip reader also takes zlib streams, which HTTP calls deflate.
 _CODECS = {"identity": None, "gzip": "gzip", "deflate": "gzip", "zstd": "zstd"}
-_RPC_CODES = {
+RPC_CODES = {
     400: code_pb2.INVALID_ARGUMENT,
     401: code_pb2.UNAUTHENTICATED,
     403: code_pb2.PERMISSION_DENIED,
@@ -50,48 +50,53 @@ _RPC_CODES = {
 _log = logging.getLogger(__name__)
 
 
-def routes(store: Store, *, previews: bool = True, watch: Sequence[str] = ()) -> list[Route]:
-    receiver = _Receiver(store, previews, watch)
-    return [
-        Route("/v1/traces", partial(receiver.export, is_logs=False), methods=["POST"]),
-        Route("/v1/logs", partial(receiver.export, is_logs=True), methods=["POST"]),
-        Route("/v1/metrics", _discard_metrics, methods=["POST"]),
-    ]
-
-
 def refusal(request: HTTPConnection, status: int, message: str) -> Response:
     """An error in the form that this OTLP sender reads. It is logged, because senders drop their spans quietly."""
     _log.warning("%.40r answered %d: %s", request.scope["path"], status, message)
-    response = _reply(request.headers, Status(code=_RPC_CODES[status], message=message), status)
+    response = _reply(request.headers, Status(code=RPC_CODES[status], message=message), status)
     if status == 503:
         response.headers["Retry-After"] = "1"
     return response
 
 
-class _Receiver:
-    def __init__(self, store: Store, previews: bool, watch: Sequence[str]) -> None:
+class Receiver:
+    def __init__(self, store: Store, *, previews: bool = True, watch: Sequence[str] = ()) -> None:
         self._store = store
         self._previews, self._watch = previews, watch
         self._workers = anyio.Semaphore(_WORKERS)
         self._held_bytes = 0
 
-    async def export(self, request: Request, *, is_logs: bool) -> Response:
+    def routes(self) -> list[Route]:
+        return [
+            Route("/v1/traces", partial(self._export, is_logs=False), methods=["POST"]),
+            Route("/v1/logs", partial(self._export, is_logs=True), methods=["POST"]),
+            Route("/v1/metrics", _discard_metrics, methods=["POST"]),
+        ]
+
+    async def accept(
+        self, chunks: AsyncIterator[bytes], *, is_logs: bool, is_json: bool = False, codec: str | None = None
+    ) -> Message:
+        """Stores one request, however it came, and returns the reply. Raises HTTPException to refuse it."""
+        async with self._body(chunks) as body, self._worker() as deadline:
+            problems = await anyio.to_thread.run_sync(self._save, body, codec, is_json, is_logs, deadline)
+        return _receipt(problems, is_logs)
+
+    async def _export(self, request: Request, *, is_logs: bool) -> Response:
         try:
             is_json, codec = _is_json(request.headers), _codec(request.headers)
-            async with self._body(request) as body, self._worker() as deadline:
-                problems = await anyio.to_thread.run_sync(self._save, body, codec, is_json, is_logs, deadline)
+            _check_size(int(request.headers.get("content-length", 0)))
+            receipt = await self.accept(request.stream(), is_logs=is_logs, is_json=is_json, codec=codec)
         except HTTPException as error:
             return refusal(request, error.status_code, error.detail)
-        return _reply(request.headers, _receipt(problems, is_logs))
+        return _reply(request.headers, receipt)
 
     @asynccontextmanager
-    async def _body(self, request: Request) -> AsyncIterator[bytearray]:
-        _check_size(int(request.headers.get("content-length", 0)))
+    async def _body(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytearray]:
         body = bytearray()
         try:
             try:
                 with anyio.fail_after(UPLOAD_SECONDS):
-                    async for chunk in request.stream():
+                    async for chunk in chunks:
                         body += chunk
                         self._held_bytes += len(chunk)
                         _check_size(len(body))

@@ -29,6 +29,9 @@ DEMO_PORT = 8501  # another, so that nobody's real traces end up in the demo
 def serve(
     reading: Reading,
     port: Port = OTLP_PORT,
+    grpc_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="N", help="Also receive OTLP/gRPC; 4317 is usual.")
+    ] = None,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Any but loopback needs --token or --behind-proxy.")
     ] = "127.0.0.1",
@@ -40,7 +43,7 @@ def serve(
         bool, typer.Option("--behind-proxy", help="A proxy in front does the authentication.")
     ] = False,
 ) -> None:
-    """Run the dashboard, receive OTLP over HTTP, and send the scheduled reports."""
+    """Run the dashboard, receive OTLP, and send the scheduled reports."""
     settings = reading.merged_settings()
     with _until_stopped():
         from sawtooth import server
@@ -50,10 +53,13 @@ def serve(
         with Store(reading.folder) as store:
             jobs = scheduling.jobs(store, settings)
             listener = server.listen(host, port, token, behind_proxy)
+            grpc_url = None if grpc_port is None else listener.add_grpc(grpc_port)
             with store.connect():  # a store that cannot be used should stop the start, not each request
                 pass
             warn(f"Dashboard: {listener.url}" + " (any user name, and the token as the password)" * bool(token))
             warn(f"OTLP/HTTP: {listener.url}/v1/traces and /v1/logs")
+            if grpc_url:
+                warn(f"OTLP/gRPC: {grpc_url}")
             warn(f"Store: {store.folder}")
             for job in jobs:
                 warn(f"Next {job.title}: {job.next_due(datetime.now(UTC)):%Y-%m-%d %H:%M} ({job.zone})")

@@ -1,11 +1,14 @@
-"""One process and one port for the dashboard and the OTLP receiver."""
+"""One process for the dashboard and the OTLP receiver, on one port, and on a second for gRPC if that is wanted."""
 
+import asyncio
 import errno
+import os
 import signal
 import socket
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FrameType
+from typing import TYPE_CHECKING
 
 import streamlit as st
 import uvicorn
@@ -16,30 +19,58 @@ from sawtooth.notify.publishing import archive_of
 from sawtooth.server import guard
 from sawtooth.settings import Settings
 from sawtooth_dashboard import app
-from sawtooth_ingest import receiver
 from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.receiver import Receiver
 from sawtooth_ingest.store import Store
 from sawtooth_reports import theme
+
+if TYPE_CHECKING:
+    from grpc.aio import Server as GrpcServer
 
 _SHUTDOWN_SECONDS = 8  # for requests under way; container runtimes kill after 10
 
 
-@dataclass(frozen=True)
+@dataclass
 class Listener:
     """A socket that is already listening, and who may use it."""
 
     socket: socket.socket
     allowed_hosts: Collection[str] | None
     token: str | None
+    runner: asyncio.Runner = field(default_factory=asyncio.Runner)  # gRPC must serve in the loop that it was bound in
+    grpc: "GrpcServer | None" = None
 
     @property
     def url(self) -> str:
-        host, port = self.socket.getsockname()[:2]
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        return self._url(self.socket.getsockname()[1])
+
+    def add_grpc(self, port: int) -> str:
+        """Listens for gRPC too, on the same host, and returns that address."""
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # or it logs what we explain
+        try:
+            from sawtooth.server.grpc import bind
+        except ImportError as error:
+            raise InputError(
+                f'--grpc-port needs an extra. In Sawtooth\'s folder, run: pip install ".[grpc]". ({error})'
+            ) from error
+        self.grpc, port = self.runner.run(bind(_address(self.socket.getsockname()[0], port)))
+        return self._url(port)
+
+    def _url(self, port: int) -> str:
+        host = self.socket.getsockname()[0]
+        return "http://" + _address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
+
+
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 class _Server(uvicorn.Server):
+    grpc: "GrpcServer | None" = None
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await asyncio.gather(super().shutdown(sockets), *[self.grpc.stop(_SHUTDOWN_SECONDS)] if self.grpc else [])
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """At a second Ctrl-C, uvicorn would abandon the application's shutdown and end in a traceback."""
         self.should_exit = True
@@ -63,9 +94,10 @@ def run(listener: Listener, store: Store, settings: Settings) -> None:
     host, port = listener.socket.getsockname()[:2]
     own = {"server.address": host, "server.port": port, "server.fileWatcherType": "none", "logger.level": "warning"}
     load_config_options(theme.STREAMLIT_OPTIONS | guard.STREAMLIT_OPTIONS | own)
+    receiver = Receiver(store, previews=settings.previews, watch=settings.watch)
     application = st.App(
         app.build(app.Context(store, settings, settings.zone, settings.previews, archive_of(store.folder))),
-        routes=receiver.routes(store, previews=settings.previews, watch=settings.watch),
+        routes=receiver.routes(),
         middleware=[Middleware(guard.Guard, allowed_hosts=listener.allowed_hosts, token=listener.token)],
     )
     server = _Server(
@@ -74,4 +106,10 @@ def run(listener: Listener, store: Store, settings: Settings) -> None:
     # uvicorn's own handlers last only while it serves, and a signal must not cut the tidying up short either.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)
-    server.run([listener.socket])
+    with listener.runner as runner:
+        if listener.grpc:
+            from sawtooth.server.grpc import start
+
+            runner.run(start(listener.grpc, receiver, listener.token))
+            server.grpc = listener.grpc
+        runner.run(server.serve([listener.socket]))

@@ -87,8 +87,12 @@ def _other_site(headers: Headers) -> str | None:
     return None
 
 
+def has_token(headers: Headers, token: bytes) -> bool:
+    return hmac.compare_digest(_offered_token(headers), token)
+
+
 def _is_authorised(request: HTTPConnection, token: bytes) -> bool:
-    if hmac.compare_digest(_offered_token(request.headers), token):
+    if has_token(request.headers, token):
         return True
     # Not every browser repeats the password when it opens a WebSocket, but all send cookies.
     return request.scope["type"] == "websocket" and hmac.compare_digest(

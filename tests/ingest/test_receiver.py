@@ -13,14 +13,11 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
-    ExportTraceServiceRequest,
     ExportTraceServiceResponse,
 )
-from opentelemetry.sdk.logs import LoggerProvider
-from opentelemetry.sdk.logs.export import SimpleLogRecordProcessor
 from starlette.applications import Starlette
 
-from receiving import CHAT, count, serving, trace_with_sdk
+from receiving import count, log_with, protobuf_body, serving, trace_with_sdk
 from sawtooth_ingest import receiver
 from sawtooth_ingest.store import Store
 from storing import NOON_NS, query
@@ -36,16 +33,8 @@ def store(tmp_path):
 
 @pytest.fixture
 def url(store):
-    with serving(Starlette(routes=receiver.routes(store))) as url:
+    with serving(Starlette(routes=receiver.Receiver(store).routes())) as url:
         yield url
-
-
-def protobuf_body(*span_ids):
-    request = ExportTraceServiceRequest()
-    spans = request.resource_spans.add().scope_spans.add().spans
-    for span_id in span_ids:
-        spans.add(trace_id=b"t" * 16, span_id=span_id, start_time_unix_nano=NOON_NS, end_time_unix_nano=NOON_NS)
-    return request.SerializeToString()
 
 
 def json_body(*span_ids):
@@ -69,17 +58,14 @@ def test_a_span_from_the_sdk_is_stored_by_the_time_it_is_acknowledged(url, store
 
 
 def test_a_log_record_from_the_sdk_is_stored(url, store):
-    provider = LoggerProvider(shutdown_on_exit=False)
-    provider.add_log_record_processor(SimpleLogRecordProcessor(OTLPLogExporter(f"{url}/v1/logs")))
-    provider.get_logger("test").emit(event_name="gen_ai.client.inference.operation.details", attributes=CHAT)
-    provider.shutdown()
+    log_with(OTLPLogExporter(f"{url}/v1/logs"))
     assert query(store, "SELECT kind, input_tokens FROM spans") == [("call", 1200)]
 
 
 @pytest.mark.parametrize("previews", [True, False])
 def test_previews_are_stored_only_if_wanted(store, previews):
     tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.arguments": '{"path":"a.txt"}'}
-    with serving(Starlette(routes=receiver.routes(store, previews=previews))) as url:
+    with serving(Starlette(routes=receiver.Receiver(store, previews=previews).routes())) as url:
         trace_with_sdk(url, tool)
     assert query(store, "SELECT arguments_preview IS NOT NULL FROM spans") == [(previews,)]
 

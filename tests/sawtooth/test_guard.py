@@ -50,7 +50,7 @@ def serve(folder, port):
 
     sys.addaudithook(forbid_other_hosts)
     guard = Middleware(Guard, allowed_hosts=check_exposure("127.0.0.1", TOKEN, False), token=TOKEN)
-    app = st.App(page, routes=receiver.routes(Store(Path(folder))), middleware=[guard])
+    app = st.App(page, routes=receiver.Receiver(Store(Path(folder))).routes(), middleware=[guard])
     app.run(config=STREAMLIT_OPTIONS | {"server.address": "127.0.0.1", "server.port": int(port)})
 
 

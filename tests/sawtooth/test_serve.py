@@ -10,7 +10,7 @@ import pytest
 import requests
 
 import sawtooth
-from launching import finish, started
+from launching import started
 from receiving import trace_with_sdk
 from sawtooth import server as server_module
 from sawtooth_ingest.store import Store
@@ -19,6 +19,7 @@ from storing import contents, query
 TOKEN = "sixteen-characters"
 
 
+@pytest.mark.slow
 def test_an_sdk_needs_only_the_address_and_sigterm_ends_the_server_cleanly(tmp_path):
     with started(tmp_path, "serve") as server:
         assert server.url.startswith("http://127.0.0.1:")
@@ -30,6 +31,7 @@ def test_an_sdk_needs_only_the_address_and_sigterm_ends_the_server_cleanly(tmp_p
         assert server.said().endswith("Press Ctrl-C to stop.\nStopped.\n")
 
 
+@pytest.mark.slow
 def test_a_token_from_the_environment_guards_everything_and_ctrl_c_ends_the_server_cleanly(tmp_path):
     with started(tmp_path, "serve", SAWTOOTH_TOKEN=TOKEN) as server:
         assert requests.get(server.url).status_code == 401
@@ -44,29 +46,29 @@ def test_a_token_from_the_environment_guards_everything_and_ctrl_c_ends_the_serv
         assert TOKEN not in server.said()
 
 
-def test_a_port_in_use_is_named(tmp_path):
+def test_a_port_in_use_is_named(command, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        result = finish(tmp_path, "serve", "--port", port)
-    assert result.returncode == 3
-    assert result.stderr == f"Port {port} is in use. Stop what uses it, or name another with --port.\n"
+        status, _, errors = command("serve", "--port", port)
+    assert status == 3
+    assert errors == f"Port {port} is in use. Stop what uses it, or name another with --port.\n"
     assert not (tmp_path / ".sawtooth").exists()
 
 
-def test_a_store_of_a_newer_format_stops_the_start_and_is_left_untouched(tmp_path):
+def test_a_store_of_a_newer_format_stops_the_start_and_is_left_untouched(command, tmp_path):
     with Store(tmp_path / ".sawtooth") as store:
         query(store, "UPDATE store_format SET version = 999")
     before = contents(store.folder)
-    result = finish(tmp_path, "serve", "--port", 0)
-    assert result.returncode == 3
-    assert "has format 999" in result.stderr
+    status, _, errors = command("serve", "--port", 0)
+    assert status == 3
+    assert "has format 999" in errors
     assert contents(store.folder) == before
 
 
-def test_an_open_address_without_a_token_is_refused_before_anything_listens(tmp_path):
-    result = finish(tmp_path, "serve", "--host", "0.0.0.0", "--port", 0)
-    assert result.returncode == 2
-    assert "Set a token" in result.stderr
+def test_an_open_address_without_a_token_is_refused_before_anything_listens(command):
+    status, _, errors = command("serve", "--host", "0.0.0.0", "--port", 0)
+    assert status == 2
+    assert "Set a token" in errors
 
 
 def test_replies_do_not_wait_for_a_delayed_acknowledgement():
@@ -76,6 +78,7 @@ def test_replies_do_not_wait_for_a_delayed_acknowledgement():
             assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the system's own browser would open")
 def test_the_demo_opens_a_browser_on_a_store_of_its_own_and_leaves_nothing(tmp_path):
     (tmp_path / "sawtooth.toml").write_text("not = 'a setting'")

@@ -1,5 +1,6 @@
 """The commands side by side on one store, and under `kill -9`."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -15,12 +16,15 @@ from launching import finish, started
 from receiving import trace_with_sdk
 from sawtooth_samples import Agent, run, write
 
+pytestmark = pytest.mark.slow
+
 
 def test_nothing_is_lost_when_servers_and_imports_are_killed():
     stress = Path(__file__).parents[2] / "benchmarks" / "stress.py"
     result = subprocess.run([sys.executable, stress, "--kills", "3", "--spans", "2000"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "Server kills: 2." in result.stdout
+    assert re.search(r" [1-9][\d,]* over gRPC", result.stdout)
     assert "Import kills: 1," in result.stdout
 
 
