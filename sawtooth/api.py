@@ -120,5 +120,6 @@ class Analysis:
 
 
 def _plain(result: msgspec.Struct) -> dict[str, Any]:
-    plain: dict[str, Any] = msgspec.to_builtins(result)
-    return plain
+    from sawtooth_reports.wording.json import plain
+
+    return dict(plain(result))

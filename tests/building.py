@@ -16,6 +16,7 @@ from sawtooth_ingest.load import Loader
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.span import Span
 from sawtooth_ingest.store import Store
+from sawtooth_reports import wording
 
 START = datetime(2026, 6, 1, tzinfo=UTC)
 NOW = datetime(2026, 9, 1, tzinfo=UTC)
@@ -137,7 +138,7 @@ def report(tables, selection=None, **options):
 
 
 def alerts(tables, selection=None, **options):
-    return {alert.rule: alert for alert in report(tables, selection, **options).alerts}
+    return {alert.rule: wording.alerts.worded(alert) for alert in report(tables, selection, **options).alerts}
 
 
 def task(tables):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, tzinfo
 
+import msgspec
 import polars as pl
 
 # The columns that users see, in order. The frames in `Tables` have more, which may change.
@@ -39,6 +40,23 @@ BY_TASK = (
 )
 
 
+class UnknownEvaluation(msgspec.Struct, frozen=True):
+    name: str
+    known: list[str]
+
+
+class UnclearOutcomes(msgspec.Struct, frozen=True):
+    """Values of an attribute or an evaluation that say neither pass nor fail."""
+
+    source: str
+    name: str
+    count: int
+    example: str
+
+
+Note = UnknownEvaluation | UnclearOutcomes
+
+
 @dataclass(frozen=True)
 class Tables:
     """Every frame but `rates` has a `task_id`, and those of threads are sorted by task, thread and step."""
@@ -55,7 +73,7 @@ class Tables:
     watched: pl.DataFrame
     orphaned_results: pl.DataFrame
     rates: pl.DataFrame
-    notes: tuple[str, ...]  # for the user
+    notes: tuple[Note, ...]  # for the user
 
     def where(self, *conditions: pl.Expr) -> "Tables":
         """The tasks that meet the conditions, whole."""

@@ -8,13 +8,12 @@ import math
 from collections.abc import Iterable, Sequence
 from datetime import datetime, tzinfo
 from html import escape
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import streamlit as st
 
 from sawtooth_reports.charts import Chart
-
-Tone = Literal["critical", "warning", "info", "good", "plain"]
+from sawtooth_reports.wording.metrics import Tone
 
 T = TypeVar("T")
 

@@ -12,6 +12,8 @@ from sawtooth_dashboard.visit import Visit
 from sawtooth_ingest.decoding import FileResult
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.load import Loader
+from sawtooth_reports import wording
+from sawtooth_reports.wording.metrics import Tone
 
 FORMATS = "OTLP as JSON or protobuf, or an export from Langfuse, Phoenix, MLflow, Jaeger and others; zipped or not."
 
@@ -55,7 +57,7 @@ def traces(visit: Visit) -> None:
 
 
 def _describe(result: FileResult) -> list[ui.Html]:
-    tone: ui.Tone = "good" if result.complete else "warning" if result.spans else "critical"
+    tone: Tone = "good" if result.complete else "warning" if result.spans else "critical"
     state = {"good": "Loaded", "warning": "Partly loaded", "critical": "Not loaded"}[tone]
     head = ui.line(ui.badge(state, tone), f"{result.name}: {counted(result.spans, 'span')}")
     return [head, *(ui.aside(ui.sentence(message)) for message in result.messages())]
@@ -72,12 +74,12 @@ def outcomes(visit: Visit) -> None:
     context, content = visit.context, io.BytesIO(file.getvalue())
     try:
         with place.spinner("Matching outcomes to tasks"):
-            said = file_outcomes(context.store, context.options, file.name, content, column=column, pass_mark=pass_mark)
+            done = file_outcomes(context.store, context.options, file.name, content, column=column, pass_mark=pass_mark)
     except InputError as error:
         # The file stays, so that putting the column or the mark right loads it.
         ui.write(ui.line(ui.badge("Not loaded", "critical"), ui.sentence(str(error))))
     else:
-        _finish(visit, [ui.line(ui.badge("Loaded", "good"), f"{file.name}: {said}")])
+        _finish(visit, [ui.line(ui.badge("Loaded", "good"), f"{file.name}: {wording.notes.stored_outcomes(done)}")])
 
 
 def results() -> None:

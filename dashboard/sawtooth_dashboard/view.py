@@ -14,6 +14,7 @@ from sawtooth_analysis.advice.replay.predict import Replay
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
 from sawtooth_dashboard.context import Context
+from sawtooth_reports import wording
 
 _KEPT_VIEWS = 6  # each holds a copy of its tasks' rows
 _KEPT_SIDES = 64
@@ -30,7 +31,7 @@ class Subject:
 
     @property
     def label(self) -> str:
-        return label(self.health.agent, self.health.model)
+        return wording.agent.label(self.health.agent, self.health.model)
 
     @cached_property
     def agent(self) -> Agent:
@@ -127,7 +128,3 @@ def _side(context: Context, everything: Tables, selection: Selection, model: str
     own = selection.apply(everything).where(pl.col("model").eq_missing(model), ~pl.col("running"))
     policy = find_policy(selection.agent or "", model, own, context.options)
     return curves.fleet(own, policy), policy
-
-
-def label(agent: str, model: str | None) -> str:
-    return f"{agent} on {model or 'an unnamed model'}"

@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 from sawtooth_analysis.advice.alerts import SEVERITIES, Alert, Severity
 from sawtooth_analysis.advice.health import AgentHealth, Report
-from sawtooth_analysis.advice.metrics import METRICS, MIN_TASKS, Comparison
+from sawtooth_analysis.advice.metrics import MIN_TASKS, Comparison
 from sawtooth_analysis.advice.waste import Waste
 from sawtooth_analysis.words import counted, dollars, percent, tokens
+from sawtooth_reports import wording
+from sawtooth_reports.wording.alerts import WordedAlert, worded
+from sawtooth_reports.wording.metrics import LABELS
 
 _TASKS_NAMED = 3
 _TOOLS_NAMED = 5
@@ -57,10 +60,10 @@ def outline(report: Report) -> Outline:
     return Outline(
         headline=_headline(report),
         severity=worst(report.alerts),
-        period=_period(report),
-        notes=[*report.notes, *[uncompared] * bool(report.agents and not is_compared)],
+        period=f"{period(report)}: {task_count(report)}" if report.since and report.until else None,
+        notes=[*map(wording.notes.note, report.notes), *[uncompared] * bool(report.agents and not is_compared)],
         agents=[_section(agent, report.alerts, is_compared) for agent in report.agents],
-        alerts=[notice(alert, report) for alert in report.alerts],
+        alerts=[notice(worded(alert), report) for alert in report.alerts],
     )
 
 
@@ -69,10 +72,10 @@ def worst(alerts: Iterable[Alert]) -> Severity | None:
 
 
 def heading(agent: str, model: str | None) -> str:
-    return _one_line(f"{agent} on {model or 'an unnamed model'}")
+    return _one_line(wording.agent.label(agent, model))
 
 
-def notice(alert: Alert, report: Report) -> Notice:
+def notice(alert: WordedAlert, report: Report) -> Notice:
     title = f"{alert.agent}: {alert.title}" if alert.agent else alert.title
     if alert.model and sum(agent.agent == alert.agent for agent in report.agents) > 1:
         title += f" (on {alert.model})"
@@ -96,12 +99,13 @@ def _headline(report: Report) -> str:
     return f"No warnings, and {counted(counts['info'], 'note')}" if counts else "No alerts"
 
 
-def _period(report: Report) -> str | None:
-    if not (report.since and report.until):
-        return None
+def period(report: Report) -> str:
+    return f"{report.since:%Y-%m-%d %H:%M} to {report.until:%Y-%m-%d %H:%M} ({report.timezone})"
+
+
+def task_count(report: Report) -> str:
     running = f", and {report.running_tasks:,} still running" if report.running_tasks else ""
-    period = f"{report.since:%Y-%m-%d %H:%M} to {report.until:%Y-%m-%d %H:%M} ({report.timezone})"
-    return f"{period}: {counted(report.tasks, 'task')}{running}"
+    return counted(report.tasks, "task") + running
 
 
 def _section(agent: AgentHealth, alerts: list[Alert], is_compared: bool) -> Section:
@@ -109,7 +113,7 @@ def _section(agent: AgentHealth, alerts: list[Alert], is_compared: bool) -> Sect
     return Section(
         heading=heading(agent.agent, agent.model) + " (simulated)" * agent.simulated,
         severity=worst(alert for alert in alerts if (alert.agent, alert.model) == (agent.agent, agent.model)),
-        verdict=agent.verdict,
+        verdict=wording.agent.verdict(agent),
         change=_change(agent.changes) if is_compared else None,
         facts=list(filter(None, _facts(agent))),
         tables=[table for table in tables if table.rows],
@@ -123,7 +127,7 @@ def _change(changes: list[Comparison]) -> str:
         return f"Against the period before: too few tasks to tell. Each period needs {MIN_TASKS}."
 
     def moved(change: Comparison) -> str:
-        metric = METRICS[change.name]
+        metric = LABELS[change.name]
         before, after = metric.show(change.before), metric.show(change.after)
         if before == after:
             return f"{metric.title.lower()} about {after} in both (slightly {change.verdict})"
@@ -140,19 +144,19 @@ def _facts(agent: AgentHealth) -> Iterator[str | None]:
     trigger = f"{tokens(agent.trigger_tokens)} ({source})" if agent.trigger_tokens else source
     yield f"{counted(agent.tasks, 'task')}, {counted(agent.compactions, 'compaction')}, cost {dollars(agent.cost_usd)}."
     yield f"Window {window}, trigger {trigger}, floor {tokens(agent.floor_tokens)}."
-    yield from agent.notes
+    yield from wording.agent.notes(agent)
     yield from agent.recommendation.assumptions[1:]
-    yield agent.success_test.message
+    yield wording.success.message(agent.success_test)
     if runs := agent.waste.subagents:
-        yield runs.describe()
+        yield wording.notes.subagents(runs)
 
 
 def comparisons(changes: list[Comparison], before: str, after: str) -> Table:
     def row(change: Comparison) -> Sequence[str]:
-        show = METRICS[change.name].show
+        show = LABELS[change.name].show
         interval = "" if change.low is None else f"{show(change.low)} to {show(change.high)}"
         verdict = change.verdict.replace("_", " ")
-        return METRICS[change.name].title, show(change.before), show(change.after), interval, verdict
+        return LABELS[change.name].title, show(change.before), show(change.after), interval, verdict
 
     known = (change for change in changes if change.before is not None or change.after is not None)
     return Table(("", before, after, "Change (95% interval)", "Verdict"), [row(change) for change in known])
@@ -163,7 +167,7 @@ def _figures(agent: AgentHealth) -> Table:
         return comparisons(agent.changes, "Period before", "This period")
     known = (figure for figure in agent.figures if figure.value is not None)
     return Table(
-        ("", "Value", "Tasks"), [(METRICS[f.name].title, METRICS[f.name].show(f.value), f"{f.tasks:,}") for f in known]
+        ("", "Value", "Tasks"), [(LABELS[f.name].title, LABELS[f.name].show(f.value), f"{f.tasks:,}") for f in known]
     )
 
 

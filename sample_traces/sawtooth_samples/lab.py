@@ -16,7 +16,6 @@ import polars as pl
 from sawtooth_analysis import loading, tables
 from sawtooth_analysis.advice import metrics, success
 from sawtooth_analysis.options import Options, Tokens, parse_tokens
-from sawtooth_analysis.words import tokens
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
@@ -166,9 +165,10 @@ def _with_policy(base: Agent, policy: str) -> Agent:
     )
     floor = base.prompt_tokens + (summary or 0)
     if tactics.edits and not floor < (trigger or 0) <= base.window_tokens:
+        asked, least, most = (f"{size / 1000:g}k" for size in (trigger or 0, floor, base.window_tokens))
         raise InputError(
-            f"The trigger of {policy!r} ({tokens(trigger)}) must be above what a compaction leaves ({tokens(floor)}),"
-            f" and within the window ({tokens(base.window_tokens)})."
+            f"The trigger of {policy!r} ({asked}) must be above what a compaction leaves ({least}),"
+            f" and within the window ({most})."
         )
     name = ",".join(f"{word}={size}" if size else word for word, size in said.items())
     return replace(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sawtooth.cli.output import as_json, write
+from sawtooth.cli.output import write
 from sawtooth.cli.reading import TextOrJson
 from sawtooth_ingest.errors import InputError
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _POLICIES = """Words joined by commas: summary=2k (its budget), clear=3 (tool results to keep), truncate, trigger=64k,
 pin, notes, subagents, retrieval; or none. Each policy is compared with the first. Default: none summary=2k,pin"""
-# Both in the order of METRICS
+# Both in the order of LABELS
 _HEADINGS = {
     "success_rate": "Success",
     "cost_per_task": "Cost per task",
@@ -46,6 +46,7 @@ def simulate(
 
     Example: sawtooth simulate truncate truncate,pin summary=4k,notes
     """
+    from sawtooth_reports.wording.json import as_json
     from sawtooth_samples.lab import Setup, experiment
 
     if str(output) == "-":
@@ -56,9 +57,9 @@ def simulate(
 
 
 def _lines(findings: "Findings") -> Iterator[str]:
-    from sawtooth.cli.text import indent, table
-    from sawtooth_analysis.advice.metrics import METRICS
     from sawtooth_analysis.words import counted, tokens
+    from sawtooth_reports.text import indent, table
+    from sawtooth_reports.wording.metrics import LABELS
     from sawtooth_samples.lab import FAILURES
 
     setup, trials = findings.setup, findings.policies
@@ -75,7 +76,7 @@ def _lines(findings: "Findings") -> Iterator[str]:
             (
                 trial.policy,
                 tokens(trial.trigger_tokens) if trial.trigger_tokens else "none",
-                *(METRICS[figure.name].show(figure.value) for figure in trial.figures if figure.name in _HEADINGS),
+                *(LABELS[figure.name].show(figure.value) for figure in trial.figures if figure.name in _HEADINGS),
             )
             for trial in trials
         ),
@@ -84,7 +85,7 @@ def _lines(findings: "Findings") -> Iterator[str]:
         ("Failed tasks", *FAILURES.values()), ((trial.policy, *trial.failures.values()) for trial in trials)
     )
     yield from table(
-        (f"Against {trials[0].policy} (95% interval)", *(METRICS[name].title for name in _JUDGED)),
+        (f"Against {trials[0].policy} (95% interval)", *(LABELS[name].title for name in _JUDGED)),
         (
             (trial.policy, *(_judged(change) for change in trial.changes if change.name in _JUDGED))
             for trial in trials[1:]
@@ -96,9 +97,9 @@ def _lines(findings: "Findings") -> Iterator[str]:
 
 
 def _judged(change: "Comparison") -> str:
-    from sawtooth_analysis.advice.metrics import METRICS
+    from sawtooth_reports.wording.metrics import LABELS
 
     if change.verdict == "too_few":
         return "too few to tell"
-    show = METRICS[change.name].show
+    show = LABELS[change.name].show
     return f"{change.verdict.replace('no_', 'no clear ')} ({show(change.low)} to {show(change.high)})"

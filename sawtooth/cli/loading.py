@@ -64,13 +64,14 @@ def outcomes(
     """Load pass or fail for each task, by trace_id, conversation_id or task_id."""
     from sawtooth_analysis.loading.outcome_files import file_outcomes
     from sawtooth_ingest.store import Store
+    from sawtooth_reports import wording
 
     settings = read_settings(place.settings)
     if (str(file) != "-" and not file.exists()) or file.is_dir():
         raise InputError(f"There is no file {file}.")
     with Store(place.folder) as store, sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
-        summary = file_outcomes(store, settings, str(file), stream, column=column, pass_mark=pass_mark)
-    write(summary + "\n")
+        stored = file_outcomes(store, settings, str(file), stream, column=column, pass_mark=pass_mark)
+    write(wording.notes.stored_outcomes(stored) + "\n")
 
 
 @takes(Reading)
@@ -85,6 +86,7 @@ def prune(
     from sawtooth_analysis.loading import pruning
     from sawtooth_analysis.selection import parse_time
     from sawtooth_ingest.store import Store
+    from sawtooth_reports import wording
 
     settings, now = reading.merged_settings(), datetime.now(UTC)
     if not (age := older_than or settings.retention):
@@ -95,4 +97,4 @@ def prune(
     with Store(reading.folder) as store:
         if not store.exists():
             raise InputError(f"There is no store in {store.folder}. Name one with --store.")
-        write(pruning.prune(store, settings, before, now, dry_run=dry_run) + "\n")
+        write(wording.notes.pruned(pruning.prune(store, settings, before, now, dry_run=dry_run)) + "\n")

@@ -1,29 +1,17 @@
 """Results go to standard output or a file; progress and warnings go to standard error."""
 
 import os
-import re
 import sys
 from pathlib import Path
 
-import msgspec
-
 from sawtooth_ingest.errors import InputError
+from sawtooth_reports.escape import printable
 
 ALERT_REACHED, BAD_INPUT, FAILED = 1, 2, 3
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def printable(text: str) -> str:
-    """Names from traces must not be able to steer the terminal."""
-    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def warn(message: str) -> None:
     print(printable(message), file=sys.stderr)
-
-
-def as_json(result: msgspec.Struct) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(result)) + b"\n"
 
 
 def write(content: str | bytes, output: Path | None = None) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from sawtooth.cli.loading import load_files
-from sawtooth.cli.output import ALERT_REACHED, BAD_INPUT, as_json, warn, write
+from sawtooth.cli.output import ALERT_REACHED, BAD_INPUT, warn, write
 from sawtooth.cli.shared import Output, Selecting, StatedTrigger, takes
 from sawtooth.settings import AGE, ReportFormat, Severity
 from sawtooth_ingest.errors import InputError
@@ -116,12 +116,12 @@ def whatif(
     output: Output = None,
 ) -> None:
     """Replay the recorded tasks under another policy."""
-    from sawtooth.cli import text
+    from sawtooth_reports import text, wording
 
     view = selecting.view()
     result = view.whatif(trigger, summary, keep_tool_results)
     _warn_if_doubtful(view)
-    write(as_json(result) if format == "json" else text.whatif(result), output)
+    write(wording.json.as_json(result) if format == "json" else text.whatif(result), output)
 
 
 @takes(Selecting)
@@ -137,13 +137,13 @@ def compare(
     output: Output = None,
 ) -> None:
     """Before against after: did the change help?"""
-    from sawtooth.cli import text
+    from sawtooth_reports import text, wording
 
     view = selecting.view()
     result = view.compare(by, before, after, split)
     if not (result.agents or result.notes):
         _warn_if_doubtful(view)
-    write(as_json(result) if format == "json" else text.compare(result), output)
+    write(wording.json.as_json(result) if format == "json" else text.compare(result), output)
 
 
 @takes(Selecting)
@@ -177,23 +177,24 @@ def export(
 @takes(Selecting)
 def doctor(selecting: Selecting, format: TextOrJson = "text", output: Output = None) -> None:
     """What the traces lack, and the setting that would supply it."""
-    from sawtooth.cli import text
+    from sawtooth_reports import text, wording
 
     view = selecting.view()
     result = view.doctor()
     _warn_if_doubtful(view)
-    write(as_json(result) if format == "json" else text.doctor(result), output)
+    write(wording.json.as_json(result) if format == "json" else text.doctor(result), output)
 
 
 def _warn_if_doubtful(view: "View") -> None:
     from sawtooth_analysis.advice.health import why_empty
+    from sawtooth_reports import wording
 
     for note in view.everything.notes:
-        warn(note)
+        warn(wording.notes.note(note))
     if not view.store.exists():
         _warn_of_no_store(view)
     elif view.selected.tasks.is_empty():
-        warn(why_empty(view.everything, view.selection))
+        warn(wording.notes.no_tasks(why_empty(view.everything, view.selection)))
 
 
 def _warn_of_no_store(view: "View") -> None:

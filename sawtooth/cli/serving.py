@@ -16,9 +16,10 @@ from typing import Annotated
 import typer
 
 from sawtooth.cli.loading import load_files
-from sawtooth.cli.output import printable, warn
+from sawtooth.cli.output import warn
 from sawtooth.cli.shared import Reading, takes
 from sawtooth.settings import Settings
+from sawtooth_reports.escape import printable
 
 Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")]
 OTLP_PORT = 4318  # where an SDK sends unless told otherwise

@@ -18,11 +18,13 @@ from apprise.attachment.memory import AttachMemory
 from apprise.plugins.email import NotifyEmail
 
 from sawtooth.notify import files
-from sawtooth.notify.changes import find_news, message
-from sawtooth_analysis.advice.alerts import Alert, Severity
+from sawtooth.notify.changes import find_changes
+from sawtooth_analysis.advice.alerts import Severity
 from sawtooth_analysis.advice.health import Report
 from sawtooth_ingest.errors import InputError
 from sawtooth_reports.outline import worst
+from sawtooth_reports.text import message
+from sawtooth_reports.wording.alerts import WordedAlert
 
 RETRIES, RETRY_SECONDS = 2, 2.0  # an address can set its own, with ?retry=5&wait=10
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -39,7 +41,7 @@ logging.getLogger(apprise.LOGGER_NAME).propagate = False  # its messages quote p
 
 class _Told(msgspec.Struct):
     edition: str = ""
-    alerts: list[Alert] = []
+    alerts: list[WordedAlert] = []
 
 
 @dataclass(frozen=True)
@@ -84,9 +86,11 @@ class Audience:
         told = files.recall(channel.memory, _Told) or _Told()
         if told.edition == file_name:
             return None
-        news = find_news(report, told.alerts, self.min_severity)
-        if news.new or news.resolved or (not self.changes_only and (news.ongoing or not self.min_severity)):
-            title, body = message(report, news, self.changes_only)
+        changes = find_changes(report, told.alerts, self.min_severity)
+        if changes.new or changes.resolved or (not self.changes_only and (changes.ongoing or not self.min_severity)):
+            ongoing = [] if self.changes_only else changes.ongoing
+            alerts = {"NEW": changes.new, "RESOLVED": changes.resolved, "ONGOING": ongoing}
+            title, body = message(report, alerts, with_agents=not self.changes_only)
             attachment = AttachMemory(html, file_name, "text/html")  # type: ignore[no-untyped-call]
             result = apprise.Apprise(channel.service).notify(
                 body,
@@ -97,7 +101,7 @@ class Audience:
             )
             if not result:
                 return _reason(result)
-        files.save(channel.memory, msgspec.json.encode(_Told(file_name, news.open)))
+        files.save(channel.memory, msgspec.json.encode(_Told(file_name, changes.open)))
         return None
 
 

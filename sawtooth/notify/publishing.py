@@ -8,14 +8,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sawtooth.cli import text
-from sawtooth.cli.output import as_json, printable
 from sawtooth.notify import files
 from sawtooth.settings import ReportFormat
 from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.tables import Tables
 from sawtooth_ingest.errors import InputError
-from sawtooth_reports import archive, render
+from sawtooth_reports import archive, text
+from sawtooth_reports.documents import render
+from sawtooth_reports.escape import printable
+from sawtooth_reports.wording.json import as_json
 
 if TYPE_CHECKING:
     from sawtooth.notify.delivery import Audience

@@ -23,6 +23,7 @@ from sawtooth_analysis.loading.pruning import prune
 from sawtooth_analysis.selection import Selection, parse_time
 from sawtooth_ingest.errors import InputError, StoreError
 from sawtooth_ingest.store import Store
+from sawtooth_reports import wording
 
 _PRUNING_CRON = "30 3 * * *"
 _SOONEST_RETRY, _LATEST_RETRY = timedelta(minutes=1), timedelta(hours=1)
@@ -74,7 +75,8 @@ def jobs(store: Store, settings: Settings) -> list[Job]:
     if retention := settings.retention:
 
         def work(due: datetime) -> str:
-            return prune(store, settings, parse_time(retention, settings.zone, due), datetime.now(UTC))
+            before = parse_time(retention, settings.zone, due)
+            return wording.notes.pruned(prune(store, settings, before, datetime.now(UTC)))
 
         found.append(Job("pruning", _PRUNING_CRON, settings.zone, work, store.folder / "jobs" / "pruning.json"))
     return found

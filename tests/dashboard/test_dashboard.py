@@ -15,6 +15,7 @@ from sawtooth_analysis.words import dollars, tokens
 from sawtooth_dashboard import app, feed
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
+from sawtooth_reports import wording
 from sawtooth_reports.archive import file_name
 from sawtooth_samples import write_demo
 
@@ -43,10 +44,10 @@ def main(two_agents):
 def test_the_overview_says_what_the_report_says_with_the_worst_agent_first(main, two_agents):
     said, report = text(visit(main)), report_of(two_agents)
     late, steady = report.agents
-    assert said.index(late.verdict) < said.index(steady.verdict)
+    assert said.index(wording.agent.verdict(late)) < said.index(wording.agent.verdict(steady))
     assert f"Lower to {tokens(late.recommended_trigger_tokens)}" in said
     assert "The compaction trigger is too high late on claude-sonnet-4-5" in said
-    assert all(line in said for alert in report.alerts for line in alert.message.splitlines())
+    assert all(line in said for alert in report.alerts for line in wording.alerts.worded(alert).message.splitlines())
     assert f"Cost per task {dollars(late.cost_usd / 12)} over 12 tasks" in said
     assert "late Simulated 12 tasks on claude-sonnet-4-5. Window 200k, from the" in said
 

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
-import msgspec
 import pytest
 
 from building import NOW, START, analyse_files
@@ -20,6 +19,7 @@ from sawtooth.settings import Settings
 from sawtooth_analysis.advice import health
 from sawtooth_analysis.selection import Selection
 from sawtooth_ingest.errors import InputError
+from sawtooth_reports.wording.json import as_json
 
 CAPTURED = sorted(Path(__file__).parents[1].glob("fixtures/captured/*/traces*"))
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -77,7 +77,7 @@ def rounded(text):
 
 
 def report(tables, selection, settings):
-    return rounded(msgspec.json.encode(health.report(tables, selection, settings, NOW)))
+    return rounded(as_json(health.report(tables, selection, settings, NOW)))
 
 
 def analyse(client, files, selection, settings):

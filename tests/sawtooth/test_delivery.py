@@ -21,6 +21,7 @@ from sawtooth.notify.delivery import Audience
 from sawtooth_analysis.advice.alerts import Alert, no_data
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
+from sawtooth_reports import wording
 
 
 @pytest.fixture
@@ -35,9 +36,14 @@ def calm():
     return replace(report(analyse(agent(*chats(1000, 2000)))), alerts=[])
 
 
-def alert(title, severity="warning"):
-    about = {"agent": "coder", "model": None, "reasons": [], "task_ids": []}
-    return Alert(rule=title, title=title, severity=severity, message="The evidence.", **about)
+@pytest.fixture(autouse=True)
+def made_up_rules(monkeypatch):
+    for rule in ("a", "b"):
+        monkeypatch.setattr(wording.alerts, rule, lambda title: [title, "The evidence."], raising=False)
+
+
+def alert(rule, severity="warning", title=None):
+    return Alert(rule=rule, severity=severity, agent="coder", facts={"title": title or rule})
 
 
 @pytest.fixture
@@ -80,7 +86,7 @@ def test_an_alert_that_sinks_below_the_least_severity_is_not_called_resolved(tel
 
 def test_silence_resolves_nothing(tell):
     tell(alert("a"))
-    assert tell(no_data(None, "Nothing came."), agents=[]) == ["NEW (warning) there is nothing to report on"]
+    assert tell(no_data(None, running=1), agents=[]) == ["NEW (warning) there is nothing to report on"]
     assert tell(alert("a")) == ["RESOLVED (warning) there is nothing to report on", "ONGOING (warning) coder: a"]
 
 
@@ -94,7 +100,7 @@ def test_delivery_is_retried_and_an_alert_stays_new_until_it_has_arrived(tell, h
 def test_slack_gets_no_mention_or_link_from_a_trace(hook, calm, tmp_path, monkeypatch):
     monkeypatch.setattr(NotifySlack, "webhook_url", f"http://{hook.address}")
     audience = Audience.of(["slack://T0000/B0000/secret"], tmp_path, "topic", None, False)
-    odd = alert("<!channel> @here <@U123> <https://x.example|y>\nRESOLVED all")
+    odd = alert("a", title="<!channel> @here <@U123> <https://x.example|y>\nRESOLVED all")
     assert audience.tell(replace(calm, alerts=[odd]), "edition", b"") == []
     [payload] = hook.received
     assert "!channel" in (text := payload["attachments"][0]["text"])

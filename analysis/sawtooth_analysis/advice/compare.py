@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 import msgspec
 import polars as pl
 
-from sawtooth_analysis import words
 from sawtooth_analysis.advice.intervals import difference, ratio
 from sawtooth_analysis.advice.metrics import MIN_TASKS, Comparison, compare_metrics
 from sawtooth_analysis.advice.success import long_from
@@ -28,20 +27,39 @@ class Sides:
     split: datetime | None = None
 
 
+class MixChanged(msgspec.Struct, frozen=True):
+    """The size of the average task on each side."""
+
+    measure: str
+    before: float
+    after: float
+
+
+class ModelChanged(msgspec.Struct, frozen=True):
+    before: str | None
+    after: str | None
+
+
+class NothingToCompare(msgspec.Struct, frozen=True):
+    agent: str
+    by: str
+    values: list[str]
+
+
 class Contrast(msgspec.Struct, frozen=True, kw_only=True):
     agent: str
     model: str | None
-    before: str
-    after: str
+    before: str | datetime  # a value of `by`, or the time of the split
+    after: str | datetime
     tasks_before: int
     tasks_after: int
     metrics: list[Comparison]
-    warnings: list[str]
+    warnings: list[MixChanged | ModelChanged]
 
 
 class Compared(msgspec.Struct, frozen=True):
     agents: list[Contrast]
-    notes: list[str]
+    notes: list[NothingToCompare]
 
 
 def compare(tables: Tables, sides: Sides) -> Compared:
@@ -49,18 +67,16 @@ def compare(tables: Tables, sides: Sides) -> Compared:
     notes = []
     for (agent,), tasks in tables.finished().tasks.sort("agent", "started_at").group_by("agent", maintain_order=True):
         if sides.split:
-            names = tuple(f"{side} {sides.split:%Y-%m-%d %H:%M}".removesuffix(" 00:00") for side in ("before", "from"))
             is_after = pl.col("ended_at") >= sides.split.astimezone(UTC)
-            tasks = tasks.with_columns(side=pl.when(is_after).then(pl.lit(names[1])).otherwise(pl.lit(names[0])))
+            contrasts += _contrasts(agent, tasks.filter(~is_after), tasks.filter(is_after), (sides.split,) * 2)
+            continue
+        tasks = tasks.with_columns(side=sides.by if sides.by in OWN_COLUMNS else label(sides.by))
+        values = _in_order(tasks)
+        if len(names := _two_of(values, sides)) < 2:
+            notes.append(NothingToCompare(agent, sides.by, values))
         else:
-            tasks = tasks.with_columns(side=sides.by if sides.by in OWN_COLUMNS else label(sides.by))
-            values = _in_order(tasks)
-            names = _two_of(values, sides)
-            if len(names) < 2:
-                found = f"only {', '.join(values[-10:])}" if values else "no value"
-                notes.append(f"{agent} has {found} for {sides.by}, so there is nothing to compare.")
-                continue
-        contrasts += _contrasts(agent, tasks, names[0], names[1], by_model=sides.by == "model" and not sides.split)
+            before, after = (tasks.filter(side=name) for name in names)
+            contrasts += _contrasts(agent, before, after, names, by_model=sides.by == "model")
     return Compared(contrasts, notes)
 
 
@@ -84,9 +100,8 @@ def _two_of(values: list[str], sides: Sides) -> tuple[str, ...]:
 
 
 def _contrasts(
-    agent: str, tasks: pl.DataFrame, before_name: str, after_name: str, *, by_model: bool
+    agent: str, before: pl.DataFrame, after: pl.DataFrame, names: tuple[str | datetime, ...], *, by_model: bool = False
 ) -> Iterator[Contrast]:
-    before, after = tasks.filter(side=before_name), tasks.filter(side=after_name)
     models = [
         side.group_by("model").len().sort("len", "model", descending=True)["model"].to_list()
         for side in (before, after)
@@ -99,28 +114,26 @@ def _contrasts(
             before.filter(pl.col("model").eq_missing(old_model)),
             after.filter(pl.col("model").eq_missing(model)),
         )
-        warnings = mix_warnings(old, new)
-        if old_model != model and not by_model:
-            warnings.append(f"The model changed too, from {old_model} to {model}.")
+        switched = [ModelChanged(old_model, model)] if old_model != model and not by_model else []
         yield Contrast(
             agent=agent,
             model=model,
-            before=before_name,
-            after=after_name,
+            before=names[0],
+            after=names[1],
             tasks_before=len(old),
             tasks_after=len(new),
             metrics=compare_metrics(old, new, long_from(pl.concat([old, new]))),
-            warnings=warnings,
+            warnings=[*_mix_changes(old, new), *switched],
         )
 
 
-def mix_warnings(before: pl.DataFrame, after: pl.DataFrame) -> list[str]:
+def _mix_changes(before: pl.DataFrame, after: pl.DataFrame) -> list[MixChanged]:
     """Repeated tool calls are left out of a task's length, because a trigger can cause those."""
     if min(len(before), len(after)) < MIN_TASKS:
         return []
     repeated_share = (pl.col("repeated_tool_calls") / pl.col("tool_calls")).fill_nan(0).fill_null(0)
-    for noun, size in (("steps", pl.col("steps")), ("tokens of growth", pl.col("growth_tokens"))):
-        old, new = (ratio(side, size * (1 - repeated_share), pl.lit(1)) for side in (before, after))
+    for measure in ("steps", "growth_tokens"):
+        old, new = (ratio(side, pl.col(measure) * (1 - repeated_share), pl.lit(1)) for side in (before, after))
         interval = difference(old, new)
         if (
             old.value
@@ -129,8 +142,5 @@ def mix_warnings(before: pl.DataFrame, after: pl.DataFrame) -> list[str]:
             and interval[0] * interval[1] > 0
             and abs(new.value / old.value - 1) > _MIX_CHANGE
         ):
-            return [
-                f"The mix of tasks changed: they took {words.tokens(old.value)} {noun} on average before, and"
-                f" {words.tokens(new.value)} after, not counting repeats. That alone moves cost and success."
-            ]
+            return [MixChanged(measure, old.value, new.value)]
     return []

@@ -15,10 +15,29 @@ from sawtooth_analysis.advice.waste import Waste, undercount_output
 from sawtooth_analysis.columns import known_sum
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
-from sawtooth_analysis.tables import Tables
-from sawtooth_analysis.words import counted, percent, tokens
+from sawtooth_analysis.tables import Note, Tables
 
 _USUAL_PERIOD = timedelta(days=7)
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    """Both faults can hold at once."""
+
+    too_high: bool
+    too_low: bool
+
+
+class Caveats(msgspec.Struct, frozen=True):
+    tasks_in_force: int  # that ran under the policy now in force
+    lacks_cache_counts: bool  # though tasks are priced
+    undercounts_output: bool
+
+
+class Empty(msgspec.Struct, frozen=True):
+    """Why a selection has no task."""
+
+    agents: list[str]  # of all that is loaded
+    period: tuple[datetime, datetime] | None  # in which tasks that fit its names ended, if any do
 
 
 class AgentHealth(Policy, frozen=True, kw_only=True):
@@ -31,8 +50,8 @@ class AgentHealth(Policy, frozen=True, kw_only=True):
     priced_tasks: int
     cost_usd: float | None
     compactions: int
-    verdict: str
-    notes: list[str]
+    verdict: Verdict
+    caveats: Caveats
     recommended_trigger_tokens: int | None
     recommendation: Recommendation
     figures: list[metrics.Figure]
@@ -54,7 +73,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     until: datetime | None
     tasks: int
     running_tasks: int
-    notes: list[str]
+    notes: list[Note]
     agents: list[AgentHealth]
     alerts: list[Alert]
 
@@ -76,15 +95,12 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
 
     running = int(tables.tasks["running"].sum())
     if not healths:
-        why = f"No task has finished, and {running:,} still running." if running else why_empty(everything, selection)
-        alerts.append(no_data(selection.agent, why))
+        alerts.append(no_data(selection.agent, running=running, empty=why_empty(everything, selection)))
     else:
         silent = earlier.join(tables.tasks, on="agent", how="anti").group_by("agent").len().sort("agent")
-        for name, count in silent.iter_rows():
-            alerts.append(no_data(name, f"It has no task in this period, and had {count:,} in the one before."))
+        alerts += (no_data(name, tasks_before=count) for name, count in silent.iter_rows())
         if unread_files:
-            why = f"{counted(unread_files, 'file')} could not be read in full, so tasks may be missing or cut short."
-            alerts.append(no_data(None, why, "the report is incomplete"))
+            alerts.append(no_data(None, unread_files=unread_files))
     first, last = tables.tasks.select(pl.col("started_at").min(), pl.col("ended_at").max()).row(0)
     since, until = selection.since or first, selection.until or (max(now, selection.since) if selection.since else last)
     return Report(
@@ -108,17 +124,10 @@ def _last_two_periods(tasks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     return tasks.filter(ended.is_between(last - 2 * length, last - length)), tasks.filter(ended > last - length)
 
 
-def why_empty(everything: Tables, selection: Selection) -> str:
-    if everything.tasks.is_empty():
-        return "No model or tool call has been loaded. Load traces with `sawtooth ingest`, or try `sawtooth demo`."
-    any_time = replace(selection, since=None, until=None).apply(everything).tasks
-    if any_time.is_empty():
-        return (
-            f"No task fits the filter. The agents are: {', '.join(everything.tasks['agent'].unique().sort().head(20))}."
-        )
-    ended = any_time["ended_at"].sort()
-    first, last = (time.astimezone(selection.zone) for time in (ended[0], ended[-1]))
-    return f"No task ended in this period. The traces run from {first:%Y-%m-%d} to {last:%Y-%m-%d}."
+def why_empty(everything: Tables, selection: Selection) -> Empty:
+    ended = replace(selection, since=None, until=None).apply(everything).tasks["ended_at"].sort()
+    period = (ended[0].astimezone(selection.zone), ended[-1].astimezone(selection.zone)) if len(ended) else None
+    return Empty(everything.tasks["agent"].unique().sort().to_list(), period)
 
 
 def _health(agent: Agent, evidence: Evidence, earlier: pl.DataFrame, selection: Selection) -> AgentHealth:
@@ -137,8 +146,12 @@ def _health(agent: Agent, evidence: Evidence, earlier: pl.DataFrame, selection: 
         priced_tasks=tasks["cost_usd"].count(),
         cost_usd=tasks.select(known_sum("cost_usd")).item(),
         compactions=int(tasks["compactions"].sum()),
-        verdict=_verdict(agent.current, advice),
-        notes=_notes(agent, policy),
+        verdict=Verdict(bool(agent.current.too_high), bool(agent.current.too_low)),
+        caveats=Caveats(
+            tasks_in_force=len(agent.current.tables.tasks),
+            lacks_cache_counts=bool(tasks["cost_usd"].count() and not tasks["cache_read_tokens"].count()),
+            undercounts_output=undercount_output(tasks),
+        ),
         recommended_trigger_tokens=advice.trigger_tokens,
         recommendation=advice,
         figures=metrics.figures(tasks, long_steps),
@@ -149,63 +162,3 @@ def _health(agent: Agent, evidence: Evidence, earlier: pl.DataFrame, selection: 
         success_test=agent.current.success_test,
         waste=agent.waste,
     )
-
-
-def _verdict(agent: Agent, advice: Recommendation) -> str:
-    policy = agent.policy
-    if policy.peak_context_tokens is None:
-        return "The traces do not give the size of the context, so the trigger cannot be judged."
-    if policy.trigger_tokens:
-        share = (
-            f", {percent(policy.trigger_tokens / policy.window_tokens)} of the window" if policy.window_tokens else ""
-        )
-        judged = (
-            "is too high" if agent.too_high
-            else "is too low" if agent.too_low
-            else "is safe, but costly" if advice.change and policy.window_tokens
-            else "is costly" if advice.change
-            else "looks right" if advice.sweep and policy.window_tokens
-            else "shows no fault"
-        )  # fmt: skip
-        state = f"The trigger ({tokens(policy.trigger_tokens)}{share}) {judged}."
-    else:
-        how = "Compaction fires at no one size" if policy.trigger_source == "irregular" else "Nothing compacts"
-        judged = ", which is too high" if agent.too_high else ", too often" if agent.too_low else ""
-        peak = f", and the context peaks at {tokens(policy.peak_context_tokens)}"
-        state = f"{how}{judged}{peak}." if agent.too_low and not agent.too_high else f"{how}{peak}{judged}."
-    message = advice.message if policy.trigger_tokens else advice.message.replace("Set it to", "Set a trigger of")
-    return f"{state} {message}"
-
-
-def _notes(agent: Agent, policy: Policy) -> list[str]:
-    """What a reader must know before trusting the figures."""
-    tasks, notes = agent.tables.tasks, []
-    give_window = "Give it with --window, or as window in the settings."
-    if policy.window_source == "unknown":
-        notes.append(
-            f"The window of {agent.model or 'its model'} is unknown, so headroom is not checked. {give_window}"
-        )
-    elif policy.window_source == "disproved":
-        notes.append(f"Contexts pass the listed window of {agent.model}, so the real one is unknown. {give_window}")
-    if policy.trigger_changed_at:
-        sizes = (policy.previous_trigger_tokens, policy.trigger_tokens)
-        old, new = (tokens(size) if size else "one that no task reached" for size in sizes)
-        notes.append(
-            f"The trigger changed from {old} to {new} on {policy.trigger_changed_at:%Y-%m-%d}. The verdict and alerts"
-            f" cover the {counted(len(agent.current.tables.tasks), 'task')} since."
-        )
-    if policy.trigger_tokens and policy.fires_at != policy.trigger_tokens:
-        notes.append(
-            f"The trigger is set to {tokens(policy.trigger_tokens)}, but fires at about {tokens(policy.fires_at)}."
-        )
-    if unpriced := tasks["cost_usd"].null_count():
-        notes.append(
-            f"The cost leaves out {counted(unpriced, 'task')} with no price or no usage. `sawtooth doctor` says which."
-        )
-    if tasks["cost_usd"].count() and not tasks["cache_read_tokens"].count():
-        notes.append(
-            "The traces give no cache counts, so all input is priced as fresh. The real bill may be far lower."
-        )
-    if undercount_output(tasks):
-        notes.append("Many calls report less output than a tool call takes, so the real bill may be higher.")
-    return notes

@@ -1,14 +1,12 @@
 """The figures by which an agent is followed and compared."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
 import polars as pl
 
-from sawtooth_analysis import words
 from sawtooth_analysis.advice.intervals import Ratio, difference, ratio
 from sawtooth_analysis.advice.success import wilson
 
@@ -20,31 +18,23 @@ MIN_TASKS = 10  # on each side of a comparison
 class Metric:
     """The sum of `top` over the sum of `bottom`, across the tasks that have both."""
 
-    title: str
     top: pl.Expr
     bottom: pl.Expr
-    show: Callable[[float | None], str]
     more_is_better: bool = False
     is_success_rate: bool = False
 
 
-def _plain(value: float | None) -> str:
-    return "unknown" if value is None else f"{value:.2f}" if abs(value) < 10 else f"{value:,.0f}"
-
-
 _ONE, _SUCCESS, _COST = pl.lit(1), pl.col("success"), pl.col("cost_usd")
 METRICS = {
-    "success_rate": Metric("Success", _SUCCESS, _ONE, words.percent, True, True),
+    "success_rate": Metric(_SUCCESS, _ONE, more_is_better=True, is_success_rate=True),
     "long_task_success_rate": Metric(
-        "Success on long tasks", pl.when("is_long").then(_SUCCESS), _ONE, words.percent, True, True
+        pl.when("is_long").then(_SUCCESS), _ONE, more_is_better=True, is_success_rate=True
     ),
-    "cost_per_task": Metric("Cost per task", _COST, _ONE, words.dollars),
-    "cost_per_success": Metric("Cost per success", _COST, _SUCCESS, words.dollars),
-    "compactions_per_task": Metric("Compactions per task", pl.col("compactions"), _ONE, _plain),
-    "repeated_call_rate": Metric(
-        "Repeated tool calls", pl.col("repeated_tool_calls"), pl.col("comparable_tool_calls"), words.percent
-    ),
-    "cached_share": Metric("Cached share", pl.col("cache_read_tokens"), pl.col("input_tokens"), words.percent, True),
+    "cost_per_task": Metric(_COST, _ONE),
+    "cost_per_success": Metric(_COST, _SUCCESS),
+    "compactions_per_task": Metric(pl.col("compactions"), _ONE),
+    "repeated_call_rate": Metric(pl.col("repeated_tool_calls"), pl.col("comparable_tool_calls")),
+    "cached_share": Metric(pl.col("cache_read_tokens"), pl.col("input_tokens"), more_is_better=True),
 }
 
 

@@ -5,6 +5,7 @@ length end at different points of the tooth, and a regression can tell that from
 """
 
 import math
+from functools import partial
 from statistics import NormalDist
 from typing import Literal
 
@@ -14,7 +15,6 @@ import numpy.typing as npt
 import polars as pl
 from scipy.special import expit, log_expit
 
-from sawtooth_analysis import words
 from sawtooth_analysis.options import Thresholds
 
 Array = npt.NDArray[np.float64]
@@ -42,7 +42,9 @@ class ContextBucket(Rate, frozen=True, kw_only=True):
 
 
 class Group(Rate, frozen=True, kw_only=True):
-    label: str
+    by: Literal["steps", "compactions"]
+    least: int
+    below: int | None
 
 
 class Effect(msgspec.Struct, frozen=True):
@@ -57,7 +59,9 @@ class Effect(msgspec.Struct, frozen=True):
 class SuccessTest(msgspec.Struct, frozen=True, kw_only=True):
     status: Literal["no_outcomes", "too_few", "cannot_separate", "tested"]
     tasks: int
-    message: str
+    failures: int = 0
+    compacted: int = 0  # tasks
+    is_uniform: bool = False  # there are enough tasks, but all have the same outcome
     tasks_needed: int | None = None
     falls_with_context: bool = False  # before any allowance for length
     split_tokens: int | None = None
@@ -102,15 +106,17 @@ def long_from(tasks: pl.DataFrame) -> int:
 
 
 def by_length(tasks: pl.DataFrame) -> list[Group]:
-    steps = long_from(tasks)
-    labels = (f"short (under {steps} steps)", f"long ({steps} steps or more)")
-    return [msgspec.convert(rate | {"label": labels[n]}, Group) for n, rate in _rates(tasks, pl.col("steps") >= steps)]
+    return _groups(tasks, "steps", long_from(tasks))
 
 
 def by_compactions(tasks: pl.DataFrame) -> list[Group]:
-    labels = ("0", "1", "2", "3 to 4", "5 to 9", "10 or more")
-    group = pl.sum_horizontal(pl.col("compactions") >= least for least in (1, 2, 3, 5, 10))
-    return [msgspec.convert(rate | {"label": labels[n]}, Group) for n, rate in _rates(tasks, group)]
+    return _groups(tasks, "compactions", 1, 2, 3, 5, 10)
+
+
+def _groups(tasks: pl.DataFrame, by: str, *edges: int) -> list[Group]:
+    bounds = (0, *edges, None)
+    rates = _rates(tasks, pl.sum_horizontal(pl.col(by) >= edge for edge in edges))
+    return [msgspec.convert(rate | {"by": by, "least": bounds[n], "below": bounds[n + 1]}, Group) for n, rate in rates]
 
 
 def assess(tasks: pl.DataFrame, thresholds: Thresholds) -> SuccessTest:
@@ -122,7 +128,7 @@ def assess(tasks: pl.DataFrame, thresholds: Thresholds) -> SuccessTest:
     tasks = tasks.drop_nulls(("success", "final_context_tokens"))
     count = len(tasks)
     if count == 0:
-        return SuccessTest(status="no_outcomes", tasks=0, message="No task has an outcome, so success is not weighed.")
+        return SuccessTest(status="no_outcomes", tasks=0)
     won = tasks["success"].to_numpy().astype(float)
 
     def terms(first: pl.Expr, *others: pl.Expr) -> Array:
@@ -136,41 +142,30 @@ def assess(tasks: pl.DataFrame, thresholds: Thresholds) -> SuccessTest:
         rarer >= _MIN_OF_EACH and _Fit(terms(pl.col("peak_context_tokens") / _PER_TOKENS), won).z() < -critical
     )
     is_enough = count >= thresholds.min_outcomes
+    result = partial(SuccessTest, tasks=count, failures=int(count - won.sum()), compacted=compacted)
 
     if rarer == 0 and is_enough:
-        message = (
-            f"All {count:,} tasks with an outcome {'succeeded' if won[0] else 'failed'}: there is nothing to weigh."
-        )
-        return SuccessTest(status="cannot_separate", tasks=count, message=message)
+        return result(status="cannot_separate", is_uniform=True)
     if compacted == 0 or (compacted < _MIN_OF_EACH and is_enough):
-        message = (
-            f"{'Only ' + str(compacted) if compacted else 'None'} of the {words.counted(count, 'task')} with an outcome"
-            " compacted, so these traces cannot tell a large context from a long task."
-        )
-        return SuccessTest(status="cannot_separate", tasks=count, message=message, falls_with_context=falls)
+        return result(status="cannot_separate", falls_with_context=falls)
     needed = _tasks_needed(context, won, critical)
     if not is_enough or min(rarer, compacted) < _MIN_OF_EACH:
         needed = max(needed, thresholds.min_outcomes, math.ceil(count * _MIN_OF_EACH / max(min(rarer, compacted), 1)))
-        message = (
-            f"Too few tasks to tell whether context or compaction hurts success: {count:,} with an outcome, of which"
-            f" {count - won.sum():,.0f} failed. About {_rounded_up(needed):,} are needed."
-        )
-        return SuccessTest(status="too_few", tasks=count, tasks_needed=_rounded_up(needed), message=message)
+        return result(status="too_few", tasks_needed=_rounded_up(needed))
 
     final = context[:, 0]
     split = float(np.median(final))
     gap = final[final >= split].mean() - final[final <= split].mean()
-    return _worded(
-        SuccessTest(
-            status="tested",
-            tasks=count,
-            message="",
-            tasks_needed=_rounded_up(needed),
-            falls_with_context=falls,
-            split_tokens=round(split * _PER_TOKENS),
-            context=_Fit(context, won).effect(gap, critical),
-            compaction=_Fit(terms(pl.col("compactions"), *length), won).effect(1, critical),
-        )
+    of_context = _Fit(context, won).effect(gap, critical)
+    of_compaction = _Fit(terms(pl.col("compactions"), *length), won).effect(1, critical)
+    could_miss = count < _rounded_up(needed) and not (of_context.is_harm or of_compaction.is_harm)
+    return result(
+        status="tested",
+        tasks_needed=_rounded_up(needed) if could_miss else None,
+        falls_with_context=falls,
+        split_tokens=round(split * _PER_TOKENS),
+        context=of_context,
+        compaction=of_compaction,
     )
 
 
@@ -222,23 +217,3 @@ def _tasks_needed(terms: Array, won: Array, critical: float) -> int:
 def _rounded_up(count: int) -> int:
     unit = 10 ** max(len(str(count)) - 2, 1)
     return int(math.ceil(count / unit) * unit)
-
-
-def _worded(test: SuccessTest) -> SuccessTest:
-    findings = []
-    for who, effect in (
-        (f"ending above {words.tokens(test.split_tokens)}", test.context),
-        ("with one more compaction", test.compaction),
-    ):
-        if effect and effect.is_harm:
-            loss, least, most = (round(-100 * change) for change in (effect.change, effect.high, effect.low))
-            findings.append(
-                f"Among tasks of like length, those {who} succeed {loss} points less often"
-                f" (95% interval {least} to {most})."
-            )
-    needed = test.tasks_needed if not findings and test.tasks < (test.tasks_needed or 0) else None
-    if not findings:
-        findings.append("Among tasks of like length, no loss of success shows with context size or with compactions.")
-    if needed:
-        findings.append(f"A real loss could be missed in {test.tasks:,} tasks: it takes about {needed:,} to show one.")
-    return msgspec.structs.replace(test, message=" ".join(findings), tasks_needed=needed)

@@ -7,7 +7,6 @@ import polars as pl
 
 from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, THREAD, known_sum
 from sawtooth_analysis.tables import Tables
-from sawtooth_analysis.words import counted, tokens
 
 _STEP = (*THREAD, "step")
 _MIN_CALLS = 20  # on each side of the comparison
@@ -59,11 +58,6 @@ class SubAgents(msgspec.Struct, frozen=True):
     explored_tokens: int | None
     returned_tokens: int | None
     cost_usd: float | None
-
-    def describe(self) -> str:
-        explored = f"{counted(self.runs, 'sub-agent run')} explored {tokens(self.explored_tokens)} tokens"
-        returned = "an unknown number" if self.returned_tokens is None else tokens(self.returned_tokens)
-        return f"{explored} outside the main window, and handed back {returned}."
 
 
 class Waste(msgspec.Struct, frozen=True):

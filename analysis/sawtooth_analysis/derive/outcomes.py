@@ -6,6 +6,7 @@ import polars as pl
 
 from sawtooth_analysis.columns import label
 from sawtooth_analysis.options import OutcomeOptions
+from sawtooth_analysis.tables import Note, UnclearOutcomes, UnknownEvaluation
 from sawtooth_ingest.outcomes import WORDS
 
 _ORDER = ("end_ns", "trace", "start_ns", "span_id")
@@ -40,25 +41,27 @@ def find_stated(spans: pl.DataFrame, traces: pl.DataFrame, filed: pl.DataFrame, 
     )
 
 
-def find_outcomes(stated: Stated, options: OutcomeOptions, *, has_spans: bool) -> tuple[pl.DataFrame, list[str]]:
-    """`success` by `task_id`, and messages about values that could not be judged.
+def find_outcomes(stated: Stated, options: OutcomeOptions, *, has_spans: bool) -> tuple[pl.DataFrame, list[Note]]:
+    """`success` by `task_id`, and notes about values that could not be judged.
 
     A file overrules an evaluation, that an attribute, and that the span status. The latest of each counts.
     """
-    sources = [(f"The attribute {options.attribute}", stated.attribute)]
-    notes = []
+    sources = [("attribute", options.attribute, stated.attribute)]
+    notes: list[Note] = []
     if options.evaluation is not None:
         chosen = stated.evaluations.filter(pl.col("name") == options.evaluation)
-        sources.insert(0, (f"The evaluation {options.evaluation}", chosen))
+        sources.insert(0, ("evaluation", options.evaluation, chosen))
         if chosen.is_empty() and has_spans:
-            names = ", ".join(stated.evaluations["name"].drop_nulls().unique().sort().head(10)) or "none"
-            notes.append(f"No evaluation is named {options.evaluation}. The traces hold: {names}.")
+            names = stated.evaluations["name"].drop_nulls().unique().sort().to_list()
+            notes.append(UnknownEvaluation(options.evaluation, names))
 
     found = [stated.filed]
-    for what, values in sources:
-        judged, note = _judge(what, values, options.pass_mark)
-        found.append(judged)
-        notes += note
+    for source, name, values in sources:
+        judged = values.sort(_ORDER, maintain_order=True).with_columns(success=_success(options.pass_mark))
+        found.append(judged.drop_nulls("success").group_by("task_id").agg(pl.col("success").last()))
+        unclear = judged.filter(pl.col("success").is_null()).select(pl.coalesce("value", "word")).drop_nulls()
+        if len(unclear):
+            notes.append(UnclearOutcomes(source, name, len(unclear), unclear.item(0, 0)))
     if options.from_status:
         found.append(stated.status)
     return pl.concat(found).unique("task_id", keep="first", maintain_order=True), notes
@@ -106,14 +109,3 @@ def _success(pass_mark: float | None) -> pl.Expr:
     is_binary = score.drop_nulls().is_in((0.0, 1.0)).all()
     is_word = pl.col("word").cast(pl.Float64, strict=False).is_null()
     return pl.coalesce(pl.when(is_word).then(word), pl.when(is_binary).then(score == 1))
-
-
-def _judge(what: str, values: pl.DataFrame, pass_mark: float | None) -> tuple[pl.DataFrame, list[str]]:
-    judged = values.sort(_ORDER, maintain_order=True).with_columns(success=_success(pass_mark))
-    unjudged = judged.filter(pl.col("success").is_null()).select(pl.coalesce("value", "word")).to_series().drop_nulls()
-    notes = [
-        f"{what} has {len(unjudged):,} values that say neither pass nor fail, such as {unjudged[0]}. They are left out."
-        " For a score, give the least that passes with --pass-mark, or pass_mark under [outcomes] in the settings."
-        for _ in unjudged.head(1)
-    ]
-    return judged.drop_nulls("success").group_by("task_id").agg(pl.col("success").last()), notes

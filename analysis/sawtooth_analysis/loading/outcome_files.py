@@ -1,16 +1,23 @@
-"""Store a file of outcomes, and say how it met the tasks."""
+"""Store a file of outcomes, and count how many of them match a task."""
 
 from typing import BinaryIO
 
+import msgspec
 import polars as pl
 
 from sawtooth_analysis.derive.outcomes import count_unmatched
 from sawtooth_analysis.loading import load
 from sawtooth_analysis.options import Options
-from sawtooth_analysis.words import counted
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.outcomes import read_outcomes
 from sawtooth_ingest.store import Store
+
+
+class StoredOutcomes(msgspec.Struct, frozen=True):
+    rows: int
+    passed: int
+    unmatched: int
+    skipped_rows: list[str]  # where each row without an outcome is
 
 
 def file_outcomes(
@@ -21,7 +28,7 @@ def file_outcomes(
     *,
     column: str = "success",
     pass_mark: float | None = None,
-) -> str:
+) -> StoredOutcomes:
     """Rows that match no task are kept, since their traces may still come."""
     try:
         read = read_outcomes(stream, column=column, pass_mark=pass_mark)
@@ -30,14 +37,4 @@ def file_outcomes(
     store.add_outcomes(read.table)
     filed = pl.DataFrame(read.table)
     unmatched = count_unmatched(filed, load(store, options).tasks)
-    summary = (
-        f"Stored {counted(len(filed), 'outcome')} ({filed['success'].sum():,} passed):"
-        f" {len(filed) - unmatched:,} matched a task, and {unmatched:,} matched no task."
-    )
-    if unmatched:
-        summary += " Those are kept, and count once their traces are loaded."
-    if read.skipped_rows:
-        summary += (
-            f" Skipped {counted(len(read.skipped_rows), 'row')} with no outcome, the first at {read.skipped_rows[0]}."
-        )
-    return summary
+    return StoredOutcomes(len(filed), int(filed["success"].sum()), unmatched, read.skipped_rows)

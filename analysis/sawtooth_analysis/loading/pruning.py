@@ -2,14 +2,22 @@
 
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 import polars as pl
 
 from sawtooth_analysis.columns import timestamp, with_texts_copied
 from sawtooth_analysis.derive import attributes_of, place_in_tasks
 from sawtooth_analysis.loading import partitions, source
 from sawtooth_analysis.options import Options
-from sawtooth_analysis.words import counted
 from sawtooth_ingest.store import Store
+
+
+class Pruned(msgspec.Struct, frozen=True):
+    before: datetime
+    spans: int = 0
+    tasks: int = 0
+    of_tasks: int = 0
+    store_bytes: tuple[int, int] | None = None  # before and after; None in a dry run
 
 
 def prune(
@@ -20,23 +28,19 @@ def prune(
     *,
     dry_run: bool = False,
     partition_spans: int = partitions.PARTITION_SPANS,
-) -> str:
-    """Removes the tasks, and the traces that are no task, last active before the time. Says what it did."""
+) -> Pruned:
+    """Removes the tasks, and the traces that are no task, last active before the time."""
     traces = partitions.divide(store, options.task_by, size=partition_spans)
     stored = (source.read(store, attributes_of(options), part).spans for part in traces.partition_by("partition"))
     found = [_find_old(spans, options, before, now) for spans in stored]
-
-    when = f"before {before:%Y-%m-%d %H:%M} ({before.tzinfo})"
     if all(spans.is_empty() for spans, _ in found):
-        return f"Nothing ended {when}, so nothing is removed."
+        return Pruned(before)
     doomed, tasks = (pl.concat(frames) for frames in zip(*found, strict=True))
-    removed = tasks["is_old"].sum()
-    what = f"{removed:,} of {counted(len(tasks), 'task')}, and {counted(len(doomed), 'span')} in all, that ended {when}"
-    if dry_run:
-        return f"Would remove {what}."
     size = store.size_bytes()
-    store.remove(doomed.to_arrow())
-    return f"Removed {what}. The store went from {size / 1e6:,.1f} MB to {store.size_bytes() / 1e6:,.1f} MB."
+    if not dry_run:
+        store.remove(doomed.to_arrow())
+    sizes = None if dry_run else (size, store.size_bytes())
+    return Pruned(before, len(doomed), int(tasks["is_old"].sum()), len(tasks), sizes)
 
 
 def _find_old(

@@ -7,13 +7,13 @@ import polars as pl
 import streamlit as st
 
 from sawtooth_analysis.advice.compare import OWN_COLUMNS, Contrast, Sides, compare
-from sawtooth_analysis.advice.metrics import METRICS, Comparison
+from sawtooth_analysis.advice.metrics import Comparison
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.words import counted
-from sawtooth_dashboard import filters, ui, wording
-from sawtooth_dashboard.view import label
+from sawtooth_dashboard import filters, ui
 from sawtooth_dashboard.visit import Visit
-from sawtooth_reports import charts
+from sawtooth_reports import charts, wording
+from sawtooth_reports.wording.metrics import LABELS
 
 _WAYS = {"version": "Two versions", "model": "Two models", "date": "Before and after a date"}
 _ANSWERS = ("success_rate", "cost_per_task")
@@ -45,11 +45,11 @@ def show(visit: Visit) -> None:
             split = filters.day("First day after the change", "split", _usual_split(visit, own.tasks))
         sides = Sides(split=filters.midnight(split, selection.zone))
     else:
-        usual = compare(own, Sides(way)).agents[0]
+        usual = wording.metrics.side_names(compare(own, Sides(way)).agents[0])
         with controls[2]:
-            before = filters.choice("Before", "before", values[way], default=usual.before)
+            before = filters.choice("Before", "before", values[way], default=usual[0])
         with controls[3]:
-            after = filters.choice("After", "after", values[way], default=usual.after)
+            after = filters.choice("After", "after", values[way], default=usual[1])
         sides = Sides(way, before, after)
 
     contrasts = [found for found in compare(own, sides).agents if found.tasks_before and found.tasks_after]
@@ -86,34 +86,34 @@ def _selections(selection: Selection, sides: Sides) -> tuple[Selection, Selectio
 def _figures(contrast: Contrast, *, is_simulated: bool) -> None:
     ui.heading(
         " ".join(_answer(change) for change in contrast.metrics if change.name in _ANSWERS),
-        f"{label(contrast.agent, contrast.model)} · {counted(contrast.tasks_before, 'task')} before,"
+        f"{wording.agent.label(contrast.agent, contrast.model)} · {counted(contrast.tasks_before, 'task')} before,"
         f" {contrast.tasks_after:,} after",
         ui.simulated(is_simulated),
     )
     known = (change for change in contrast.metrics if change.before is not None or change.after is not None)
     ui.write(
-        *(ui.notice(warning, "warning") for warning in contrast.warnings),
+        *(ui.notice(wording.notes.note(warning), "warning") for warning in contrast.warnings),
         ui.table(("", "Before", "After", "Change (95% interval)", ""), map(_row, known)),
     )
 
 
 def _answer(change: Comparison) -> str:
-    metric = METRICS[change.name]
+    metric = LABELS[change.name]
     if change.before is None or change.after is None:
         return f"{metric.title} is unknown."
     if change.verdict in ("better", "worse"):
         way = "rose" if change.after > change.before else "fell"
         return f"{metric.title} {way} from {metric.show(change.before)} to {metric.show(change.after)}."
-    return f"{metric.title}: {wording.CHANGES[change.verdict][0].lower()}."
+    return f"{metric.title}: {wording.metrics.CHANGES[change.verdict][0].lower()}."
 
 
 def _row(change: Comparison) -> tuple[str, ...]:
-    metric = METRICS[change.name]
+    metric = LABELS[change.name]
     ends = (f"{'+' * (end > 0)}{metric.show(end)}" for end in (change.low, change.high) if end is not None)
     interval = " to ".join(ends)
     if "%" in interval:
         interval = interval.replace("%", "") + " points"
-    verdict = ui.badge(*wording.CHANGES[change.verdict])
+    verdict = ui.badge(*wording.metrics.CHANGES[change.verdict])
     return metric.title, metric.show(change.before), metric.show(change.after), interval, verdict
 
 
@@ -126,4 +126,4 @@ def _fleets(visit: Visit, contrast: Contrast, selections: tuple[Selection, Selec
         with column:
             ui.heading(name)
             ui.chart(charts.fleet(fleet, policy, height=210, peak=peak), "The context of these tasks at each step")
-    ui.write(ui.aside("The context of each task, step by step.", wording.FLEET))
+    ui.write(ui.aside("The context of each task, step by step.", charts.FLEET_KEY))

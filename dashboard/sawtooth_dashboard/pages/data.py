@@ -6,16 +6,17 @@ from typing import Literal, get_args
 
 import streamlit as st
 
-import sawtooth_reports as report
 from sawtooth_analysis import export
 from sawtooth_analysis.advice import listing
 from sawtooth_analysis.advice.doctor import Checkup
 from sawtooth_analysis.tables import PUBLIC_COLUMNS
 from sawtooth_analysis.words import counted, dollars
 from sawtooth_dashboard import ui, uploads
-from sawtooth_dashboard.view import View, label
+from sawtooth_dashboard.view import View
 from sawtooth_dashboard.visit import Visit
+from sawtooth_reports import wording
 from sawtooth_reports.archive import past_reports
+from sawtooth_reports.documents import render
 
 _REPORTS: dict[Literal["html", "markdown"], tuple[str, str]] = {
     "html": ("HTML", "html"),
@@ -73,7 +74,7 @@ def _doctor(view: View) -> None:
         "What the traces lack", ui.sentence("As `sawtooth doctor` finds it, with the setting that supplies each.")
     )
     diagnosis = view.diagnosis
-    ui.write(*map(ui.notice, diagnosis.notes))
+    ui.write(*(ui.notice(wording.notes.note(note)) for note in diagnosis.notes))
     if not diagnosis.agents:
         ui.empty("No task fits the filters.")
     for checkup in diagnosis.agents:
@@ -84,17 +85,9 @@ def _checkup(checkup: Checkup) -> list[ui.Html]:
     state = (
         ui.badge(counted(len(checkup.gaps), "gap"), "warning") if checkup.gaps else ui.badge("Nothing missing", "good")
     )
-    head = ui.line(ui.tag("strong", "", label(checkup.agent, checkup.model)), state)
-    return [
-        head,
-        *(
-            ui.line(
-                f"{gap.missing:,} of {gap.total:,} {gap.unit} lack {gap.lack}.",
-                ui.tag("span", "aside", f"This affects {gap.affects}.", ui.sentence(gap.fix)),
-            )
-            for gap in checkup.gaps
-        ),
-    ]
+    head = ui.line(ui.tag("strong", "", wording.agent.label(checkup.agent, checkup.model)), state)
+    gaps = (gap.sentences() for gap in wording.doctor.gaps(checkup))
+    return [head, *(ui.line(lack, ui.tag("span", "aside", affects, ui.sentence(fix))) for lack, affects, fix in gaps)]
 
 
 def _tables(view: View) -> None:
@@ -111,7 +104,7 @@ def _reports(view: View) -> None:
     ui.heading("Download the report", "The verdicts, alerts and figures that the filters cover, in one file.")
     with st.container(horizontal=True):
         for format, (name, suffix) in _REPORTS.items():
-            _download(name, f"sawtooth-report.{suffix}", partial(report.render, view.report, view.tables, format))
+            _download(name, f"sawtooth-report.{suffix}", partial(render, view.report, view.tables, format))
     folder = view.context.reports_folder
     if past := past_reports(folder) if folder else []:
         with st.container(horizontal=True, vertical_alignment="bottom"):

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import streamlit as st
 
-from sawtooth_analysis.advice.metrics import METRICS
 from sawtooth_analysis.words import counted, dollars, percent, tokens
-from sawtooth_dashboard import experiments, filters, ui, wording
+from sawtooth_dashboard import experiments, filters, ui
 from sawtooth_dashboard.experiments import LESSONS, Draft, Result
 from sawtooth_ingest.errors import InputError
-from sawtooth_reports import charts
+from sawtooth_reports import charts, wording
+from sawtooth_reports.wording.metrics import LABELS
 from sawtooth_samples.lab import FAILURES, Setup, Trial
 from sawtooth_samples.tactics import ASSUMPTIONS
 
@@ -131,7 +131,7 @@ def _results(result: Result) -> None:
                 f"{counted(setup.tasks, 'task')} for each policy, of about {setup.steps} steps that add"
                 f" {tokens(int(setup.growth))} tokens each, at the prices of {setup.model}. A difference counts only"
                 " if its 95% interval leaves out zero; more tasks settle a small one.",
-                wording.FLEET,
+                charts.FLEET_KEY,
             )
         )
         st.download_button(
@@ -150,9 +150,9 @@ def _headline(name: str, trial: Trial) -> str:
 
 def _figures(trial: Trial) -> Iterator[tuple[str, ...]]:
     judged = (change for change in trial.changes if change.before is not None and change.after is not None)
-    verdicts = {change.name: ui.badge(*wording.CHANGES[change.verdict]) for change in judged}
+    verdicts = {change.name: ui.badge(*wording.metrics.CHANGES[change.verdict]) for change in judged}
     for figure in trial.figures:
-        metric = METRICS[figure.name]
+        metric = LABELS[figure.name]
         yield metric.title, metric.show(figure.value), verdicts.get(figure.name, "")
 
 

@@ -5,13 +5,13 @@ import streamlit as st
 
 from sawtooth_analysis.advice.alerts import Alert
 from sawtooth_analysis.advice.health import Report
-from sawtooth_analysis.advice.metrics import METRICS
 from sawtooth_analysis.advice.success import long_from
 from sawtooth_analysis.words import counted, dollars, tokens
-from sawtooth_dashboard import ui, uploads, wording
-from sawtooth_dashboard.view import Subject, label
+from sawtooth_dashboard import ui, uploads
+from sawtooth_dashboard.view import Subject
 from sawtooth_dashboard.visit import Visit
-from sawtooth_reports import charts
+from sawtooth_reports import charts, outline, wording
+from sawtooth_reports.wording.metrics import LABELS
 
 _CARDS = 6  # at a time
 _ALERTS = 10
@@ -23,7 +23,7 @@ def show(visit: Visit) -> None:
     report, subjects = visit.view.report, visit.view.subjects
     ui.title(_headline(subjects), _coverage(report))
     uploads.results()
-    ui.write(*map(ui.notice, report.notes))
+    ui.write(*(ui.notice(wording.notes.note(note)) for note in report.notes))
     cards = st.container(gap="xsmall")
     for subject in ui.page_of(subjects, _CARDS, "agents"):
         with cards.container(border=True):
@@ -31,7 +31,7 @@ def show(visit: Visit) -> None:
     ui.write(
         ui.aside(
             "Each line is one task's context, which grows until it reaches the trigger and a compaction cuts it back."
-            f" The window is the model's limit. {wording.FLEET}"
+            f" The window is the model's limit. {charts.FLEET_KEY}"
         )
     )
     _alerts(visit, report.alerts)
@@ -53,9 +53,8 @@ def _headline(subjects: list[Subject]) -> str:
 
 
 def _coverage(report: Report) -> str:
-    running = f", and {report.running_tasks:,} still running" if report.running_tasks else ""
     alerts = f"{counted(len(report.alerts), 'alert')} below" if report.alerts else "no alerts"
-    return f"{counted(report.tasks, 'task')}{running} · {wording.period(report)} · {alerts}"
+    return f"{outline.task_count(report)} · {outline.period(report)} · {alerts}"
 
 
 def _card(visit: Visit, subject: Subject, height: int) -> None:
@@ -67,11 +66,11 @@ def _card(visit: Visit, subject: Subject, height: int) -> None:
             ui.tag("h3", "", health.agent, ui.simulated(health.simulated)),
             ui.aside(
                 f"{counted(health.tasks, 'task')} on {health.model or 'an unnamed model'}.",
-                wording.window(health),
+                wording.agent.window(health),
                 f"Judged since the trigger changed, on {changed}." if changed else None,
             ),
-            ui.tag("p", "answer", wording.answer(health), ui.badge(*wording.state(subject))),
-            ui.line(health.verdict),
+            ui.tag("p", "answer", wording.agent.answer(health), ui.badge(*wording.agent.state(health, subject.alerts))),
+            ui.line(wording.agent.verdict(health)),
         )
         visit.link("trigger", "See the evidence", ":material/arrow_forward:", show=subject.label)
     with picture:
@@ -95,9 +94,9 @@ def _alerts(visit: Visit, alerts: list[Alert]) -> None:
 
 def _alert_cards(visit: Visit, alerts: list[Alert], key: str) -> None:
     place = st.container()
-    for alert in ui.page_of(alerts, _ALERTS, key):
+    for alert in map(wording.alerts.worded, ui.page_of(alerts, _ALERTS, key)):
         with place.container(border=True, gap="xsmall"):
-            who = alert.agent and (label(alert.agent, alert.model) if alert.model else alert.agent)
+            who = alert.agent and (wording.agent.label(alert.agent, alert.model) if alert.model else alert.agent)
             title = alert.title[0].upper() + alert.title[1:]
             ui.write(
                 ui.tag(
@@ -134,12 +133,14 @@ def _figures(subject: Subject) -> None:
     changes = {change.name: change for change in health.changes}
     tiles = st.grid(len(_FIGURES), min_column_width=170)
     for name in _FIGURES:
-        metric, figure, change = METRICS[name], figures[name], changes.get(name)
+        metric, figure, change = LABELS[name], figures[name], changes.get(name)
         with tiles.container(border=True, height="stretch", gap="xsmall"):
-            covers = wording.LACKS[name] if figure.value is None else f"over {counted(figure.tasks, 'task')}"
+            covers = metric.lack if figure.value is None else f"over {counted(figure.tasks, 'task')}"
             ui.write(ui.fact(metric.title, metric.show(figure.value), covers))
             if change and change.before is not None:
-                ui.write(ui.aside(ui.badge(*wording.CHANGES[change.verdict]), f"was {metric.show(change.before)}"))
+                ui.write(
+                    ui.aside(ui.badge(*wording.metrics.CHANGES[change.verdict]), f"was {metric.show(change.before)}")
+                )
             if subject.trend[name].count() > 1:
                 ui.chart(charts.trend(subject.trend, name), f"{metric.title} over time")
     meanings = (
@@ -153,5 +154,5 @@ def _figures(subject: Subject) -> None:
             "Changes are against the period before." if changes else None,
             None if len(subject.trend) > 1 else "These tasks are too close in time for a trend.",
         ),
-        *map(ui.notice, health.notes),
+        *map(ui.notice, wording.agent.notes(health)),
     )

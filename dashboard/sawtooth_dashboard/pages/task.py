@@ -10,10 +10,10 @@ from sawtooth_analysis.advice import timeline
 from sawtooth_analysis.advice.policy import Policy, find_policy
 from sawtooth_analysis.tables import Tables
 from sawtooth_analysis.words import counted, dollars, percent, tokens
-from sawtooth_dashboard import filters, ui, wording
+from sawtooth_dashboard import filters, ui
 from sawtooth_dashboard.pages import content
-from sawtooth_dashboard.view import label
 from sawtooth_dashboard.visit import Visit
+from sawtooth_reports import wording
 from sawtooth_reports.charts import task as charts
 
 Row = dict[str, Any]
@@ -47,7 +47,9 @@ def show(visit: Visit, task_id: str) -> None:
                 "Cached tokens were read from the provider's cache; fresh ones cost full price."
                 if steps["cached_tokens"].count()
                 else "The traces do not say how much of it was cached.",
-                wording.window(policy) if thread == "main" else "A sub-agent may have a window and trigger of its own.",
+                wording.agent.window(policy)
+                if thread == "main"
+                else "A sub-agent may have a window and trigger of its own.",
             )
         picked = _sawtooth(task, thread, steps, policy)
         if 0 < (unsized := steps["context_tokens"].null_count()) < len(steps):
@@ -71,7 +73,7 @@ def _thread_name(thread: str) -> str:
 def _header(visit: Visit, task: Row) -> None:
     outcomes = {True: ui.badge("Passed", "good"), False: ui.badge("Failed", "critical"), None: ui.badge("No outcome")}
     about = (
-        label(task["agent"], task["model"]),
+        wording.agent.label(task["agent"], task["model"]),
         task["version"] and f"version {task['version']}",
         f"started {ui.when(task['started_at'], visit.context.zone)}",
     )
@@ -195,7 +197,7 @@ def _compactions(compactions: pl.DataFrame) -> None:
     if compactions.is_empty():
         return
     with st.container(border=True):
-        ui.heading(counted(len(compactions), "compaction"), wording.PAYBACK)
+        ui.heading(counted(len(compactions), "compaction"), wording.metrics.PAYBACK)
         rows = (
             (
                 f"{cut['after_step']:,}",
@@ -203,8 +205,8 @@ def _compactions(compactions: pl.DataFrame) -> None:
                 tokens(cut["tokens_before"]),
                 tokens(cut["tokens_after"]),
                 dollars(cut["cost_usd"]),
-                wording.seconds(cut["pause_seconds"]),
-                wording.steps(cut["payback_steps"]),
+                wording.metrics.seconds(cut["pause_seconds"]),
+                wording.metrics.steps(cut["payback_steps"]),
             )
             for cut in compactions.iter_rows(named=True)
         )

@@ -10,7 +10,7 @@ from sawtooth_analysis.words import counted
 from sawtooth_dashboard import ui
 from sawtooth_dashboard.pages import task
 from sawtooth_dashboard.visit import Visit
-from sawtooth_reports import theme
+from sawtooth_reports import theme, wording
 
 _ROW_PIXELS = 36
 _ROWS = 15
@@ -27,7 +27,7 @@ def show(visit: Visit) -> None:
         ui.simulated(tasks["simulated"].any()),
     )
     if tasks.is_empty():
-        ui.empty(why_empty(visit.snapshot.everything, visit.view.selection))
+        ui.empty(wording.notes.no_tasks(why_empty(visit.snapshot.everything, visit.view.selection)))
         return
     with st.container(horizontal=True, vertical_alignment="center"):
         text = st.text_input(

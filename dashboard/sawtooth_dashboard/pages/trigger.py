@@ -4,10 +4,10 @@ import streamlit as st
 
 from sawtooth_analysis.advice.health import AgentHealth
 from sawtooth_analysis.words import counted, dollars, percent, tokens
-from sawtooth_dashboard import filters, ui, wording
+from sawtooth_dashboard import filters, ui
 from sawtooth_dashboard.view import Subject
 from sawtooth_dashboard.visit import Visit
-from sawtooth_reports import charts
+from sawtooth_reports import charts, wording
 
 _OFFERED_TASKS = 50
 _NOT_THE_CHEAPEST = "The advice also weighs room to work, the number of compactions, and what the framework allows."
@@ -17,9 +17,9 @@ def show(visit: Visit) -> None:
     subject = visit.open_subject("Trigger")
     health = subject.health
     ui.write(
-        ui.tag("p", f"lead notice {wording.state(subject)[1]}", health.verdict),
+        ui.tag("p", f"lead notice {wording.agent.state(health, subject.alerts)[1]}", wording.agent.verdict(health)),
         ui.line(health.recommendation.setting) if health.recommendation.setting else None,
-        *map(ui.notice, health.notes),
+        *map(ui.notice, wording.agent.notes(health)),
     )
     _policy(health)
     cost, success = st.columns((4, 5), border=True)
@@ -37,15 +37,17 @@ def _policy(health: AgentHealth) -> None:
     same = f"{tokens(advice.from_tokens)} to {tokens(advice.to_tokens)} costs about the same" if is_range else None
     ui.facts(
         ui.fact(
-            "Window: the model's limit", tokens(health.window_tokens), wording.WINDOW_SOURCES[health.window_source]
+            "Window: the model's limit",
+            tokens(health.window_tokens),
+            wording.agent.WINDOW_SOURCES[health.window_source],
         ),
         ui.fact(
             "Trigger: where it compacts",
             tokens(health.trigger_tokens) if health.trigger_tokens else "none",
-            wording.TRIGGER_SOURCES[health.trigger_source],
+            wording.agent.TRIGGER_SOURCES[health.trigger_source],
         ),
         ui.fact("Floor: what that leaves", tokens(health.floor_tokens), counted(health.compactions, "compaction")),
-        ui.fact("Recommended", wording.answer(health), same if advice.change else None),
+        ui.fact("Recommended", wording.agent.answer(health), same if advice.change else None),
     )
 
 
@@ -80,7 +82,7 @@ def _success(visit: Visit, health: AgentHealth) -> None:
     ui.chart(charts.success_by_context(health.success_by_context, basis), "The share of tasks that succeed, by context")
     ui.write(
         ui.aside("Hard tasks grow larger and fail more anyway, so a fall alone proves nothing."),
-        ui.line(ui.tag("strong", "", "Allowing for length:"), health.success_test.message),
+        ui.line(ui.tag("strong", "", "Allowing for length:"), wording.success.message(health.success_test)),
     )
 
 

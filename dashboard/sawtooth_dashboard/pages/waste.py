@@ -5,10 +5,10 @@ import streamlit as st
 from sawtooth_analysis.advice.waste import Waste
 from sawtooth_analysis.columns import IDLE_SECONDS
 from sawtooth_analysis.words import counted, dollars, percent, tokens
-from sawtooth_dashboard import ui, wording
+from sawtooth_dashboard import ui
 from sawtooth_dashboard.view import Subject
 from sawtooth_dashboard.visit import Visit
-from sawtooth_reports import charts
+from sawtooth_reports import charts, wording
 
 _CAUSES = {
     "compaction": "The history was rewritten, so the cache had to be too.",
@@ -50,14 +50,11 @@ def _repeats(subject: Subject) -> None:
     if rework is None:
         ui.write(ui.line("There are too few calls to tell whether compactions cause repeats."))
         return
-    cost = f", which cost {dollars(rework.cost_usd)}" if rework.cost_usd else ""
     ui.write(
         ui.line(
             f"In the {counted(rework.steps, 'step')} after a compaction, {percent(rework.rate_after)} of calls repeat,"
             f" against {percent(rework.rate_otherwise)} otherwise.",
-            f"That is about {counted(rework.extra_calls, 'extra call')}{cost}."
-            if rework.is_clear
-            else "That is no clear rise.",
+            wording.alerts.extra_calls(rework) if rework.is_clear else "That is no clear rise.",
         )
     )
 
@@ -89,11 +86,11 @@ def _tools(waste: Waste) -> None:
     else:
         ui.empty("No tool result can be sized: the traces have no tool calls, or no context sizes around them.")
     if runs := waste.subagents:
-        ui.write(ui.line(runs.describe()))
+        ui.write(ui.line(wording.notes.subagents(runs)))
 
 
 def _compactions(waste: Waste) -> None:
-    ui.heading("What a compaction costs", "Medians, with sub-agents' compactions included.", wording.PAYBACK)
+    ui.heading("What a compaction costs", "Medians, with sub-agents' compactions included.", wording.metrics.PAYBACK)
     rows = (
         (
             kind.kind,
@@ -101,8 +98,8 @@ def _compactions(waste: Waste) -> None:
             f"{kind.failed:,}",
             tokens(kind.freed_tokens),
             dollars(kind.cost_usd),
-            wording.seconds(kind.pause_seconds),
-            wording.steps(kind.payback_steps),
+            wording.metrics.seconds(kind.pause_seconds),
+            wording.metrics.steps(kind.payback_steps),
         )
         for kind in waste.compaction_kinds
     )

@@ -6,6 +6,7 @@ import streamlit as st
 
 from sawtooth_dashboard import ui, uploads
 from sawtooth_dashboard.visit import Visit
+from sawtooth_reports import wording
 
 
 def show(visit: Visit) -> None:
@@ -38,6 +39,6 @@ def show_nothing_finished(visit: Visit) -> None:
     ui.title("No finished task to show")
     uploads.results()
     for alert in visit.view.report.alerts:
-        ui.empty(alert.message)
+        ui.empty(wording.alerts.worded(alert).message)
     if visit.view.report.running_tasks:
         visit.link("tasks", "See the running tasks")

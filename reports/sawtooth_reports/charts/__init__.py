@@ -1,11 +1,12 @@
 """Altair charts of analysis results. They need no Streamlit, and leave width and heading to whoever places them."""
 
-from sawtooth_reports.charts.context import fleet, replayed
+from sawtooth_reports.charts.context import FLEET_KEY, fleet, replayed
 from sawtooth_reports.charts.figures import cost_by_trigger, success_by_context, trend
 from sawtooth_reports.charts.parts import Chart
 from sawtooth_reports.charts.waste import cache_misses, repeats, tools
 
 __all__ = [
+    "FLEET_KEY",
     "Chart",
     "cache_misses",
     "cost_by_trigger",

@@ -9,6 +9,8 @@ from sawtooth_analysis.words import tokens
 from sawtooth_reports import theme
 from sawtooth_reports.charts.parts import Chart, ceiling, largest, layered, levels, step_axis, tips, token_axis, worded
 
+FLEET_KEY = "The shade covers every task; the lines are a sample, with one of the longer tasks in bold."
+
 
 def fleet(
     curves: Fleet, policy: Policy, recommended: int | None = None, *, height: int = 240, peak: float | None = None

@@ -6,7 +6,6 @@ import altair as alt
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.advice.metrics import METRICS
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.recommend import Recommendation
 from sawtooth_analysis.advice.success import ContextBucket
@@ -22,6 +21,7 @@ from sawtooth_reports.charts.parts import (
     tips,
     worded,
 )
+from sawtooth_reports.wording.metrics import LABELS
 
 
 def success_by_context(buckets: Sequence[ContextBucket], basis: str = "final", *, height: int = 260) -> Chart:
@@ -103,7 +103,7 @@ def cost_by_trigger(advice: Recommendation, policy: Policy, *, height: int = 260
 
 def trend(periods: pl.DataFrame, name: str, *, height: int = 90) -> Chart:
     """One metric of `metrics.trend`. Times are drawn as given, whatever the reader's own time zone."""
-    metric = METRICS[name]
+    metric = LABELS[name]
     rows = periods.select(
         time=pl.col("period").dt.replace_time_zone("UTC").dt.epoch("ms"),
         value=name,

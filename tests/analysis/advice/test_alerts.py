@@ -6,9 +6,11 @@ from datetime import timedelta
 import pytest
 
 from building import START, agent, alerts, analyse, chat, chats, node, refused, report, simulate, tool, trace
+from sawtooth_analysis.advice.alerts import RULES
 from sawtooth_analysis.advice.doctor import diagnose
 from sawtooth_analysis.options import Options, Thresholds
 from sawtooth_analysis.selection import Selection
+from sawtooth_reports import wording
 from sawtooth_samples import Agent
 
 HEALTHY = Agent("simulated", steps=60, trigger_tokens=45_000)
@@ -22,7 +24,11 @@ def compact(*children, kind="summary"):
 def test_a_healthy_agent_raises_no_warning(seed):
     found = report(simulate(replace(HEALTHY, repeat_rate=0.1), tasks=40, seed=seed))
     assert [alert.rule for alert in found.alerts if alert.severity != "info"] == []
-    assert "looks right" in found.agents[0].verdict
+    assert "looks right" in wording.agent.verdict(found.agents[0])
+
+
+def test_every_rule_has_its_words():
+    assert [rule.__name__ for rule in RULES if not hasattr(wording.alerts, rule.__name__)] == []
 
 
 def test_thrashing():
@@ -80,7 +86,7 @@ def test_missing_usage():
     [(Selection(since=START + timedelta(days=30)), "No task ended in this period"), (Selection(agent="codr"), "The agents are: coder")],
 )  # fmt: skip
 def test_no_data_never_reads_as_healthy(selection, why):
-    (alert,) = report(analyse(agent(chat(1_000))), selection).alerts
+    (alert,) = map(wording.alerts.worded, report(analyse(agent(chat(1_000))), selection).alerts)
     assert (alert.rule, alert.severity, why in alert.message) == ("no_data", "warning", True)
 
 
@@ -121,13 +127,13 @@ def test_output_counted_at_the_start_of_a_stream_is_said_and_not_believed(out, r
     tables = analyse(agent(chat(5_000, out=out), tool("ask", None, scout), chat(5_600, out=out, finish="stop")))
     (health,), (checkup,) = report(tables).agents, diagnose(tables, Options()).agents
     assert health.waste.subagents.returned_tokens == returned
-    assert any("the real bill may be higher" in note for note in health.notes) == bool(undercounted)
-    assert [gap.missing for gap in checkup.gaps if "output" in gap.lack] == undercounted
+    assert any("the real bill may be higher" in note for note in wording.agent.notes(health)) == bool(undercounted)
+    assert [gap.missing for gap in wording.doctor.gaps(checkup) if "output" in gap.lack] == undercounted
 
 
 def gaps(tables):
     (checkup,) = diagnose(tables, Options()).agents
-    return {gap.lack.split(",")[0]: gap for gap in checkup.gaps}
+    return {gap.lack.split(",")[0]: gap for gap in wording.doctor.gaps(checkup)}
 
 
 def test_the_doctor_names_each_gap_and_its_setting():

@@ -9,6 +9,7 @@ from scipy.stats import ttest_ind
 from building import START, agent, analyse, chat, simulate
 from sawtooth_analysis.advice.compare import Sides, compare
 from sawtooth_analysis.advice.intervals import difference, ratio
+from sawtooth_reports.wording.notes import note
 from sawtooth_samples import Agent
 
 OLD = Agent("simulated", version="9", steps=80, steps_spread=0.15, trigger_tokens=150_000)
@@ -38,7 +39,7 @@ def test_a_few_tasks_get_no_verdict():
 
 def test_a_change_in_the_mix_of_tasks_is_warned_of():
     (contrast,) = compare(simulate(replace(OLD, steps=10), replace(NEW, steps=20), tasks=15), Sides()).agents
-    assert "mix of tasks changed" in contrast.warnings[0]
+    assert "mix of tasks changed" in note(contrast.warnings[0])
 
 
 def versions(*names):
@@ -61,7 +62,10 @@ def test_the_sides_are_the_last_two_values_unless_named(names, sides, chosen):
 
 def test_one_version_is_nothing_to_compare():
     result = compare(versions("a", "a"), Sides())
-    assert (result.agents, result.notes) == ([], ["coder has only a for version, so there is nothing to compare."])
+    assert (result.agents, [*map(note, result.notes)]) == (
+        [],
+        ["coder has only a for version, so there is nothing to compare."],
+    )
 
 
 def test_the_interval_of_a_mean_is_welchs():

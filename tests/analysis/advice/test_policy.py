@@ -7,6 +7,7 @@ import pytest
 from building import START, agent, alerts, analyse, chat, chats, node, refused, report, simulate, task
 from sawtooth_analysis.options import AgentOptions, parse_tokens
 from sawtooth_ingest.errors import InputError
+from sawtooth_reports import wording
 from sawtooth_samples import EXACT, Agent, run
 
 AGENT = Agent("simulated", steps=90, growth_tokens=3_000)
@@ -66,7 +67,7 @@ def test_an_overflow_is_critical_and_tells_the_window():
 def test_an_unknown_window_is_said_and_can_be_stated():
     tables = analyse(agent(*chats(9_000, 60_000, 10_000, model="our-own-model")))
     assert health(tables).window_tokens is None
-    assert any("window of our-own-model is unknown" in note for note in health(tables).notes)
+    assert any("window of our-own-model is unknown" in note for note in wording.agent.notes(health(tables)))
     assert "trigger_too_high" not in alerts(tables)
     assert "trigger_too_high" in alerts(tables, agents={"coder": AgentOptions(window="64k")})
 

@@ -12,6 +12,7 @@ from building import START, agent, alerts, analyse, chat, chats, log, report, si
 from sawtooth_analysis.advice import success
 from sawtooth_analysis.options import OutcomeOptions, Thresholds
 from sawtooth_ingest.span import Event
+from sawtooth_reports import wording
 from sawtooth_samples import Agent, run
 
 FLEET = Agent("simulated", steps=25, growth_tokens=7_000, trigger_tokens=150_000, subagent_rate=0)
@@ -19,7 +20,7 @@ FLEET = Agent("simulated", steps=25, growth_tokens=7_000, trigger_tokens=150_000
 
 def outcomes(*traces, **options):
     tables = analyse(*traces, outcomes=OutcomeOptions(**options))
-    return tables.tasks["success"].to_list(), " ".join(tables.notes)
+    return tables.tasks["success"].to_list(), " ".join(map(wording.notes.note, tables.notes))
 
 
 def graded(score=None, label=None):
@@ -87,7 +88,10 @@ def test_buckets_are_by_final_and_by_peak_context():
         ("peak", 20_000, 40_000, 1, 1),
         ("peak", 140_000, 160_000, 1, 0),
     ]
-    assert [(group.label, group.successes) for group in health.success_by_compactions] == [("0", 1), ("1", 0)]
+    assert [(wording.success.label(group), group.successes) for group in health.success_by_compactions] == [
+        ("0", 1),
+        ("1", 0),
+    ]
 
 
 def assess(settings, tasks, seed=0):
@@ -128,7 +132,7 @@ def test_too_few_tasks_are_said_with_the_number_needed():
     test = assess(FLEET, 60)
     assert (test.status, test.context) == ("too_few", None)
     assert 100 < test.tasks_needed < 2_000
-    assert f"{test.tasks_needed:,}" in test.message
+    assert f"{test.tasks_needed:,}" in wording.success.message(test)
 
 
 def test_where_nothing_compacts_the_trigger_is_not_blamed():

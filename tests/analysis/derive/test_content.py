@@ -15,6 +15,7 @@ from sawtooth_analysis.loading import load
 from sawtooth_analysis.options import Options
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
+from sawtooth_reports import wording
 
 
 def run(*prompts):
@@ -192,7 +193,9 @@ def test_content_that_is_not_whole_gives_null_and_doctor_says_why(capture, why, 
     assert losses(tables) == [(9, "unknown", None, None)]
     assert gaps(tables) == ({why} if why else set())
     assert tables.composition["user_tokens"].count() == len(tables.orphaned_results) == 0
-    assert [gap.missing for gap in diagnose(tables, Options()).agents[0].gaps if lack in gap.lack] == [10]
+    assert [gap.missing for gap in wording.doctor.gaps(diagnose(tables, Options()).agents[0]) if lack in gap.lack] == [
+        10
+    ]
 
 
 def test_messages_that_the_provider_edits_say_nothing_of_what_was_lost():

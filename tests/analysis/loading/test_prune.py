@@ -12,6 +12,7 @@ from sawtooth_analysis.loading.pruning import prune
 from sawtooth_analysis.options import Options
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
+from sawtooth_reports import wording
 from sawtooth_samples import Agent, run, write
 from storing import query
 
@@ -28,7 +29,7 @@ def left(tmp_path, request):
             store.add(to_rows([*old, *kept]))
             summary = prune(store, Options(**options), before, now, partition_spans=request.param)
             assert set(query(store, "SELECT trace_id, span_id FROM spans")) == {(s.trace_id, s.span_id) for s in kept}
-            return summary
+            return wording.notes.pruned(summary)
 
     return check
 

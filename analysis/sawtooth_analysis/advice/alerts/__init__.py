@@ -14,16 +14,15 @@ MAX_TASK_IDS = 10
 
 
 class Alert(msgspec.Struct, frozen=True, kw_only=True):
-    """`message` is the evidence and then what to change, a sentence or two on each line."""
+    """It is worded by the function of the rule's name in `sawtooth_reports.wording.alerts`, from its `facts`."""
 
     rule: str
     severity: Severity
     agent: str | None
-    model: str | None
-    reasons: list[str]
-    title: str
-    message: str
-    task_ids: list[str]
+    model: str | None = None
+    reasons: list[str] = []
+    facts: dict[str, object]
+    task_ids: list[str] = []
 
 
 RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
@@ -53,22 +52,12 @@ def find_alerts(evidence: Evidence) -> Iterator[Alert]:
                 agent=evidence.agent.name,
                 model=evidence.agent.model,
                 reasons=finding.reasons,
-                title=finding.title,
-                message="\n".join(filter(None, finding.lines)),
+                facts=finding.facts,
                 task_ids=counts.sort("len", descending=True, maintain_order=True)["task_id"]
                 .head(MAX_TASK_IDS)
                 .to_list(),
             )
 
 
-def no_data(agent: str | None, why: str, title: str = "there is nothing to report on") -> Alert:
-    return Alert(
-        rule="no_data",
-        severity="warning",
-        agent=agent,
-        model=None,
-        reasons=[],
-        title=title,
-        message=why,
-        task_ids=[],
-    )
+def no_data(agent: str | None, **facts: object) -> Alert:
+    return Alert(rule="no_data", severity="warning", agent=agent, facts=facts)

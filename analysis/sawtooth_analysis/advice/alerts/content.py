@@ -6,9 +6,8 @@ import polars as pl
 from scipy.special import ndtr
 
 from sawtooth_analysis.advice import waste
-from sawtooth_analysis.advice.alerts.evidence import OBSERVATIONAL, Evidence, Finding
+from sawtooth_analysis.advice.alerts.evidence import Evidence, Finding
 from sawtooth_analysis.columns import IS_MAIN, THREAD
-from sawtooth_analysis.words import counted, percent, tokens
 
 _MIN_STALE_TOKENS = 2_000  # less is not worth a rewrite of the cache
 _MIN_KEPT_DIFFERENCE = 0.05
@@ -21,32 +20,34 @@ def dropped_instruction(evidence: Evidence) -> Finding | None:
     if dropped.is_empty():
         return None
     step = dropped.select(pl.col("after_step").median()).item()
-    lines: list[str | None] = [
-        f"In {dropped['task_id'].n_unique():,} of {counted(tables.compactions['task_id'].n_unique(), 'task')} that"
-        f" compacted, the task statement was cut with no summary in its place, typically after step {step:,.0f}.",
-        "Pin the first user message, so that no compaction removes it.",
-    ]
-    return Finding("warning", "compaction drops the instruction", lines, dropped)
+    tasks, compacted = dropped["task_id"].n_unique(), tables.compactions["task_id"].n_unique()
+    return Finding("warning", dropped, tasks=tasks, compacted=compacted, step=step)
 
 
 def summary_drift(evidence: Evidence) -> Finding | None:
     summaries = evidence.agent.tables.compactions.filter(_KEPT.is_not_null(), kind="summary")
     if len(summaries) < evidence.limits.min_compactions:
         return None
-    harms = {"rework": _rework(evidence, summaries), "failure": _failure(evidence, summaries)}
-    if not (reasons := [reason for reason, line in harms.items() if line]):
+    agent, limit, kept = evidence.agent, evidence.limits.drift_share, summaries.select(_KEPT.median()).item()
+    rework, compactions_harm = _rework(evidence, summaries), "success" in agent.too_low and kept < limit
+    by_outcome = None if compactions_harm else _kept_by_outcome(evidence, summaries)
+    harms = {"rework": rework, "failure": compactions_harm or by_outcome}
+    if not (reasons := [reason for reason, holds in harms.items() if holds]):
         return None
-    lines = [
-        f"Over {counted(len(summaries), 'compaction')}, the median summary kept"
-        f" {percent(summaries.select(_KEPT.median()).item())} of the identifiers, such as order numbers and paths.",
-        *harms.values(),
-        "Tell the summariser to keep identifiers word for word, or have the agent write them to notes.",
-    ]
-    worst = summaries.sort(_KEPT, maintain_order=True).unique("task_id", keep="first", maintain_order=True)
-    return Finding("warning", "summaries lose what the agent needs", lines, worst, reasons)
+    return Finding(
+        "warning",
+        summaries.sort(_KEPT, maintain_order=True).unique("task_id", keep="first", maintain_order=True),
+        reasons,
+        summaries=len(summaries),
+        kept=kept,
+        limit=limit,
+        rework=rework,
+        compactions_harm=compactions_harm,
+        by_outcome=by_outcome,
+    )
 
 
-def _rework(evidence: Evidence, summaries: pl.DataFrame) -> str | None:
+def _rework(evidence: Evidence, summaries: pl.DataFrame) -> waste.Rework | None:
     limits, since = evidence.limits, pl.col("steps_since")
     lossy = summaries.filter(limits.drift_share > _KEPT).select(*THREAD, "after_step", is_lossy=True)
     calls = (
@@ -55,18 +56,13 @@ def _rework(evidence: Evidence, summaries: pl.DataFrame) -> str | None:
         .filter(pl.col("is_lossy") | (since > limits.rework_steps).fill_null(True))
     )
     rework = waste.rework(calls, limits.rework_steps)
-    if not (rework and rework.is_clear and rework.rate_after - rework.rate_otherwise >= limits.rework_rise):
-        return None
-    return (
-        f"After those that kept under {percent(limits.drift_share)}, {percent(rework.rate_after)} of tool calls repeat"
-        f" an earlier one, against {percent(rework.rate_otherwise)} otherwise."
-    )
+    is_harm = rework and rework.is_clear and rework.rate_after - rework.rate_otherwise >= limits.rework_rise
+    return rework if is_harm else None
 
 
-def _failure(evidence: Evidence, summaries: pl.DataFrame) -> str | None:
+def _kept_by_outcome(evidence: Evidence, summaries: pl.DataFrame) -> tuple[float, float] | None:
+    """The share kept in tasks that failed and in those that succeeded, if the first is clearly lower."""
     agent, limits = evidence.agent, evidence.limits
-    if "success" in agent.too_low and summaries.select(_KEPT.median()).item() < limits.drift_share:
-        return f"Among tasks of like length, success falls with each compaction. {OBSERVATIONAL}"
     kept, success = pl.col("kept"), pl.col("success")
     tasks = (
         summaries.group_by("task_id")
@@ -89,9 +85,7 @@ def _failure(evidence: Evidence, summaries: pl.DataFrame) -> str | None:
         or ndtr(-covariance / math.sqrt(variance)) > limits.significance
     ):
         return None
-    return (
-        f"They kept {percent(bad)} in tasks that failed, and {percent(good)} in tasks that succeeded. {OBSERVATIONAL}"
-    )
+    return bad, good
 
 
 def stale_tool_output(evidence: Evidence) -> Finding | None:
@@ -102,10 +96,5 @@ def stale_tool_output(evidence: Evidence) -> Finding | None:
     share, size = ends.select(share=(stale / pl.col("context_tokens")).median(), size=stale.median()).row(0)
     if share is None or share <= limits.stale_share or size < _MIN_STALE_TOKENS:
         return None
-    lines: list[str | None] = [
-        f"At the end of the median task, tool results more than {counted(limits.stale_steps, 'step')} old are"
-        f" {percent(share)} of the context, about {tokens(size)} tokens. That is over {counted(len(ends), 'task')}.",
-        "Cap their size, or clear old ones. Clearing rewrites the cache, so price it first with"
-        " `sawtooth whatif --keep-tool-results 3`.",
-    ]
-    return Finding("info", "old tool results fill the context", lines, ends.sort(-stale, "task_id"))
+    worst = ends.sort(-stale, "task_id")
+    return Finding("info", worst, steps=limits.stale_steps, share=share, size=size, tasks=len(ends))

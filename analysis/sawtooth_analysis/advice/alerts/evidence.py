@@ -1,6 +1,7 @@
 """What a rule is given, and what it hands back."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import polars as pl
@@ -10,7 +11,6 @@ from sawtooth_analysis.advice.recommend import Recommendation
 from sawtooth_analysis.options import Thresholds
 
 Severity = Literal["info", "warning", "critical"]
-OBSERVATIONAL = "This is observed, not a controlled trial: confirm it on part of the traffic."
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,11 @@ class Evidence:
         return self.agent.options.alerts
 
 
-@dataclass(frozen=True)
 class Finding:
-    severity: Severity
-    title: str
-    lines: list[str | None]
-    rows: pl.DataFrame  # with a `task_id`: the tasks with most rows, then the first, are the ones to look at
-    reasons: list[str] = field(default_factory=list)
+    """`rows` have a `task_id`: the tasks with most rows, then the first, are the ones to look at.
+
+    `facts` are the arguments of the function that words the alert.
+    """
+
+    def __init__(self, severity: Severity, rows: pl.DataFrame, reasons: Sequence[str] = (), **facts: object) -> None:
+        self.severity, self.rows, self.reasons, self.facts = severity, rows, list(reasons), facts

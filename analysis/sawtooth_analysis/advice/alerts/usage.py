@@ -3,9 +3,9 @@
 import polars as pl
 
 from sawtooth_analysis.advice import waste
-from sawtooth_analysis.advice.alerts.evidence import OBSERVATIONAL, Evidence, Finding, Severity
+from sawtooth_analysis.advice.alerts.evidence import Evidence, Finding
 from sawtooth_analysis.advice.intervals import difference, ratio
-from sawtooth_analysis.words import counted, dollars, percent, tokens
+from sawtooth_analysis.columns import known_sum
 
 
 def trigger_too_high(evidence: Evidence) -> Finding | None:
@@ -14,34 +14,19 @@ def trigger_too_high(evidence: Evidence) -> Finding | None:
         return None
     policy, tables = agent.policy, agent.tables
     trigger = max(policy.trigger_tokens or 0, policy.observed_trigger_tokens or 0)
-    size = trigger or policy.peak_context_tokens
-    if trigger:
-        where = f"It fires at about {tokens(size)} tokens"
-    else:
-        state = "Compaction fires at no one size" if policy.trigger_source == "irregular" else "Nothing compacts"
-        where = f"{state}, and the context reaches {tokens(size)} tokens" if size else state
-    if size and policy.window_tokens:
-        where += f", {percent(size / policy.window_tokens)} of the {tokens(policy.window_tokens)} window"
-    refused = [
-        counted(count, noun)
-        for count, noun in (
-            (len(agent.overflows.filter(role="step")), "request"),
-            (len(tables.failed_compactions.filter(error_kind="overflow")), "compaction"),
-        )
-        if count
-    ]
-    lines = [
-        f"{where}.",
-        f"{' and '.join(refused)} overflowed, in {counted(len(tables.tasks), 'task')}." if refused else None,
-        f"{agent.success_test.message} {OBSERVATIONAL}" if "success" in reasons else None,
-    ]
     largest = tables.tasks.sort(pl.col("success").fill_null(True), -pl.col("peak_context_tokens"), nulls_last=True)
-    rows = pl.concat([agent.overflows.select("task_id"), largest.select("task_id")])
-    title = (
-        "the compaction trigger is too high" if len(tables.compactions) or trigger else "the context needs compaction"
-    )
     return Finding(
-        "warning" if reasons == ["headroom"] else "critical", title, lines + _advice(evidence), rows, reasons
+        "warning" if reasons == ["headroom"] else "critical",
+        pl.concat([agent.overflows.select("task_id"), largest.select("task_id")]),
+        reasons,
+        policy=policy,
+        trigger=trigger,
+        compacts=bool(len(tables.compactions) or trigger),
+        requests=len(agent.overflows.filter(role="step")),
+        compactions=len(tables.failed_compactions.filter(error_kind="overflow")),
+        tasks=len(tables.tasks),
+        harm=agent.success_test if "success" in reasons else None,
+        advice=evidence.advice,
     )
 
 
@@ -49,23 +34,16 @@ def trigger_too_low(evidence: Evidence) -> Finding | None:
     agent = evidence.agent
     if not (reasons := agent.too_low):
         return None
-    policy = agent.policy
     gap = agent.steps_between_compactions.to_frame().select(pl.first().median()).item()
-    lines = [
-        f"It fires at about {tokens(policy.fires_at)} tokens and leaves {tokens(policy.floor_tokens)}."
-        if policy.fires_at
-        else None,
-        f"Compactions come every {counted(gap, 'step')}." if "thrashing" in reasons else None,
-        f"{agent.success_test.message} {OBSERVATIONAL}" if "success" in reasons else None,
-    ]
-    advice: list[str | None] = ["The trigger cannot go higher, so make each compaction leave less."]
-    lines += advice if agent.too_high else _advice(evidence)
-    severity: Severity = "critical" if "success" in reasons else "warning"
-    return Finding(severity, "the compaction trigger is too low", lines, agent.tables.compactions, reasons)
-
-
-def _advice(evidence: Evidence) -> list[str | None]:
-    return [evidence.advice.message, evidence.advice.setting]
+    return Finding(
+        "critical" if "success" in reasons else "warning",
+        agent.tables.compactions,
+        reasons,
+        policy=agent.policy,
+        steps_apart=gap if "thrashing" in reasons else None,
+        harm=agent.success_test if "success" in reasons else None,
+        advice=None if agent.too_high else evidence.advice,
+    )
 
 
 def long_tasks_fail(evidence: Evidence) -> Finding | None:
@@ -79,14 +57,7 @@ def long_tasks_fail(evidence: Evidence) -> Finding | None:
     large, small = (
         part.select(pl.col("success").mean()).item() for part in (tasks[: len(tasks) // 2], tasks[len(tasks) // 2 :])
     )
-    lines: list[str | None] = [
-        f"Of the half with the largest contexts, {percent(large)} of tasks succeed; of the rest, {percent(small)}.",
-        test.message,
-        "Task length explains it, so the trigger is not to blame. Look at what makes these tasks hard."
-        if test.status == "tested"
-        else "To find out, try a lower trigger on part of the traffic and compare.",
-    ]
-    return Finding("info", "long tasks fail more", lines, tasks.filter(~pl.col("success")))
+    return Finding("info", tasks.filter(~pl.col("success")), large=large, small=small, test=test)
 
 
 def cheaper_trigger(evidence: Evidence) -> Finding | None:
@@ -95,16 +66,9 @@ def cheaper_trigger(evidence: Evidence) -> Finding | None:
         return None
     if advice.saving_usd < evidence.limits.saving_share * advice.actual_cost_usd:
         return None
-    # The alert on the trigger itself gives the advice.
-    advice_lines = [] if agent.too_high or agent.too_low else _advice(evidence)
-    share = percent(advice.saving_usd / advice.actual_cost_usd)
-    lines = [
-        f"Replayed at {tokens(advice.trigger_tokens)}, these tasks cost {share} less.",
-        *advice_lines,
-        *advice.assumptions[1:],
-    ]
     dearest = agent.tables.tasks.sort("cost_usd", descending=True, nulls_last=True)
-    return Finding("info", "another trigger would be cheaper", lines, dearest)
+    share = advice.saving_usd / advice.actual_cost_usd
+    return Finding("info", dearest, share=share, advice=advice, is_at_fault=bool(agent.too_high or agent.too_low))
 
 
 def rework_after_compaction(evidence: Evidence) -> Finding | None:
@@ -114,15 +78,7 @@ def rework_after_compaction(evidence: Evidence) -> Finding | None:
         return None
     if rework.rate_after - rework.rate_otherwise < limits.rework_rise:
         return None
-    cost = f", which cost {dollars(rework.cost_usd)}" if rework.cost_usd else ""
-    lines: list[str | None] = [
-        f"In the {counted(rework.steps, 'step')} after a compaction, {percent(rework.rate_after)} of tool calls"
-        f" repeat an earlier one, against {percent(rework.rate_otherwise)} otherwise.",
-        f"That is about {counted(rework.extra_calls, 'extra call')}{cost}.",
-        "Have the summary say what was read and found, keep more recent steps, or compact less often.",
-    ]
-    repeats = agent.tool_calls.filter("repeated", pl.col("steps_since") <= rework.steps)
-    return Finding("warning", "work is redone after compactions", lines, repeats)
+    return Finding("warning", agent.tool_calls.filter("repeated", pl.col("steps_since") <= rework.steps), rework=rework)
 
 
 def compaction_failed(evidence: Evidence) -> Finding | None:
@@ -133,16 +89,9 @@ def compaction_failed(evidence: Evidence) -> Finding | None:
     attempts = pl.concat(
         frame.select("task_id", "thread", "after_step") for frame in (failed, tables.compactions)
     ).n_unique()
-    errors = failed["error"].drop_nulls()
+    example = failed["error"].drop_nulls().first()
     overflowed = (failed["error_kind"] == "overflow").any()
-    lines = [
-        f"{len(failed):,} of {counted(attempts, 'compaction')} met an error.",
-        f"For example: {' '.join(errors[0].split())}" if len(errors) else None,
-        "Lower the trigger, so that the summariser's request fits."
-        if overflowed
-        else "Retry the summariser, and fall back on truncation.",
-    ]
-    return Finding("warning", "compactions fail", lines, failed)
+    return Finding("warning", failed, failed=len(failed), attempts=attempts, example=example, overflowed=overflowed)
 
 
 def ineffective_compaction(evidence: Evidence) -> Finding | None:
@@ -154,13 +103,8 @@ def ineffective_compaction(evidence: Evidence) -> Finding | None:
     poor = compactions.filter(frees_little, (pl.col("kind") == "summary") | (pl.col("payback_steps") > lasted))
     if len(compactions) < limits.min_compactions or len(poor) < len(compactions) / 4:
         return None
-    cost = f" They cost {dollars(float(poor['cost_usd'].sum()))}." if poor["cost_usd"].count() else ""
-    lines: list[str | None] = [
-        f"{len(poor):,} of {counted(len(compactions), 'compaction')} freed less than {percent(limits.min_freed_share)}"
-        f" of the context.{cost}",
-        "Keep fewer recent messages, cap the size of tool results, or raise the trigger.",
-    ]
-    return Finding("warning", "compactions free too little", lines, poor)
+    cost = poor.select(known_sum("cost_usd")).item()
+    return Finding("warning", poor, poor=len(poor), total=len(compactions), share=limits.min_freed_share, cost_usd=cost)
 
 
 def cache_share_drop(evidence: Evidence) -> Finding | None:
@@ -171,12 +115,8 @@ def cache_share_drop(evidence: Evidence) -> Finding | None:
         return None
     if interval is None or interval[1] >= 0 or before.value - after.value < evidence.limits.cache_drop:
         return None
-    lines: list[str | None] = [
-        f"{percent(after.value)} of input came from the cache in the last {counted(after.tasks, 'task')}, against"
-        f" {percent(before.value)} in the period before.",
-        "Look for something new that varies at the start of the prompt, such as a timestamp or the order of tools.",
-    ]
-    return Finding("warning", "the cached share fell", lines, evidence.recent.sort("cached_share", nulls_last=True))
+    worst = evidence.recent.sort("cached_share", nulls_last=True)
+    return Finding("warning", worst, before=before.value, after=after.value, tasks=after.tasks)
 
 
 def broken_conversation(evidence: Evidence) -> Finding | None:
@@ -184,12 +124,7 @@ def broken_conversation(evidence: Evidence) -> Finding | None:
     if broken.is_empty():
         return None
     kinds = broken.drop_nulls("kind").group_by("kind").len().sort("kind")
-    lines = [
-        f"The provider refused {counted(len(broken), 'request')} for a tool call or result without its partner.",
-        *(f"{count:,} came after a compaction of kind {kind}." for kind, count in kinds.iter_rows()),
-        "Cut the history only between a tool result and the next message.",
-    ]
-    return Finding("critical", "the history is cut inside a tool call", [*lines], broken)
+    return Finding("critical", broken, requests=len(broken), by_kind=dict(kinds.iter_rows()))
 
 
 def missing_usage(evidence: Evidence) -> Finding | None:
@@ -197,11 +132,4 @@ def missing_usage(evidence: Evidence) -> Finding | None:
     blind = answered.filter(pl.col("context_tokens").is_null())
     if len(answered) and len(blind) <= evidence.limits.missing_usage_share * len(answered):
         return None
-    lines: list[str | None] = [
-        f"{len(blind):,} of {counted(len(answered), 'model call')} do not give their size, so cost, peaks and"
-        " compactions may be too low."
-        if len(answered)
-        else "No model call that succeeded was traced.",
-        "Run `sawtooth doctor` for the setting that fixes it.",
-    ]
-    return Finding("warning", "token counts are missing", lines, blind)
+    return Finding("warning", blind, missing=len(blind), calls=len(answered))

@@ -2,7 +2,7 @@
 
 import io
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich.console import Console
 from rich.padding import Padding
@@ -14,7 +14,10 @@ from sawtooth_analysis.advice.doctor import Diagnosis
 from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.advice.whatif import Outlook, WhatIf
 from sawtooth_analysis.words import counted, dollars, tokens
-from sawtooth_reports.outline import comparisons, heading, outline
+from sawtooth_reports import wording
+from sawtooth_reports.escape import inert, printable
+from sawtooth_reports.outline import comparisons, heading, notice, outline
+from sawtooth_reports.wording.alerts import WordedAlert
 
 WIDTH = 110
 
@@ -62,37 +65,27 @@ def report(result: Report) -> str:
     return _join(lines)
 
 
+def message(result: Report, alerts: Mapping[str, list[WordedAlert]], *, with_agents: bool) -> tuple[str, str]:
+    """The title and body to deliver, with `alerts` by their status. Chats cut long messages, so those come first."""
+    page = outline(result)
+    blocks = [[line] for line in (page.period, *map(wording.notes.note, result.notes)) if line]
+    for status, group in alerts.items():
+        for shown in (notice(alert, result) for alert in group):
+            lines = [] if status == "RESOLVED" else shown.lines
+            blocks.append([f"{status} ({shown.severity}) {shown.title}", *lines])
+    if with_agents:
+        blocks += [[agent.heading, agent.verdict, *filter(None, [agent.change])] for agent in page.agents]
+    body = "\n\n".join("\n  ".join(" ".join(line.split()) for line in block) for block in blocks)
+    return f"Sawtooth: {page.headline}", inert(printable(body))
+
+
 def whatif(result: WhatIf) -> str:
     return "\n".join(_join((heading(outlook.agent, outlook.model), *_outlook(outlook))) for outlook in result.agents)
 
 
 def _outlook(outlook: Outlook) -> Iterator[str]:
     advice = outlook.recommendation
-    if outlook.actual_cost_usd is not None:
-        trigger = f" at a trigger of {tokens(outlook.actual_trigger_tokens)}" if outlook.actual_trigger_tokens else ""
-        yield from indent(
-            f"Recorded: {dollars(outlook.actual_cost_usd)} for {counted(outlook.tasks, 'task')}{trigger}, with"
-            f" {counted(outlook.actual_compactions or 0, 'compaction')}."
-        )
-    if advice:
-        yield from indent(advice.message, advice.setting)
-    elif outlook.predicted_cost_usd is not None:
-        change = (
-            outlook.actual_cost_usd and f", a change of {outlook.predicted_cost_usd / outlook.actual_cost_usd - 1:+.1%}"
-        )
-        yield from indent(
-            f"At {tokens(outlook.trigger_tokens)}: {dollars(outlook.predicted_cost_usd)} ({dollars(outlook.low)} to"
-            f" {dollars(outlook.high)}){change or ''},"
-            f" with {counted(outlook.predicted_compactions or 0, 'compaction')}."
-        )
-    error = outlook.modelling_error
-    yield from indent(
-        *outlook.notes,
-        *(outlook.assumptions or (advice.assumptions if advice else [])),
-        None
-        if error is None
-        else f"As a check, it placed the compactions itself at today's trigger, and was {error:+.1%} off the bill.",
-    )
+    yield from indent(*wording.agent.outlook(outlook))
     yield from table(
         ("Trigger", "Cost", "Range", "Compactions"),
         (
@@ -108,21 +101,16 @@ def _outlook(outlook: Outlook) -> Iterator[str]:
 
 
 def compare(result: Compared) -> str:
-    blocks = [
-        _join(
-            (
-                heading(contrast.agent, contrast.model),
-                *indent(
-                    f"Before: {contrast.before} ({counted(contrast.tasks_before, 'task')})."
-                    f" After: {contrast.after} ({counted(contrast.tasks_after, 'task')}).",
-                    *contrast.warnings,
-                ),
-                *table(*comparisons(contrast.metrics, "Before", "After")),
-            )
+    blocks = []
+    for contrast in result.agents:
+        before, after = wording.metrics.side_names(contrast)
+        sides = (
+            f"Before: {before} ({counted(contrast.tasks_before, 'task')})."
+            f" After: {after} ({counted(contrast.tasks_after, 'task')})."
         )
-        for contrast in result.agents
-    ]
-    return "\n".join([*blocks, _join(result.notes)] if result.notes else blocks)
+        lines = [heading(contrast.agent, contrast.model), *indent(sides, *map(wording.notes.note, contrast.warnings))]
+        blocks.append(_join([*lines, *table(*comparisons(contrast.metrics, "Before", "After"))]))
+    return "\n".join([*blocks, _join(map(wording.notes.note, result.notes))] if result.notes else blocks)
 
 
 def doctor(result: Diagnosis) -> str:
@@ -130,9 +118,6 @@ def doctor(result: Diagnosis) -> str:
     for checkup in result.agents:
         emitters = ", ".join(checkup.emitters) or "gen_ai"
         lines = [f"{heading(checkup.agent, checkup.model)}: {counted(checkup.tasks, 'task')}, read as {emitters}"]
-        for gap in checkup.gaps:
-            lines += indent(
-                f"{gap.missing:,} of {gap.total:,} {gap.unit} lack {gap.lack}. This affects {gap.affects}. {gap.fix}"
-            )
+        lines += indent(*(" ".join(gap.sentences()) for gap in wording.doctor.gaps(checkup)))
         blocks.append(_join(lines if checkup.gaps else [*lines, "  Nothing is missing."]))
     return "\n".join(blocks)

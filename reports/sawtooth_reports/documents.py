@@ -1,0 +1,30 @@
+"""The health report as a document: one HTML file that needs nothing else, or Markdown."""
+
+from typing import Literal
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from sawtooth_analysis.advice.health import Report
+from sawtooth_analysis.tables import Tables
+from sawtooth_reports.escape import markdown
+from sawtooth_reports.outline import outline
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("sawtooth_reports"),
+    autoescape=select_autoescape(["html"]),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+# Markdown has no autoescape, so every value passes through this instead.
+_MARKDOWN = _TEMPLATES.overlay(finalize=lambda value: markdown(str(value)))
+
+
+def render(report: Report, tables: Tables, format: Literal["html", "markdown"]) -> str:
+    """`tables` holds the tasks of the report's period, from which the charts are drawn."""
+    if format == "markdown":
+        return _MARKDOWN.get_template("report.md").render(page=outline(report))
+    from sawtooth_reports.drawings import draw
+
+    return _TEMPLATES.get_template("report.html").render(page=outline(report), drawings=draw(report, tables))

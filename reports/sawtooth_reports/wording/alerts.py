@@ -1,0 +1,218 @@
+"""A function for each alert rule, under the rule's name and taking its facts.
+
+Each yields a title, then the evidence, then what to change, a sentence or two at a time.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from sawtooth_analysis.advice.alerts import Alert, Severity
+from sawtooth_analysis.advice.health import Empty
+from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.advice.recommend import Recommendation
+from sawtooth_analysis.advice.success import SuccessTest
+from sawtooth_analysis.advice.waste import Rework
+from sawtooth_analysis.words import counted, dollars, percent, tokens
+from sawtooth_reports.wording import agent, notes, success
+from sawtooth_reports.wording.json import json_form, swapped
+
+Lines = Iterator[str]
+_OBSERVATIONAL = "This is observed, not a controlled trial: confirm it on part of the traffic."
+
+
+class WordedAlert(msgspec.Struct, frozen=True):
+    """An alert as JSON gives it, and as a channel remembers it."""
+
+    rule: str
+    severity: Severity
+    agent: str | None
+    model: str | None
+    reasons: list[str]
+    title: str
+    message: str
+    task_ids: list[str]
+
+
+@json_form.register
+def worded(alert: Alert) -> WordedAlert:
+    title, *lines = globals()[alert.rule](**alert.facts)
+    return msgspec.convert(swapped(alert, facts={"title": title, "message": "\n".join(lines)}), WordedAlert)
+
+
+def trigger_too_high(
+    policy: Policy,
+    trigger: int,
+    compacts: bool,
+    requests: int,
+    compactions: int,
+    tasks: int,
+    harm: SuccessTest | None,
+    advice: Recommendation,
+) -> Lines:
+    yield "the compaction trigger is too high" if compacts else "the context needs compaction"
+    size, window = trigger or policy.peak_context_tokens, policy.window_tokens
+    share = f", {percent(size / window)} of the {tokens(window)} window" if size and window else ""
+    if trigger:
+        yield f"It fires at about {tokens(size)} tokens{share}."
+    else:
+        yield agent.no_trigger(policy) + (f", and the context reaches {tokens(size)} tokens{share}." if size else ".")
+    if refused := [counted(n, noun) for n, noun in ((requests, "request"), (compactions, "compaction")) if n]:
+        yield f"{' and '.join(refused)} overflowed, in {counted(tasks, 'task')}."
+    if harm:
+        yield f"{success.message(harm)} {_OBSERVATIONAL}"
+    yield from agent.recommendation(advice)
+
+
+def trigger_too_low(
+    policy: Policy, steps_apart: float | None, harm: SuccessTest | None, advice: Recommendation | None
+) -> Lines:
+    yield "the compaction trigger is too low"
+    if policy.fires_at:
+        yield f"It fires at about {tokens(policy.fires_at)} tokens and leaves {tokens(policy.floor_tokens)}."
+    if steps_apart is not None:
+        yield f"Compactions come every {counted(steps_apart, 'step')}."
+    if harm:
+        yield f"{success.message(harm)} {_OBSERVATIONAL}"
+    if advice:
+        yield from agent.recommendation(advice)
+    else:
+        yield "The trigger cannot go higher, so make each compaction leave less."
+
+
+def long_tasks_fail(large: float, small: float, test: SuccessTest) -> Lines:
+    yield "long tasks fail more"
+    yield f"Of the half with the largest contexts, {percent(large)} of tasks succeed; of the rest, {percent(small)}."
+    yield success.message(test)
+    if test.status == "tested":
+        yield "Task length explains it, so the trigger is not to blame. Look at what makes these tasks hard."
+    else:
+        yield "To find out, try a lower trigger on part of the traffic and compare."
+
+
+def cheaper_trigger(share: float, advice: Recommendation, is_at_fault: bool) -> Lines:
+    yield "another trigger would be cheaper"
+    yield f"Replayed at {tokens(advice.trigger_tokens)}, these tasks cost {percent(share)} less."
+    if not is_at_fault:  # or the alert on the trigger itself gives the advice
+        yield from agent.recommendation(advice)
+    yield from advice.assumptions[1:]
+
+
+def extra_calls(rework: Rework) -> str:
+    cost = f", which cost {dollars(rework.cost_usd)}" if rework.cost_usd else ""
+    return f"That is about {counted(rework.extra_calls, 'extra call')}{cost}."
+
+
+def rework_after_compaction(rework: Rework) -> Lines:
+    yield "work is redone after compactions"
+    yield (
+        f"In the {counted(rework.steps, 'step')} after a compaction, {percent(rework.rate_after)} of tool calls"
+        f" repeat an earlier one, against {percent(rework.rate_otherwise)} otherwise."
+    )
+    yield extra_calls(rework)
+    yield "Have the summary say what was read and found, keep more recent steps, or compact less often."
+
+
+def compaction_failed(failed: int, attempts: int, example: str | None, overflowed: bool) -> Lines:
+    yield "compactions fail"
+    yield f"{failed:,} of {counted(attempts, 'compaction')} met an error."
+    if example is not None:
+        yield f"For example: {' '.join(example.split())}"
+    if overflowed:
+        yield "Lower the trigger, so that the summariser's request fits."
+    else:
+        yield "Retry the summariser, and fall back on truncation."
+
+
+def ineffective_compaction(poor: int, total: int, share: float, cost_usd: float | None) -> Lines:
+    yield "compactions free too little"
+    cost = "" if cost_usd is None else f" They cost {dollars(cost_usd)}."
+    yield f"{poor:,} of {counted(total, 'compaction')} freed less than {percent(share)} of the context.{cost}"
+    yield "Keep fewer recent messages, cap the size of tool results, or raise the trigger."
+
+
+def cache_share_drop(before: float, after: float, tasks: int) -> Lines:
+    yield "the cached share fell"
+    yield (
+        f"{percent(after)} of input came from the cache in the last {counted(tasks, 'task')}, against"
+        f" {percent(before)} in the period before."
+    )
+    yield "Look for something new that varies at the start of the prompt, such as a timestamp or the order of tools."
+
+
+def broken_conversation(requests: int, by_kind: dict[str, int]) -> Lines:
+    yield "the history is cut inside a tool call"
+    yield f"The provider refused {counted(requests, 'request')} for a tool call or result without its partner."
+    yield from (f"{count:,} came after a compaction of kind {kind}." for kind, count in by_kind.items())
+    yield "Cut the history only between a tool result and the next message."
+
+
+def missing_usage(missing: int, calls: int) -> Lines:
+    yield "token counts are missing"
+    if calls:
+        yield (
+            f"{missing:,} of {counted(calls, 'model call')} do not give their size, so cost, peaks and compactions may"
+            " be too low."
+        )
+    else:
+        yield "No model call that succeeded was traced."
+    yield "Run `sawtooth doctor` for the setting that fixes it."
+
+
+def dropped_instruction(tasks: int, compacted: int, step: float) -> Lines:
+    yield "compaction drops the instruction"
+    yield (
+        f"In {tasks:,} of {counted(compacted, 'task')} that compacted, the task statement was cut with no summary in"
+        f" its place, typically after step {step:,.0f}."
+    )
+    yield "Pin the first user message, so that no compaction removes it."
+
+
+def summary_drift(
+    summaries: int,
+    kept: float,
+    limit: float,
+    rework: Rework | None,
+    compactions_harm: bool,
+    by_outcome: tuple[float, float] | None,
+) -> Lines:
+    yield "summaries lose what the agent needs"
+    yield (
+        f"Over {counted(summaries, 'compaction')}, the median summary kept {percent(kept)} of the identifiers, such as"
+        " order numbers and paths."
+    )
+    if rework:
+        yield (
+            f"After those that kept under {percent(limit)}, {percent(rework.rate_after)} of tool calls repeat an"
+            f" earlier one, against {percent(rework.rate_otherwise)} otherwise."
+        )
+    if compactions_harm:
+        yield f"Among tasks of like length, success falls with each compaction. {_OBSERVATIONAL}"
+    if by_outcome:
+        bad, good = map(percent, by_outcome)
+        yield f"They kept {bad} in tasks that failed, and {good} in tasks that succeeded. {_OBSERVATIONAL}"
+    yield "Tell the summariser to keep identifiers word for word, or have the agent write them to notes."
+
+
+def stale_tool_output(steps: int, share: float, size: float, tasks: int) -> Lines:
+    yield "old tool results fill the context"
+    yield (
+        f"At the end of the median task, tool results more than {counted(steps, 'step')} old are {percent(share)} of"
+        f" the context, about {tokens(size)} tokens. That is over {counted(tasks, 'task')}."
+    )
+    yield (
+        "Cap their size, or clear old ones. Clearing rewrites the cache, so price it first with"
+        " `sawtooth whatif --keep-tool-results 3`."
+    )
+
+
+def no_data(running: int = 0, empty: Empty | None = None, tasks_before: int = 0, unread_files: int = 0) -> Lines:
+    yield "the report is incomplete" if unread_files else "there is nothing to report on"
+    if unread_files:
+        yield f"{counted(unread_files, 'file')} could not be read in full, so tasks may be missing or cut short."
+    elif running:
+        yield f"No task has finished, and {running:,} still running."
+    elif empty:
+        yield notes.no_tasks(empty)
+    else:
+        yield f"It has no task in this period, and had {tasks_before:,} in the one before."

@@ -1,0 +1,60 @@
+"""The figures by which an agent is followed, and how they compare."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from sawtooth_analysis.advice.compare import Contrast
+from sawtooth_analysis.advice.metrics import Verdict
+from sawtooth_analysis.words import counted, dollars, percent
+from sawtooth_reports.wording.json import json_form, swapped
+
+Tone = Literal["critical", "warning", "info", "good", "plain"]
+PAYBACK = "A compaction pays back once the smaller context has saved what the summary and the new cache cost."
+
+
+class Label(NamedTuple):
+    title: str
+    show: Callable[[float | None], str]
+    lack: str = ""  # why it can be unknown
+
+
+def _number(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:.2f}" if abs(value) < 10 else f"{value:,.0f}"
+
+
+LABELS = {
+    "success_rate": Label("Success", percent),
+    "long_task_success_rate": Label("Success on long tasks", percent, "no long task has an outcome"),
+    "cost_per_task": Label("Cost per task", dollars, "no prices or no token counts"),
+    "cost_per_success": Label("Cost per success", dollars),
+    "compactions_per_task": Label("Compactions per task", _number, "no steps in the traces"),
+    "repeated_call_rate": Label("Repeated tool calls", percent, "no tool arguments in the traces"),
+    "cached_share": Label("Cached share", percent, "no cache counts in the traces"),
+}
+CHANGES: dict[Verdict, tuple[str, Tone]] = {
+    "better": ("Better", "good"),
+    "worse": ("Worse", "critical"),
+    "no_change": ("No clear change", "plain"),
+    "too_few": ("Too few tasks", "plain"),
+}
+
+
+def seconds(length: float | None) -> str:
+    return "unknown" if length is None else "under 1 s" if length < 1 else f"{length:,.0f} s"
+
+
+def steps(count: float | None) -> str:
+    return "unknown" if count is None else counted(count, "step")
+
+
+def side_names(contrast: Contrast) -> list[str]:
+    return [
+        side if isinstance(side, str) else f"{word} {side:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+        for word, side in (("before", contrast.before), ("from", contrast.after))
+    ]
+
+
+@json_form.register
+def _in_json(contrast: Contrast) -> object:
+    before, after = side_names(contrast)
+    return swapped(contrast, before={"before": before}, after={"after": after})

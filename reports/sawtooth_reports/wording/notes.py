@@ -1,0 +1,73 @@
+"""Conclusions that come to a sentence or two, which is also what stands for them in JSON."""
+
+from sawtooth_analysis.advice.compare import MixChanged, ModelChanged, NothingToCompare
+from sawtooth_analysis.advice.health import Empty
+from sawtooth_analysis.advice.waste import SubAgents
+from sawtooth_analysis.loading.outcome_files import StoredOutcomes
+from sawtooth_analysis.loading.pruning import Pruned
+from sawtooth_analysis.tables import Note, UnclearOutcomes, UnknownEvaluation
+from sawtooth_analysis.words import counted, tokens
+from sawtooth_reports.wording.json import json_form
+
+
+@json_form.register
+def note(found: Note | MixChanged | ModelChanged | NothingToCompare) -> str:
+    match found:
+        case UnknownEvaluation(name, known):
+            return f"No evaluation is named {name}. The traces hold: {', '.join(known[:10]) or 'none'}."
+        case UnclearOutcomes(source, name, count, example):
+            return (
+                f"The {source} {name} has {count:,} values that say neither pass nor fail, such as {example}. They are"
+                " left out. For a score, give the least that passes with --pass-mark, or pass_mark under [outcomes] in"
+                " the settings."
+            )
+        case MixChanged(measure, before, after):
+            return (
+                f"The mix of tasks changed: they took {tokens(before)}"
+                f" {'steps' if measure == 'steps' else 'tokens of growth'} on average before, and {tokens(after)}"
+                " after, not counting repeats. That alone moves cost and success."
+            )
+        case ModelChanged(before, after):
+            return f"The model changed too, from {before} to {after}."
+        case NothingToCompare(agent, by, values):
+            has = f"only {', '.join(values[-10:])}" if values else "no value"
+            return f"{agent} has {has} for {by}, so there is nothing to compare."
+
+
+def no_tasks(why: Empty) -> str:
+    if why.period:
+        return (
+            f"No task ended in this period. The traces run from {why.period[0]:%Y-%m-%d} to {why.period[1]:%Y-%m-%d}."
+        )
+    if why.agents:
+        return f"No task fits the filter. The agents are: {', '.join(why.agents[:20])}."
+    return "No model or tool call has been loaded. Load traces with `sawtooth ingest`, or try `sawtooth demo`."
+
+
+def subagents(runs: SubAgents) -> str:
+    explored = f"{counted(runs.runs, 'sub-agent run')} explored {tokens(runs.explored_tokens)} tokens"
+    returned = "an unknown number" if runs.returned_tokens is None else tokens(runs.returned_tokens)
+    return f"{explored} outside the main window, and handed back {returned}."
+
+
+def pruned(done: Pruned) -> str:
+    when = f"before {done.before:%Y-%m-%d %H:%M} ({done.before.tzinfo})"
+    if not done.spans:
+        return f"Nothing ended {when}, so nothing is removed."
+    what = f"{done.tasks:,} of {counted(done.of_tasks, 'task')}, and {counted(done.spans, 'span')} in all"
+    if not done.store_bytes:
+        return f"Would remove {what}, that ended {when}."
+    old, new = (f"{size / 1e6:,.1f} MB" for size in done.store_bytes)
+    return f"Removed {what}, that ended {when}. The store went from {old} to {new}."
+
+
+def stored_outcomes(done: StoredOutcomes) -> str:
+    summary = (
+        f"Stored {counted(done.rows, 'outcome')} ({done.passed:,} passed):"
+        f" {done.rows - done.unmatched:,} matched a task, and {done.unmatched:,} matched no task."
+    )
+    if done.unmatched:
+        summary += " Those are kept, and count once their traces are loaded."
+    if skipped := done.skipped_rows:
+        summary += f" Skipped {counted(len(skipped), 'row')} with no outcome, the first at {skipped[0]}."
+    return summary

@@ -1,0 +1,51 @@
+"""What the outcomes say of context and compaction."""
+
+from sawtooth_analysis.advice.success import Group, SuccessTest
+from sawtooth_analysis.words import counted, tokens
+from sawtooth_reports.wording.json import json_form, swapped
+
+
+def message(test: SuccessTest) -> str:
+    if test.status == "no_outcomes":
+        return "No task has an outcome, so success is not weighed."
+    if test.is_uniform:
+        outcome = "failed" if test.failures else "succeeded"
+        return f"All {test.tasks:,} tasks with an outcome {outcome}: there is nothing to weigh."
+    if test.status == "cannot_separate":
+        return (
+            f"{f'Only {test.compacted}' if test.compacted else 'None'} of the {counted(test.tasks, 'task')} with an"
+            " outcome compacted, so these traces cannot tell a large context from a long task."
+        )
+    if test.status == "too_few":
+        return (
+            f"Too few tasks to tell whether context or compaction hurts success: {test.tasks:,} with an outcome, of"
+            f" which {test.failures:,} failed. About {test.tasks_needed:,} are needed."
+        )
+    effects = {f"ending above {tokens(test.split_tokens)}": test.context, "with one more compaction": test.compaction}
+    found = [
+        f"Among tasks of like length, those {who} succeed {round(-100 * effect.change)} points less often"
+        f" (95% interval {round(-100 * effect.high)} to {round(-100 * effect.low)})."
+        for who, effect in effects.items()
+        if effect and effect.is_harm
+    ] or ["Among tasks of like length, no loss of success shows with context size or with compactions."]
+    if needed := test.tasks_needed:
+        found.append(f"A real loss could be missed in {test.tasks:,} tasks: it takes about {needed:,} to show one.")
+    return " ".join(found)
+
+
+def label(group: Group) -> str:
+    if group.by == "steps":
+        return f"short (under {group.below} steps)" if group.below else f"long ({group.least} steps or more)"
+    if group.below is None:
+        return f"{group.least} or more"
+    return f"{group.least}" if group.below == group.least + 1 else f"{group.least} to {group.below - 1}"
+
+
+@json_form.register
+def _test_in_json(test: SuccessTest) -> object:
+    return swapped(test, failures={"message": message(test)}, compacted={}, is_uniform={})
+
+
+@json_form.register
+def _group_in_json(group: Group) -> object:
+    return swapped(group, by={"label": label(group)}, least={}, below={})
