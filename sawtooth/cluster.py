@@ -40,6 +40,7 @@ Client = Any  # Dask is optional
 class _Plan:
     traces: pl.DataFrame  # from `partitions.divide`
     cache_exclusive_emitters: pa.Table
+    usual_sizes: pl.DataFrame
 
 
 @contextmanager
@@ -91,13 +92,14 @@ def analyse(
     dealt = [submit(_deal, share, plan) for share in decoded]
     faulty = [submit(getitem, share, 1) for share in decoded]
     emitters = submit(getattr, plan, "cache_exclusive_emitters")
+    usual = submit(getattr, plan, "usual_sizes")
     del decoded, outlines, plan  # Dask keeps a result for as long as we refer to it
 
     pieces: dict[int, list[Any]] = {}
     for share, numbers in zip(dealt, client.gather([submit(list, share) for share in dealt]), strict=True):
         for number in numbers:
             pieces.setdefault(number, []).append(submit(getitem, share, number))
-    parts = [submit(_derive, own, emitters, settings, selection, now) for own in pieces.values() or [[]]]
+    parts = [submit(_derive, own, emitters, usual, settings, selection, now) for own in pieces.values() or [[]]]
     del dealt, pieces
     found = loading.combine((part.result() for part in parts), settings)
     return found, [file for share in client.gather(faulty) for file in share]
@@ -122,13 +124,13 @@ def _decode(names: list[str], settings: Settings) -> tuple[pa.Table, list[FileRe
 
 def _outline(decoded: tuple[pa.Table, list[FileResult]], task_by: str) -> pa.Table:
     attributes = () if task_by in ("conversation", "trace") else ("attributes", "resource")
-    return decoded[0].select([*partitions.COLUMNS, *_STORE_COLUMNS, *attributes])
+    return decoded[0].select([*partitions.COLUMNS, *source.USUAL_SIZE_COLUMNS, *_STORE_COLUMNS, *attributes])
 
 
 def _plan(outlines: list[pa.Table], task_by: str, partition_spans: int) -> _Plan:
     with _store_of(outlines) as store, store.connect() as connection:
         emitters = connection.sql("FROM cache_exclusive_emitters").to_arrow_table()
-        return _Plan(partitions.divide(store, task_by, size=partition_spans), emitters)
+        return _Plan(partitions.divide(store, task_by, size=partition_spans), emitters, source.usual_sizes(store))
 
 
 def _deal(decoded: tuple[pa.Table, list[FileResult]], plan: _Plan) -> dict[int, pa.Table]:
@@ -141,13 +143,18 @@ def _deal(decoded: tuple[pa.Table, list[FileResult]], plan: _Plan) -> dict[int, 
 
 
 def _derive(
-    pieces: list[pa.Table], emitters: pa.Table, settings: Settings, selection: Selection, now: datetime
+    pieces: list[pa.Table],
+    emitters: pa.Table,
+    usual: pl.DataFrame,
+    settings: Settings,
+    selection: Selection,
+    now: datetime,
 ) -> derive.Part:
     with _store_of([pa.concat_tables([SPANS.empty_table(), *pieces])]) as store:
         with store.connect() as connection:
             connection.register("learnt", emitters)
             connection.execute("INSERT INTO cache_exclusive_emitters FROM learnt EXCEPT FROM cache_exclusive_emitters")
-        part = derive.derive(source.read(store, derive.attributes_of(settings)), settings, now)
+        part = derive.derive(source.read(store, derive.attributes_of(settings)), usual, settings, now)
     return replace(part, tables=replace(selection.apply(part.tables).for_report(), tasks=part.tables.tasks))
 
 

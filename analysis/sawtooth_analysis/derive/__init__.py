@@ -61,7 +61,7 @@ def attributes_of(options: Options) -> list[str]:
     return [options.outcomes.attribute, *({options.task_by} - {"conversation", "trace"})]
 
 
-def derive(recorded: Recorded, options: Options, now: datetime) -> Part:
+def derive(recorded: Recorded, usual: pl.DataFrame, options: Options, now: datetime) -> Part:
     spans, calls, traces = place_in_tasks(recorded.spans, options.task_by)
     executed = tools.executed(spans)
     calls = with_hindsight(assign_threads(calls, executed))
@@ -69,10 +69,9 @@ def derive(recorded: Recorded, options: Options, now: datetime) -> Part:
     calls = calls.join(names.rename({"agent": "task_agent"}), on="task_id", maintain_order="left")
     calls, rates = price(calls.with_columns(started_at=timestamp("start_ns"), error="error_preview"), options)
 
-    steps = calls.filter(pl.col("step").is_not_null())
-    steps = steps.with_columns(extends_step=pl.when(pl.col("step") > 1).then(pl.col("step") - 1))
-    readings = read_content(steps, options.alerts.stale_steps)
-    compactions, failures = find_compactions(calls, spans.filter(pl.col("kind") == "compaction"), readings)
+    readings = read_content(calls.filter(pl.col("step").is_not_null()), options.alerts.stale_steps)
+    compactions, failures, steps = find_compactions(calls, spans, readings, usual)
+    calls = calls.update(steps.select("row", "context_tokens"), on="row", include_nulls=True)
     readings = content.as_the_model_saw(readings, compactions)
     compactions = content.with_losses(compactions, readings, steps)
     steps = cache.with_misses(steps, compactions)

@@ -6,12 +6,20 @@ from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, THREAD
 
 _MIN_MISSED_TOKENS = 1_024  # caches work in blocks, so a little is always sent again
 _MIN_MISSED_SHARE = 0.1
+# Anthropic's other reasons say only that it could not tell.
+_STATED_CAUSES = {
+    "model_changed": "model switch",
+    "system_changed": "system prompt change",
+    "tools_changed": "tool change",
+}
 
 
 def with_misses(steps: pl.DataFrame, compactions: pl.DataFrame) -> pl.DataFrame:
     """Add `missed_tokens`, `miss_cost_usd` and `miss_cause`. They are null where the cache counts are."""
     context, read = pl.col("context_tokens"), pl.col("context_read_tokens")
-    reusable = pl.min_horizontal(context.shift().over(EACH_THREAD).fill_null(0), context)
+    extended = pl.int_range(pl.len()) - (pl.col("step") - pl.col("extends_step"))
+    reusable = pl.min_horizontal(context.gather(extended).fill_null(0), context)
+    stated = pl.col("miss_reason").replace_strict(_STATED_CAUSES, default=None, return_dtype=pl.String)
     # Some emitters leave out a count of zero.
     read = pl.coalesce(read, pl.when(read.is_not_null().any().over(EACH_THREAD)).then(0))
     missed = pl.when(context.is_not_null()).then(reusable - read)
@@ -41,9 +49,11 @@ def with_misses(steps: pl.DataFrame, compactions: pl.DataFrame) -> pl.DataFrame:
             miss_cause=pl.when(pl.col("missed_tokens") > 0).then(
                 pl.when("follows_compaction")
                 .then(pl.lit("compaction"))
-                .when(pl.col("model") != pl.col("model").shift().over(EACH_THREAD))
+                .when(stated.is_not_null())
+                .then(stated)
+                .when(pl.col("model") != pl.col("model").gather(extended))
                 .then(pl.lit("model switch"))
-                .when(pl.col("idle_seconds") > IDLE_SECONDS)
+                .when(pl.col("start_ns") - pl.col("start_ns").gather(extended) > IDLE_SECONDS * 10**9)
                 .then(pl.lit("idle gap"))
                 .otherwise(pl.lit("unexplained"))
             ),

@@ -2,21 +2,14 @@
 
 import polars as pl
 
-from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, THREAD, known_sum
-from sawtooth_analysis.derive.content.reading import USUAL_TOKENS_PER_BYTE
+from sawtooth_analysis.columns import EACH_THREAD, THREAD, known_sum
+from sawtooth_analysis.derive.history import BLOCK_TOKENS, FALL, follow_histories
 from sawtooth_analysis.derive.threads import after_steps
-from sawtooth_analysis.derive.untangle import MIN_FREED_TOKENS
 
 _EVIDENCE = pl.Enum(["marker", "summariser", "content", "overflow", "drop"])  # strongest first
 _GAP = (*THREAD, "after_step")
-
-# The least fall that counts with no other evidence. Clearing tool results typically cuts a fifth.
-_FALL = 0.15
-_FALL_AT_NEW_TURN = 0.2  # beyond the last turn's output, since providers drop its thinking then
-_FALL_AT_NEW_MODEL = 0.3  # the same text is up to a quarter fewer tokens on another model
-_FALL_WITH_LOST_CACHE = 0.05
-_MIN_FREED_WITH_LOST_CACHE = 500
 _SMALL_EDIT = 0.3
+_DISCARDED = "The summary was discarded, and the history went on uncut."
 
 
 def with_hindsight(calls: pl.DataFrame) -> pl.DataFrame:
@@ -25,7 +18,7 @@ def with_hindsight(calls: pl.DataFrame) -> pl.DataFrame:
     of_steps = pl.when(pl.col("step").is_not_null()).then(context)
     before, after = of_steps.forward_fill().shift().over(EACH_THREAD), of_steps.backward_fill().over(EACH_THREAD)
     # The Anthropic SDK does not say why a request was bad. If a much shorter one then passed, it was too long.
-    was_overflow = kind.eq("rejected") & (after < (1 - _FALL) * before)
+    was_overflow = kind.eq("rejected") & (after < (1 - FALL) * before)
     # Some emitters add a server-side compaction to the input of its request, and do not say how much.
     is_inflated = (
         pl.col("compaction_kind").eq("summary") & pl.col("compaction_input_tokens").is_null() & (context >= before)
@@ -37,23 +30,25 @@ def with_hindsight(calls: pl.DataFrame) -> pl.DataFrame:
 
 
 def find_compactions(
-    calls: pl.DataFrame, markers: pl.DataFrame, readings: pl.DataFrame
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The compactions, and the attempts at one that failed. `readings` is from `read_content`."""
+    calls: pl.DataFrame, spans: pl.DataFrame, readings: pl.DataFrame, usual: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """The compactions, the attempts at one that failed, and the steps as `follow_histories` leaves them."""
     steps = _with_neighbours(calls.filter(pl.col("step").is_not_null()))
     steps = steps.join(_edits(readings), on=(*THREAD, "step"), how="left", maintain_order="left")
-    attempts = pl.concat(
-        [_marker_spans(markers, steps), _marked_steps(steps), _summarisers(calls)], how="diagonal_relaxed"
-    )
+    markers, resets = (after_steps(spans.filter(kind=kind), steps) for kind in ("compaction", "reset"))
+    attempts = pl.concat([_marker_spans(markers), _marked_steps(steps), _summarisers(calls)], how="diagonal_relaxed")
     # Of the attempts between two steps, the last one of each sort says whether it worked.
     last_failed = pl.col("failed").sort_by("end_ns", "failed").last().over(*_GAP, "evidence")
     told = attempts.filter(~last_failed.any().over(_GAP))
-    told = pl.concat(
-        [told, _sign(steps.filter("edit_is_certain"), "content", kind=pl.col("edit"))], how="diagonal_relaxed"
-    )
-    signs = pl.concat([told, _overflows(calls, steps), _drops(steps, told)], how="diagonal_relaxed")
+    shown = _sign(steps.filter("edit_is_certain"), "content", kind=pl.col("edit"))
+    others = pl.concat([shown, _overflows(calls, steps)], how="diagonal_relaxed")
+    steps = _flag(_flag(steps, "is_told", told, others), "is_reset", resets)
+    steps = follow_histories(steps, usual)
+    told, discarded = _as_they_took_effect(told, steps)
+    drops = _sign(steps.filter("is_cut"), "drop")
+    signs = pl.concat([told, others, drops], how="diagonal_relaxed")
     failures = (
-        attempts.filter("failed")
+        pl.concat([attempts.filter("failed"), discarded])
         .group_by(_GAP)
         .agg(
             kind=pl.col("kind").min().fill_null("unknown"),
@@ -62,48 +57,70 @@ def find_compactions(
         )
         .sort(_GAP)
     )
-    return _without_rolling_edits(_describe(signs, steps), steps), failures
+    return _without_rolling_edits(_describe(signs, steps), steps), failures, steps
 
 
 def _with_neighbours(steps: pl.DataFrame) -> pl.DataFrame:
     def previous(column: pl.Expr) -> pl.Expr:
         return column.shift().over(EACH_THREAD)
 
-    context = pl.col("context_tokens")
-    steps = steps.with_columns(new_turn=previous(~pl.col("asks_tools")).fill_null(False))
-    turn = pl.col("new_turn").cum_sum()
-    steps = steps.with_columns(turn_output=pl.col("reply_tokens").fill_null(0).cum_sum().over(EACH_THREAD, turn))
-    known = context.is_not_null()
     return steps.with_columns(
         after_step=pl.col("step") - 1,
-        before=previous(context.forward_fill()),
-        before_step=previous(pl.when(known).then("step").forward_fill()),
-        turn_output=previous(pl.col("turn_output")),
-        new_model=previous(pl.col("model")) != pl.col("model"),
-        new_run=previous(pl.col("agent_row")).ne_missing(pl.col("agent_row"))
-        & (previous(pl.col("trace")) == pl.col("trace")),
+        new_turn=previous(~pl.col("asks_tools")).fill_null(False),
+        before=previous(pl.col("context_tokens").forward_fill()),
         was_cached=previous(pl.col("context_read_tokens").forward_fill()) > 0,
-        opening=context.drop_nulls().first().over(EACH_THREAD),
     )
 
 
 def _edits(readings: pl.DataFrame) -> pl.DataFrame:
     standing = pl.col("system_bytes") + pl.col("tool_definition_bytes")
+    is_intact = pl.col("is_compared") & pl.col("edit").is_null() & pl.col("shown_step").is_null()
     return readings.select(
         *THREAD,
-        *("step", "edit", "edit_is_certain"),
-        is_intact=pl.col("is_compared") & pl.col("edit").is_null(),
-        standing_fall=(-standing.diff()).clip(0),
+        *("step", "edit", "edit_is_certain", "shown_step"),
+        is_intact=is_intact,
+        standing_fall=pl.when(is_intact).then((-standing.diff()).clip(0)),
     )
+
+
+def _flag(steps: pl.DataFrame, name: str, *signs: pl.DataFrame) -> pl.DataFrame:
+    """Say which steps follow one of the signs."""
+    gaps = pl.concat(frame.select(_GAP) for frame in signs).unique().with_columns(pl.lit(True).alias(name))
+    return steps.join(gaps, on=_GAP, how="left", maintain_order="left").with_columns(pl.col(name).fill_null(False))
+
+
+def _as_they_took_effect(told: pl.DataFrame, steps: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Where the next step is no shorter, the cut may come a step later, or never. Returns the latter apart."""
+    context, before = pl.col("context_tokens"), pl.col("before")
+    falls_next = (pl.col("is_cut") | pl.col("edit_is_certain")).shift(-1).over(EACH_THREAD)
+    effects = _flag(steps, "is_marked", told).select(
+        *_GAP,
+        is_uncut=(context >= before) & ~pl.col("edit_is_certain").fill_null(False),
+        falls_next=falls_next & ~pl.col("is_marked").shift(-1).over(EACH_THREAD),
+        reads_all=pl.col("context_read_tokens") >= pl.max_horizontal(before - BLOCK_TOKENS, 0.9 * before),
+        reads_nothing=pl.col("context_read_tokens").fill_null(0) == 0,
+    )
+    came_out_larger = (pl.col("stated_after") >= pl.col("stated_before")).any().over(_GAP)
+    is_late = (pl.col("is_uncut") & pl.col("falls_next")).fill_null(False)
+    is_discarded = pl.all_horizontal(
+        pl.col("is_uncut") & ~is_late & (pl.col("kind") == "summary") & pl.col("on_server").ne_missing(True),
+        pl.col("reads_all") | (pl.col("reads_nothing") & came_out_larger),
+    )
+    placed = told.join(effects, on=_GAP, how="left").with_columns(
+        pl.col("after_step") + is_late, is_discarded=is_discarded.fill_null(False)
+    )
+    # A summariser alone may have been at work in the background, for later.
+    discarded = placed.filter("is_discarded", evidence="marker").with_columns(error_preview=pl.lit(_DISCARDED))
+    return placed.filter(~pl.col("is_discarded")).select(told.columns), discarded.select(told.columns)
 
 
 def _sign(rows: pl.DataFrame, evidence: str, *columns: str, **computed: pl.Expr) -> pl.DataFrame:
     return rows.select(*_GAP, *columns, evidence=pl.lit(evidence, _EVIDENCE), **computed)
 
 
-def _marker_spans(markers: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+def _marker_spans(markers: pl.DataFrame) -> pl.DataFrame:
     return _sign(
-        after_steps(markers, steps),
+        markers,
         "marker",
         *(
             "start_ns",
@@ -163,34 +180,6 @@ def _overflows(calls: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     retried = refused.select(*_GAP, "rejected_tokens").join(steps.select(*_GAP, "context_tokens", "before"), on=_GAP)
     is_shorter = pl.col("context_tokens") < pl.coalesce("rejected_tokens", "before")
     return _sign(retried.filter(is_shorter), "overflow")
-
-
-def _drops(steps: pl.DataFrame, told: pl.DataFrame) -> pl.DataFrame:
-    context, before = pl.col("context_tokens"), pl.col("before")
-    thinking = pl.when("new_turn").then("turn_output").otherwise(0)
-    freed = before - context - pl.min_horizontal(thinking, before * _SMALL_EDIT)
-    least = pl.when("new_model").then(_FALL_AT_NEW_MODEL).when("new_turn").then(_FALL_AT_NEW_TURN).otherwise(_FALL)
-    is_large = (before - context >= least * before) & (freed >= pl.max_horizontal(MIN_FREED_TOKENS, 0.05 * before))
-    # A lost cache proves nothing alone, as caches expire. But within a turn nothing else shrinks the context.
-    is_supported = pl.all_horizontal(
-        ~pl.col("new_turn") & ~pl.col("new_model") & pl.col("was_cached"),
-        pl.col("context_read_tokens") < 0.5 * context,
-        pl.col("start_ns").diff() <= IDLE_SECONDS * 10**9,
-        freed >= pl.max_horizontal(_MIN_FREED_WITH_LOST_CACHE, _FALL_WITH_LOST_CACHE * before),
-    )
-    starts_afresh = pl.col("new_run") & (context <= 1.05 * pl.col("opening"))
-    # With the messages intact, a fall is the provider's doing, unless thinking or a shorter system prompt explains it.
-    unexplained = before - context - thinking - 2 * USUAL_TOKENS_PER_BYTE * pl.col("standing_fall")
-    is_harmless = (pl.col("is_intact") & (unexplained < _MIN_FREED_WITH_LOST_CACHE)).fill_null(False)
-    # Where steps lack usage, a fall shows late, and may be a compaction that is already known.
-    known = told.select(*_GAP, told_step="after_step").unique()
-    last_told = pl.col("told_step").forward_fill().over(EACH_THREAD)
-    return _sign(
-        steps.join(known, on=_GAP, how="left", maintain_order="left").filter(
-            is_large | is_supported, ~starts_afresh, ~is_harmless, (last_told < pl.col("before_step")).fill_null(True)
-        ),
-        "drop",
-    )
 
 
 def _describe(signs: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:

@@ -1,13 +1,13 @@
 """Which context window each call belongs to, and its role there.
 
-The spans' structure decides first. What it leaves mixed up, `untangle` sorts out from the curve.
+The spans' structure decides first. What it leaves mixed up, `roles` sorts out from the curve.
 """
 
 import polars as pl
 
 from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, THREAD
+from sawtooth_analysis.derive.roles import settle_roles
 from sawtooth_analysis.derive.tree import Tree
-from sawtooth_analysis.derive.untangle import untangle
 
 _TOOL_FINISH = "(?i)tool|function"
 
@@ -50,11 +50,11 @@ def assign_threads(calls: pl.DataFrame, tools: pl.DataFrame) -> pl.DataFrame:
         .when(pl.col("is_nested"))
         .then(pl.lit("aside"))
     )
-    calls = untangle(_with_lanes(calls).sort("task_id", "lane", "start_ns", "end_ns", "row"))
+    calls = settle_roles(_with_thread_keys(calls).sort("task_id", "thread_key", "start_ns", "end_ns", "row"))
     calls = _with_failed_summarisers(calls)
     is_step = (pl.col("role") == "step") & ~pl.col("failed")
     return (
-        calls.join(_thread_names(calls), on=("task_id", "lane"))
+        calls.join(_thread_names(calls), on=("task_id", "thread_key"))
         .sort(*THREAD, "start_ns", "end_ns", "row")
         .with_columns(after_step=is_step.cum_sum().over(EACH_THREAD).cast(pl.Int64))
         .with_columns(step=pl.when(is_step).then("after_step"))
@@ -101,16 +101,16 @@ def _with_asks_tools(calls: pl.DataFrame, tools: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _with_lanes(calls: pl.DataFrame) -> pl.DataFrame:
-    """A lane is a thread as far as the structure shows it. The main one is named by the empty text."""
+def _with_thread_keys(calls: pl.DataFrame) -> pl.DataFrame:
+    """`thread_key` tells threads apart as far as the structure does. The main one has the empty text."""
     names = (pl.col(column).fill_null("") for column in ("agent", "node", "conversation_id"))
     is_top = pl.col("branch") == ""
     calls = calls.with_columns(
-        lane=pl.when(is_top).then(pl.concat_str(pl.lit("top"), *names, separator="|")).otherwise("branch")
+        thread_key=pl.when(is_top).then(pl.concat_str(pl.lit("top"), *names, separator="|")).otherwise("branch")
     )
     is_open = pl.col("role").is_null()
-    lanes = (
-        calls.group_by("task_id", "lane")
+    threads = (
+        calls.group_by("task_id", "thread_key")
         .agg(
             is_top=is_top.first(),
             calls=is_open.sum(),
@@ -118,17 +118,17 @@ def _with_lanes(calls: pl.DataFrame) -> pl.DataFrame:
             is_announced=pl.col("is_announced").any(),
             duration=pl.col("end_ns").max() - pl.col("start_ns").min(),
         )
-        .sort(pl.col("calls") > 0, "is_top", "loops", pl.col("calls") > 1, "duration", "lane", descending=True)
+        .sort(pl.col("calls") > 0, "is_top", "loops", pl.col("calls") > 1, "duration", "thread_key", descending=True)
         .with_columns(is_main=pl.col("task_id").is_first_distinct())
     )
-    # A lane that never uses a tool, beside one that does, is a helper such as a judge or a summariser.
+    # A thread that never uses a tool, beside one that does, is a helper such as a judge or a summariser.
     main_loops = pl.col("loops").first().over("task_id")
     is_helper = ~pl.col("loops") & ((pl.col("calls") <= 1) | (pl.col("is_top") & main_loops))
-    lanes = lanes.select(
-        "task_id", "lane", "is_main", is_aside=~pl.col("is_main") & ~pl.col("is_announced") & is_helper
+    threads = threads.select(
+        "task_id", "thread_key", "is_main", is_aside=~pl.col("is_main") & ~pl.col("is_announced") & is_helper
     )
-    return calls.join(lanes, on=("task_id", "lane")).with_columns(
-        lane=pl.when(pl.col("is_main") | pl.col("is_aside")).then(pl.lit("")).otherwise("lane"),
+    return calls.join(threads, on=("task_id", "thread_key")).with_columns(
+        thread_key=pl.when(pl.col("is_main") | pl.col("is_aside")).then(pl.lit("")).otherwise("thread_key"),
         role=pl.coalesce("role", pl.when("is_aside").then(pl.lit("aside"))),
     )
 
@@ -137,12 +137,12 @@ def _with_failed_summarisers(calls: pl.DataFrame) -> pl.DataFrame:
     """A failed step is tried again as a step, unless it was too long. What else precedes a summariser was one."""
     if not calls["failed"].any():
         return calls
-    lane, role, model = ("task_id", "lane"), pl.col("role"), pl.col("model")
+    thread, role, model = ("task_id", "thread_key"), pl.col("role"), pl.col("model")
     answered = ~pl.col("failed")
-    next_role = pl.when(answered).then(role).backward_fill().over(lane)
-    # The same model, in the same lane, wrote summaries and no step.
-    only_summarises = (role == "summariser").any().over(*lane, model) & ~(answered & (role == "step")).any().over(
-        *lane, model
+    next_role = pl.when(answered).then(role).backward_fill().over(thread)
+    # The same model, in the same thread, wrote summaries and no step.
+    only_summarises = (role == "summariser").any().over(*thread, model) & ~(answered & (role == "step")).any().over(
+        *thread, model
     )
     has_own_model = only_summarises & model.is_not_null()
     is_attempt = (next_role == "summariser") & ~pl.col("error_kind").is_in(("overflow", "rejected")).fill_null(False)
@@ -152,11 +152,13 @@ def _with_failed_summarisers(calls: pl.DataFrame) -> pl.DataFrame:
 
 def _thread_names(calls: pl.DataFrame) -> pl.DataFrame:
     """`main`, or the sub-agent's name and a number that counts the task's sub-agent runs."""
-    lanes = (
-        calls.group_by("task_id", "lane")
+    threads = (
+        calls.group_by("task_id", "thread_key")
         .agg(pl.col("start_ns", "row").min(), name=pl.coalesce(pl.col("agent").min(), pl.col("node").min()))
-        .sort(pl.col("lane") != "", "start_ns", "row")
+        .sort(pl.col("thread_key") != "", "start_ns", "row")
     )
-    number = (pl.col("lane") != "").cum_sum().over("task_id")
+    number = (pl.col("thread_key") != "").cum_sum().over("task_id")
     name = pl.format("{} {}", pl.col("name").fill_null("sub-agent"), number)
-    return lanes.select("task_id", "lane", thread=pl.when(pl.col("lane") == "").then(pl.lit("main")).otherwise(name))
+    return threads.select(
+        "task_id", "thread_key", thread=pl.when(pl.col("thread_key") == "").then(pl.lit("main")).otherwise(name)
+    )

@@ -37,8 +37,10 @@ def load(
     now = now or datetime.now(UTC)
     wanted = [*attributes_of(options), *attributes]
 
+    usual = source.usual_sizes(store)
+
     def analyse(partition: pl.DataFrame | None) -> Part:
-        part = derive(source.read(store, wanted, partition), options, now)
+        part = derive(source.read(store, wanted, partition), usual, options, now)
         return replace(part, tables=part.tables.for_report()) if for_report else part
 
     if not store.exists() or (not any(period) and source.count_spans(store) <= partition_spans):

@@ -14,6 +14,7 @@ from sawtooth_ingest.store import Store
 
 # The trace id, or for a log record outside any trace something that can stand in for it.
 TRACE = "coalesce(nullif(trace_id, ''), conversation_id, span_id)"
+USUAL_SIZE_COLUMNS = ("parent_id", "agent", "role")  # what `usual_sizes` reads beyond `partitions.COLUMNS` and `model`
 _UNUSED = ("attributes", "resource", "reader_version", "richness", "digest")
 
 
@@ -33,6 +34,41 @@ def count_spans(store: Store) -> int:
     with store.connect() as connection:
         [(count,)] = connection.execute("SELECT count(*) FROM spans").fetchall()
     return int(count)
+
+
+def usual_sizes(store: Store) -> pl.DataFrame:
+    """Each agent's usual first prompt, and the size from which its tasks fall, where that is always about the same.
+
+    They come from the whole store, so that no figure depends on the partition or the period, and so are rough.
+    """
+    query = f"""
+        WITH sized AS (
+            SELECT *, coalesce(cache_read_tokens, 0) + coalesce(cache_write_tokens, 0) AS cached,
+                   CASE WHEN input_tokens >= cached THEN input_tokens
+                        ELSE coalesce(input_tokens, uncached_input_tokens) + cached END AS whole,
+                   CASE WHEN kind IN ('call', 'unlabelled') AND role IS NULL AND whole >= 500 THEN whole END AS size
+            FROM spans WHERE kind NOT IN ('tool', 'other') OR parent_id IS NULL
+        ), traces AS (
+            SELECT {TRACE} AS trace, min(conversation_id) AS conversation, min(service) AS service,
+                   min(start_ns) AS began, arg_min(agent, start_ns) AS agent, arg_max(model, size) AS model,
+                   arg_min(size, start_ns) AS opening, max(size) AS peak, arg_max(size, start_ns) AS final
+            FROM sized GROUP BY trace
+        ), tasks AS (
+            SELECT min(service) AS service, arg_min(agent, began) AS outer_agent, arg_max(model, peak) AS model,
+                   arg_min(opening, began) AS opening,
+                   CASE WHEN arg_max(final, began) < 0.85 * max(peak) THEN max(peak) END AS fell_from
+            FROM traces GROUP BY coalesce(conversation, trace)
+        )
+        SELECT service, outer_agent, model, quantile_disc(opening, 0.5) AS usual_opening,
+               CASE WHEN count(fell_from) >= 3 AND mad(fell_from) <= 0.025 * median(fell_from)
+                    THEN quantile_disc(fell_from, 0.5) END AS usual_trigger
+        FROM tasks GROUP BY service, outer_agent, model HAVING count(opening) >= 3
+    """
+    if not store.exists():
+        names = dict.fromkeys(("service", "outer_agent", "model"), pl.String)
+        return pl.DataFrame(schema=names | {"usual_opening": pl.Int64, "usual_trigger": pl.Int64})
+    with store.connect() as connection:
+        return pl.DataFrame(connection.sql(query).to_arrow_table())
 
 
 def read(store: Store, attributes: Iterable[str], partition: pl.DataFrame | None = None) -> Recorded:

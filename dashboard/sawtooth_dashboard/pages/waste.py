@@ -14,6 +14,8 @@ _CAUSES = {
     "compaction": "The history was rewritten, so the cache had to be too.",
     "idle gap": f"Over {IDLE_SECONDS // 60} minutes passed between steps, and the cache may have expired.",
     "model switch": "Each model has a cache of its own.",
+    "system prompt change": "The provider says that the system prompt changed.",
+    "tool change": "The provider says that the tool definitions changed.",
     "unexplained": "Look for something that varies early in the prompt, such as a timestamp.",
 }
 

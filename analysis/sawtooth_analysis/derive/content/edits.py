@@ -1,6 +1,7 @@
 """What happened to the history between two prompts."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,6 +27,10 @@ class Prompt:
     def history(self) -> list[Entry]:
         entries: list[Entry] = self.parts[self.parts["role"] >= Role.USER].tolist()
         return entries
+
+    @cached_property
+    def packed_history(self) -> bytes:
+        return self.parts[self.parts["role"] >= Role.USER].tobytes()
 
     @cached_property
     def system(self) -> list[Entry]:
@@ -92,6 +97,17 @@ def find_edit(before: Prompt, after: Prompt, usually_rewritten: int) -> Edit:
         summaries=frozenset(entry[HASH] for entry in summaries if kind == "summary"),
         is_announced=bool(announced),
     )
+
+
+def earlier_histories(prompt: Prompt) -> Iterator[tuple[bytes, bool]]:
+    """What the prompt before this one would have held, packed, and whether this one adds tool results to that."""
+    history = prompt.history
+    reply_at = _last_reply(history)
+    if reply_at == len(history):
+        return
+    yield prompt.packed_history, False  # the same prompt, tried again
+    if all(entry[WORDING] in (Wording.PLAIN, Wording.SEALED) for entry in history[reply_at:]):
+        yield prompt.packed_history[: reply_at * PART.itemsize], _size(history[reply_at:], Role.RESULT) > 0
 
 
 def find_distant_edit(before: Prompt, after: Prompt) -> Edit:

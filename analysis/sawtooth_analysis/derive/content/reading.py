@@ -9,7 +9,15 @@ import numpy as np
 import polars as pl
 
 from sawtooth_analysis.columns import THREAD
-from sawtooth_analysis.derive.content.edits import HASH, ROLE, Edit, Prompt, find_distant_edit, find_edit
+from sawtooth_analysis.derive.content.edits import (
+    HASH,
+    ROLE,
+    Edit,
+    Prompt,
+    earlier_histories,
+    find_distant_edit,
+    find_edit,
+)
 from sawtooth_ingest.schema import Role, Wording
 
 FILLINGS = {
@@ -25,7 +33,9 @@ _MIN_HIDDEN_EDITS = 3
 _READINGS = {
     **dict.fromkeys((*THREAD, "content_gap", "edit"), pl.String),
     **dict.fromkeys(("is_compared", "edit_is_certain", "instruction_kept", "is_sealed"), pl.Boolean),
-    **dict.fromkeys(("step", "stale_bytes", "new_result_bytes", *(f"{name}_bytes" for name in FILLINGS)), pl.Int64),
+    **dict.fromkeys(
+        ("step", "shown_step", "stale_bytes", "new_result_bytes", *(f"{name}_bytes" for name in FILLINGS)), pl.Int64
+    ),
 }
 
 
@@ -42,7 +52,8 @@ class _Step(NamedTuple):
 def read_content(steps: pl.DataFrame, stale_steps: int) -> pl.DataFrame:
     """A row for each step whose span has content: why it is of no use, or what fills it and what was edited.
 
-    `is_compared` says that the step before has a whole prompt too.
+    `is_compared` says that the step before has a whole prompt too. `shown_step` is the step that this one
+    extends, where that is not the step before.
     """
     on_server = pl.col("compaction_input_tokens").is_not_null() | pl.col("compaction_kind").eq_missing("summary")
     captured = steps.filter(pl.col("parts").is_not_null() | pl.col("content_gap").is_not_null())
@@ -71,6 +82,8 @@ class _Thread:
     summaries: set[int] = field(default_factory=set)
     may_hide_summary: bool = False  # one may be there that is not among `summaries`
     usually_rewritten: int = 0
+    histories: dict[int, int] = field(default_factory=dict)  # the step that sent each, by its hash
+    left: set[int] = field(default_factory=set)  # the steps that the next one did not extend
     growths: list[tuple[Edit, int]] = field(default_factory=list)  # with the change in tokens
 
     def read(self, step: _Step) -> dict[str, Any]:
@@ -80,7 +93,8 @@ class _Thread:
             return {"content_gap": "provider"}  # the span shows what was sent, not what the model then read
         prompt = Prompt(step.parts)
         is_compared = self.last is not None and self.last[0].step == step.step - 1
-        edit = self._edit(step, prompt, is_compared)
+        edit, shown_step = self._edit(step, prompt, is_compared)
+        self.histories[hash(prompt.packed_history)] = step.step
         self.last = step, prompt
         parts = prompt.parts
         roles = parts["role"]
@@ -95,6 +109,7 @@ class _Thread:
         has_summary = bool((roles == Role.SUMMARY).any())
         return {
             "edit": edit.kind,
+            "shown_step": shown_step,
             "is_compared": is_compared,
             "edit_is_certain": edit.is_certain,
             "instruction_kept": self._instruction_kept(prompt, has_summary),
@@ -104,13 +119,16 @@ class _Thread:
             **{f"{name}_bytes": int(sum(sizes[role] for role in own)) for name, own in FILLINGS.items()},
         }
 
-    def _edit(self, step: _Step, prompt: Prompt, is_compared: bool) -> Edit:
+    def _edit(self, step: _Step, prompt: Prompt, is_compared: bool) -> tuple[Edit, int | None]:
         if self.last is None:
             self.instruction = _instruction(prompt) if step.step == 1 else set()
-            return Edit()
+            return Edit(), None
         last_step, last_prompt = self.last
         if is_compared:
             edit = find_edit(last_prompt, prompt, self.usually_rewritten)
+            if edit.removed and (earlier := self._extended(prompt)) not in (None, last_step.step):
+                self.left.add(last_step.step)
+                return Edit(), earlier
             if step.context_tokens and last_step.context_tokens:
                 self.growths.append((edit, step.context_tokens - last_step.context_tokens))
         else:
@@ -120,7 +138,15 @@ class _Thread:
             self.instruction -= edit.lost  # what goes without a compaction was a reminder
         self.summaries |= edit.summaries
         self.may_hide_summary |= edit.kind in ("summary", "unknown") and not edit.summaries
-        return edit
+        return edit, None
+
+    def _extended(self, prompt: Prompt) -> int | None:
+        """A window that slides also adds the last results to an early prompt, but to one that was extended before."""
+        for history, adds_results in earlier_histories(prompt):
+            earlier = self.histories.get(hash(history))
+            if earlier is not None and (earlier in self.left or not adds_results):
+                return earlier
+        return None
 
     def _instruction_kept(self, prompt: Prompt, has_summary: bool) -> bool | None:
         present = [hashed in prompt.parts["hash"] for hashed in self.instruction]

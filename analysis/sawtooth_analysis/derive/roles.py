@@ -1,7 +1,7 @@
 """Tell steps from the calls that only look like them, where the spans do not say.
 
 A summariser, a title call or an unannounced sub-agent would each bend the curve into a false compaction.
-These rules follow a lane call by call, so they are plain Python, and run only on lanes that are not smooth.
+These rules follow a thread call by call, so they are plain Python, and run only on threads that are not smooth.
 """
 
 from itertools import groupby, pairwise
@@ -11,13 +11,12 @@ from statistics import median
 import msgspec
 import polars as pl
 
-_FALL = 0.85  # a context below this share of the one before has been cut
-MIN_FREED_TOKENS = 1_500  # short prompts differ by less than this for all sorts of reasons
-_LOOKAHEAD = 300  # calls within which a lane must resume after an excursion
-_OPEN_LANES = 32
+from sawtooth_analysis.derive.history import FALL, SLIGHT_FALL, is_fall, is_summed, reads_history
+
+_LOOKAHEAD = 300  # calls within which a thread must resume after an excursion
+_OPEN_THREADS = 32
 _MAX_SUMMARISERS = 3  # calls in one compaction
 _PROMPTLY_NS = 30 * 10**9
-_SLIGHT_FALL = 0.95
 _MAX_VERDICT_TOKENS = 2_000
 _MIN_SUMMARY_TOKENS, _MIN_SUMMARISED_TOKENS = 50, 500
 
@@ -25,78 +24,81 @@ _MIN_SUMMARY_TOKENS, _MIN_SUMMARISED_TOKENS = 50, 500
 class Call(msgspec.Struct, eq=False, gc=False):
     row: int
     task_id: str
-    lane: str
+    thread_key: str
     role: str | None  # None while it may be a step; "aside" once it is known not to be one
     start_ns: int
     end_ns: int
     model: str | None
     context_tokens: int
     cache_read_tokens: int
-    output_tokens: int
+    output_tokens: int  # without thinking
     asks_tools: bool
     run: str | None  # the run of an agent that made it, such as one turn of a conversation
     missing_parent: str | None
+    is_linked: bool  # it names the response that it continues
 
 
-def untangle(calls: pl.DataFrame) -> pl.DataFrame:
-    """Settle each call's `role`, and move the calls of unannounced sub-agents to lanes of their own.
+def settle_roles(calls: pl.DataFrame) -> pl.DataFrame:
+    """Settle each call's `role`, and move the calls of unannounced sub-agents to threads of their own.
 
-    The calls come sorted by task, lane and time.
+    The calls come sorted by task, thread and time.
     """
     measured = calls.filter(~pl.col("failed"), pl.col("context_tokens").is_not_null()).with_columns(
-        pl.col("cache_read_tokens", "output_tokens").fill_null(0),
+        pl.col("cache_read_tokens").fill_null(0),
+        output_tokens=pl.col("output_tokens").fill_null(0) - pl.coalesce("reasoning_tokens", "extra_output_tokens", 0),
+        is_linked=pl.col("previous_response_id").is_not_null(),
         run=pl.coalesce(pl.col("agent_row").cast(pl.String), pl.when(pl.col("parent_id").is_not_null()).then("trace")),
     )
-    bumpy = _bumpy_lanes(measured.select(Call.__struct_fields__))
+    doubtful = _in_doubt(measured.select(Call.__struct_fields__))
     changes = []
-    for (_, name), group in groupby(map(Call, *map(pl.Series.to_list, bumpy)), attrgetter("task_id", "lane")):
+    for (_, name), group in groupby(map(Call, *map(pl.Series.to_list, doubtful)), attrgetter("task_id", "thread_key")):
         members = list(group)
         _sort_out(members)
-        changes += [(call.row, call.lane, call.role) for call in members if call.role or call.lane != name]
-    changed = pl.DataFrame(changes, {"row": pl.Int64, "lane": pl.String, "role": pl.String}, orient="row")
+        changes += [(call.row, call.thread_key, call.role) for call in members if call.role or call.thread_key != name]
+    changed = pl.DataFrame(changes, {"row": pl.Int64, "thread_key": pl.String, "role": pl.String}, orient="row")
     return calls.update(changed, on="row").with_columns(pl.col("role").fill_null("step").replace("aside", "side"))
 
 
-def _bumpy_lanes(calls: pl.DataFrame) -> pl.DataFrame:
-    """The lanes in which the rules below could change anything."""
-    lane, context = pl.col("number"), pl.col("context_tokens")
-    is_first, is_last = lane.ne_missing(lane.shift()), lane.ne_missing(lane.shift(-1))
+def _in_doubt(calls: pl.DataFrame) -> pl.DataFrame:
+    """The threads in which the rules below could change anything."""
+    thread_key, context = pl.col("number"), pl.col("context_tokens")
+    is_first, is_last = thread_key.ne_missing(thread_key.shift()), thread_key.ne_missing(thread_key.shift(-1))
     is_mixed = (pl.col("start_ns") < pl.col("end_ns").shift()) | pl.col("model").ne_missing(pl.col("model").shift())
-    marked = calls.with_columns(number=pl.struct("task_id", "lane").rle_id()).select(
-        lane,
+    marked = calls.with_columns(number=pl.struct("task_id", "thread_key").rle_id()).select(
+        thread_key,
         is_odd=pl.when(is_first).then(context < _MIN_SUMMARISED_TOKENS).otherwise(is_mixed)
         | pl.col("role").is_not_null(),
-        falls=~is_first & (context < _SLIGHT_FALL * context.shift()),
+        falls=~is_first & (context <= (1 - SLIGHT_FALL) * context.shift()),
         # Without one of these, a fall is just a compaction in a loop of tool calls.
         is_doubtful=pl.any_horizontal(
             ~pl.col("asks_tools") & (~is_last | (context < _MAX_VERDICT_TOKENS)),
             ~is_first & (pl.col("cache_read_tokens") > context.shift()),
             pl.col("missing_parent").is_not_null(),
-            pl.col("lane") == "unnamed",
+            pl.col("thread_key") == "unnamed",
         ),
     )
-    is_bumpy = pl.col("is_odd").any() | (pl.col("falls").any() & pl.col("is_doubtful").any())
-    return calls.filter(marked.select(is_bumpy.over(lane)).to_series())
+    needs_rules = pl.col("is_odd").any() | (pl.col("falls").any() & pl.col("is_doubtful").any())
+    return calls.filter(marked.select(needs_rules.over(thread_key)).to_series())
 
 
 def _sort_out(calls: list[Call]) -> None:
-    lane = calls[0].lane
+    thread_key = calls[0].thread_key
 
     def line() -> list[Call]:
-        return [call for call in calls if call.role is None and call.lane == lane]
+        return [call for call in calls if call.role is None and call.thread_key == thread_key]
 
-    if lane == "unnamed" or (lane and any(b.start_ns < a.end_ns for a, b in pairwise(line()))):
+    if thread_key == "unnamed" or (thread_key and any(b.start_ns < a.end_ns for a, b in pairwise(line()))):
         _split_into_runs(line())
         return
     _set_aside_other_models(line())
     _set_aside_ends(line())
     _set_aside_excursions(line())
     _set_aside_summarisers(line())
-    _name_asides([call for call in calls if call.lane == lane])
+    _name_asides([call for call in calls if call.thread_key == thread_key])
 
 
-def _is_cut(before: Call, after: Call, fall: float = _FALL) -> bool:
-    return after.context_tokens < min(fall * before.context_tokens, before.context_tokens - MIN_FREED_TOKENS)
+def _is_cut(before: Call, after: Call, share: float = FALL) -> bool:
+    return is_fall(before.context_tokens, after.context_tokens, share)
 
 
 def _set_aside_other_models(line: list[Call]) -> None:
@@ -157,7 +159,11 @@ def _excursion_end(line: list[Call], start: int) -> int | None:
     left, first = line[start - 1], line[start]
     is_parallel = start + 1 < len(line) and line[start + 1].start_ns < first.end_ns and left.asks_tools
     starts_afresh = first.context_tokens < max(left.context_tokens / 2, 1.5 * line[0].context_tokens)
-    if not starts_afresh or (first.context_tokens >= _FALL * left.context_tokens and not is_parallel):
+    if not starts_afresh or (first.context_tokens >= (1 - FALL) * left.context_tokens and not is_parallel):
+        return None
+    earlier = line[max(start - 2, 0)].context_tokens
+    sizes = (left.context_tokens, left.cache_read_tokens, first.context_tokens, first.cache_read_tokens)
+    if first.is_linked or (left.cache_read_tokens > 1.5 * earlier and is_summed(earlier, *sizes)):
         return None
     size, peak, busy_until = left.context_tokens, 0, 0
     for position in range(start + 1, min(len(line), start + _LOOKAHEAD)):
@@ -170,7 +176,7 @@ def _excursion_end(line: list[Call], start: int) -> int | None:
         continues_last = abs(call.cache_read_tokens - last.context_tokens) < 0.1 * last.context_tokens
         if not last.asks_tools and not continues_last and (call.start_ns >= busy_until or position == start + 1):
             jumps_back = call.context_tokens >= 2 * last.context_tokens
-            falls_back = call.context_tokens < min(_FALL * last.context_tokens, 1.25 * size + 2_000)
+            falls_back = call.context_tokens < min((1 - FALL) * last.context_tokens, 1.25 * size + 2_000)
             if jumps_back or (left.asks_tools and (falls_back or is_parallel)):
                 return position
     # A trace that was cut off inside a sub-agent never got that sub-agent's span.
@@ -182,15 +188,15 @@ def _excursion_end(line: list[Call], start: int) -> int | None:
 
 
 def _split_into_runs(calls: list[Call]) -> None:
-    """Deal the calls of several sub-agents into lanes: each continues the idle one that it fits best."""
+    """Deal the calls of several sub-agents into threads: each continues the idle one that it fits best."""
     tips: list[Call] = []
     ends_show = any(call.asks_tools for call in calls)
     for call in calls:
         fitting = [t for t in tips if t.end_ns <= call.start_ns and t.context_tokens <= call.context_tokens]
         expected = call.cache_read_tokens or call.context_tokens
         tip = min(fitting, key=lambda tip: abs(tip.context_tokens - expected), default=None)
-        call.lane = tip.lane if tip else f"{call.lane}/{call.row}"
-        tips = [other for other in tips[-_OPEN_LANES:] if other is not tip]
+        call.thread_key = tip.thread_key if tip else f"{call.thread_key}/{call.row}"
+        tips = [other for other in tips[-_OPEN_THREADS:] if other is not tip]
         if call.asks_tools or not ends_show:
             tips.append(call)
 
@@ -203,7 +209,7 @@ def _set_aside_summarisers(line: list[Call]) -> None:
     replies = [
         (call, after)
         for before, call, after in triples
-        if not call.asks_tools and not _is_cut(before, after, _SLIGHT_FALL)
+        if not call.asks_tools and not _is_cut(before, after, SLIGHT_FALL)
     ]
     # A reply without a tool call ends an agent's run, unless the run is a whole conversation.
     runs_hold_turns = line[0].run is None or any(call.run == after.run for call, after in replies)
@@ -211,14 +217,16 @@ def _set_aside_summarisers(line: list[Call]) -> None:
     long_output = max(2 * median(call.output_tokens for call in line), 1.2 * lengths[len(lengths) * 98 // 100])
 
     for before, call, after in triples:
-        if call.asks_tools or call.output_tokens < _MIN_SUMMARY_TOKENS:
+        if call.asks_tools or call.is_linked or call.output_tokens < _MIN_SUMMARY_TOKENS:
             continue
-        if after.cache_read_tokens >= 0.9 * call.context_tokens and not _is_cut(call, after, _SLIGHT_FALL):
+        if reads_history(after.cache_read_tokens, max(line[0].context_tokens, after.context_tokens // 2)):
+            continue  # the next step extends an earlier prompt, which no summary has replaced
+        if after.cache_read_tokens >= 0.9 * call.context_tokens and not _is_cut(call, after, SLIGHT_FALL):
             continue  # the next step builds on this one
         breaks_the_loop = before.asks_tools and not runs_hold_turns
-        if not _is_cut(before, after, _SLIGHT_FALL if breaks_the_loop else _FALL):
+        if not _is_cut(before, after, SLIGHT_FALL if breaks_the_loop else FALL):
             continue
-        goes_on = call.run == after.run and after.start_ns - call.end_ns <= _PROMPTLY_NS and before.role is None
+        goes_on = call.run in (None, after.run) and after.start_ns - call.end_ns <= _PROMPTLY_NS and before.role is None
         falls_twice = call.context_tokens < before.context_tokens and _is_cut(call, after)
         if (breaks_the_loop or call.output_tokens >= long_output) and (goes_on or falls_twice):
             call.role = "summariser"
@@ -233,7 +241,7 @@ def _name_asides(calls: list[Call]) -> None:
             between.append(call)
             continue
         if before and between:
-            is_cut = _is_cut(before, call, _SLIGHT_FALL)
+            is_cut = _is_cut(before, call, SLIGHT_FALL)
             is_declared = any(other.role == "summariser" for other in between)
             for other in between:
                 could_be = other.context_tokens >= _MIN_SUMMARISED_TOKENS and other.output_tokens >= _MIN_SUMMARY_TOKENS
