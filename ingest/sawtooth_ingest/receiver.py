@@ -1,4 +1,4 @@
-"""OTLP/HTTP: stores what an SDK or a Collector posts, and acknowledges it only after the commit.
+"""OTLP: stores what an SDK or a Collector posts, and acknowledges it only after the commit.
 
 Senders retry a 503 and drop the batch on most other errors, so every passing fault is a 503.
 """

@@ -1,7 +1,8 @@
 """Runs one function over many jobs in worker processes.
 
 `multiprocessing` would either fork a process that has DuckDB's threads, or run the user's script again in each
-worker. These are fresh interpreters on a pair of pipes, so they also end with their parent, however it ends.
+worker, and loky's workers outlive a parent that is killed.
+These are fresh interpreters on a pair of pipes, so they also end with their parent, however it ends.
 """
 
 import gc

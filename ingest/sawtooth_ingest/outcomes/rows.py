@@ -1,4 +1,7 @@
-"""The rows of a file of outcomes, as people save it: CSV, JSON or Parquet."""
+"""The rows of a file of outcomes, as people save it: CSV, JSON or Parquet.
+
+Not with DuckDB, whose CSV reader guesses its way past an open quote or a surplus cell, which we must refuse.
+"""
 
 import csv
 import io
