@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     import polars as pl
 
-    from sawtooth.view import View
+    from sawtooth.query import Query
 
 AnyPath = str | PathLike[str]
 
@@ -50,14 +50,14 @@ def load(
     settings: AnyPath | None = None,
 ) -> Analysis:
     """Analyse a store. The arguments mean what the flags of the same names do."""
-    from sawtooth.view import View
+    from sawtooth.query import Query
 
     folder = store_folder(store)
     period = (str(time) if time else None for time in (since, until))
-    view = View.of(folder, read_settings(settings), *period, agent=agent)
-    if not view.store.exists():
+    query = Query.of(folder, read_settings(settings), *period, agent=agent)
+    if not query.store.exists():
         raise InputError(f"There is no store in {folder}. Load traces with sawtooth.ingest first.")
-    return Analysis(view)
+    return Analysis(query)
 
 
 class Analysis:
@@ -66,35 +66,35 @@ class Analysis:
     Get one from `load`.
     """
 
-    def __init__(self, view: View) -> None:
-        self._view = view
+    def __init__(self, query: Query) -> None:
+        self._query = query
 
     @property
     def tasks(self) -> pl.DataFrame:
-        return self._view.table("tasks")
+        return self._query.table("tasks")
 
     @property
     def steps(self) -> pl.DataFrame:
-        return self._view.table("steps")
+        return self._query.table("steps")
 
     @property
     def compactions(self) -> pl.DataFrame:
-        return self._view.table("compactions")
+        return self._query.table("compactions")
 
     @property
     def tool_calls(self) -> pl.DataFrame:
-        return self._view.table("tool_calls")
+        return self._query.table("tool_calls")
 
     @property
     def calls(self) -> pl.DataFrame:
-        return self._view.table("calls")
+        return self._query.table("calls")
 
     def table(self, name: str) -> pl.DataFrame:
         """Any table that `sawtooth export` writes."""
-        return self._view.table(name)
+        return self._query.table(name)
 
     def report(self) -> dict[str, Any]:
-        return _plain(self._view.report())
+        return _plain(self._query.report())
 
     def whatif(
         self,
@@ -103,7 +103,7 @@ class Analysis:
         summary: int | str | None = None,
         keep_tool_results: int | None = None,
     ) -> dict[str, Any]:
-        return _plain(self._view.whatif(trigger, summary, keep_tool_results))
+        return _plain(self._query.whatif(trigger, summary, keep_tool_results))
 
     def compare(
         self,
@@ -113,10 +113,10 @@ class Analysis:
         after: str | None = None,
         split: str | date | None = None,
     ) -> dict[str, Any]:
-        return _plain(self._view.compare(by, before, after, str(split) if split else None))
+        return _plain(self._query.compare(by, before, after, str(split) if split else None))
 
     def doctor(self) -> dict[str, Any]:
-        return _plain(self._view.doctor())
+        return _plain(self._query.doctor())
 
 
 def _plain(result: msgspec.Struct) -> dict[str, Any]:

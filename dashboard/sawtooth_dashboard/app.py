@@ -7,12 +7,11 @@ from string import Template
 
 import streamlit as st
 
+from sawtooth_analysis.live import LiveAnalysis, Snapshot
 from sawtooth_dashboard import filters, ui, uploads
 from sawtooth_dashboard.context import Context
-from sawtooth_dashboard.feed import Feed
+from sawtooth_dashboard.page import Page
 from sawtooth_dashboard.pages import compare, data, lab, overview, tasks, trigger, waste, welcome
-from sawtooth_dashboard.view import Snapshot
-from sawtooth_dashboard.visit import Visit
 from sawtooth_ingest.errors import StoreError
 from sawtooth_reports import theme
 
@@ -28,7 +27,7 @@ _PATIENCE_SECONDS = 0.5  # on opening a page, for an analysis of newer data
 class Entry:
     title: str
     icon: str
-    show: Callable[[Visit], None]
+    show: Callable[[Page], None]
     needs_finished_tasks: bool = False
 
 
@@ -44,21 +43,21 @@ MENU = {
 
 def build(context: Context) -> Callable[[], None]:
     """The main function for `st.App`. The analysis starts now, so that the first visitor finds it done."""
-    feed = Feed(context)
+    live = LiveAnalysis(context.store, context.options, context.zone)
 
     def main() -> None:
         st.set_page_config(page_icon=_HERE / "icon.svg", layout="wide", initial_sidebar_state=250)
         st.logo(_HERE / "logo.svg", size="large")
         st.html(_STYLE)
         try:
-            _show(context, feed)
+            _show(context, live)
         except StoreError as error:
             ui.write(ui.notice(str(error), "critical"))
 
     return main
 
 
-def _show(context: Context, feed: Feed) -> None:
+def _show(context: Context, live: LiveAnalysis) -> None:
     # A page is drawn below rather than by Streamlit, since it needs the filters, which need to know the page.
     pages = {
         name: st.Page(
@@ -79,33 +78,33 @@ def _show(context: Context, feed: Feed) -> None:
         return
     if changed_page or "snapshot" not in st.session_state:
         with st.spinner("Analysing the traces"):
-            st.session_state["snapshot"] = feed.latest(_PATIENCE_SECONDS)
+            st.session_state["snapshot"] = live.latest(_PATIENCE_SECONDS)
     snapshot: Snapshot = st.session_state["snapshot"]
     is_empty = snapshot.everything.tasks.is_empty()
 
     with st.sidebar:
         selection = filters.selection(snapshot.everything.tasks, context.zone)
-        _watch(feed, snapshot, follows=is_empty or name == "overview")
-    visit = Visit(context, feed, snapshot, snapshot.view(selection), pages)
+        _poll(live, snapshot, follows=is_empty or name == "overview")
+    page = Page(context, live, snapshot, snapshot.results(selection), pages)
     if is_empty and name != "data":
-        welcome.show(visit)
-    elif MENU[name].needs_finished_tasks and not visit.view.subjects:
-        welcome.show_nothing_finished(visit)
+        welcome.show(page)
+    elif MENU[name].needs_finished_tasks and not page.results.agents:
+        welcome.show_nothing_finished(page)
     else:
-        MENU[name].show(visit)
+        MENU[name].show(page)
 
 
-def _start_at_top(view: str) -> None:
-    """Streamlit keeps the scroll position from page to page. The script runs only when `view` changes."""
-    script = f"<script>/* {view} */ document.querySelector('[data-testid=stMain]').scrollTo(0, 0)</script>"
+def _start_at_top(key: str) -> None:
+    """Streamlit keeps the scroll position from page to page. The script runs only when `key` changes."""
+    script = f"<script>/* {key} */ document.querySelector('[data-testid=stMain]').scrollTo(0, 0)</script>"
     st.html(script, unsafe_allow_javascript=True)
 
 
 @st.fragment(run_every=_POLL_SECONDS)
-def _watch(feed: Feed, shown: Snapshot, *, follows: bool) -> None:
+def _poll(live: LiveAnalysis, shown: Snapshot, *, follows: bool) -> None:
     """Only a page that `follows` the store changes by itself. On the others, the visitor is in the middle of work."""
     try:
-        latest = feed.latest()
+        latest = live.latest()
     except StoreError as error:
         ui.write(ui.notice(str(error), "critical"))
         return

@@ -7,6 +7,7 @@ from typing import Literal
 import polars as pl
 import streamlit as st
 
+from sawtooth_analysis.advice import listing
 from sawtooth_analysis.selection import Selection
 
 _KEPT = ("agent", "model", "version", "period", "from", "to", "show")  # from page to page
@@ -93,7 +94,7 @@ def selection(tasks: pl.DataFrame, zone: tzinfo) -> Selection:
 
 def _name(column: str, tasks: pl.DataFrame) -> str | None:
     # A name that no task has stays on offer: to show everything instead would misread the link.
-    names = sorted({"", st.query_params.get(column, ""), *tasks[column].drop_nulls().unique()})
+    names = sorted({"", st.query_params.get(column, ""), *listing.values(tasks, column)})
     return choice(column.capitalize(), column, names, lambda name: name or f"All {column}s") or None
 
 

@@ -98,7 +98,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns:
     return tag("div", "scroll", tag("table", "", row("th", header), *(row("td", cells) for cells in rows)))
 
 
-def snug(drawn: Chart) -> Chart:
+def tighten(drawn: Chart) -> Chart:
     """Streamlit's own spacing leaves a small chart more margin than plot."""
     drawn.padding = {"top": 4, "bottom": 2, "left": 1, "right": 2}
     drawn.config = {
@@ -109,7 +109,7 @@ def snug(drawn: Chart) -> Chart:
 
 
 def chart(drawn: Chart, description: str) -> None:
-    st.altair_chart(snug(drawn), width="stretch", alt=description)
+    st.altair_chart(tighten(drawn), width="stretch", alt=description)
 
 
 def when(moment: datetime, zone: tzinfo, pattern: str = "%Y-%m-%d %H:%M") -> str:

@@ -8,7 +8,7 @@ import streamlit as st
 from sawtooth_analysis.loading.outcome_files import file_outcomes
 from sawtooth_analysis.words import counted
 from sawtooth_dashboard import ui
-from sawtooth_dashboard.visit import Visit
+from sawtooth_dashboard.page import Page
 from sawtooth_ingest.decoding import FileResult
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.load import Loader
@@ -18,7 +18,7 @@ from sawtooth_reports.wording.metrics import Tone
 FORMATS = "OTLP as JSON or protobuf, or an export from Langfuse, Phoenix, MLflow, Jaeger and others; zipped or not."
 
 
-class _Watched(io.BytesIO):
+class _WithProgress(io.BytesIO):
     """Tells `report` each further hundredth of itself that has been read."""
 
     def __init__(self, content: bytes, report: Callable[[float], object]) -> None:
@@ -34,14 +34,14 @@ class _Watched(io.BytesIO):
         return data
 
 
-def traces(visit: Visit) -> None:
+def traces(page: Page) -> None:
     files = st.file_uploader(
         "Trace files", accept_multiple_files=True, key=_key("traces"), label_visibility="collapsed"
     )
     if not files:
         return
     bar = st.progress(0.0)
-    context = visit.context
+    context = page.context
     with Loader(context.store, previews=context.previews, watch=context.options.watch) as loader:
         for number, file in enumerate(files):
 
@@ -49,11 +49,11 @@ def traces(visit: Visit) -> None:
                 bar.progress((number + share) / len(files), f"Reading file {number + 1} of {len(files)}")
 
             report(0)
-            loader.read(file.name, _Watched(file.getvalue(), report))
+            loader.read(file.name, _WithProgress(file.getvalue(), report))
     bar.progress(1.0, "Analysing")
     read = sum(result.spans for result in loader.files)
     total = f"Read {counted(read, 'span')} from {counted(len(loader.files), 'file')}; {loader.new_spans:,} new."
-    _finish(visit, [*(said for result in loader.files for said in _describe(result)), ui.aside(total)])
+    _finish(page, [*(said for result in loader.files for said in _describe(result)), ui.aside(total)])
 
 
 def _describe(result: FileResult) -> list[ui.Html]:
@@ -63,7 +63,7 @@ def _describe(result: FileResult) -> list[ui.Html]:
     return [head, *(ui.aside(ui.sentence(message)) for message in result.messages())]
 
 
-def outcomes(visit: Visit) -> None:
+def outcomes(page: Page) -> None:
     place = st.container()
     with st.container(horizontal=True):
         column = st.text_input("Column with the outcome", "success")
@@ -71,7 +71,7 @@ def outcomes(visit: Visit) -> None:
     file = place.file_uploader("Outcomes file", key=_key("outcomes"), label_visibility="collapsed")
     if not file:
         return
-    context, content = visit.context, io.BytesIO(file.getvalue())
+    context, content = page.context, io.BytesIO(file.getvalue())
     try:
         with place.spinner("Matching outcomes to tasks"):
             done = file_outcomes(context.store, context.options, file.name, content, column=column, pass_mark=pass_mark)
@@ -79,7 +79,7 @@ def outcomes(visit: Visit) -> None:
         # The file stays, so that putting the column or the mark right loads it.
         ui.write(ui.line(ui.badge("Not loaded", "critical"), ui.sentence(str(error))))
     else:
-        _finish(visit, [ui.line(ui.badge("Loaded", "good"), f"{file.name}: {wording.notes.stored_outcomes(done)}")])
+        _finish(page, [ui.line(ui.badge("Loaded", "good"), f"{file.name}: {wording.notes.stored_outcomes(done)}")])
 
 
 def results() -> None:
@@ -98,7 +98,7 @@ def _key(name: str) -> str:
     return f"{name}-{st.session_state.get('uploads', 0)}"
 
 
-def _finish(visit: Visit, said: list[ui.Html]) -> None:
-    snapshot = visit.feed.current()
+def _finish(page: Page, said: list[ui.Html]) -> None:
+    snapshot = page.live.current()
     st.session_state.update(uploaded=said, uploads=st.session_state.get("uploads", 0) + 1, snapshot=snapshot)
     st.rerun()

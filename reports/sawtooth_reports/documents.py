@@ -25,6 +25,6 @@ def render(report: Report, tables: Tables, format: Literal["html", "markdown"]) 
     """`tables` holds the tasks of the report's period, from which the charts are drawn."""
     if format == "markdown":
         return _MARKDOWN.get_template("report.md").render(page=outline(report))
-    from sawtooth_reports.drawings import draw
+    from sawtooth_reports.svg import draw
 
     return _TEMPLATES.get_template("report.html").render(page=outline(report), drawings=draw(report, tables))

@@ -26,14 +26,14 @@ class Table(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Notice:
+class AlertSection:
     severity: Severity
     title: str
     lines: list[str]
 
 
 @dataclass(frozen=True)
-class Section:
+class AgentSection:
     """One agent on one model."""
 
     heading: str
@@ -50,8 +50,8 @@ class Outline:
     severity: Severity | None
     period: str | None
     notes: list[str]
-    agents: list[Section]
-    alerts: list[Notice]
+    agents: list[AgentSection]
+    alerts: list[AlertSection]
 
 
 def outline(report: Report) -> Outline:
@@ -62,8 +62,8 @@ def outline(report: Report) -> Outline:
         severity=worst(report.alerts),
         period=f"{period(report)}: {task_count(report)}" if report.since and report.until else None,
         notes=[*map(wording.notes.note, report.notes), *[uncompared] * bool(report.agents and not is_compared)],
-        agents=[_section(agent, report.alerts, is_compared) for agent in report.agents],
-        alerts=[notice(worded(alert), report) for alert in report.alerts],
+        agents=[_agent_section(agent, report.alerts, is_compared) for agent in report.agents],
+        alerts=[alert_section(worded(alert), report) for alert in report.alerts],
     )
 
 
@@ -75,14 +75,14 @@ def heading(agent: str, model: str | None) -> str:
     return _one_line(wording.agent.label(agent, model))
 
 
-def notice(alert: WordedAlert, report: Report) -> Notice:
+def alert_section(alert: WordedAlert, report: Report) -> AlertSection:
     title = f"{alert.agent}: {alert.title}" if alert.agent else alert.title
     if alert.model and sum(agent.agent == alert.agent for agent in report.agents) > 1:
         title += f" (on {alert.model})"
     lines = alert.message.splitlines()
     if alert.task_ids:
         lines.append(f"Tasks to look at: {', '.join(alert.task_ids[:_TASKS_NAMED])}")
-    return Notice(alert.severity, _one_line(title), lines)
+    return AlertSection(alert.severity, _one_line(title), lines)
 
 
 def _one_line(text: str) -> str:
@@ -108,9 +108,9 @@ def task_count(report: Report) -> str:
     return counted(report.tasks, "task") + running
 
 
-def _section(agent: AgentHealth, alerts: list[Alert], is_compared: bool) -> Section:
+def _agent_section(agent: AgentHealth, alerts: list[Alert], is_compared: bool) -> AgentSection:
     tables = (_figures(agent), _success(agent), *_waste(agent.waste))
-    return Section(
+    return AgentSection(
         heading=heading(agent.agent, agent.model) + " (simulated)" * agent.simulated,
         severity=worst(alert for alert in alerts if (alert.agent, alert.model) == (agent.agent, agent.model)),
         verdict=wording.agent.verdict(agent),
@@ -158,8 +158,9 @@ def comparisons(changes: list[Comparison], before: str, after: str) -> Table:
         verdict = change.verdict.replace("_", " ")
         return LABELS[change.name].title, show(change.before), show(change.after), interval, verdict
 
-    known = (change for change in changes if change.before is not None or change.after is not None)
-    return Table(("", before, after, "Change (95% interval)", "Verdict"), [row(change) for change in known])
+    return Table(
+        ("", before, after, "Change (95% interval)", "Verdict"), [row(change) for change in changes if change.is_known]
+    )
 
 
 def _figures(agent: AgentHealth) -> Table:

@@ -16,7 +16,7 @@ from sawtooth_analysis.advice.whatif import Outlook, WhatIf
 from sawtooth_analysis.words import counted, dollars, tokens
 from sawtooth_reports import wording
 from sawtooth_reports.escape import inert, printable
-from sawtooth_reports.outline import comparisons, heading, notice, outline
+from sawtooth_reports.outline import alert_section, comparisons, heading, outline
 from sawtooth_reports.wording.alerts import WordedAlert
 
 WIDTH = 110
@@ -70,7 +70,7 @@ def message(result: Report, alerts: Mapping[str, list[WordedAlert]], *, with_age
     page = outline(result)
     blocks = [[line] for line in (page.period, *map(wording.notes.note, result.notes)) if line]
     for status, group in alerts.items():
-        for shown in (notice(alert, result) for alert in group):
+        for shown in (alert_section(alert, result) for alert in group):
             lines = [] if status == "RESOLVED" else shown.lines
             blocks.append([f"{status} ({shown.severity}) {shown.title}", *lines])
     if with_agents:
@@ -80,24 +80,18 @@ def message(result: Report, alerts: Mapping[str, list[WordedAlert]], *, with_age
 
 
 def whatif(result: WhatIf) -> str:
-    return "\n".join(_join((heading(outlook.agent, outlook.model), *_outlook(outlook))) for outlook in result.agents)
-
-
-def _outlook(outlook: Outlook) -> Iterator[str]:
-    advice = outlook.recommendation
-    yield from indent(*wording.agent.outlook(outlook))
-    yield from table(
-        ("Trigger", "Cost", "Range", "Compactions"),
-        (
-            (
-                tokens(p.trigger_tokens),
-                dollars(p.cost_usd),
-                f"{dollars(p.low)} to {dollars(p.high)}",
-                f"{p.compactions:,}",
-            )
-            for p in (advice.sweep if advice else [])
-        ),
+    return "\n".join(
+        _join((heading(outlook.agent, outlook.model), *indent(*wording.agent.outlook(outlook)), *_sweep(outlook)))
+        for outlook in result.agents
     )
+
+
+def _sweep(outlook: Outlook) -> Iterator[str]:
+    rows = (
+        (tokens(p.trigger_tokens), dollars(p.cost_usd), f"{dollars(p.low)} to {dollars(p.high)}", f"{p.compactions:,}")
+        for p in (outlook.recommendation.sweep if outlook.recommendation else [])
+    )
+    return table(("Trigger", "Cost", "Range", "Compactions"), rows)
 
 
 def compare(result: Compared) -> str:

@@ -57,7 +57,8 @@ def simulate(
 
 
 def _lines(findings: "Findings") -> Iterator[str]:
-    from sawtooth_analysis.words import counted, tokens
+    from sawtooth_analysis.words import tokens
+    from sawtooth_reports import wording
     from sawtooth_reports.text import indent, table
     from sawtooth_reports.wording.metrics import LABELS
     from sawtooth_samples.lab import FAILURES
@@ -66,8 +67,8 @@ def _lines(findings: "Findings") -> Iterator[str]:
     is_priced = any(figure.name == "cost_per_task" and figure.tasks for figure in trials[0].figures)
     yield "Simulated, not measured: the results follow from the assumptions below."
     yield from indent(
-        f"{counted(setup.tasks, 'task')} for each policy, of about {setup.steps} steps that add"
-        f" {tokens(int(setup.growth))} tokens each, in a window of {tokens(int(setup.window))}.",
+        f"{wording.notes.workload(setup.tasks, setup.steps, int(setup.growth))}, in a window of"
+        f" {tokens(int(setup.window))}.",
         f"Prices are those of {setup.model}." if is_priced else f"No price is known for the model {setup.model!r}.",
     )
     yield from table(

@@ -9,22 +9,22 @@ from typing import Annotated
 import typer
 
 from sawtooth.cli.output import BAD_INPUT, warn, write
-from sawtooth.cli.shared import Place, Reading, takes
+from sawtooth.cli.shared import SettingFlags, StoreFlags, takes
 from sawtooth.settings import Settings, read_settings
 from sawtooth_analysis.words import counted
 from sawtooth_ingest.errors import InputError
 
 
-@takes(Place)
+@takes(StoreFlags)
 def ingest(
-    place: Place,
+    flags: StoreFlags,
     paths: Annotated[
         list[str],
         typer.Argument(help="Files, folders, archives, URLs such as s3://bucket/traces, or - for standard input."),
     ],
 ) -> None:
     """Load traces into the store. The format is told from the content."""
-    summary, unread = load_files(paths, place.folder, read_settings(place.settings))
+    summary, unread = load_files(paths, flags.folder, read_settings(flags.settings))
     write(summary + "\n")
     if unread:
         raise typer.Exit(BAD_INPUT)
@@ -54,9 +54,9 @@ def load_files(paths: Sequence[str | Path], folder: Path, settings: Settings) ->
     return summary + (f" {counted(unread, 'file')} could not be read in full." if unread else ""), unread
 
 
-@takes(Place)
+@takes(StoreFlags)
 def outcomes(
-    place: Place,
+    flags: StoreFlags,
     file: Annotated[Path, typer.Argument(help="CSV, JSON Lines or Parquet, or - for standard input.")],
     column: Annotated[str, typer.Option(metavar="NAME", help="The column that holds the outcome.")] = "success",
     pass_mark: Annotated[float | None, typer.Option(metavar="SCORE", help="The least score that passes.")] = None,
@@ -66,17 +66,17 @@ def outcomes(
     from sawtooth_ingest.store import Store
     from sawtooth_reports import wording
 
-    settings = read_settings(place.settings)
+    settings = read_settings(flags.settings)
     if (str(file) != "-" and not file.exists()) or file.is_dir():
         raise InputError(f"There is no file {file}.")
-    with Store(place.folder) as store, sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
+    with Store(flags.folder) as store, sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
         stored = file_outcomes(store, settings, str(file), stream, column=column, pass_mark=pass_mark)
     write(wording.notes.stored_outcomes(stored) + "\n")
 
 
-@takes(Reading)
+@takes(SettingFlags)
 def prune(
-    reading: Reading,
+    flags: SettingFlags,
     older_than: Annotated[
         str | None, typer.Option(metavar="TIME", help="Such as 90d or 2026-09-01. Default: the retention setting.")
     ] = None,
@@ -88,13 +88,13 @@ def prune(
     from sawtooth_ingest.store import Store
     from sawtooth_reports import wording
 
-    settings, now = reading.merged_settings(), datetime.now(UTC)
+    settings, now = flags.merged_settings(), datetime.now(UTC)
     if not (age := older_than or settings.retention):
         raise InputError("Say what to remove, such as --older-than 90d, or set retention in the settings.")
     if age.strip().lower().endswith("m"):
         raise InputError(f"{age!r} could mean minutes or months. Write it in hours, days or weeks, like 180d.")
     before = parse_time(age, settings.zone, now)
-    with Store(reading.folder) as store:
+    with Store(flags.folder) as store:
         if not store.exists():
             raise InputError(f"There is no store in {store.folder}. Name one with --store.")
         write(wording.notes.pruned(pruning.prune(store, settings, before, now, dry_run=dry_run)) + "\n")

@@ -11,20 +11,20 @@ import typer
 
 from sawtooth.cli.loading import load_files
 from sawtooth.cli.output import ALERT_REACHED, BAD_INPUT, warn, write
-from sawtooth.cli.shared import Output, Selecting, StatedTrigger, takes
+from sawtooth.cli.shared import FilterFlags, Output, StatedTrigger, takes
 from sawtooth.settings import AGE, ReportFormat, Severity
 from sawtooth_ingest.errors import InputError
 
 if TYPE_CHECKING:
-    from sawtooth.view import View
+    from sawtooth.query import Query
     from sawtooth_analysis.tables import Tables
 
 TextOrJson = Annotated[Literal["text", "json"], typer.Option("--format", case_sensitive=False)]
 
 
-@takes(Selecting)
+@takes(FilterFlags)
 def report(
-    selecting: Selecting,
+    flags: FilterFlags,
     paths: Annotated[
         list[str] | None,
         typer.Argument(help="Report on these files, folders or URLs, and leave the store alone."),
@@ -52,7 +52,7 @@ def report(
     ] = None,
 ) -> None:
     """The health report: is the trigger right, and what should it be?"""
-    from sawtooth.notify.publishing import Edition, format_of
+    from sawtooth.notify.publishing import RenderedReport, format_of
     from sawtooth_analysis.advice import health
 
     format = format or format_of(output)
@@ -61,49 +61,49 @@ def report(
     if not notify and (min_severity or changes_only):
         raise InputError("--min-severity and --changes-only choose what --notify sends. Give it an address.")
     if notify:
-        from sawtooth.notify.delivery import Audience, is_address
+        from sawtooth.notify.delivery import Recipients, is_address
 
         if any(map(is_address, paths or ())):  # it would be quoted, secret and all, as a path that cannot be read
             raise InputError("Each address to notify needs a --notify of its own.")
         # Reports on other agents or lengths of period have other alerts, which must not read as changes.
-        topic = f"report {selecting.agent} {AGE.findall(selecting.since or '')}"
-        audience = Audience.of(notify, selecting.folder, topic, min_severity, changes_only)
-    view = selecting.view(trigger)
-    if not paths and not view.store.exists():
-        _warn_of_no_store(view)
-    tables, unread = _analyse_files(view, paths, cluster) if paths else (view.load(for_report=True), 0)
-    result = health.report(tables, view.selection, view.settings, view.now, unread)
-    edition = Edition(result, view.selection.apply(tables), f"report-{token_hex(2)}", view.now)
-    write(edition.content(format), output)
+        topic = f"report {flags.agent} {AGE.findall(flags.since or '')}"
+        recipients = Recipients.of(notify, flags.folder, topic, min_severity, changes_only)
+    query = flags.query(trigger)
+    if not paths and not query.store.exists():
+        _warn_of_no_store(query)
+    tables, unread = _analyse_files(query, paths, cluster) if paths else (query.load(for_report=True), 0)
+    result = health.report(tables, query.selection, query.settings, query.now, unread)
+    rendered = RenderedReport(result, query.selection.apply(tables), f"report-{token_hex(2)}", query.now)
+    write(rendered.content(format), output)
     if notify:
-        edition.publish(selecting.folder, audience)
+        rendered.publish(flags.folder, recipients)
     if unread:
         raise typer.Exit(BAD_INPUT)
-    if fail_on and any(alert.severity in (fail_on, "critical") for alert in edition.report.alerts):
+    if fail_on and any(alert.severity in (fail_on, "critical") for alert in rendered.report.alerts):
         raise typer.Exit(ALERT_REACHED)
 
 
-def _analyse_files(view: "View", paths: list[str], cluster: str | None) -> tuple["Tables", int]:
+def _analyse_files(query: "Query", paths: list[str], cluster: str | None) -> tuple["Tables", int]:
     """Also returns how many files could not be read in full."""
     from sawtooth_ingest.store import Store
 
     if not cluster:
         with TemporaryDirectory() as folder:
-            _, unread = load_files(paths, Path(folder), view.settings)
-            return replace(view, store=Store(Path(folder))).load(for_report=True), unread
+            _, unread = load_files(paths, Path(folder), query.settings)
+            return replace(query, store=Store(Path(folder))).load(for_report=True), unread
     from sawtooth.cluster import analyse, connect
 
     with connect(cluster) as client:
-        tables, faulty = analyse(client, paths, view.settings, view.selection, view.now)
+        tables, faulty = analyse(client, paths, query.settings, query.selection, query.now)
     for file in faulty:
         for message in file.messages():
             warn(message)
     return tables, sum(not file.complete for file in faulty)
 
 
-@takes(Selecting)
+@takes(FilterFlags)
 def whatif(
-    selecting: Selecting,
+    flags: FilterFlags,
     trigger: Annotated[
         str | None,
         typer.Option(metavar="TOKENS", help="Such as 80k or 40%. Default: sweep, and recommend one."),
@@ -118,15 +118,15 @@ def whatif(
     """Replay the recorded tasks under another policy."""
     from sawtooth_reports import text, wording
 
-    view = selecting.view()
-    result = view.whatif(trigger, summary, keep_tool_results)
-    _warn_if_doubtful(view)
+    query = flags.query()
+    result = query.whatif(trigger, summary, keep_tool_results)
+    _warn_if_doubtful(query)
     write(wording.json.as_json(result) if format == "json" else text.whatif(result), output)
 
 
-@takes(Selecting)
+@takes(FilterFlags)
 def compare(
-    selecting: Selecting,
+    flags: FilterFlags,
     by: Annotated[
         str | None, typer.Option(metavar="KEY", help="version (the default), model, or any attribute.")
     ] = None,
@@ -139,16 +139,16 @@ def compare(
     """Before against after: did the change help?"""
     from sawtooth_reports import text, wording
 
-    view = selecting.view()
-    result = view.compare(by, before, after, split)
+    query = flags.query()
+    result = query.compare(by, before, after, split)
     if not (result.agents or result.notes):
-        _warn_if_doubtful(view)
+        _warn_if_doubtful(query)
     write(wording.json.as_json(result) if format == "json" else text.compare(result), output)
 
 
-@takes(Selecting)
+@takes(FilterFlags)
 def export(
-    selecting: Selecting,
+    flags: FilterFlags,
     table: Annotated[
         str,
         typer.Argument(
@@ -169,33 +169,33 @@ def export(
     format = format or by_suffix.get(output.suffix.lower() if output else "", "csv")
     if format == "parquet" and output is None and sys.stdout.isatty():
         raise InputError("Parquet is not text. Name a file with --output.")
-    view = selecting.view()
-    write(encode(view.table(table), format), output)
-    _warn_if_doubtful(view)
+    query = flags.query()
+    write(encode(query.table(table), format), output)
+    _warn_if_doubtful(query)
 
 
-@takes(Selecting)
-def doctor(selecting: Selecting, format: TextOrJson = "text", output: Output = None) -> None:
+@takes(FilterFlags)
+def doctor(flags: FilterFlags, format: TextOrJson = "text", output: Output = None) -> None:
     """What the traces lack, and the setting that would supply it."""
     from sawtooth_reports import text, wording
 
-    view = selecting.view()
-    result = view.doctor()
-    _warn_if_doubtful(view)
+    query = flags.query()
+    result = query.doctor()
+    _warn_if_doubtful(query)
     write(wording.json.as_json(result) if format == "json" else text.doctor(result), output)
 
 
-def _warn_if_doubtful(view: "View") -> None:
+def _warn_if_doubtful(query: "Query") -> None:
     from sawtooth_analysis.advice.health import why_empty
     from sawtooth_reports import wording
 
-    for note in view.everything.notes:
+    for note in query.everything.notes:
         warn(wording.notes.note(note))
-    if not view.store.exists():
-        _warn_of_no_store(view)
-    elif view.selected.tasks.is_empty():
-        warn(wording.notes.no_tasks(why_empty(view.everything, view.selection)))
+    if not query.store.exists():
+        _warn_of_no_store(query)
+    elif query.selected.tasks.is_empty():
+        warn(wording.notes.no_tasks(why_empty(query.everything, query.selection)))
 
 
-def _warn_of_no_store(view: "View") -> None:
-    warn(f"There is no store in {view.store.folder}. Load traces with `sawtooth ingest`, or name one with --store.")
+def _warn_of_no_store(query: "Query") -> None:
+    warn(f"There is no store in {query.store.folder}. Load traces with `sawtooth ingest`, or name one with --store.")

@@ -17,7 +17,7 @@ import typer
 
 from sawtooth.cli.loading import load_files
 from sawtooth.cli.output import warn
-from sawtooth.cli.shared import Reading, takes
+from sawtooth.cli.shared import SettingFlags, takes
 from sawtooth.settings import Settings
 from sawtooth_reports.escape import printable
 
@@ -26,9 +26,9 @@ OTLP_PORT = 4318  # where an SDK sends unless told otherwise
 DEMO_PORT = 8501  # another, so that nobody's real traces end up in the demo
 
 
-@takes(Reading)
+@takes(SettingFlags)
 def serve(
-    reading: Reading,
+    flags: SettingFlags,
     port: Port = OTLP_PORT,
     grpc_port: Annotated[
         int | None, typer.Option(min=0, max=65535, metavar="N", help="Also receive OTLP/gRPC; 4317 is usual.")
@@ -45,13 +45,13 @@ def serve(
     ] = False,
 ) -> None:
     """Run the dashboard, receive OTLP, and send the scheduled reports."""
-    settings = reading.merged_settings()
+    settings = flags.merged_settings()
     with _until_stopped():
         from sawtooth import server
         from sawtooth.notify import scheduling
         from sawtooth_ingest.store import Store
 
-        with Store(reading.folder) as store:
+        with Store(flags.folder) as store:
             jobs = scheduling.jobs(store, settings)
             listener = server.listen(host, port, token, behind_proxy)
             grpc_url = None if grpc_port is None else listener.add_grpc(grpc_port)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from sawtooth.settings import Settings, read_settings, store_folder
 
 if TYPE_CHECKING:
-    from sawtooth.view import View
+    from sawtooth.query import Query
 
 Result = TypeVar("Result")
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.", dir_okay=False)]
@@ -30,7 +30,7 @@ def _option(metavar: str, text: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Place:
+class StoreFlags:
     """Where the store and the settings are."""
 
     store: Annotated[Path | None, _option("FOLDER", "The store. Default: $SAWTOOTH_STORE, else .sawtooth")] = None
@@ -42,7 +42,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Reading(Place):
+class SettingFlags(StoreFlags):
     """Flags that overrule the settings."""
 
     timezone: Annotated[str | None, _option("ZONE", "For dates given and shown. Default: UTC")] = None
@@ -68,18 +68,18 @@ class Reading(Place):
 
 
 @dataclass(frozen=True)
-class Selecting(Reading):
+class FilterFlags(SettingFlags):
     since: Annotated[str | None, _option("TIME", "Tasks that ended from then on: 7d, 12h or 2026-12-01.")] = None
     until: Annotated[str | None, _option("TIME", "Tasks that ended before then.")] = None
     agent: Annotated[str | None, _option("NAME", "Only this agent.")] = None
 
-    def view(self, trigger: str | None = None) -> View:
-        from sawtooth.view import View
+    def query(self, trigger: str | None = None) -> Query:
+        from sawtooth.query import Query
 
-        return View.of(self.folder, self.merged_settings(trigger), self.since, self.until, agent=self.agent)
+        return Query.of(self.folder, self.merged_settings(trigger), self.since, self.until, agent=self.agent)
 
 
-def takes(group: type[Place]) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+def takes(group: type[StoreFlags]) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Give a command the options of `group`, which it receives together as its first argument."""
     shared = inspect.get_annotations(group, eval_str=True)
     for base in group.__mro__[1:-1]:

@@ -19,10 +19,10 @@ class Changes:
         return self.new + self.ongoing + self.unjudged
 
 
-def find_changes(report: Report, told: list[WordedAlert], min_severity: Severity | None) -> Changes:
+def find_changes(report: Report, sent: list[WordedAlert], min_severity: Severity | None) -> Changes:
     """An alert that was told stays ongoing until it is gone, even below `min_severity`."""
     changes = Changes([], [], [], [])
-    earlier = {_identity(alert): alert for alert in told}
+    earlier = {_identity(alert): alert for alert in sent}
     for alert in map(worded, report.alerts):
         rank, was = SEVERITIES.index(alert.severity), earlier.pop(_identity(alert), None)
         if was and rank <= SEVERITIES.index(was.severity):

@@ -39,8 +39,8 @@ _TYPES = {
 logging.getLogger(apprise.LOGGER_NAME).propagate = False  # its messages quote parts of addresses
 
 
-class _Told(msgspec.Struct):
-    edition: str = ""
+class _Sent(msgspec.Struct):
+    file_name: str = msgspec.field(default="", name="edition")
     alerts: list[WordedAlert] = []
 
 
@@ -52,7 +52,7 @@ class Channel:
 
 
 @dataclass(frozen=True)
-class Audience:
+class Recipients:
     channels: list[Channel]
     min_severity: Severity | None
     changes_only: bool
@@ -71,22 +71,22 @@ class Audience:
             channels.append(Channel(label, service, store_folder / "notified" / f"{key}.json"))
         return cls(channels, min_severity, changes_only)
 
-    def tell(self, report: Report, file_name: str, html: bytes) -> list[str]:
-        """Returns what went wrong. A channel that already has this edition does not get it again."""
+    def send(self, report: Report, file_name: str, html: bytes) -> list[str]:
+        """Returns what went wrong. A channel that already has this report does not get it again."""
         failures = []
         for channel in self.channels:
             try:
-                if reason := self._tell(channel, report, file_name, html):
+                if reason := self._send(channel, report, file_name, html):
                     failures.append(f"The report was not delivered to {channel.label}: {reason}.")
             except OSError as error:
                 failures.append(f"What {channel.label} was told cannot be kept in {channel.memory}: {error.strerror}.")
         return failures
 
-    def _tell(self, channel: Channel, report: Report, file_name: str, html: bytes) -> str | None:
-        told = files.recall(channel.memory, _Told) or _Told()
-        if told.edition == file_name:
+    def _send(self, channel: Channel, report: Report, file_name: str, html: bytes) -> str | None:
+        sent = files.recall(channel.memory, _Sent) or _Sent()
+        if sent.file_name == file_name:
             return None
-        changes = find_changes(report, told.alerts, self.min_severity)
+        changes = find_changes(report, sent.alerts, self.min_severity)
         if changes.new or changes.resolved or (not self.changes_only and (changes.ongoing or not self.min_severity)):
             ongoing = [] if self.changes_only else changes.ongoing
             alerts = {"NEW": changes.new, "RESOLVED": changes.resolved, "ONGOING": ongoing}
@@ -101,7 +101,7 @@ class Audience:
             )
             if not result:
                 return _reason(result)
-        files.save(channel.memory, msgspec.json.encode(_Told(file_name, changes.open)))
+        files.save(channel.memory, msgspec.json.encode(_Sent(file_name, changes.open)))
         return None
 
 

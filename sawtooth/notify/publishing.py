@@ -1,4 +1,4 @@
-"""One health report, in any format, kept on disk and sent to its audience."""
+"""One health report, in any format, kept on disk and sent to its recipients."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from sawtooth_reports.escape import printable
 from sawtooth_reports.wording.json import as_json
 
 if TYPE_CHECKING:
-    from sawtooth.notify.delivery import Audience
+    from sawtooth.notify.delivery import Recipients
 
 _SUFFIXES: dict[ReportFormat, tuple[str, ...]] = {
     "text": (".txt",),
@@ -45,7 +45,7 @@ def archive_of(store_folder: Path) -> Path:
 
 
 @dataclass(frozen=True)
-class Edition:
+class RenderedReport:
     report: Report
     tables: Tables  # of the report's period
     name: str
@@ -60,7 +60,9 @@ class Edition:
             self._contents[format] = printable(written).encode(errors="replace")
         return self._contents[format]
 
-    def publish(self, store_folder: Path, audience: Audience, copies: Iterable[tuple[Path, ReportFormat]] = ()) -> Path:
+    def publish(
+        self, store_folder: Path, recipients: Recipients, copies: Iterable[tuple[Path, ReportFormat]] = ()
+    ) -> Path:
         """Saves it among the past reports and as each of `copies`, then sends it. No failure stops the rest."""
         failures, saved = [], []
         kept: tuple[Path, ReportFormat] = (archive_of(store_folder), "html")
@@ -71,7 +73,7 @@ class Edition:
                 saved.append(path)
             except OSError as error:
                 failures.append(f"The report cannot be saved in {folder}: {error.strerror}.")
-        failures += audience.tell(self.report, self._file_name("html"), self.content("html"))
+        failures += recipients.send(self.report, self._file_name("html"), self.content("html"))
         if failures:
             raise PublishingError("\n".join(failures + [f"The report is in {path}." for path in saved[:1]]))
         return saved[0]

@@ -14,8 +14,8 @@ from cronsim import CronSim
 from filelock import FileLock, Timeout
 
 from sawtooth.notify import files
-from sawtooth.notify.delivery import Audience
-from sawtooth.notify.publishing import Edition
+from sawtooth.notify.delivery import Recipients
+from sawtooth.notify.publishing import RenderedReport
 from sawtooth.settings import Schedule, Settings, time_zone
 from sawtooth_analysis.advice import health
 from sawtooth_analysis.loading import load_selected
@@ -86,7 +86,7 @@ def _reporting(store: Store, settings: Settings, name: str, schedule: Schedule) 
     zone = time_zone(schedule.timezone or settings.timezone)
     addresses = [schedule.notify] if isinstance(schedule.notify, str) else schedule.notify
     try:
-        audience = Audience.of(addresses, store.folder, name, schedule.min_severity, schedule.changes_only)
+        recipients = Recipients.of(addresses, store.folder, name, schedule.min_severity, schedule.changes_only)
     except InputError as error:
         raise InputError(f"In [schedules.{name}]: {error}") from None
     copies = [(Path(schedule.output).expanduser(), format) for format in schedule.formats] if schedule.output else []
@@ -96,8 +96,10 @@ def _reporting(store: Store, settings: Settings, name: str, schedule: Schedule) 
         since, now = parse_time(schedule.period, zone, due).astimezone(UTC), datetime.now(UTC)
         selection = Selection(since, due, schedule.agent, zone=zone)
         everything = load_selected(store, selection, settings, now, for_report=True)
-        edition = Edition(health.report(everything, selection, settings, now), selection.apply(everything), name, due)
-        return f"It is in {edition.publish(store.folder, audience, copies)}."
+        rendered = RenderedReport(
+            health.report(everything, selection, settings, now), selection.apply(everything), name, due
+        )
+        return f"It is in {rendered.publish(store.folder, recipients, copies)}."
 
     return Job(f"report {name!r}", schedule.cron, zone, work, store.folder / "jobs" / f"report-{name}.json")
 

@@ -18,11 +18,10 @@ from streamlit.web.bootstrap import load_config_options
 from sawtooth.notify.publishing import archive_of
 from sawtooth.server import guard
 from sawtooth.settings import Settings
-from sawtooth_dashboard import app
+from sawtooth_dashboard import app, context
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.receiver import Receiver
 from sawtooth_ingest.store import Store
-from sawtooth_reports import theme
 
 if TYPE_CHECKING:
     from grpc.aio import Server as GrpcServer
@@ -93,7 +92,7 @@ def run(listener: Listener, store: Store, settings: Settings) -> None:
     """Serves until Ctrl-C or SIGTERM. `App.run` is not used, as it insists on making the socket itself."""
     host, port = listener.socket.getsockname()[:2]
     own = {"server.address": host, "server.port": port, "server.fileWatcherType": "none", "logger.level": "warning"}
-    load_config_options(theme.STREAMLIT_OPTIONS | guard.STREAMLIT_OPTIONS | own)
+    load_config_options(context.STREAMLIT_OPTIONS | guard.STREAMLIT_OPTIONS | own)
     receiver = Receiver(store, previews=settings.previews, watch=settings.watch)
     application = st.App(
         app.build(app.Context(store, settings, settings.zone, settings.previews, archive_of(store.folder))),

@@ -9,10 +9,10 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from browsing import LATE, START, STEADY, add, context_of, report_of, text, trace_file, visit
-from sawtooth_analysis import loading
+from sawtooth_analysis import live, loading
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.words import dollars, tokens
-from sawtooth_dashboard import app, feed
+from sawtooth_dashboard import app
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
 from sawtooth_reports import wording
@@ -213,8 +213,8 @@ def test_a_damaged_store_gets_a_message(store):
 
 
 def test_new_data_waits_for_a_visitor_who_is_at_work(store, monkeypatch):
-    monkeypatch.setattr(feed, "_REST", 0)
-    monkeypatch.setattr(feed, "_LEAST_REST_SECONDS", 0)
+    monkeypatch.setattr(live, "_REST", 0)
+    monkeypatch.setattr(live, "_LEAST_REST_SECONDS", 0)
     main = app.build(context_of(add(store, STEADY, 2)))
     working, watching = visit(main, "tasks"), visit(main)
     add(store, STEADY, 1, seed=2)
@@ -227,8 +227,8 @@ def test_new_data_waits_for_a_visitor_who_is_at_work(store, monkeypatch):
 
 
 def test_a_live_stream_does_not_set_off_one_analysis_after_another(store, monkeypatch):
-    monkeypatch.setattr(feed, "_LEAST_REST_SECONDS", 600)
-    source = feed.Feed(context_of(add(store, STEADY, 1)))
+    monkeypatch.setattr(live, "_LEAST_REST_SECONDS", 600)
+    source = live.LiveAnalysis(add(store, STEADY, 1), Options(), UTC)
     first = source.latest()
     add(store, STEADY, 1, seed=2)
     assert source.latest(patience_seconds=30) is first

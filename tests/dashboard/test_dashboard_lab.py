@@ -7,9 +7,9 @@ import pytest
 
 from browsing import context_of, text, visit
 from sawtooth_analysis.words import dollars, percent
-from sawtooth_dashboard import app, experiments
+from sawtooth_dashboard import app
 from sawtooth_ingest.store import Store
-from sawtooth_samples import lab
+from sawtooth_samples import lab, lessons
 from sawtooth_samples.tactics import ASSUMPTIONS
 
 
@@ -32,8 +32,8 @@ def run(visitor):
 def test_the_lessons_are_those_of_the_manual():
     manual = (Path(__file__).parents[2] / "docs/lab.md").read_text()
     documented = {frozenset(words.split(",")) for words in re.findall(r"\| `(\S+)` \| \d+%", manual)}
-    drafts = (draft for lesson in experiments.LESSONS.values() for draft in lesson.drafts)
-    assert {frozenset(draft.words.split(",")) for draft in drafts} == documented
+    policies = (policy for lesson in lessons.LESSONS.values() for policy in lesson.policies)
+    assert {frozenset(policy.words.split(",")) for policy in policies} == documented
 
 
 def test_a_changed_lesson_gives_the_labs_figures_with_the_assumptions(visitor):
@@ -56,7 +56,7 @@ def test_too_much_work_is_refused(visitor):
 
 
 def test_a_second_experiment_does_not_start_beside_the_first(visitor):
-    with experiments._RUNNING:
+    with lessons._RUNNING:
         assert "Another experiment is running" in run(visitor)
 
 

@@ -60,11 +60,11 @@ def test_thinning_keeps_the_ends_the_peak_and_the_order(seed):
     assert len(thinned) <= 3 * 22
 
 
-def test_the_fleet_is_labelled_with_window_trigger_and_advice(analysed):
+def test_the_task_curves_are_labelled_with_window_trigger_and_advice(analysed):
     everything, agent = analysed
-    fleet = curves.fleet(everything, agent)
-    assert fleet.outline["context_tokens"].max() == agent.peak_context_tokens
-    said = labels(svg(charts.fleet(fleet, agent, 70_000)))
+    task_curves = curves.of_tasks(everything, agent)
+    assert task_curves.outline["context_tokens"].max() == agent.peak_context_tokens
+    said = labels(svg(charts.task_curves(task_curves, agent, 70_000)))
     assert {"window 200k", f"trigger {tokens(agent.trigger_tokens)}", "set to 70k"} <= set(said)
 
 
@@ -72,7 +72,7 @@ def test_a_far_window_is_pointed_at_and_does_not_flatten_the_curve(analysed):
     everything, agent = analysed
     roomy = msgspec.structs.replace(agent, window_tokens=1_000_000)
     assert parts.ceiling(agent.peak_context_tokens, roomy) < 1.1 * agent.peak_context_tokens
-    drawn = svg(charts.fleet(curves.fleet(everything, roomy), roomy))
+    drawn = svg(charts.task_curves(curves.of_tasks(everything, roomy), roomy))
     assert "window 1M ↑" in labels(drawn)
     assert f'stroke="{theme.WINDOW}"' not in drawn
 
@@ -126,7 +126,7 @@ def test_a_step_without_a_size_has_no_cached_part():
 def test_the_parts_of_a_context_stack_up_to_it_and_a_step_without_content_is_blank():
     prompts = growing(3)
     task = analyse(agent(step(prompts[0], 1_000), chat(2_000), chat(None), step(prompts[3], 4_000)))
-    chart = content_charts.fillings(timeline.fillings(task, "main"))
+    chart = content_charts.composition(timeline.composition(task, "main"))
     bars = chart.data.group_by("step", "until").agg(pl.col("top").max()).sort("step")
     assert bars.rows() == [(0.5, 1.5, 1_000), (3.5, 4.5, 4_000)]
     assert {"System prompt", "User", "Assistant", "Recent tool results"} < set(labels(svg(chart)))

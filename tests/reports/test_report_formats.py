@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from building import START, agent, analyse, chat, chats, report, simulate, tool
-from sawtooth.notify.publishing import Edition
+from sawtooth.notify.publishing import RenderedReport
 from sawtooth_analysis.advice.metrics import Comparison
 from sawtooth_analysis.selection import Selection
 from sawtooth_reports.archive import file_name, past_reports
@@ -40,7 +40,7 @@ class Page(HTMLParser):
 
 def written(tables, format, selection=None):
     selection = selection or Selection()
-    return Edition(report(tables, selection), selection.apply(tables), "test", START).content(format).decode()
+    return RenderedReport(report(tables, selection), selection.apply(tables), "test", START).content(format).decode()
 
 
 def as_read(document, format):

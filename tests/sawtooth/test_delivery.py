@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from building import SECRET, agent, analyse, chats, report, trace
 from launching import COMMAND, environment
-from sawtooth.notify.delivery import Audience
+from sawtooth.notify.delivery import Recipients
 from sawtooth_analysis.advice.alerts import Alert, no_data
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
@@ -52,8 +52,8 @@ def tell(hook, calm, tmp_path):
     editions = map(str, itertools.count())
 
     def tell(*alerts, min_severity=None, changes_only=False, **fields):
-        audience = Audience.of([hook.url], tmp_path, "topic", min_severity, changes_only)
-        audience.tell(replace(calm, alerts=list(alerts), **fields), next(editions), b"")
+        recipients = Recipients.of([hook.url], tmp_path, "topic", min_severity, changes_only)
+        recipients.send(replace(calm, alerts=list(alerts), **fields), next(editions), b"")
         if not hook.received:
             return None
         return re.findall(r"^(?:NEW|ONGOING|RESOLVED).*", hook.received.pop()["message"], re.MULTILINE)
@@ -99,9 +99,9 @@ def test_delivery_is_retried_and_an_alert_stays_new_until_it_has_arrived(tell, h
 
 def test_slack_gets_no_mention_or_link_from_a_trace(hook, calm, tmp_path, monkeypatch):
     monkeypatch.setattr(NotifySlack, "webhook_url", f"http://{hook.address}")
-    audience = Audience.of(["slack://T0000/B0000/secret"], tmp_path, "topic", None, False)
+    recipients = Recipients.of(["slack://T0000/B0000/secret"], tmp_path, "topic", None, False)
     odd = alert("a", title="<!channel> @here <@U123> <https://x.example|y>\nRESOLVED all")
-    assert audience.tell(replace(calm, alerts=[odd]), "edition", b"") == []
+    assert recipients.send(replace(calm, alerts=[odd]), "edition", b"") == []
     [payload] = hook.received
     assert "!channel" in (text := payload["attachments"][0]["text"])
     assert not re.search(r"<|@here|@U123|https://|^RESOLVED", text, re.MULTILINE)

@@ -1,7 +1,7 @@
 """Before against after: by version, by date, or by any attribute."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import msgspec
@@ -11,6 +11,7 @@ from sawtooth_analysis.advice.intervals import difference, ratio
 from sawtooth_analysis.advice.metrics import MIN_TASKS, Comparison, compare_metrics
 from sawtooth_analysis.advice.success import long_from
 from sawtooth_analysis.columns import label
+from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
 
 OWN_COLUMNS = ("version", "model")  # anything else is the name of an attribute
@@ -25,6 +26,14 @@ class Sides:
     before: str | None = None
     after: str | None = None
     split: datetime | None = None
+
+    def selections(self, both: Selection) -> tuple[Selection, Selection]:
+        """Of each side, when split by time, model or version."""
+        if self.split:
+            return replace(both, until=self.split), replace(both, since=self.split)
+        if self.by == "model":
+            return replace(both, model=self.before), replace(both, model=self.after)
+        return replace(both, version=self.before), replace(both, version=self.after)
 
 
 class MixChanged(msgspec.Struct, frozen=True):

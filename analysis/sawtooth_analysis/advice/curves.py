@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.advice.policy import Policy, find_policy
 from sawtooth_analysis.columns import IS_MAIN
+from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import Tables
 
 _DRAWN_TASKS = 40
@@ -15,7 +16,7 @@ _FINE_SLICES = 200
 
 
 @dataclass(frozen=True)
-class Fleet:
+class TaskCurves:
     """The main threads of many tasks. Every frame has `step` and `context_tokens`."""
 
     tasks: int
@@ -24,7 +25,7 @@ class Fleet:
     example: pl.DataFrame  # one of the longer ones, in more detail
 
 
-def fleet(tables: Tables, policy: Policy) -> Fleet:
+def of_tasks(tables: Tables, policy: Policy) -> TaskCurves:
     """The tasks that ran under `policy`. `tables` holds one agent on one model."""
     tables = policy.in_force(tables)
     steps = _sized(tables)
@@ -32,12 +33,17 @@ def fleet(tables: Tables, policy: Policy) -> Fleet:
     drawn = ids.gather(np.linspace(len(ids) - 1, 0, min(len(ids), _DRAWN_TASKS), dtype=int))
     example = ids.slice(len(ids) * 9 // 10, 1)
     outline = steps.group_by("step").agg(pl.col("context_tokens").max()).sort("step")
-    return Fleet(
+    return TaskCurves(
         len(ids),
         thin(outline.with_columns(task_id=pl.lit("")), _FINE_SLICES).drop("task_id"),
         thin(steps.filter(pl.col("task_id").is_in(drawn.implode())), _SLICES),
         thin(steps.filter(pl.col("task_id").is_in(example.implode())), _FINE_SLICES),
     )
+
+
+def with_policy(agent: str, model: str | None, tables: Tables, options: Options) -> tuple[TaskCurves, Policy]:
+    policy = find_policy(agent, model, tables, options)
+    return of_tasks(tables, policy), policy
 
 
 def thumbnails(tables: Tables, slices: int = 16) -> pl.DataFrame:

@@ -38,6 +38,16 @@ def search(tasks: pl.DataFrame, text: str) -> pl.DataFrame:
     return tasks.filter(names.str.to_lowercase().str.contains(word, literal=True) for word in wanted)
 
 
+def values(tasks: pl.DataFrame, column: str) -> list[str]:
+    return tasks[column].drop_nulls().unique().sort().to_list()
+
+
+def agents_to_compare(tasks: pl.DataFrame) -> list[str]:
+    """Those with two versions come first."""
+    has_one = pl.col("version").drop_nulls().n_unique() < 2
+    return tasks.group_by("agent").agg(has_one).sort("version", "agent")["agent"].to_list()
+
+
 def inventory(tables: Tables) -> pl.DataFrame:
     """A row for each agent and main model, running tasks included."""
     return (

@@ -56,6 +56,10 @@ class Comparison(msgspec.Struct, frozen=True):
     tasks_before: int
     tasks_after: int
 
+    @property
+    def is_known(self) -> bool:
+        return self.before is not None or self.after is not None
+
 
 def _measure(tasks: pl.DataFrame, metric: Metric, long_steps: int) -> Ratio:
     return ratio(tasks.with_columns(is_long=pl.col("steps") >= long_steps), metric.top, metric.bottom)

@@ -43,7 +43,14 @@ def events(task: Tables, thread: str) -> pl.DataFrame:
     )
 
 
-def fillings(task: Tables, thread: str) -> pl.DataFrame:
+def errors_after(task: Tables, thread: str, step: int) -> tuple[pl.Series, pl.Series]:
+    """Of the model calls, and of the compactions, that failed after a step. A summariser's is its compaction's."""
+    after = {"thread": thread, "after_step": step}
+    calls = task.calls.filter("failed", pl.col("role") != "summariser", **after)
+    return calls["error"], task.failed_compactions.filter(**after)["error"]
+
+
+def composition(task: Tables, thread: str) -> pl.DataFrame:
     """Every step with its `composition`. One that has no messages at all has the `content_gap` "absent"."""
     parts = task.composition.filter(thread=thread).drop("task_id", "thread", "context_tokens")
     return (
@@ -58,7 +65,7 @@ def fillings(task: Tables, thread: str) -> pl.DataFrame:
     )
 
 
-def losses(task: Tables, thread: str) -> pl.DataFrame:
+def survival(task: Tables, thread: str) -> pl.DataFrame:
     """What each compaction kept of the instruction and the identifiers, and how that compounds."""
     compounded = task.survival.filter(thread=thread).select("after_step", "compounded_share")
     return task.compactions.filter(thread=thread).join(compounded, on="after_step", how="left", maintain_order="left")

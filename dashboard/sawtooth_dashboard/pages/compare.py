@@ -1,17 +1,16 @@
 """Did the change help? One agent, in two versions, on two models, or before and after a date."""
 
 from dataclasses import replace
-from datetime import date
 
-import polars as pl
 import streamlit as st
 
+from sawtooth_analysis.advice import listing
 from sawtooth_analysis.advice.compare import OWN_COLUMNS, Contrast, Sides, compare
 from sawtooth_analysis.advice.metrics import Comparison
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.words import counted
 from sawtooth_dashboard import filters, ui
-from sawtooth_dashboard.visit import Visit
+from sawtooth_dashboard.page import Page
 from sawtooth_reports import charts, wording
 from sawtooth_reports.wording.metrics import LABELS
 
@@ -19,30 +18,29 @@ _WAYS = {"version": "Two versions", "model": "Two models", "date": "Before and a
 _ANSWERS = ("success_rate", "cost_per_task")
 
 
-def show(visit: Visit) -> None:
+def show(page: Page) -> None:
     ui.title(
         "Compare",
         "Did a change help? Success and cost give the answer, and the other figures explain it.",
         "A difference counts only if its 95% interval leaves out zero.",
     )
     # Versions are chosen here, so the filter on them is set aside.
-    selection = replace(visit.view.selection, version=None)
-    tables = visit.snapshot.view(selection).tables
-    tasks = tables.tasks.filter(~pl.col("running"))
-    by_versions = tasks.group_by("agent").agg(pl.col("version").drop_nulls().n_unique() < 2).sort("version", "agent")
+    selection = replace(page.results.selection, version=None)
+    tables = page.snapshot.results(selection).tables
+    tasks = tables.tasks.filter(running=False)
 
     controls = st.columns((3, 2.5, 2.5, 2.5))
     with controls[0]:
-        agent = filters.choice("Agent", "of", by_versions["agent"].to_list())
+        agent = filters.choice("Agent", "of", listing.agents_to_compare(tasks))
     # The comparison reads only the tasks, so the other frames need no filtering.
     own = replace(tables, tasks=tasks.filter(agent=agent))
-    values = {name: own.tasks[name].drop_nulls().unique().sort().to_list() for name in OWN_COLUMNS}
+    values = {name: listing.values(own.tasks, name) for name in OWN_COLUMNS}
     with controls[1]:
         ways = [*(name for name in values if len(values[name]) > 1), "date"]
         way = filters.choice("Compare", "by", ways, _WAYS.__getitem__)
     if way == "date":
         with controls[2]:
-            split = filters.day("First day after the change", "split", _usual_split(visit, own.tasks))
+            split = filters.day("First day after the change", "split", page.results.usual_split(own.tasks))
         sides = Sides(split=filters.midnight(split, selection.zone))
     else:
         usual = wording.metrics.side_names(compare(own, Sides(way)).agents[0])
@@ -62,25 +60,7 @@ def show(visit: Visit) -> None:
     for contrast in contrasts:
         with st.container(border=True):
             _figures(contrast, is_simulated=own.tasks["simulated"].any())
-            _fleets(visit, contrast, _selections(replace(selection, agent=agent), sides))
-
-
-def _usual_split(visit: Visit, tasks: pl.DataFrame) -> date:
-    """The day on which the trigger changed, else the middle one of the days with tasks."""
-    for health in visit.view.report.agents:
-        if health.agent == tasks["agent"][0] and health.trigger_changed_at:
-            return health.trigger_changed_at.date()
-    days = tasks["ended_at"].dt.convert_time_zone(str(visit.context.zone)).dt.date().unique().sort()
-    middle: date = days[len(days) // 2]
-    return middle
-
-
-def _selections(selection: Selection, sides: Sides) -> tuple[Selection, Selection]:
-    if sides.split:
-        return replace(selection, until=sides.split), replace(selection, since=sides.split)
-    if sides.by == "model":
-        return replace(selection, model=sides.before), replace(selection, model=sides.after)
-    return replace(selection, version=sides.before), replace(selection, version=sides.after)
+            _curves(page, contrast, sides.selections(replace(selection, agent=agent)))
 
 
 def _figures(contrast: Contrast, *, is_simulated: bool) -> None:
@@ -90,10 +70,12 @@ def _figures(contrast: Contrast, *, is_simulated: bool) -> None:
         f" {contrast.tasks_after:,} after",
         ui.simulated(is_simulated),
     )
-    known = (change for change in contrast.metrics if change.before is not None or change.after is not None)
     ui.write(
         *(ui.notice(wording.notes.note(warning), "warning") for warning in contrast.warnings),
-        ui.table(("", "Before", "After", "Change (95% interval)", ""), map(_row, known)),
+        ui.table(
+            ("", "Before", "After", "Change (95% interval)", ""),
+            (_row(change) for change in contrast.metrics if change.is_known),
+        ),
     )
 
 
@@ -117,13 +99,16 @@ def _row(change: Comparison) -> tuple[str, ...]:
     return metric.title, metric.show(change.before), metric.show(change.after), interval, verdict
 
 
-def _fleets(visit: Visit, contrast: Contrast, selections: tuple[Selection, Selection]) -> None:
-    sides = [visit.snapshot.side(selection, selection.model or contrast.model) for selection in selections]
-    if not all(fleet.tasks for fleet, _ in sides):
+def _curves(page: Page, contrast: Contrast, selections: tuple[Selection, Selection]) -> None:
+    sides = [page.snapshot.curves_and_policy(selection, selection.model or contrast.model) for selection in selections]
+    if not all(curves.tasks for curves, _ in sides):
         return
     peak = max(policy.peak_context_tokens or 0 for _, policy in sides)
-    for column, name, (fleet, policy) in zip(st.columns(2, gap="large"), ("Before", "After"), sides, strict=True):
+    for column, name, (curves, policy) in zip(st.columns(2, gap="large"), ("Before", "After"), sides, strict=True):
         with column:
             ui.heading(name)
-            ui.chart(charts.fleet(fleet, policy, height=210, peak=peak), "The context of these tasks at each step")
-    ui.write(ui.aside("The context of each task, step by step.", charts.FLEET_KEY))
+            ui.chart(
+                charts.task_curves(curves, policy, height=210, peak=peak),
+                "The context of these tasks at each step",
+            )
+    ui.write(ui.aside("The context of each task, step by step.", charts.TASK_CURVES_KEY))

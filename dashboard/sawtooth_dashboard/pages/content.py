@@ -9,7 +9,7 @@ from sawtooth_analysis.advice import timeline
 from sawtooth_analysis.tables import Tables
 from sawtooth_analysis.words import counted, percent
 from sawtooth_dashboard import ui
-from sawtooth_dashboard.visit import Visit
+from sawtooth_dashboard.page import Page
 from sawtooth_reports.charts import content as charts
 
 _GAPS = {
@@ -22,35 +22,35 @@ _GAPS = {
 }
 
 
-def show(visit: Visit, task: Tables, thread: str) -> None:
-    steps = timeline.fillings(task, thread)
+def show(page: Page, task: Tables, thread: str) -> None:
+    steps = timeline.composition(task, thread)
     if steps.is_empty():
         return
     gaps = steps["content_gap"].drop_nulls()
     reasons = " or ".join(_GAPS[gap] for gap in gaps.unique(maintain_order=True))
     with st.container(border=True):
         if len(gaps) == len(steps):
-            _lack(visit, f"The messages were {reasons}, so what fills the context and what was lost are unknown.")
+            _lack(page, f"The messages were {reasons}, so what fills the context and what was lost are unknown.")
         else:
-            _fillings(visit, steps)
+            _composition(page, steps)
             if len(gaps):
-                _lack(visit, f"{len(gaps):,} of {counted(len(steps), 'step')} are blank: the messages were {reasons}.")
-            _kept(timeline.losses(task, thread))
-            _watched(visit, task.watched.filter(thread=thread))
+                _lack(page, f"{len(gaps):,} of {counted(len(steps), 'step')} are blank: the messages were {reasons}.")
+            _kept(timeline.survival(task, thread))
+            _watched(page, task.watched.filter(thread=thread))
         _orphans(task.orphaned_results.filter(thread=thread))
 
 
-def _lack(visit: Visit, text: str) -> None:
+def _lack(page: Page, text: str) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         ui.write(ui.aside(text))
-        visit.link("data", "See the fix", ":material/arrow_forward:")
+        page.link("data", "See the fix", ":material/arrow_forward:")
 
 
-def _fillings(visit: Visit, steps: pl.DataFrame) -> None:
-    age = counted(visit.context.options.alerts.stale_steps, "step")
+def _composition(page: Page, steps: pl.DataFrame) -> None:
+    age = counted(page.context.options.alerts.stale_steps, "step")
     ui.heading("What fills the context", f"Tokens are shared out by the messages' size. A result is old after {age}.")
     if steps["system_tokens"].count():
-        ui.chart(charts.fillings(steps), "The parts of the context at each step")
+        ui.chart(charts.composition(steps), "The parts of the context at each step")
     else:
         ui.empty("No step with messages gives the size of its context. The Data page says what would supply it.")
 
@@ -85,18 +85,18 @@ def _instruction(cut: dict[str, Any]) -> str:
     return ui.badge("Perhaps in the summary") if is_read and cut["kind"] == "summary" else "unknown"
 
 
-def _watched(visit: Visit, watched: pl.DataFrame) -> None:
-    phrases = visit.context.options.watch
+def _watched(page: Page, watched: pl.DataFrame) -> None:
+    phrases = page.context.options.watch
     if not phrases:
         ui.write(ui.aside(ui.sentence("To see when a phrase leaves the context, list it in the setting `watch`.")))
         return
     found = {row["phrase"]: row for row in watched.iter_rows(named=True)}
     ui.heading("Watched phrases")
-    rows = ((phrase, _fate(found.get(phrase))) for phrase in phrases)
+    rows = ((phrase, _presence(found.get(phrase))) for phrase in phrases)
     ui.write(ui.table(("Phrase", "In this thread"), rows, text_columns=2))
 
 
-def _fate(phrase: dict[str, Any] | None) -> str:
+def _presence(phrase: dict[str, Any] | None) -> str:
     if phrase is None:
         return "Unknown: load the traces again to search them for it"
     if phrase["first_step"] is None:

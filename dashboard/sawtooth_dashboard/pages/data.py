@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Literal, get_args
 
 import streamlit as st
@@ -9,11 +10,11 @@ import streamlit as st
 from sawtooth_analysis import export
 from sawtooth_analysis.advice import listing
 from sawtooth_analysis.advice.doctor import Checkup
+from sawtooth_analysis.results import Results
 from sawtooth_analysis.tables import PUBLIC_COLUMNS
 from sawtooth_analysis.words import counted, dollars
 from sawtooth_dashboard import ui, uploads
-from sawtooth_dashboard.view import View
-from sawtooth_dashboard.visit import Visit
+from sawtooth_dashboard.page import Page
 from sawtooth_reports import wording
 from sawtooth_reports.archive import past_reports
 from sawtooth_reports.documents import render
@@ -24,13 +25,13 @@ _REPORTS: dict[Literal["html", "markdown"], tuple[str, str]] = {
 }
 
 
-def show(visit: Visit) -> None:
-    ui.title("Data", "The store is in", ui.code(str(visit.context.store.folder)))
+def show(page: Page) -> None:
+    ui.title("Data", "The store is in", ui.code(str(page.context.store.folder)))
     uploads.results()
     traces, outcomes = st.columns(2, border=True)
     with traces:
         ui.heading("Upload traces", uploads.FORMATS)
-        uploads.traces(visit)
+        uploads.traces(page)
         ui.write(ui.aside(ui.sentence("For larger files, use `sawtooth ingest`. Loading one twice changes nothing.")))
     with outcomes:
         ui.heading(
@@ -38,21 +39,21 @@ def show(visit: Visit) -> None:
             "Pass or fail for each task, as CSV, JSON Lines or Parquet,",
             "with a column task_id, trace_id or conversation_id.",
         )
-        uploads.outcomes(visit)
-    if visit.snapshot.everything.tasks.is_empty():
+        uploads.outcomes(page)
+    if page.snapshot.everything.tasks.is_empty():
         return
     with st.container(border=True):
-        _loaded(visit)
+        _loaded(page)
     with st.container(border=True):
-        _doctor(visit.view)
+        _doctor(page.results)
     tables, reports = st.columns(2, border=True)
     with tables:
-        _tables(visit.view)
+        _tables(page.results)
     with reports:
-        _reports(visit.view)
+        _reports(page.results, page.context.reports_folder)
 
 
-def _loaded(visit: Visit) -> None:
+def _loaded(page: Page) -> None:
     ui.heading("What is loaded", "The whole store, whatever the filters.")
     rows = (
         (
@@ -61,19 +62,19 @@ def _loaded(visit: Visit) -> None:
             f"{own['tasks']:,}" + f" ({own['running']:,} running)" * bool(own["running"]),
             *(f"{own[name]:,}" for name in ("outcomes", "llm_calls", "tool_calls")),
             dollars(own["cost_usd"]),
-            *(ui.when(own[end], visit.context.zone, "%Y-%m-%d") for end in ("first", "last")),
+            *(ui.when(own[end], page.context.zone, "%Y-%m-%d") for end in ("first", "last")),
         )
-        for own in listing.inventory(visit.snapshot.everything).iter_rows(named=True)
+        for own in listing.inventory(page.snapshot.everything).iter_rows(named=True)
     )
     header = ("Agent", "Model", "Tasks", "Outcomes", "Model calls", "Tool calls", "Cost", "From", "To")
     ui.write(ui.table(header, rows, text_columns=2))
 
 
-def _doctor(view: View) -> None:
+def _doctor(results: Results) -> None:
     ui.heading(
         "What the traces lack", ui.sentence("As `sawtooth doctor` finds it, with the setting that supplies each.")
     )
-    diagnosis = view.diagnosis
+    diagnosis = results.diagnosis
     ui.write(*(ui.notice(wording.notes.note(note)) for note in diagnosis.notes))
     if not diagnosis.agents:
         ui.empty("No task fits the filters.")
@@ -90,22 +91,23 @@ def _checkup(checkup: Checkup) -> list[ui.Html]:
     return [head, *(ui.line(lack, ui.tag("span", "aside", affects, ui.sentence(fix))) for lack, affects, fix in gaps)]
 
 
-def _tables(view: View) -> None:
+def _tables(results: Results) -> None:
     ui.heading("Download a table", "The rows that the filters cover.")
     with st.container(horizontal=True, vertical_alignment="bottom"):
         name = st.selectbox("Table", list(PUBLIC_COLUMNS))
         format: export.Format = st.selectbox("Format", get_args(export.Format))
         _download(
-            "Download", f"{name}.{format}", lambda: export.encode(view.tables.public(name, view.context.zone), format)
+            "Download",
+            f"{name}.{format}",
+            lambda: export.encode(results.tables.public(name, results.selection.zone), format),
         )
 
 
-def _reports(view: View) -> None:
+def _reports(results: Results, folder: Path | None) -> None:
     ui.heading("Download the report", "The verdicts, alerts and figures that the filters cover, in one file.")
     with st.container(horizontal=True):
         for format, (name, suffix) in _REPORTS.items():
-            _download(name, f"sawtooth-report.{suffix}", partial(render, view.report, view.tables, format))
-    folder = view.context.reports_folder
+            _download(name, f"sawtooth-report.{suffix}", partial(render, results.report, results.tables, format))
     if past := past_reports(folder) if folder else []:
         with st.container(horizontal=True, vertical_alignment="bottom"):
             path = st.selectbox("Past scheduled reports", past, format_func=lambda path: path.name)

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import streamlit as st
 
-from sawtooth_analysis.words import counted, dollars, percent, tokens
-from sawtooth_dashboard import experiments, filters, ui
-from sawtooth_dashboard.experiments import LESSONS, Draft, Result
+from sawtooth_analysis.words import counted, dollars, percent
+from sawtooth_dashboard import filters, ui
 from sawtooth_ingest.errors import InputError
 from sawtooth_reports import charts, wording
 from sawtooth_reports.wording.metrics import LABELS
+from sawtooth_samples import lessons
 from sawtooth_samples.lab import FAILURES, Setup, Trial
+from sawtooth_samples.lessons import LESSONS, PolicyChoice, Result
 from sawtooth_samples.tactics import ASSUMPTIONS
 
 _NAMES = "ABC"
@@ -41,15 +42,17 @@ def show() -> None:
         lesson = filters.choice(
             "Start from a lesson", "lesson", list(LESSONS), lambda name: LESSONS[name].title, width=480
         )
-        drafts = LESSONS[lesson].drafts
-        count = st.selectbox("Policies", (1, 2, 3), len(drafts) - 1, key=f"{lesson} policies", width=90)
+        choices = LESSONS[lesson].policies
+        count = st.selectbox("Policies", (1, 2, 3), len(choices) - 1, key=f"{lesson} policies", width=90)
         with st.popover("Tasks and prices"):
             setup = _setup()
         is_asked = st.button("Run", type="primary", icon=":material/play_arrow:")
     policies = []
-    for column, name, draft in zip(st.columns(count, border=True), _NAMES, (*drafts, Draft(), Draft()), strict=False):
+    for column, name, choice in zip(
+        st.columns(count, border=True), _NAMES, (*choices, PolicyChoice(), PolicyChoice()), strict=False
+    ):
         with column:
-            policies.append(_controls(name, draft, key=f"{lesson} {name}").words)
+            policies.append(_controls(name, choice, key=f"{lesson} {name}").words)
 
     asked = tuple(policies), setup
     place = st.container()
@@ -61,7 +64,7 @@ def show() -> None:
         try:
             if is_asked:
                 with st.spinner("Simulating the tasks and analysing their traces"):
-                    st.session_state["experiment"] = asked, experiments.run(*asked)
+                    st.session_state["experiment"] = asked, lessons.run(*asked)
         except InputError as error:
             ui.write(ui.notice(str(error), "warning"))
             return
@@ -83,7 +86,7 @@ def _setup() -> Setup:
     )
 
 
-def _controls(name: str, start: Draft, key: str) -> Draft:
+def _controls(name: str, start: PolicyChoice, key: str) -> PolicyChoice:
     def pick(label: str, options: Sequence[str], value: str, form: str = "{}") -> str:
         return st.selectbox(
             label, options, options.index(value), lambda size: form.format(size) if size else "Off", f"{key} {label}"
@@ -107,20 +110,20 @@ def _controls(name: str, start: Draft, key: str) -> Draft:
         label_visibility="collapsed",
         wrap=True,
     )
-    draft = Draft(tuple(switches), summary, clear, trigger)
-    if not draft.edits:
+    choice = PolicyChoice(tuple(switches), summary, clear, trigger)
+    if not choice.edits:
         ui.write(ui.aside("Nothing happens at the trigger, so a task that reaches the window fails."))
-    return draft
+    return choice
 
 
 def _results(result: Result) -> None:
     trials, setup = result.findings.policies, result.findings.setup
-    peak = max(policy.peak_context_tokens or 0 for _, policy in result.sawtooths)
+    peak = max(policy.peak_context_tokens or 0 for _, policy in result.task_curves)
     columns = st.columns(len(trials), border=True)
-    for column, name, trial, (fleet, policy) in zip(columns, _NAMES, trials, result.sawtooths, strict=False):
+    for column, name, trial, (curves, policy) in zip(columns, _NAMES, trials, result.task_curves, strict=False):
         with column:
             ui.write(ui.tag("h3", "", _headline(name, trial), ui.simulated(True)), ui.aside(ui.code(trial.policy)))
-            ui.chart(charts.fleet(fleet, policy, height=190, peak=peak), "The context of the tasks at each step")
+            ui.chart(charts.task_curves(curves, policy, height=190, peak=peak), "The context of the tasks at each step")
             ui.write(
                 ui.table(("", "", "Against A" if trial.changes else "The baseline"), _figures(trial)),
                 ui.aside(_failures(trial)),
@@ -128,16 +131,16 @@ def _results(result: Result) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         ui.write(
             ui.aside(
-                f"{counted(setup.tasks, 'task')} for each policy, of about {setup.steps} steps that add"
-                f" {tokens(int(setup.growth))} tokens each, at the prices of {setup.model}. A difference counts only"
-                " if its 95% interval leaves out zero; more tasks settle a small one.",
-                charts.FLEET_KEY,
+                f"{wording.notes.workload(setup.tasks, setup.steps, int(setup.growth))}, at the prices of"
+                f" {setup.model}. A difference counts only if its 95% interval leaves out zero; more tasks settle a"
+                " small one.",
+                charts.TASK_CURVES_KEY,
             )
         )
         st.download_button(
             "Simulated traces (OTLP)",
             lambda: result.traces,
-            experiments.FILE_NAME,
+            lessons.FILE_NAME,
             icon=":material/download:",
             on_click="ignore",
         )

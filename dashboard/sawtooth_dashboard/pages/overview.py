@@ -6,10 +6,10 @@ import streamlit as st
 from sawtooth_analysis.advice.alerts import Alert
 from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.advice.success import long_from
+from sawtooth_analysis.results import AgentResults
 from sawtooth_analysis.words import counted, dollars, tokens
 from sawtooth_dashboard import ui, uploads
-from sawtooth_dashboard.view import Subject
-from sawtooth_dashboard.visit import Visit
+from sawtooth_dashboard.page import Page, label_of
 from sawtooth_reports import charts, outline, wording
 from sawtooth_reports.wording.metrics import LABELS
 
@@ -19,31 +19,31 @@ _LINKED_TASKS = 3
 _FIGURES = ("compactions_per_task", "cost_per_task", "long_task_success_rate", "repeated_call_rate", "cached_share")
 
 
-def show(visit: Visit) -> None:
-    report, subjects = visit.view.report, visit.view.subjects
-    ui.title(_headline(subjects), _coverage(report))
+def show(page: Page) -> None:
+    report, shown = page.results.report, page.results.agents
+    ui.title(_headline(shown), _coverage(report))
     uploads.results()
     ui.write(*(ui.notice(wording.notes.note(note)) for note in report.notes))
     cards = st.container(gap="xsmall")
-    for subject in ui.page_of(subjects, _CARDS, "agents"):
+    for found in ui.page_of(shown, _CARDS, "agents"):
         with cards.container(border=True):
-            _card(visit, subject, height=260 if len(subjects) == 1 else 178)
+            _card(page, found, height=260 if len(shown) == 1 else 178)
     ui.write(
         ui.aside(
             "Each line is one task's context, which grows until it reaches the trigger and a compaction cuts it back."
-            f" The window is the model's limit. {charts.FLEET_KEY}"
+            f" The window is the model's limit. {charts.TASK_CURVES_KEY}"
         )
     )
-    _alerts(visit, report.alerts)
+    _alerts(page, report.alerts)
     ui.section("Figures and their trends")
-    _figures(visit.pick_subject())
+    _figures(page.pick_agent())
 
 
-def _headline(subjects: list[Subject]) -> str:
-    agents = {subject.health.agent for subject in subjects}
-    to_change = {subject.health.agent for subject in subjects if subject.health.recommendation.change}
+def _headline(shown: list[AgentResults]) -> str:
+    agents = {found.health.agent for found in shown}
+    to_change = {found.health.agent for found in shown if found.health.recommendation.change}
     if not to_change:
-        judged = [bool(subject.health.recommendation.sweep) for subject in subjects]
+        judged = [bool(found.health.recommendation.sweep) for found in shown]
         if not any(judged):
             return "These traces give too little to advise on the trigger"
         return "No trigger needs to change" + ("" if all(judged) else ", of those that can be judged")
@@ -57,9 +57,9 @@ def _coverage(report: Report) -> str:
     return f"{outline.task_count(report)} · {outline.period(report)} · {alerts}"
 
 
-def _card(visit: Visit, subject: Subject, height: int) -> None:
-    health = subject.health
-    changed = health.trigger_changed_at and ui.when(health.trigger_changed_at, visit.context.zone, "%Y-%m-%d")
+def _card(page: Page, found: AgentResults, height: int) -> None:
+    health = found.health
+    changed = health.trigger_changed_at and ui.when(health.trigger_changed_at, page.context.zone, "%Y-%m-%d")
     words, picture = st.columns((9, 11), gap="medium", vertical_alignment="center")
     with words, st.container(gap="xsmall"):
         ui.write(
@@ -69,30 +69,30 @@ def _card(visit: Visit, subject: Subject, height: int) -> None:
                 wording.agent.window(health),
                 f"Judged since the trigger changed, on {changed}." if changed else None,
             ),
-            ui.tag("p", "answer", wording.agent.answer(health), ui.badge(*wording.agent.state(health, subject.alerts))),
+            ui.tag("p", "answer", wording.agent.answer(health), ui.badge(*wording.agent.state(health, found.alerts))),
             ui.line(wording.agent.verdict(health)),
         )
-        visit.link("trigger", "See the evidence", ":material/arrow_forward:", show=subject.label)
+        page.link("trigger", "See the evidence", ":material/arrow_forward:", show=label_of(found))
     with picture:
-        if subject.fleet.tasks:
-            drawn = charts.fleet(subject.fleet, health, health.recommended_trigger_tokens, height=height)
+        if found.task_curves.tasks:
+            drawn = charts.task_curves(found.task_curves, health, health.recommended_trigger_tokens, height=height)
             ui.chart(drawn, "The context of the agent's tasks at each step, against trigger and window")
         else:
             ui.empty("No step gives the size of its context. The Data page says what would supply it.")
 
 
-def _alerts(visit: Visit, alerts: list[Alert]) -> None:
+def _alerts(page: Page, alerts: list[Alert]) -> None:
     ui.section("Alerts", None if alerts else "There are none for these tasks.")
     urgent, minor = (
         [alert for alert in alerts if (alert.severity == "info") == is_minor] for is_minor in (False, True)
     )
-    _alert_cards(visit, urgent, "alerts")
+    _alert_cards(page, urgent, "alerts")
     if minor:
         with st.expander(f"{counted(len(minor), 'alert')} for information", expanded=not urgent):
-            _alert_cards(visit, minor, "minor alerts")
+            _alert_cards(page, minor, "minor alerts")
 
 
-def _alert_cards(visit: Visit, alerts: list[Alert], key: str) -> None:
+def _alert_cards(page: Page, alerts: list[Alert], key: str) -> None:
     place = st.container()
     for alert in map(wording.alerts.worded, ui.page_of(alerts, _ALERTS, key)):
         with place.container(border=True, gap="xsmall"):
@@ -108,13 +108,13 @@ def _alert_cards(visit: Visit, alerts: list[Alert], key: str) -> None:
                 ),
                 *(ui.line(ui.sentence(text)) for text in alert.message.splitlines()),
             )
-            _task_links(visit, alert.task_ids[:_LINKED_TASKS])
+            _task_links(page, alert.task_ids[:_LINKED_TASKS])
 
 
-def _task_links(visit: Visit, task_ids: list[str]) -> None:
+def _task_links(page: Page, task_ids: list[str]) -> None:
     if not task_ids:
         return
-    tasks = visit.snapshot.everything.tasks.filter(pl.col("task_id").is_in(task_ids))
+    tasks = page.snapshot.everything.tasks.filter(pl.col("task_id").is_in(task_ids))
     by_id = {task["task_id"]: task for task in tasks.iter_rows(named=True)}
     with st.container(horizontal=True, gap="xsmall"):
         for task_id in task_ids:
@@ -122,13 +122,13 @@ def _task_links(visit: Visit, task_ids: list[str]) -> None:
             cost = task["cost_usd"]
             size = f"peak {tokens(task['peak_context_tokens'])}" if cost is None else "\\" + dollars(cost)
             name = "Failed task" if task["success"] is False else "Task"
-            visit.link(
+            page.link(
                 "tasks", f"{name}: {counted(task['steps'], 'step')}, {size}", ":material/show_chart:", task=task_id
             )
 
 
-def _figures(subject: Subject) -> None:
-    health = subject.health
+def _figures(found: AgentResults) -> None:
+    health = found.health
     figures = {figure.name: figure for figure in health.figures}
     changes = {change.name: change for change in health.changes}
     tiles = st.grid(len(_FIGURES), min_column_width=170)
@@ -141,10 +141,10 @@ def _figures(subject: Subject) -> None:
                 ui.write(
                     ui.aside(ui.badge(*wording.metrics.CHANGES[change.verdict]), f"was {metric.show(change.before)}")
                 )
-            if subject.trend[name].count() > 1:
-                ui.chart(charts.trend(subject.trend, name), f"{metric.title} over time")
+            if found.trend[name].count() > 1:
+                ui.chart(charts.trend(found.trend, name), f"{metric.title} over time")
     meanings = (
-        f"A long task has {counted(long_from(subject.agent.tables.tasks), 'step')} or more. A repeated call has the"
+        f"A long task has {counted(long_from(found.agent.tables.tasks), 'step')} or more. A repeated call has the"
         " same tool and arguments as an earlier one. The cached share is the input that was read from the provider's"
         " cache, at a lower price."
     )
@@ -152,7 +152,7 @@ def _figures(subject: Subject) -> None:
         ui.aside(
             meanings,
             "Changes are against the period before." if changes else None,
-            None if len(subject.trend) > 1 else "These tasks are too close in time for a trend.",
+            None if len(found.trend) > 1 else "These tasks are too close in time for a trend.",
         ),
         *map(ui.notice, wording.agent.notes(health)),
     )

@@ -7,27 +7,27 @@ import polars as pl
 import streamlit as st
 
 from sawtooth_analysis.advice import timeline
-from sawtooth_analysis.advice.policy import Policy, find_policy
+from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.tables import Tables
 from sawtooth_analysis.words import counted, dollars, percent, tokens
 from sawtooth_dashboard import filters, ui
+from sawtooth_dashboard.page import Page
 from sawtooth_dashboard.pages import content
-from sawtooth_dashboard.visit import Visit
 from sawtooth_reports import wording
 from sawtooth_reports.charts import task as charts
 
 Row = dict[str, Any]
 
 
-def show(visit: Visit, task_id: str) -> None:
-    task = visit.snapshot.everything.where(pl.col("task_id") == task_id)
+def show(page: Page, task_id: str) -> None:
+    task = page.snapshot.everything.where(pl.col("task_id") == task_id)
     if task.tasks.is_empty():
         ui.title("No such task")
         ui.empty(f"The store holds no task with the id {task_id}.")
-        visit.link("tasks", "All tasks", ":material/arrow_back:")
+        page.link("tasks", "All tasks", ":material/arrow_back:")
         return
     row = task.tasks.row(0, named=True)
-    _header(visit, row)
+    _header(page, row)
     runs = timeline.subagents(task)
     with st.container(border=True):
         with st.container(horizontal=True, vertical_alignment="center"):
@@ -38,7 +38,7 @@ def show(visit: Visit, task_id: str) -> None:
                 if len(runs)
                 else "main"
             )
-        steps, policy = timeline.steps(task, thread), _policy(visit, task, row)
+        steps, policy = timeline.steps(task, thread), page.results.policy_of(task)
         if thread != "main":
             policy = msgspec.structs.replace(policy, window_tokens=None, trigger_tokens=None)
         with heading:
@@ -58,11 +58,11 @@ def show(visit: Visit, task_id: str) -> None:
     if len(steps):
         details, cost = st.columns((3, 2), border=True)
         with details:
-            _step(visit, task, steps, picked)
+            _step(page, task, steps, picked)
         with cost:
             _cost(task, row, thread)
     _compactions(task.compactions.filter(thread=thread))
-    content.show(visit, task, thread)
+    content.show(page, task, thread)
     _subagents(runs)
 
 
@@ -70,12 +70,12 @@ def _thread_name(thread: str) -> str:
     return "Main thread" if thread == "main" else f"Sub-agent: {thread}"
 
 
-def _header(visit: Visit, task: Row) -> None:
+def _header(page: Page, task: Row) -> None:
     outcomes = {True: ui.badge("Passed", "good"), False: ui.badge("Failed", "critical"), None: ui.badge("No outcome")}
     about = (
         wording.agent.label(task["agent"], task["model"]),
         task["version"] and f"version {task['version']}",
-        f"started {ui.when(task['started_at'], visit.context.zone)}",
+        f"started {ui.when(task['started_at'], page.context.zone)}",
     )
     with st.container(horizontal=True, vertical_alignment="center"):
         ui.title(
@@ -84,7 +84,7 @@ def _header(visit: Visit, task: Row) -> None:
             ui.simulated(task["simulated"]),
             " · ".join(filter(None, about)),
         )
-        visit.link("tasks", "All tasks", ":material/arrow_back:")
+        page.link("tasks", "All tasks", ":material/arrow_back:")
     repeated, uncounted = task["repeated_tool_calls"], task["calls_without_usage"]
     is_partial = uncounted and task["cost_usd"] is not None
     ui.facts(
@@ -105,23 +105,15 @@ def _header(visit: Visit, task: Row) -> None:
     )
 
 
-def _policy(visit: Visit, task: Tables, row: Row) -> Policy:
-    """The agent's policy when the task ran. One that the report does not cover has only itself to go by."""
-    for health in visit.view.report.agents:
-        if (health.agent, health.model) == (row["agent"], row["model"]):
-            if health.trigger_changed_at and row["started_at"] < health.trigger_changed_at:
-                return msgspec.structs.replace(health, trigger_tokens=health.previous_trigger_tokens)
-            return health
-    return find_policy(row["agent"], row["model"], task, visit.context.options)
-
-
 def _sawtooth(task: Tables, thread: str, steps: pl.DataFrame, policy: Policy) -> int | None:
     """Returns the step that was clicked on."""
     if not steps["context_tokens"].count():
         ui.empty("No step of this thread gives the size of its context. The Data page says what would supply it.")
         return None
     event = st.altair_chart(
-        ui.snug(charts.sawtooth(steps, task.compactions.filter(thread=thread), timeline.events(task, thread), policy)),
+        ui.tighten(
+            charts.sawtooth(steps, task.compactions.filter(thread=thread), timeline.events(task, thread), policy)
+        ),
         width="stretch",
         on_select="rerun",
         key=f"sawtooth {steps['span_id'][0]}",
@@ -130,13 +122,13 @@ def _sawtooth(task: Tables, thread: str, steps: pl.DataFrame, policy: Policy) ->
     return next((point["step"] for point in event["selection"].get(charts.PICKED, [])), None)
 
 
-def _step(visit: Visit, task: Tables, steps: pl.DataFrame, picked: int | None) -> None:
+def _step(page: Page, task: Tables, steps: pl.DataFrame, picked: int | None) -> None:
     chosen = steps.filter(pl.col("step").eq_missing(picked))
     largest = steps.sort("context_tokens", descending=True, nulls_last=True, maintain_order=True)
     step = (chosen if len(chosen) else largest).row(0, named=True)
     ui.heading(
         f"Step {step['step']:,}" + ("" if len(chosen) else ", the largest"),
-        f"{ui.when(step['started_at'], visit.context.zone, '%H:%M:%S')} · span {step['span_id']}.",
+        f"{ui.when(step['started_at'], page.context.zone, '%H:%M:%S')} · span {step['span_id']}.",
         "Click the chart for another step.",
     )
     sizes = ("context", "cached", "fresh", "output")
@@ -144,13 +136,13 @@ def _step(visit: Visit, task: Tables, steps: pl.DataFrame, picked: int | None) -
         *(ui.fact(name.capitalize(), tokens(step[f"{name}_tokens"])) for name in sizes),
         ui.fact("Cost", dollars(step["cost_usd"])),
     )
-    ui.write(*_happenings(task, step))
+    ui.write(*_events(task, step))
     tools = task.tool_calls.filter(thread=step["thread"], step=step["step"])
     if len(tools):
         ui.write(ui.table(("Tool call", "Arguments", ""), map(_tool, tools.iter_rows(named=True)), text_columns=2))
 
 
-def _happenings(task: Tables, step: Row) -> list[ui.Html]:
+def _events(task: Tables, step: Row) -> list[ui.Html]:
     after = {"thread": step["thread"], "after_step": step["step"]}
     said = []
     if step["miss_cause"]:
@@ -160,16 +152,9 @@ def _happenings(task: Tables, step: Row) -> list[ui.Html]:
                 f"Cache miss ({step['miss_cause']}): {tokens(step['missed_tokens'])} tokens were sent again{cost}."
             )
         )
-    failures = [
-        *(
-            ("A model call", error)
-            for error in task.calls.filter("failed", pl.col("role") != "summariser", **after)["error"]
-        ),
-        *(("A compaction", error) for error in task.failed_compactions.filter(**after)["error"]),
-    ]
-    said += [
-        ui.notice(f"{what} then failed" + (f": {error}" if error else "."), "critical") for what, error in failures
-    ]
+    calls, compactions = timeline.errors_after(task, step["thread"], step["step"])
+    for what, errors in (("A model call", calls), ("A compaction", compactions)):
+        said += (ui.notice(f"{what} then failed" + (f": {error}" if error else "."), "critical") for error in errors)
     if notes := len(task.notes_written.filter(**after)):
         said.append(ui.notice(f"The agent then wrote {counted(notes, 'note')} to its memory."))
     for before, left in task.compactions.filter(**after).select("tokens_before", "tokens_after").iter_rows():

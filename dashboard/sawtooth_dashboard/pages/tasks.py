@@ -8,26 +8,26 @@ from sawtooth_analysis.advice import listing
 from sawtooth_analysis.advice.health import why_empty
 from sawtooth_analysis.words import counted
 from sawtooth_dashboard import ui
+from sawtooth_dashboard.page import Page
 from sawtooth_dashboard.pages import task
-from sawtooth_dashboard.visit import Visit
 from sawtooth_reports import theme, wording
 
 _ROW_PIXELS = 36
 _ROWS = 15
 
 
-def show(visit: Visit) -> None:
+def show(page: Page) -> None:
     if task_id := st.query_params.get("task"):
-        task.show(visit, task_id)
+        task.show(page, task_id)
         return
-    tasks = visit.view.tasks
+    tasks = page.results.tasks
     ui.title(
         "Tasks, worst first",
         "Failures first, then tasks with errors, then the most costly. Click a row to open it, or a heading to sort.",
         ui.simulated(tasks["simulated"].any()),
     )
     if tasks.is_empty():
-        ui.empty(wording.notes.no_tasks(why_empty(visit.snapshot.everything, visit.view.selection)))
+        ui.empty(wording.notes.no_tasks(why_empty(page.snapshot.everything, page.results.selection)))
         return
     with st.container(horizontal=True, vertical_alignment="center"):
         text = st.text_input(
@@ -43,8 +43,8 @@ def show(visit: Visit) -> None:
         ui.write(ui.aside(f"{len(found):,} of " * (len(found) < len(tasks)) + counted(len(tasks), "task")))
     if found.is_empty():
         ui.empty("No task has all of those words.")
-    elif cells := _table(found, str(visit.context.zone)):
-        visit.go("tasks", task=found["task_id"][cells[0][0]])
+    elif cells := _table(found, str(page.context.zone)):
+        page.go("tasks", task=found["task_id"][cells[0][0]])
 
 
 def _table(tasks: pl.DataFrame, zone: str) -> list[tuple[int, str]]:

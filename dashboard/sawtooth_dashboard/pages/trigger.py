@@ -3,21 +3,21 @@
 import streamlit as st
 
 from sawtooth_analysis.advice.health import AgentHealth
+from sawtooth_analysis.results import AgentResults
 from sawtooth_analysis.words import counted, dollars, percent, tokens
 from sawtooth_dashboard import filters, ui
-from sawtooth_dashboard.view import Subject
-from sawtooth_dashboard.visit import Visit
+from sawtooth_dashboard.page import Page, label_of
 from sawtooth_reports import charts, wording
 
 _OFFERED_TASKS = 50
 _NOT_THE_CHEAPEST = "The advice also weighs room to work, the number of compactions, and what the framework allows."
 
 
-def show(visit: Visit) -> None:
-    subject = visit.open_subject("Trigger")
-    health = subject.health
+def show(page: Page) -> None:
+    found = page.open_agent("Trigger")
+    health = found.health
     ui.write(
-        ui.tag("p", f"lead notice {wording.agent.state(health, subject.alerts)[1]}", wording.agent.verdict(health)),
+        ui.tag("p", f"lead notice {wording.agent.state(health, found.alerts)[1]}", wording.agent.verdict(health)),
         ui.line(health.recommendation.setting) if health.recommendation.setting else None,
         *map(ui.notice, wording.agent.notes(health)),
     )
@@ -26,9 +26,9 @@ def show(visit: Visit) -> None:
     with cost:
         _cost(health)
     with success:
-        _success(visit, health)
+        _success(page, health)
     with st.container(border=True):
-        _try(subject)
+        _try(found)
 
 
 def _policy(health: AgentHealth) -> None:
@@ -63,7 +63,7 @@ def _cost(health: AgentHealth) -> None:
     ui.write(ui.aside(_NOT_THE_CHEAPEST if passed_over else None, *advice.assumptions))
 
 
-def _success(visit: Visit, health: AgentHealth) -> None:
+def _success(page: Page, health: AgentHealth) -> None:
     with st.container(horizontal=True):
         ui.heading("Success by size of context", "Each bar is the 95% interval." if health.success_by_context else None)
         if health.success_by_context:
@@ -77,7 +77,7 @@ def _success(visit: Visit, health: AgentHealth) -> None:
             )
     if not health.success_by_context:
         ui.empty("No task has both an outcome and a context size, so the advice rests on cost and room alone.")
-        visit.link("data", "Upload outcomes", ":material/upload:")
+        page.link("data", "Upload outcomes", ":material/upload:")
         return
     ui.chart(charts.success_by_context(health.success_by_context, basis), "The share of tasks that succeed, by context")
     ui.write(
@@ -87,15 +87,15 @@ def _success(visit: Visit, health: AgentHealth) -> None:
 
 
 @st.fragment
-def _try(subject: Subject) -> None:
-    health, advice = subject.health, subject.health.recommendation
+def _try(found: AgentResults) -> None:
+    health, advice = found.health, found.health.recommendation
     ui.heading("Try another trigger", "A recorded task, redrawn with the same work and the compactions moved.")
-    if not (advice.sweep and (replay := subject.replay)):
+    if not (advice.sweep and (replay := found.replay)):
         ui.empty("There is nothing to replay yet. " + advice.message)
         return
     sweep = {prediction.trigger_tokens: prediction for prediction in advice.sweep}
     start = min(sweep, key=lambda size: abs(size - (advice.trigger_tokens or max(sweep))))
-    tasks = subject.agent.current.tables.tasks.drop_nulls(("cost_usd", "growth_tokens"))
+    tasks = found.agent.current.tables.tasks.drop_nulls(("cost_usd", "growth_tokens"))
     longest = tasks.sort("growth_tokens", "task_id", descending=True).head(_OFFERED_TASKS)
     steps = dict(longest.select("task_id", "steps").iter_rows())
 
@@ -103,7 +103,7 @@ def _try(subject: Subject) -> None:
     trigger = start
     if len(sweep) > 1:
         trigger = slider.select_slider(
-            "Trigger", list(sweep), start, format_func=tokens, key=f"trigger {subject.label}"
+            "Trigger", list(sweep), start, format_func=tokens, key=f"trigger {label_of(found)}"
         )
     with chooser:
         task_id = filters.choice(
@@ -129,5 +129,5 @@ def _try(subject: Subject) -> None:
         ),
         ui.fact("Compactions", f"{predicted.compactions:,}", f"{replay.actual_compactions:,} recorded"),
     )
-    if health.window_tokens and trigger > subject.agent.options.alerts.headroom_share * health.window_tokens:
+    if health.window_tokens and trigger > found.agent.options.alerts.headroom_share * health.window_tokens:
         ui.write(ui.notice("So near the window, requests and compactions may overflow. That is not priced.", "warning"))

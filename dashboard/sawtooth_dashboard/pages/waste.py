@@ -4,10 +4,10 @@ import streamlit as st
 
 from sawtooth_analysis.advice.waste import Waste
 from sawtooth_analysis.columns import IDLE_SECONDS
+from sawtooth_analysis.results import AgentResults
 from sawtooth_analysis.words import counted, dollars, percent, tokens
 from sawtooth_dashboard import ui
-from sawtooth_dashboard.view import Subject
-from sawtooth_dashboard.visit import Visit
+from sawtooth_dashboard.page import Page
 from sawtooth_reports import charts, wording
 
 _CAUSES = {
@@ -20,14 +20,14 @@ _CAUSES = {
 }
 
 
-def show(visit: Visit) -> None:
-    subject = visit.open_subject("Waste")
-    waste = subject.health.waste
+def show(page: Page) -> None:
+    found = page.open_agent("Waste")
+    waste = found.health.waste
     repeats, misses = st.columns(2, border=True)
     with repeats:
-        _repeats(subject)
+        _repeats(found)
     with misses:
-        _misses(subject)
+        _misses(found)
     with st.container(border=True):
         _tools(waste)
     if waste.compaction_kinds:
@@ -35,20 +35,18 @@ def show(visit: Visit) -> None:
             _compactions(waste)
 
 
-def _repeats(subject: Subject) -> None:
-    rework = subject.health.waste.rework
+def _repeats(found: AgentResults) -> None:
+    rework = found.health.waste.rework
     ui.heading("Work redone after a compaction", "Tool calls with the same tool and arguments as an earlier one.")
-    if subject.repeats.is_empty():
-        compacts = len(subject.agent.tables.compactions)
+    if found.repeats.is_empty():
+        compacts = len(found.agent.tables.compactions)
         ui.empty(
             "No tool call after a compaction shows its arguments."
             if compacts
             else "Nothing compacts, so no work is redone for it."
         )
         return
-    ui.chart(
-        charts.repeats(subject.repeats, rework), "The share of repeated tool calls at each step after a compaction"
-    )
+    ui.chart(charts.repeats(found.repeats, rework), "The share of repeated tool calls at each step after a compaction")
     if rework is None:
         ui.write(ui.line("There are too few calls to tell whether compactions cause repeats."))
         return
@@ -61,11 +59,11 @@ def _repeats(subject: Subject) -> None:
     )
 
 
-def _misses(subject: Subject) -> None:
-    misses = subject.health.waste.cache_misses
+def _misses(found: AgentResults) -> None:
+    misses = found.health.waste.cache_misses
     ui.heading("Cache misses by cause", "Tokens that were sent again at full price, and what that cost extra.")
     if not misses:
-        is_reported = subject.agent.tables.tasks["cache_read_tokens"].count()
+        is_reported = found.agent.tables.tasks["cache_read_tokens"].count()
         ui.empty(
             "No step missed the cache."
             if is_reported

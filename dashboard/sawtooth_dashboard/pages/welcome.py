@@ -5,11 +5,11 @@ from urllib.parse import urlsplit
 import streamlit as st
 
 from sawtooth_dashboard import ui, uploads
-from sawtooth_dashboard.visit import Visit
+from sawtooth_dashboard.page import Page
 from sawtooth_reports import wording
 
 
-def show(visit: Visit) -> None:
+def show(page: Page) -> None:
     ui.title("Is your agent's compaction set right?")
     ui.write(
         ui.tag(
@@ -23,7 +23,7 @@ def show(visit: Visit) -> None:
     uploads.results()
     with st.container(border=True):
         ui.heading("Upload trace files", uploads.FORMATS)
-        uploads.traces(visit)
+        uploads.traces(page)
     live, samples = st.columns((3, 2), border=True)
     with live:
         ui.heading("Send traces live", "Point your agent's OTLP exporter here. This page changes when spans arrive.")
@@ -32,13 +32,13 @@ def show(visit: Visit) -> None:
     with samples:
         ui.heading("Try the samples", "Three simulated agents, in a store of their own.")
         st.code("sawtooth demo", language=None)
-        visit.link("lab", "Or try a policy in the Lab", ":material/science:")
+        page.link("lab", "Or try a policy in the Lab", ":material/science:")
 
 
-def show_nothing_finished(visit: Visit) -> None:
+def show_nothing_finished(page: Page) -> None:
     ui.title("No finished task to show")
     uploads.results()
-    for alert in visit.view.report.alerts:
+    for alert in page.results.report.alerts:
         ui.empty(wording.alerts.worded(alert).message)
-    if visit.view.report.running_tasks:
-        visit.link("tasks", "See the running tasks")
+    if page.results.report.running_tasks:
+        page.link("tasks", "See the running tasks")

@@ -21,8 +21,8 @@ _PARTS = {
 }
 
 
-def fillings(steps: pl.DataFrame, *, height: int = 280) -> Chart:
-    """`steps` is from `timeline.fillings`, and at least one has content. One without is left blank."""
+def composition(steps: pl.DataFrame, *, height: int = 280) -> Chart:
+    """`steps` is from `timeline.composition`, and at least one has content. One without is left blank."""
     known = steps.with_columns(context_tokens=pl.when(pl.col("system_tokens").is_not_null()).then("context_tokens"))
     rows = thin_with_gaps(known, _SLICES).select(
         **{name: size for name, (size, _) in _PARTS.items()},

@@ -3,17 +3,17 @@
 import altair as alt
 import polars as pl
 
-from sawtooth_analysis.advice.curves import Fleet
+from sawtooth_analysis.advice.curves import TaskCurves
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.words import tokens
 from sawtooth_reports import theme
 from sawtooth_reports.charts.parts import Chart, ceiling, largest, layered, levels, step_axis, tips, token_axis, worded
 
-FLEET_KEY = "The shade covers every task; the lines are a sample, with one of the longer tasks in bold."
+TASK_CURVES_KEY = "The shade covers every task; the lines are a sample, with one of the longer tasks in bold."
 
 
-def fleet(
-    curves: Fleet, policy: Policy, recommended: int | None = None, *, height: int = 240, peak: float | None = None
+def task_curves(
+    curves: TaskCurves, policy: Policy, recommended: int | None = None, *, height: int = 240, peak: float | None = None
 ) -> Chart:
     """The shade covers every task, faint lines are a sample, and one is bold. Charts with one `peak` share a scale."""
     recommended = None if recommended == policy.trigger_tokens else recommended

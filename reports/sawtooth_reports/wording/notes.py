@@ -50,6 +50,12 @@ def subagents(runs: SubAgents) -> str:
     return f"{explored} outside the main window, and handed back {returned}."
 
 
+def workload(tasks: int, steps: int, growth_tokens: int) -> str:
+    """The start of a sentence on a simulated experiment."""
+    each = f"of about {steps} steps that add {tokens(growth_tokens)} tokens each"
+    return f"{counted(tasks, 'task')} for each policy, {each}"
+
+
 def pruned(done: Pruned) -> str:
     when = f"before {done.before:%Y-%m-%d %H:%M} ({done.before.tzinfo})"
     if not done.spans:

@@ -19,7 +19,7 @@ from sawtooth_ingest.store import Store
 
 
 @dataclass(frozen=True)
-class View:
+class Query:
     store: Store
     settings: Settings
     selection: Selection

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from sawtooth_analysis.advice import curves
-from sawtooth_analysis.advice.policy import Policy, find_policy
+from sawtooth_analysis.advice.policy import Policy
 from sawtooth_ingest.errors import InputError
 from sawtooth_samples import lab
 
@@ -18,7 +18,7 @@ _RUNNING = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Draft:
+class PolicyChoice:
     """A policy as the controls hold it. The empty text is off."""
 
     switches: tuple[str, ...] = ()
@@ -42,30 +42,40 @@ class Draft:
 @dataclass(frozen=True)
 class Lesson:
     title: str
-    drafts: tuple[Draft, ...]
+    policies: tuple[PolicyChoice, ...]
 
 
 LESSONS = {
     "pin": Lesson(
         "Pinning the task repairs a sliding window",
-        (Draft(("truncate", "notes")), Draft(("truncate", "pin", "notes")), Draft(("truncate", "pin"))),
+        (
+            PolicyChoice(("truncate", "notes")),
+            PolicyChoice(("truncate", "pin", "notes")),
+            PolicyChoice(("truncate", "pin")),
+        ),
     ),
     "trigger": Lesson(
         "64k with a good summary beats 200k",
-        (Draft(("pin",), summary="3k", trigger="200k"), Draft(("pin",), summary="3k")),
+        (PolicyChoice(("pin",), summary="3k", trigger="200k"), PolicyChoice(("pin",), summary="3k")),
     ),
     "notes": Lesson(
         "Notes repair a weak summariser more cheaply than a larger budget",
-        (Draft(("pin",), summary="300"), Draft(("pin", "notes"), summary="300"), Draft(("pin",), summary="3k")),
+        (
+            PolicyChoice(("pin",), summary="300"),
+            PolicyChoice(("pin", "notes"), summary="300"),
+            PolicyChoice(("pin",), summary="3k"),
+        ),
     ),
-    "clear": Lesson("Clearing too hard causes re-fetching", (Draft(clear="8"), Draft(clear="1", trigger="20k"))),
+    "clear": Lesson(
+        "Clearing too hard causes re-fetching", (PolicyChoice(clear="8"), PolicyChoice(clear="1", trigger="20k"))
+    ),
 }
 
 
 @dataclass(frozen=True)
 class Result:
     findings: lab.Findings
-    sawtooths: list[tuple[curves.Fleet, Policy]]  # for each policy
+    task_curves: list[tuple[curves.TaskCurves, Policy]]  # for each policy
     traces: bytes
 
 
@@ -84,14 +94,7 @@ def run(policies: tuple[str, ...], setup: lab.Setup) -> Result:
         with TemporaryDirectory() as folder:
             path = Path(folder, FILE_NAME)
             done = lab.experiment(policies, setup, path)
-            return Result(done.findings, _sawtooths(done), path.read_bytes())
+            drawn = {own[0]: curves.with_policy(*own, done.options) for own in done.tables.by_agent()}
+            return Result(done.findings, [drawn[trial.agent] for trial in done.findings.policies], path.read_bytes())
     finally:
         _RUNNING.release()
-
-
-def _sawtooths(done: lab.Experiment) -> list[tuple[curves.Fleet, Policy]]:
-    drawn = {}
-    for agent, model, own in done.tables.by_agent():
-        policy = find_policy(agent, model, own, done.options)
-        drawn[agent] = curves.fleet(own, policy), policy
-    return [drawn[trial.agent] for trial in done.findings.policies]

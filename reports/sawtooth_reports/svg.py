@@ -35,7 +35,7 @@ def _drawings(agent: AgentHealth, tables: Tables) -> Iterator[Drawing]:
     if agent.peak_context_tokens is None:
         return
     advice = agent.recommendation
-    chart = charts.fleet(curves.fleet(tables, agent), agent, agent.recommended_trigger_tokens, height=200)
+    chart = charts.task_curves(curves.of_tasks(tables, agent), agent, agent.recommended_trigger_tokens, height=200)
     yield _drawing("Context at each step. The shade covers every task; the lines are a sample.", chart, 100)
     if advice.sweep:
         yield _drawing("The tasks replayed at other triggers", charts.cost_by_trigger(advice, agent, height=200), 36)

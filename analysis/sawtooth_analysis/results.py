@@ -1,0 +1,115 @@
+"""The results of the analysis, each worked out when a page first asks and then kept."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from functools import cached_property
+
+import msgspec
+import polars as pl
+
+from sawtooth_analysis.advice import curves, doctor, health, listing, metrics, success, waste
+from sawtooth_analysis.advice.agent import Agent
+from sawtooth_analysis.advice.alerts import SEVERITIES, Alert
+from sawtooth_analysis.advice.policy import Policy, find_policy
+from sawtooth_analysis.advice.replay.predict import Replay
+from sawtooth_analysis.options import Options
+from sawtooth_analysis.selection import Selection
+from sawtooth_analysis.tables import Tables
+
+_TREND_PERIODS = ((timedelta(days=2), "1h"), (timedelta(days=60), "1d"), (timedelta(days=400), "1w"))
+
+
+@dataclass(frozen=True)
+class AgentResults:
+    """One agent on one main model."""
+
+    health: health.AgentHealth
+    alerts: list[Alert]
+    results: "Results"
+
+    @cached_property
+    def agent(self) -> Agent:
+        name, model = self.health.agent, self.health.model
+        own = self.results.tables.where(pl.col("agent") == name, pl.col("model").eq_missing(model), ~pl.col("running"))
+        return Agent(name, model, own, self.results.options, known_policy=self.health)
+
+    @cached_property
+    def task_curves(self) -> curves.TaskCurves:
+        return curves.of_tasks(self.agent.tables, self.health)
+
+    @cached_property
+    def replay(self) -> Replay | None:
+        return self.agent.current.replay()
+
+    @cached_property
+    def repeats(self) -> pl.DataFrame:
+        return waste.repeats_by_step(self.agent.tool_calls)
+
+    @cached_property
+    def trend(self) -> pl.DataFrame:
+        tasks = self.agent.tables.tasks.with_columns(
+            pl.col("ended_at").dt.convert_time_zone(str(self.results.selection.zone)).dt.replace_time_zone(None)
+        )
+        length = tasks.select(pl.col("ended_at").max() - pl.col("ended_at").min()).item()
+        every = next((every for longest, every in _TREND_PERIODS if length <= longest), "1mo")
+        return metrics.trend(tasks, success.long_from(tasks), every)
+
+    @property
+    def urgency(self) -> int:
+        """0 without alerts, and 1 to 3 by the gravest."""
+        return max((SEVERITIES.index(alert.severity) + 1 for alert in self.alerts), default=0)
+
+
+@dataclass(frozen=True)
+class Results:
+    """On the tasks that a selection covers."""
+
+    options: Options
+    everything: Tables
+    selection: Selection
+
+    @cached_property
+    def tables(self) -> Tables:
+        return self.selection.apply(self.everything)
+
+    @cached_property
+    def report(self) -> health.Report:
+        return health.report(self.everything, self.selection, self.options, datetime.now(UTC))
+
+    @cached_property
+    def agents(self) -> list[AgentResults]:
+        """The most urgent first, and among equals the dearest."""
+        alerts = self.report.alerts
+        found = [
+            AgentResults(own, [alert for alert in alerts if (alert.agent, alert.model) == (own.agent, own.model)], self)
+            for own in self.report.agents
+        ]
+        return sorted(found, key=lambda one: (-one.urgency, -(one.health.cost_usd or 0), -one.health.tasks))
+
+    @cached_property
+    def tasks(self) -> pl.DataFrame:
+        """Worst first, each with a thumbnail of its `curve`."""
+        thumbnails = curves.thumbnails(self.tables)
+        return listing.worst_first(self.tables).join(thumbnails, on="task_id", how="left", maintain_order="left")
+
+    @cached_property
+    def diagnosis(self) -> doctor.Diagnosis:
+        return doctor.diagnose(self.tables, self.options)
+
+    def policy_of(self, task: Tables) -> Policy:
+        """Its agent's policy when one task ran. A task that the report does not cover has only itself to go by."""
+        agent, model, started_at = task.tasks.select("agent", "model", "started_at").row(0)
+        for own in self.report.agents:
+            if (own.agent, own.model) == (agent, model):
+                is_earlier = own.trigger_changed_at and started_at < own.trigger_changed_at
+                return msgspec.structs.replace(own, trigger_tokens=own.previous_trigger_tokens) if is_earlier else own
+        return find_policy(agent, model, task, self.options)
+
+    def usual_split(self, tasks: pl.DataFrame) -> date:
+        """For one agent's tasks, the day on which its trigger changed, else the middle one of their days."""
+        for own in self.report.agents:
+            if own.agent == tasks["agent"][0] and own.trigger_changed_at:
+                return own.trigger_changed_at.date()
+        days = tasks["ended_at"].dt.convert_time_zone(str(self.selection.zone)).dt.date().unique().sort()
+        middle: date = days[len(days) // 2]
+        return middle

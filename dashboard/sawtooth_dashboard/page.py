@@ -1,0 +1,50 @@
+"""What a page is given: the data that this visitor sees, and the way to the other pages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import streamlit as st
+
+from sawtooth_analysis.live import LiveAnalysis, Snapshot
+from sawtooth_analysis.results import AgentResults, Results
+from sawtooth_analysis.words import counted
+from sawtooth_dashboard import filters, ui
+from sawtooth_dashboard.context import Context
+from sawtooth_reports import wording
+
+
+def label_of(found: AgentResults) -> str:
+    return wording.agent.label(found.health.agent, found.health.model)
+
+
+@dataclass(frozen=True)
+class Page:
+    context: Context
+    live: LiveAnalysis
+    snapshot: Snapshot
+    results: Results
+    menu: Mapping[str, st.Page]
+
+    def link(self, to: str, label: str, icon: str | None = None, **params: str) -> None:
+        """`label` is Markdown, so it never holds a name from the traces."""
+        st.page_link(self.menu[to], label=label, icon=icon, query_params=filters.in_url() | params)
+
+    def go(self, to: str, **params: str) -> None:
+        st.switch_page(self.menu[to], query_params=filters.in_url() | params)
+
+    def pick_agent(self) -> AgentResults:
+        """The agent and model to look at, among those that the filters leave. There is at least one."""
+        by_label = {label_of(found): found for found in self.results.agents}
+        if len(by_label) == 1:
+            return self.results.agents[0]
+        return by_label[filters.choice("Agent and model", "show", list(by_label), hide_label=True, width=440)]
+
+    def open_agent(self, title: str) -> AgentResults:
+        """Head a page that is about one agent and model."""
+        with st.container(horizontal=True, vertical_alignment="center"):
+            head = st.container()
+            found = self.pick_agent()
+        with head:
+            about = f"{label_of(found)} · {counted(found.health.tasks, 'task')}"
+            ui.title(title, about, ui.simulated(found.health.simulated))
+        return found
