@@ -49,7 +49,9 @@ SPANS = pa.schema(
         "start_ns": _COUNT,
         "end_ns": _COUNT,
         "signal": _TEXT,  # span, log, or event: a span event that means something by itself
-        "kind": _TEXT,  # call, pass, tool, agent, compaction, note, other, or unlabelled: usage of no stated kind
+        # call, pass, tool, agent, compaction, note, other; reset: the user emptied the history; settings: those
+        # with which a conversation starts; or unlabelled: usage of no stated kind
+        "kind": _TEXT,
         # Who wrote it
         "service": _TEXT,
         "version": _TEXT,

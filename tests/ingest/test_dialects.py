@@ -291,3 +291,27 @@ def test_no_value_of_any_attribute_breaks_a_row(value):
         span for kind in kinds for key in keys for span in trace(node("x", {"gen_ai.operation.name": kind, key: value}))
     ]
     assert len(to_rows(spans)) == len(spans)
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes"),
+    [
+        ("call", INCLUSIVE | {"gen_ai.usage.reasoning.output_tokens": 30}),
+        ("call", INCLUSIVE | {"gen_ai.usage.details.thoughts_tokens": 30}),
+        ("call", openinference(1_000) | {"llm.token_count.completion_details.reasoning": 30}),
+        ("call", CALLS["vercel"] | {"ai.usage.reasoningTokens": 30}),
+        ("call", CALLS["langsmith"] | {"gen_ai.usage.output_token_details": "{'reasoning': 30}"}),
+        ("call", CALLS["langfuse from LangChain"]),
+        ("codex.sse_event", {"input_token_count": "1000", "reasoning_token_count": 30}),
+        ("gemini_cli.api_response", {"input_token_count": 1_000, "thoughts_token_count": 30}),
+    ],
+)
+def test_thinking_is_read_in_each_spelling(name, attributes):
+    assert to_rows(trace(node(name, attributes)))["reasoning_tokens"].to_pylist() == [30]
+
+
+def test_codex_counts_cache_writes_and_openinference_says_why_the_cache_missed():
+    codex = node("codex.sse_event", {"input_token_count": "1000", "cache_write_token_count": 256})
+    missed = node("call", openinference(1_000) | {"metadata": '{"cache_miss_reason": {"type": "tools_changed"}}'})
+    assert to_rows(trace(codex))["cache_write_tokens"].to_pylist() == [256]
+    assert to_rows(trace(missed))["miss_reason"].to_pylist() == ["tools_changed"]

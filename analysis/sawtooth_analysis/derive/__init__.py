@@ -64,7 +64,7 @@ def attributes_of(options: Options) -> list[str]:
 def derive(recorded: Recorded, usual: pl.DataFrame, options: Options, now: datetime) -> Part:
     spans, calls, traces = place_in_tasks(recorded.spans, options.task_by)
     executed = tools.executed(spans)
-    calls = with_hindsight(assign_threads(calls, executed))
+    calls = with_hindsight(assign_threads(_with_settings(calls, spans), executed))
     names = name_tasks(spans, calls, traces)
     calls = calls.join(names.rename({"agent": "task_agent"}), on="task_id", maintain_order="left")
     calls, rates = price(calls.with_columns(started_at=timestamp("start_ns"), error="error_preview"), options)
@@ -101,6 +101,15 @@ def derive(recorded: Recorded, usual: pl.DataFrame, options: Options, now: datet
         notes=(),
     )
     return Part(tables, find_stated(spans, traces, recorded.outcomes, options.outcomes), len(spans))
+
+
+def _with_settings(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    """What an agent states as it starts a conversation holds until it starts that conversation again."""
+    by, columns = ("task_id", "conversation_id"), ("trigger_tokens", "window_tokens")
+    settings = spans.filter(kind="settings").sort("start_ns", "row").select(*by, "start_ns", *columns)
+    starts = calls.select(*by, "start_ns", "row").sort("start_ns")
+    stated = starts.join_asof(settings, on="start_ns", by=by, check_sortedness=False)
+    return calls.update(stated.select("row", *columns), on="row")
 
 
 def place_in_tasks(spans: pl.DataFrame, task_by: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:

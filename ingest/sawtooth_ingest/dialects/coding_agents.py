@@ -77,17 +77,22 @@ CODEX = Dialect(
     kind=(
         # The event that ends a response also occurs without counts, so the counts decide.
         match("input_token_count", {"*": "call"}),
+        match(NAME, {"codex.conversation_starts": "settings"}),
         match(NAME, {"codex.tool_result": "tool", "session_task.turn": "agent", "codex.*": "other"}),
     ),
     every={
         "conversation_id": ("conversation.id", Source("thread.id", corrections.codex_thread)),
         "version": ("app.version",),
+        "trigger_tokens": ("auto_compact_token_limit",),
+        "window_tokens": ("context_window",),
     },
     call={
         "model": ("model",),
         "input_tokens": ("input_token_count",),
         "output_tokens": ("output_token_count",),
+        "reasoning_tokens": ("reasoning_token_count", "codex.usage.reasoning_output_tokens"),
         "cache_read_tokens": ("cached_token_count",),
+        "cache_write_tokens": ("cache_write_token_count",),
     },
     tool={
         **_FAILED,
@@ -96,6 +101,7 @@ CODEX = Dialect(
         "arguments": ("arguments",),
         "result_chars": ("output",),
     },
+    amend=corrections.codex_trigger,
 )
 
 GEMINI_CLI = Dialect(
@@ -112,9 +118,10 @@ GEMINI_CLI = Dialect(
                 "gemini_cli.tool_call": "tool",
                 "gemini_cli.chat_compression": "compaction",
                 "gemini_cli.tool_output_masking": "compaction",
-                "gemini_cli.*": "other",
             },
         ),
+        match("command", {"clear": "reset"}),  # of gemini_cli.slash_command
+        match(NAME, {"gemini_cli.*": "other"}),
         match("gen_ai.operation.name", {"llm_call": "call", "tool_call": "tool", "agent_call": "agent"}),
         # A request is logged under the standard event's name too, and only the response has usage.
         Source(None, lambda span: "call" if "gen_ai.usage.input_tokens" in span.attributes else "other"),
@@ -130,6 +137,7 @@ GEMINI_CLI = Dialect(
         "input_tokens": ("input_token_count",),
         "output_tokens": ("output_token_count",),
         "extra_output_tokens": ("thoughts_token_count",),
+        "reasoning_tokens": ("thoughts_token_count",),
         "cache_read_tokens": ("cached_content_token_count",),
     },
     tool={

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sawtooth_ingest.dialects.group import Row
-from sawtooth_ingest.dialects.values import arguments, count, structured
+from sawtooth_ingest.dialects.values import arguments, count, structured, text
 from sawtooth_ingest.span import Span
 
 _USAGE = ("input_tokens", "uncached_input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
@@ -47,6 +47,7 @@ def langfuse_usage(row: Row, span: Span) -> None:
         row[column] = flat.get("prompt_tokens", flat.get("input_tokens"))
     raw_output = flat.get("completion_tokens", flat.get("output_tokens"))
     row["output_tokens"] = with_details("output") if "output" in flat else raw_output
+    row["reasoning_tokens"] = max((flat[key] for key in flat if "reasoning" in key), default=row["reasoning_tokens"])
 
 
 def pydantic_compaction(row: Row, span: Span) -> None:
@@ -60,13 +61,15 @@ def pydantic_compaction(row: Row, span: Span) -> None:
 
 
 def anthropic_iterations(row: Row, span: Span) -> None:
-    """OpenInference keeps Anthropic's passes and context edits in its metadata."""
+    """OpenInference keeps Anthropic's passes, context edits and reason for a cache miss in its metadata."""
     metadata = structured(span.attributes.get("metadata")) if row["kind"] == "call" else None
     if not isinstance(metadata, dict):
         return
     if metadata.get("context_management_applied_edits"):
         edits = str(metadata["context_management_applied_edits"])
         row["compaction_kind"] = row["compaction_kind"] or ("clear" if "clear_tool_uses" in edits else None)
+    reason = metadata.get("cache_miss_reason")
+    row["miss_reason"] = text(reason.get("type") if isinstance(reason, dict) else reason)
     passes = metadata.get("usage_iterations")
     for usage in passes if isinstance(passes, list) else ():
         if not isinstance(usage, dict):
@@ -97,6 +100,12 @@ def claude_code_details(row: Row, span: Span) -> None:
     key = {"Read": "file_path", "Bash": "full_command"}.get(row["tool"] or "", "")
     if key in span.attributes and row["arguments"] is None:
         row["arguments"] = arguments({key: span.attributes[key]})
+
+
+def codex_trigger(row: Row, span: Span) -> None:
+    """Codex compacts at 90% of its window, however much higher the limit is set."""
+    if row["trigger_tokens"] and row["window_tokens"]:
+        row["trigger_tokens"] = min(row["trigger_tokens"], row["window_tokens"] * 9 // 10)
 
 
 def codex_thread(span: Span) -> str | None:

@@ -129,6 +129,7 @@ VERCEL = Dialect(
         "finish_reason": ("ai.response.finishReason",),
         "input_tokens": ("ai.usage.inputTokens", "ai.usage.promptTokens"),
         "output_tokens": ("ai.usage.outputTokens", "ai.usage.completionTokens"),
+        "reasoning_tokens": ("ai.usage.outputTokenDetails.reasoningTokens", "ai.usage.reasoningTokens"),
         "cache_read_tokens": ("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"),
         "cache_write_tokens": ("ai.usage.inputTokenDetails.cacheWriteTokens",),
         "prompt": ("ai.prompt.messages",),
@@ -214,6 +215,7 @@ OPENINFERENCE = Dialect(
     },
     call={
         **_OPENINFERENCE_USAGE,
+        "reasoning_tokens": ("llm.token_count.completion_details.reasoning",),
         "finish_reason": ("llm.finish_reason",),
         "prompt": ("input.value",),
         "continues": (inside("llm.invocation_parameters", "previous_response_id"),),
@@ -281,6 +283,7 @@ LANGSMITH = Dialect(
     call={
         "cache_read_tokens": (inside("gen_ai.usage.input_token_details", "cache_read"),),
         "cache_write_tokens": (inside("gen_ai.usage.input_token_details", "cache_creation"),),
+        "reasoning_tokens": (inside("gen_ai.usage.output_token_details", "reasoning"),),
         "reply": ("gen_ai.completion",),
     },
     tool={"arguments": ("gen_ai.prompt",), "result_chars": ("gen_ai.completion",)},

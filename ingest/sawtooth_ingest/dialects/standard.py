@@ -57,6 +57,14 @@ STANDARD = Dialect(
     },
     call={
         **_USAGE,
+        "reasoning_tokens": (
+            "gen_ai.usage.reasoning.output_tokens",
+            "gen_ai.usage.reasoning_tokens",
+            "gen_ai.usage.details.reasoning_tokens",
+            "gen_ai.usage.details.thoughts_tokens",
+            "gen_ai.usage.output_tokens.reasoning",
+            "llm.usage.reasoning_tokens",
+        ),
         "cache_write_1h_tokens": ("anthropic.usage.cache_creation.ephemeral_1h_input_tokens",),
         "compaction_input_tokens": ("anthropic.usage.compaction.input_tokens",),
         "compaction_output_tokens": ("anthropic.usage.compaction.output_tokens",),
