@@ -31,7 +31,7 @@ from sawtooth_ingest.store import Store
 SHARE_BYTES = 32 << 20  # of files, for one worker to decode at a time
 _CONNECT_SECONDS = 10
 # What the store needs to choose among the copies of a span, and to learn whose input leaves the cache out.
-_STORE_COLUMNS = ("reader_version", "richness", "digest", "scope_version", "provider", "model")
+_STORE_COLUMNS = ("reader_version", "richness", "digest", "scope_version", "provider")
 
 Client = Any  # Dask is optional
 
@@ -124,7 +124,7 @@ def _decode(names: list[str], settings: Settings) -> tuple[pa.Table, list[FileRe
 
 def _outline(decoded: tuple[pa.Table, list[FileResult]], task_by: str) -> pa.Table:
     attributes = () if task_by in ("conversation", "trace") else ("attributes", "resource")
-    return decoded[0].select([*partitions.COLUMNS, *source.USUAL_SIZE_COLUMNS, *_STORE_COLUMNS, *attributes])
+    return decoded[0].select([*source.OUTLINE_COLUMNS, *_STORE_COLUMNS, *attributes])
 
 
 def _plan(outlines: list[pa.Table], task_by: str, partition_spans: int) -> _Plan:

@@ -1,4 +1,4 @@
-"""Spans and outcomes from the store, as frames."""
+"""Every query that the analysis runs on the store. The answers are frames."""
 
 from collections.abc import Iterable
 
@@ -9,13 +9,67 @@ from duckdb import ConstantExpression
 
 from sawtooth_analysis.columns import SIMULATED, label, with_constants_folded
 from sawtooth_analysis.derive import Recorded
+from sawtooth_analysis.derive.calls import TWIN_END_NS
+from sawtooth_analysis.derive.copies import LOG_SLACK_NS
 from sawtooth_ingest.schema import OUTCOMES, SPANS
 from sawtooth_ingest.store import Store
 
 # The trace id, or for a log record outside any trace something that can stand in for it.
 TRACE = "coalesce(nullif(trace_id, ''), conversation_id, span_id)"
-USUAL_SIZE_COLUMNS = ("parent_id", "agent", "role")  # what `usual_sizes` reads beyond `partitions.COLUMNS` and `model`
+# All that `ties`, `reach` and `usual_sizes` read, but for the attribute that names a task.
+OUTLINE_COLUMNS = (
+    *("trace_id", "span_id", "conversation_id", "response_id", "start_ns", "end_ns", "kind", "failed"),
+    *("service", "signal", "scope", "emitter", "name", "input_tokens", "uncached_input_tokens", "output_tokens"),
+    *("cache_read_tokens", "cache_write_tokens", "finish_reason", "parent_id", "agent", "role", "model"),
+)
 _UNUSED = ("attributes", "resource", "reader_version", "richness", "digest")
+
+_TRACES = f"""
+    SELECT {TRACE} AS trace, hash(trace) AS node, count(*) AS spans,
+           min(start_ns) AS start_ns, max(end_ns) AS end_ns, max(start_ns) AS last_start_ns
+    FROM spans GROUP BY trace
+"""
+_NODES = f"(SELECT hash({TRACE}) AS node, * FROM spans)"
+_CALLS = f"""(
+    SELECT *, coalesce(cache_read_tokens, 0) + coalesce(cache_write_tokens, 0) AS cached FROM {_NODES}
+    WHERE kind IN ('call', 'pass')
+       OR (kind IN ('unlabelled', 'agent', 'compaction') AND coalesce(input_tokens, uncached_input_tokens) IS NOT NULL)
+       OR (kind = 'unlabelled' AND (failed OR finish_reason = 'error'))
+)"""
+# Copies of a call, and the evaluations that name it.
+_SAME_RESPONSE = f"""
+    WITH shared AS (
+        SELECT hash(response_id) AS tie FROM spans WHERE response_id IS NOT NULL GROUP BY tie HAVING count(*) > 1
+    )
+    SELECT DISTINCT node, tie FROM {_NODES} JOIN shared ON hash(response_id) = tie
+"""
+# Calls with the same counts that overlap in time, whether or not their input includes the cache.
+_SAME_USAGE = f"""
+    WITH readings AS NOT MATERIALIZED (
+        SELECT node, start_ns - {2 * LOG_SLACK_NS} AS start_ns, end_ns + 1 AS end_ns,
+               hash(input, output_tokens) AS usage
+        FROM (
+            SELECT *, unnest([input_tokens, coalesce(input_tokens, uncached_input_tokens) + cached]) AS input
+            FROM {_CALLS}
+        )
+        WHERE input > 0 AND output_tokens IS NOT NULL
+    ), shared AS (
+        SELECT usage FROM readings GROUP BY usage HAVING min(node) < max(node)
+    )
+    SELECT node, arg_max(node, end_ns) OVER earlier AS tie FROM readings SEMI JOIN shared USING (usage)
+    WINDOW earlier AS (PARTITION BY usage ORDER BY start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    QUALIFY start_ns <= max(end_ns) OVER earlier
+"""
+# What ends around a call without counts. Two close times share a slot on one of two staggered grids.
+_SAME_MOMENT = f"""
+    WITH slots AS NOT MATERIALIZED (
+        SELECT *, hash(service, shift, (end_ns // {TWIN_END_NS} + shift) // 2) AS tie
+        FROM (SELECT *, unnest([0, 1]) AS shift FROM {_CALLS})
+    )
+    SELECT node, tie FROM slots
+    WHERE tie IN (SELECT tie FROM slots WHERE coalesce(input_tokens, uncached_input_tokens, 0) = 0)
+    QUALIFY count(DISTINCT hash(signal, scope, emitter, name)) OVER (PARTITION BY tie) > 1
+"""
 
 
 def attribute(name: str) -> str:
@@ -34,6 +88,40 @@ def count_spans(store: Store) -> int:
     with store.connect() as connection:
         [(count,)] = connection.execute("SELECT count(*) FROM spans").fetchall()
     return int(count)
+
+
+def _task_key(task_by: str) -> str:
+    return {"conversation": "conversation_id", "trace": "NULL::TEXT"}.get(task_by) or attribute(task_by)
+
+
+def ties(store: Store, task_by: str, first: int, last: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The traces, as far as they lie between two times, and for each one's `node` every `tie` that it may share."""
+    key = _task_key(task_by)
+    near = f"WITH spans AS NOT MATERIALIZED (FROM main.spans WHERE end_ns >= {first} AND start_ns <= {last})"
+    # A task's id is hashed as a trace's is, since a trace with no key has its own id for one.
+    same_task = f"SELECT DISTINCT node, hash({key}) AS tie FROM {_NODES} WHERE {key} IS NOT NULL"
+    queries = (_TRACES, same_task, _SAME_RESPONSE, _SAME_USAGE, _SAME_MOMENT)
+    with store.connect() as connection:
+        traces, *found = (pl.DataFrame(connection.sql(f"{near} FROM ({query})").to_arrow_table()) for query in queries)
+    return traces, pl.concat(found)
+
+
+def reach(store: Store, task_by: str, traces: pl.DataFrame) -> tuple[int, int]:
+    """When the spans that share an id with these traces begin and end, in the whole store."""
+    key = _task_key(task_by)
+    first, last = traces.select(pl.col("start_ns").min(), pl.col("last_start_ns").max()).row(0)
+    query = f"""
+        WITH own AS (
+            SELECT {TRACE} AS trace, {key} AS key, response_id FROM spans
+            WHERE start_ns BETWEEN {first} AND {last} AND trace IN (FROM wanted)
+        ), names AS (SELECT trace FROM own UNION SELECT key FROM own)
+        SELECT min(start_ns), max(end_ns) FROM spans
+        WHERE {TRACE} IN (FROM names) OR {key} IN (FROM names) OR response_id IN (SELECT response_id FROM own)
+    """
+    with store.connect() as connection:
+        connection.register("wanted", traces.select("trace").to_arrow())
+        [(start, end)] = connection.execute(query).fetchall()
+    return start, end
 
 
 def usual_sizes(store: Store) -> pl.DataFrame:
