@@ -11,7 +11,7 @@ from statistics import median
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.derive.history import FALL, SLIGHT_FALL, is_fall, is_summed, reads_history
+from sawtooth_analysis.derive.history import FALL, SLIGHT_FALL, THINKING, is_fall, is_summed, reads_history
 
 _LOOKAHEAD = 300  # calls within which a thread must resume after an excursion
 _OPEN_THREADS = 32
@@ -32,6 +32,7 @@ class Call(msgspec.Struct, eq=False, gc=False):
     context_tokens: int
     cache_read_tokens: int
     output_tokens: int  # without thinking
+    thinking_tokens: int  # all of the output, where it is not stated
     asks_tools: bool
     run: str | None  # the run of an agent that made it, such as one turn of a conversation
     missing_parent: str | None
@@ -45,7 +46,8 @@ def settle_roles(calls: pl.DataFrame) -> pl.DataFrame:
     """
     measured = calls.filter(~pl.col("failed"), pl.col("context_tokens").is_not_null()).with_columns(
         pl.col("cache_read_tokens").fill_null(0),
-        output_tokens=pl.col("output_tokens").fill_null(0) - pl.coalesce("reasoning_tokens", "extra_output_tokens", 0),
+        output_tokens=pl.col("output_tokens").fill_null(0) - THINKING.fill_null(0),
+        thinking_tokens=pl.coalesce(THINKING, "output_tokens", 0),
         is_linked=pl.col("previous_response_id").is_not_null(),
         run=pl.coalesce(pl.col("agent_row").cast(pl.String), pl.when(pl.col("parent_id").is_not_null()).then("trace")),
     )
@@ -216,14 +218,18 @@ def _set_aside_summarisers(line: list[Call]) -> None:
     lengths = sorted(call.output_tokens for call, _ in replies) or [0]
     long_output = max(2 * median(call.output_tokens for call in line), 1.2 * lengths[len(lengths) * 98 // 100])
 
+    thinking = 0  # of the turn so far
     for before, call, after in triples:
+        thinking = thinking + before.thinking_tokens if before.asks_tools else 0
         if call.asks_tools or call.is_linked or call.output_tokens < _MIN_SUMMARY_TOKENS:
             continue
         if reads_history(after.cache_read_tokens, max(line[0].context_tokens, after.context_tokens // 2)):
             continue  # the next step extends an earlier prompt, which no summary has replaced
         if after.cache_read_tokens >= 0.9 * call.context_tokens and not _is_cut(call, after, SLIGHT_FALL):
             continue  # the next step builds on this one
-        breaks_the_loop = before.asks_tools and not runs_hold_turns
+        # Unless thinking explains the fall: then this may have ended a turn after all.
+        is_unexplained = is_fall(before.context_tokens, after.context_tokens + thinking, SLIGHT_FALL)
+        breaks_the_loop = before.asks_tools and not runs_hold_turns and is_unexplained
         if not _is_cut(before, after, SLIGHT_FALL if breaks_the_loop else FALL):
             continue
         goes_on = call.run in (None, after.run) and after.start_ns - call.end_ns <= _PROMPTLY_NS and before.role is None
