@@ -24,6 +24,7 @@ _MIN_FREED_TOKENS = 1_500  # short prompts differ by less than this for all sort
 _SAME_TOKENS = 500  # what two prompts differ by when only the user's message does
 BLOCK_TOKENS = 256  # caches work in blocks, so a read stops a little short of the prompt
 _MESSAGE_TOKENS = 3_000  # the most that is taken for one new message
+_MAX_SUMMED_STEPS = 3  # in a row
 _LOOKBACK = 2_000  # steps
 THINKING = pl.coalesce("reasoning_tokens", "extra_output_tokens")
 
@@ -186,22 +187,22 @@ class _Thread:
             self.links[at] = None
         elif step.recorded_at not in (None, at - 1):
             self.links[at] = step.recorded_at
-        elif (summed := self._summed_step(step)) is not None:
-            self.summed.append(summed)
+        elif summed := self._summed_steps(step):
+            self.summed += summed
         elif 0 < step.before - step.context <= step.thinking or self._goes_back(step):
             return
         elif self._is_cut(step) and not self._trims_last_turn(step):
             self.cuts[at] = step.before
 
-    def _summed_step(self, step: _Step) -> int | None:
-        last = step.at - 1
-        if last > self.first and last not in self.links:
-            earlier, read = self.contexts[last - 1], self.reads[last]
-            if is_summed(earlier, step.before, read, step.context, step.read):
-                return last
+    def _summed_steps(self, step: _Step) -> list[int]:
+        for start in range(step.at - 1, max(self.first, step.at - 1 - _MAX_SUMMED_STEPS), -1):
+            run, earlier = range(start, step.at), self.contexts[start - 1]
+            sums = (is_summed(earlier, self.contexts[at], self.reads[at], step.context, step.read) for at in run)
+            if all(sums) and not any(at in self.links for at in run):
+                return list(run)
         # With no step to follow, only a read of twice the history shows it.
         is_twice = 1.9 * step.before <= step.read <= step.context <= 2.2 * step.before
-        return step.at if self.is_last[step.at] and is_twice and self._prompt_read(step) is None else None
+        return [step.at] if self.is_last[step.at] and is_twice and self._prompt_read(step) is None else []
 
     def _opening(self, step: _Step) -> int:
         """A task that was resumed opens with a history."""

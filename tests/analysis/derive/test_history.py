@@ -179,6 +179,12 @@ def test_a_count_that_sums_passes_is_billed_but_is_no_context(passes, counts_cac
     assert (task(tables)["peak_context_tokens"], task(tables)["input_tokens"]) == (113_000, sum(sizes))
 
 
+def test_two_steps_in_a_row_may_sum_passes():
+    sizes = [(OPENING, 0), (100_000, OPENING), (204_000, 201_000), (210_000, 207_000), (108_000, 106_000)]
+    tables = analyse(agent(*(chat(size, read=read) for size, read in sizes)))
+    assert (cuts(tables), curve(tables)) == ([], [OPENING, 100_000, None, None, 108_000])
+
+
 def test_a_last_step_that_reads_its_history_twice_does_not_set_the_peak():
     tables = analyse(agent(chat(OPENING), chat(100_000, read=OPENING), chat(204_000, read=201_000)))
     assert task(tables)["peak_context_tokens"] == 100_000
