@@ -2,15 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo check test lint
+.PHONY: demo check test lint compiled
 
 demo: $(INSTALLED)
 	$(BIN)/sawtooth demo
 
-check: $(INSTALLED)
+check: compiled
 	$(BIN)/pytest -n auto --dist loadgroup -m "not slow"
 
-test: $(INSTALLED)
+test: compiled
 	$(BIN)/pytest -n auto --dist loadgroup
 
 lint: $(INSTALLED)
@@ -18,6 +18,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Tests start many processes, which would each compile the source where PYTHONDONTWRITEBYTECODE is set.
+compiled: $(INSTALLED)
+	$(BIN)/python -m compileall -q sawtooth ingest analysis reports dashboard sample_traces
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

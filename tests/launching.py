@@ -50,12 +50,12 @@ class Server:
 
 
 @contextmanager
-def started(folder, *words, **variables):
+def started(folder, *words, command=COMMAND, **variables):
     """Runs a command in the folder, on a free port."""
     log = folder / "server.log"
     with log.open("w") as output:
         process = subprocess.Popen(
-            [*COMMAND, *words, "--port", "0"], cwd=folder, env=environment(**variables), stdout=output, stderr=output
+            [*command, *words, "--port", "0"], cwd=folder, env=environment(**variables), stdout=output, stderr=output
         )
     try:
         yield Server(process, log)

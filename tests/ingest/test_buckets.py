@@ -19,6 +19,7 @@ from sawtooth_ingest.files import find_files
 
 KEY, SECRET = "dummy-key", "dummy-secret"
 HOUR = "traces/otel/year=2026/month=06/day=01/hour=09"  # as the Collector's S3 exporter names it
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("buckets")]
 
 
 def request(task):
@@ -86,13 +87,15 @@ def fill(bucket):
 
 
 @pytest.fixture
-def sawtooth(endpoint, tmp_path):
+def sawtooth(endpoint, command, monkeypatch):
     def run(*words, secret=SECRET):
-        environment = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "SAWTOOTH_"))}
-        environment |= {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": secret, "AWS_ENDPOINT_URL": endpoint}
-        environment |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1"}
-        command = [sys.executable, "-m", "sawtooth", *words]
-        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            monkeypatch.delenv(name)
+        environment = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": secret, "AWS_ENDPOINT_URL": endpoint}
+        for name, value in (environment | {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1"}).items():
+            monkeypatch.setenv(name, value)
+        sys.modules["s3fs"].S3FileSystem.clear_instance_cache()  # or it keeps the keys of an earlier test
+        return subprocess.CompletedProcess(words, *command(*words))
 
     return run
 

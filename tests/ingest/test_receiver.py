@@ -31,10 +31,17 @@ def store(tmp_path):
         yield store
 
 
+@pytest.fixture(scope="module")
+def server():
+    with serving(app := Starlette()) as url:
+        yield app, url
+
+
 @pytest.fixture
-def url(store):
-    with serving(Starlette(routes=receiver.Receiver(store).routes())) as url:
-        yield url
+def url(server, store):
+    app, url = server
+    app.router.routes = receiver.Receiver(store).routes()
+    return url
 
 
 def json_body(*span_ids):
@@ -139,6 +146,7 @@ def test_the_size_limit_holds_as_declared_as_sent_and_as_decompressed(url, store
         assert post(url, zstandard.compress(body), JSON, "zstd").status_code == status
 
 
+@pytest.mark.slow
 def test_a_busy_store_is_a_503_that_the_sdk_retries(url, store, monkeypatch, caplog):
     monkeypatch.setattr(receiver, "WAIT_SECONDS", 0.2)
     with ThreadPoolExecutor(6) as senders:
@@ -161,6 +169,7 @@ def test_a_store_that_fails_is_a_503_until_it_is_mended(url, store):
     assert post(url).status_code == 200
 
 
+@pytest.mark.slow
 def test_a_stalled_upload_holds_its_room_only_until_it_times_out(url, monkeypatch):
     monkeypatch.setattr(receiver, "MAX_HELD_BYTES", 1000)
     monkeypatch.setattr(receiver, "UPLOAD_SECONDS", 1)

@@ -51,6 +51,7 @@ def end_if_worker(job):
     return number
 
 
+@pytest.mark.slow
 def test_rows_and_problems_are_the_same_with_workers(tmp_path, monkeypatch):
     monkeypatch.setattr(decoding, "JOB_BYTES", 3_000)
     monkeypatch.setattr(limits, "MAX_BARREN_RECORDS", 5)
@@ -75,17 +76,20 @@ def test_a_small_input_starts_no_worker(tmp_path, monkeypatch):
         assert loader.read_path(tmp_path / "a").spans == 100
 
 
+@pytest.mark.slow
 def test_only_a_large_job_stays_in_this_process():
     where = workers.map_in_order(process_id, range(6), 2, lambda job: job == 4)
     assert [pid == os.getpid() for pid in where] == [False, False, False, False, True, False]
 
 
+@pytest.mark.slow
 def test_the_jobs_of_a_worker_that_dies_are_still_done():
     jobs = [(os.getpid(), number) for number in range(20)]
     with pytest.warns(UserWarning, match="worker process has ended"):
         assert list(workers.map_in_order(end_if_worker, jobs, 2, lambda job: False)) == list(range(20))
 
 
+@pytest.mark.slow
 @needs_cores
 def test_a_script_needs_no_main_guard(tmp_path):
     (tmp_path / "a").write_text("".join(line(n, 1_000_000) for n in range(1, 41)))
@@ -94,6 +98,7 @@ def test_a_script_needs_no_main_guard(tmp_path):
     assert (done.stdout, done.stderr) == ("began\n40\n", "")
 
 
+@pytest.mark.slow
 @needs_cores
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_workers_end_with_their_parent(tmp_path, stop):

@@ -4,10 +4,12 @@ import csv
 import gzip
 import io
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -16,6 +18,7 @@ from polars.testing import assert_frame_equal
 
 import sawtooth
 from building import START, agent, chat, tool, trace
+from format_samples import Pipe
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
 from sawtooth_samples import Agent, run, write
@@ -30,6 +33,18 @@ def traces(tmp_path_factory):
     for settings in (HIGH, replace(HIGH, name="fine", trigger_tokens=50_000)):
         write(folder / f"{settings.name}.jsonl", settings, run(settings, tasks=3, seed=1, start=START, days=3))
     return folder
+
+
+@pytest.fixture(scope="module")
+def store_of_traces(traces, tmp_path_factory):
+    sawtooth.ingest(traces, store=(folder := tmp_path_factory.mktemp("store")))
+    return folder
+
+
+@pytest.fixture
+def loaded(store_of_traces, tmp_path):
+    """The default store holds the traces."""
+    shutil.copytree(store_of_traces, tmp_path / ".sawtooth")
 
 
 @pytest.fixture
@@ -51,10 +66,10 @@ def test_loading_twice_changes_nothing(command, answer, traces):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zstandard.compress])
-def test_standard_input_is_read(pack, traces, tmp_path):
-    words = [sys.executable, "-m", "sawtooth", "ingest", "-", "--store", tmp_path]
-    subprocess.run(words, input=pack((traces / "high.jsonl").read_bytes()), check=True)
-    assert len(sawtooth.load(tmp_path).tasks) == 3
+def test_standard_input_is_read(pack, traces, command, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=Pipe(pack((traces / "high.jsonl").read_bytes()))))
+    assert command("ingest", "-")[0] == 0
+    assert len(sawtooth.load().tasks) == 3
 
 
 def test_a_damaged_record_is_named_and_the_rest_is_stored(command, answer, traces):
@@ -85,8 +100,8 @@ def test_a_store_among_the_traces_is_not_read_as_traces(command, traces):
     assert command("ingest", "all", "--store", "all/store")[0] == 0
 
 
-def test_a_period_in_the_future_does_not_run_backwards(answer, traces):
-    result = answer("report", traces, "--since", "2099-01-01")
+def test_a_period_in_the_future_does_not_run_backwards(answer, loaded):
+    result = answer("report", "--since", "2099-01-01")
     assert result["since"] <= result["until"]
 
 
@@ -105,14 +120,14 @@ def test_fail_on_sets_the_exit_status(command, traces, name, flags, status):
     assert (ended, "high: the compaction trigger is too high" in output) == (status, name == "high")
 
 
-def test_settings_are_by_agent_and_flags_overrule_them(answer, traces):
+@pytest.mark.slow
+def test_settings_are_by_agent_and_flags_overrule_them(answer, loaded):
     Path("sawtooth.toml").write_text('[agents.high]\nwindow = "400k"\n')
-    assert [a["window_tokens"] for a in answer("report", traces)["agents"]] == [200_000, 400_000]
-    assert [a["window_tokens"] for a in answer("report", traces, "--window", "1m")["agents"]] == [1_000_000] * 2
+    assert [a["window_tokens"] for a in answer("report")["agents"]] == [200_000, 400_000]
+    assert [a["window_tokens"] for a in answer("report", "--window", "1m")["agents"]] == [1_000_000] * 2
 
 
-def test_periods_tile_and_are_read_in_the_time_zone(command, answer, traces):
-    command("ingest", traces)
+def test_periods_tile_and_are_read_in_the_time_zone(answer, loaded):
     early, late = (
         answer("export", "tasks", flag, "2026-06-03", "--timezone", "Asia/Tokyo") for flag in ("--until", "--since")
     )
@@ -121,8 +136,7 @@ def test_periods_tile_and_are_read_in_the_time_zone(command, answer, traces):
     assert late[0]["ended_at"].endswith("+09:00")
 
 
-def test_an_outcomes_file_overrules_the_traces_and_says_what_matched(command, answer, traces):
-    command("ingest", traces)
+def test_an_outcomes_file_overrules_the_traces_and_says_what_matched(command, answer, loaded):
     tasks = answer("export", "tasks")
     rows = "".join(f"{t['trace_ids'][0].upper()};{'no' if t['success'] else 'Yes'}\n" for t in tasks)
     Path("grades.csv").write_text(f"Grades\n\nTrace ID;Success\n{rows}{'f' * 32};pass\n")
@@ -181,6 +195,7 @@ def test_reading_without_a_store_says_so_and_makes_none(command, words):
     assert (status, "no store in .sawtooth" in errors, list(Path().iterdir())) == (0, True, [])
 
 
+@pytest.mark.slow
 def test_the_python_api_gives_what_the_commands_give(command, answer, traces):
     assert sawtooth.ingest(traces) > 1_000
     analysis = sawtooth.load(agent="high")
@@ -200,8 +215,7 @@ def test_the_python_api_gives_what_the_commands_give(command, answer, traces):
         (["doctor"], "lack captured messages"),
     ],
 )
-def test_each_command_speaks_text(command, traces, words, line):
-    command("ingest", traces)
+def test_each_command_speaks_text(command, loaded, words, line):
     assert line in command(*words)[1]
 
 

@@ -22,7 +22,7 @@ from sawtooth_ingest.errors import InputError
 from sawtooth_reports.wording.json import as_json
 
 CAPTURED = sorted(Path(__file__).parents[1].glob("fixtures/captured/*/traces*"))
-pytestmark = pytest.mark.xdist_group("cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
 
 
 @pytest.fixture(scope="module")
@@ -88,10 +88,11 @@ def sawtooth(*words):
     return subprocess.run([sys.executable, "-m", "sawtooth", *map(str, words)], capture_output=True, text=True)
 
 
-def test_the_command_gives_the_report_and_warnings_of_one_machine(local, files, tmp_path):
+def test_the_command_gives_the_report_and_warnings_of_one_machine(local, files, tmp_path, command):
     (tmp_path / "broken.jsonl").write_text('{"resourceSpans": [{')
     words = ("report", *files[:5], tmp_path / "broken.jsonl", "--format", "json")
-    alone, shared = sawtooth(*words), sawtooth(*words, "--cluster", local.scheduler_address)
+    alone = subprocess.CompletedProcess(words, *command(*words))
+    shared = sawtooth(*words, "--cluster", local.scheduler_address)
     assert "broken.jsonl" in shared.stderr
     assert (shared.returncode, shared.stderr) == (2, alone.stderr)
     found, expected = (rounded(run.stdout) | {"generated_at": None} for run in (shared, alone))
@@ -130,7 +131,7 @@ def test_without_dask_the_message_says_what_to_install(monkeypatch):
         pass
 
 
-def test_a_cluster_needs_files_that_its_workers_can_read(local):
-    assert "Name the traces" in sawtooth("report", "--cluster", local.scheduler_address).stderr
+def test_a_cluster_needs_files_that_its_workers_can_read(local, command):
+    assert "Name the traces" in command("report", "--cluster", local.scheduler_address)[2]
     with pytest.raises(InputError, match="standard input"), cluster.connect(local.scheduler_address) as client:
         analyse(client, ["-"], Selection(), Settings())

@@ -108,6 +108,7 @@ def test_slack_gets_no_mention_or_link_from_a_trace(hook, calm, tmp_path, monkey
     assert "http" not in json.dumps(payload).replace("https:\\u200b", "")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("crowded")
 def test_mail_carries_the_html_report(command):
     mails = []
@@ -170,6 +171,7 @@ def test_a_bad_address_is_refused_before_any_work_without_being_shown(command, w
     assert SECRET not in errors
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("crowded")
 def test_a_reader_that_stops_early_changes_neither_the_delivery_nor_the_exit_status(hook, tmp_path):
     reading, writing = os.pipe()

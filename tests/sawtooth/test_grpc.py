@@ -108,6 +108,7 @@ def test_the_size_limit_is_ours_and_holds_after_decompression(store, monkeypatch
     assert count(store) == 1
 
 
+@pytest.mark.slow
 def test_a_busy_store_is_unavailable_which_the_sdk_retries(address, store, monkeypatch, caplog):
     monkeypatch.setattr(receiver, "WAIT_SECONDS", 0.1)
     with ThreadPoolExecutor() as senders:

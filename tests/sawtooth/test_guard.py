@@ -26,6 +26,7 @@ from sawtooth_ingest.store import Store
 TOKEN = "correct:horse-battery"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 OUTBOUND = "The server tried to reach"
+pytestmark = pytest.mark.xdist_group("guard")
 
 
 def page():
@@ -161,11 +162,13 @@ def test_other_sites_may_link_but_not_embed():
         ("POST", "/v1/traces"),
     ],
 )
+@pytest.mark.slow
 def test_the_token_guards_every_route(url, method, path):
     assert status(url + path, {}, method) == 401
     assert status(url + path, BEARER, method) != 401
 
 
+@pytest.mark.slow
 def test_a_wrong_token_is_refused_however_it_is_sent(url):
     for header in (
         f"Bearer {TOKEN[:-1]}",
@@ -181,6 +184,7 @@ def test_a_wrong_token_is_refused_however_it_is_sent(url):
     assert requests.get(url, auth=("anyone", TOKEN)).status_code == 200
 
 
+@pytest.mark.slow
 def test_the_sdk_delivers_only_with_the_token(url, folder):
     trace_with_sdk(url)
     trace_with_sdk(url, headers=BEARER)
@@ -189,6 +193,7 @@ def test_the_sdk_delivers_only_with_the_token(url, folder):
     assert "Bearer" in requests.post(f"{url}/v1/traces", json={}).json()["message"]
 
 
+@pytest.mark.slow
 def test_the_websocket_needs_the_token_and_our_own_origin(url):
     assert socket_status(url, BEARER | {"Origin": url}) == 101
     assert socket_status(url, {"Origin": url}) == 403
@@ -196,6 +201,7 @@ def test_the_websocket_needs_the_token_and_our_own_origin(url):
         assert socket_status(url, BEARER | {"Origin": origin}) == 403
 
 
+@pytest.mark.slow
 def test_the_cookie_from_a_page_opens_the_websocket_and_nothing_else(url):
     assert "Set-Cookie" not in requests.get(url, headers={"Accept": "text/html"}).headers
     header = requests.get(url, headers=BEARER | {"Accept": "text/html"}).headers["Set-Cookie"]
@@ -207,6 +213,7 @@ def test_the_cookie_from_a_page_opens_the_websocket_and_nothing_else(url):
     assert status(url, {"Cookie": cookie}) == 401
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 def test_a_browser_with_the_password_can_upload_and_download(url):
     with sync_playwright() as playwright:

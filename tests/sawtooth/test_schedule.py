@@ -133,6 +133,7 @@ def test_retention_prunes_every_night(tmp_path, settings):
         assert query(store, "SELECT count(*) FROM spans") == [(3,)]
 
 
+@pytest.mark.slow
 def test_the_server_makes_up_a_missed_report_and_outlives_a_failing_one(tmp_path, settings, hook):
     text = "".join(
         f"[schedules.{name}]\ncron = '0 8 1 1 *'\nnotify = '${{HOOK}}?retry=0'\n" for name in ("refused", "accepted")

@@ -17,6 +17,14 @@ from sawtooth_ingest.store import Store
 from storing import contents, query
 
 TOKEN = "sixteen-characters"
+# The demo's figures are checked with the dashboard. Here three tasks of each period do.
+SHORT_DEMO = """
+from dataclasses import replace
+from sawtooth.cli import main
+from sawtooth_samples import demo
+demo.PERIODS = [replace(period, tasks=3) for period in demo.PERIODS]
+main()
+"""
 
 
 @pytest.mark.slow
@@ -85,7 +93,8 @@ def test_the_demo_opens_a_browser_on_a_store_of_its_own_and_leaves_nothing(tmp_p
     browser = tmp_path / "browser"
     browser.write_text('#!/bin/sh\necho "Opened $1"\n')
     browser.chmod(0o755)
-    with started(tmp_path, "demo", SAWTOOTH_STORE=str(tmp_path / "mine"), BROWSER=str(browser)) as demo:
+    variables = {"SAWTOOTH_STORE": str(tmp_path / "mine"), "BROWSER": str(browser)}
+    with started(tmp_path, "demo", command=[sys.executable, "-c", SHORT_DEMO], **variables) as demo:
         demo.wait_for(f"Opened {demo.url}")
         assert requests.get(demo.url).status_code == 200
         store = Path(demo.wait_for(r"--store (\S+)")[1])
