@@ -32,7 +32,7 @@ def ingest(*paths: AnyPath, store: AnyPath | None = None, settings: AnyPath | No
 
     chosen = read_settings(settings)
     with Store(store_folder(store)) as opened, Loader(opened, previews=chosen.previews, watch=chosen.watch) as loader:
-        results = list(loader.read_files(find_files(paths)))
+        results = list(loader.read_files(find_files(paths), given=paths))
     messages = "\n".join(message for result in results for message in result.messages())
     if not all(result.complete for result in results):
         raise InputError(messages)
@@ -47,6 +47,7 @@ def load(
     since: str | date | None = None,
     until: str | date | None = None,
     agent: str | None = None,
+    project: str | None = None,
     settings: AnyPath | None = None,
 ) -> Analysis:
     """Analyse a store. The arguments mean what the flags of the same names do."""
@@ -54,7 +55,7 @@ def load(
 
     folder = store_folder(store)
     period = (str(time) if time else None for time in (since, until))
-    query = Query.of(folder, read_settings(settings), *period, agent=agent)
+    query = Query.of(folder, read_settings(settings), *period, agent=agent, project=project)
     if not query.store.exists():
         raise InputError(f"There is no store in {folder}. Load traces with sawtooth.ingest first.")
     return Analysis(query)

@@ -34,10 +34,11 @@ class Query:
         until: str | None = None,
         *,
         agent: str | None = None,
+        project: str | None = None,
     ) -> Self:
         now = datetime.now(UTC)
         start, end = (parse_time(text, settings.zone, now) if text else None for text in (since, until))
-        return cls(Store(folder), settings, Selection(start, end, agent, zone=settings.zone), now)
+        return cls(Store(folder), settings, Selection(start, end, agent, zone=settings.zone, project=project), now)
 
     def load(self, *attributes: str, for_report: bool = False) -> tables.Tables:
         with self.store:

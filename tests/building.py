@@ -111,7 +111,7 @@ def analyse(*traces, now=NOW, **options):
         span for n, item in enumerate(traces) for span in (trace(item, at=3600 * n) if isinstance(item, Node) else item)
     ]
     with tempfile.TemporaryDirectory() as folder, Store(Path(folder)) as store:
-        store.add(to_rows(spans))
+        store.add(to_rows(spans, watch=options.get("watch", ())))
         return load(store, Options(**options), now=now)
 
 

@@ -2,12 +2,15 @@
 
 import polars as pl
 
+from sawtooth_ingest.schema import TRANSCRIPT_SCOPE
+
 SIMULATED = "sawtooth.simulated"
 IDLE_SECONDS = 300  # the shortest lifetime that providers give a cached prefix
 THREAD = ("task_id", "thread")
 # For `over`, where each thread's rows stand together. It is several times quicker than the two names.
 EACH_THREAD = pl.struct(THREAD).rle_id()
 IS_MAIN = pl.col("thread") == "main"
+FROM_TRANSCRIPT = pl.col("scope").str.starts_with(TRANSCRIPT_SCOPE).fill_null(False)
 # No tool call fits in so few tokens. Some emitters record the count with which a stream opens.
 IS_UNDERCOUNTED = pl.col("asks_tools") & (pl.col("output_tokens") < 5)
 

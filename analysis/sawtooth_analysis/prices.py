@@ -31,7 +31,7 @@ def find_model(provider: str | None, model: str) -> ModelInfo | None:
     """A model that runs on the user's own machines has no list price, whoever else sells it."""
     if _SELF_HOSTED.search(f"{provider} {model.rpartition('/')[0]}"):
         return None
-    for provider_id, name in _spellings(provider and provider.lower(), model.lower()):
+    for provider_id, name in _spellings(provider and provider.lower(), model.lower().removesuffix("[1m]")):
         try:
             return get_snapshot().find_provider_model(name, None, _ALIASES.get(provider_id or "", provider_id), None)[1]
         except LookupError:

@@ -37,6 +37,7 @@ class Selection:
     model: str | None = None
     version: str | None = None
     zone: tzinfo = UTC  # in which times are shown
+    project: str | None = None
 
     def __post_init__(self) -> None:
         if self.since and self.until and self.since >= self.until:
@@ -46,7 +47,7 @@ class Selection:
             )
 
     def apply(self, tables: Tables) -> Tables:
-        named = {"agent": self.agent, "model": self.model, "version": self.version}
+        named = {"agent": self.agent, "model": self.model, "version": self.version, "project": self.project}
         conditions = [pl.col(column) == value for column, value in named.items() if value is not None]
         if self.since:
             conditions.append(pl.col("ended_at") >= self.since.astimezone(UTC))

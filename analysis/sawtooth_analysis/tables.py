@@ -12,7 +12,7 @@ PUBLIC_COLUMNS = {
     "tasks": """task_id agent version model trace_ids conversation_id started_at ended_at running steps llm_calls
         calls_without_usage input_tokens cache_read_tokens cache_write_tokens output_tokens cached_share cost_usd
         compactions tool_calls repeated_tool_calls subagent_runs overflow_errors peak_context_tokens
-        final_context_tokens notes success simulated""",
+        final_context_tokens notes success simulated project""",
     "steps": """task_id thread step span_id started_at model context_tokens input_tokens cache_read_tokens
         cache_write_tokens output_tokens cost_usd missed_tokens miss_cost_usd miss_cause""",
     "compactions": """task_id thread after_step next_span_id started_at kind evidence tokens_before tokens_after

@@ -10,7 +10,7 @@ import streamlit as st
 from sawtooth_analysis.advice import listing
 from sawtooth_analysis.selection import Selection
 
-_KEPT = ("agent", "model", "version", "period", "from", "to", "show")  # from page to page
+_KEPT = ("agent", "model", "version", "project", "period", "from", "to", "show")  # from page to page
 _PERIODS = {"": "All the data", "1d": "Today", "7d": "Last 7 days", "30d": "Last 30 days", "dates": "Between dates"}
 _EARLIEST, _LATEST = date(1970, 1, 2), date(2262, 1, 1)  # all that a span's time can be
 
@@ -82,14 +82,14 @@ def selection(tasks: pl.DataFrame, zone: tzinfo) -> Selection:
     if tasks.is_empty():
         return Selection(zone=zone)
     since_until = tasks.select(first=pl.col("ended_at").min(), last=pl.col("ended_at").max()).row(0)
-    named: list[str | None] = []
-    for column in ("agent", "model", "version"):
-        named.append(value := _name(column, tasks))
+    named: dict[str, str | None] = {}
+    has_projects = "project" in st.query_params or tasks["project"].count() > 0  # only transcripts have them
+    for column in ("agent", "model", "version", *["project"] * has_projects):
+        named[column] = value = _name(column, tasks)
         tasks = tasks.filter(pl.col(column) == value) if value else tasks
     first, last = (moment.astimezone(zone).date() for moment in since_until)
     since, until = _period(first, last, zone)
-    agent, model, version = named
-    return Selection(since, until, agent, model, version, zone)
+    return Selection(since, until, zone=zone, **named)
 
 
 def _name(column: str, tasks: pl.DataFrame) -> str | None:

@@ -38,6 +38,8 @@ class FileResult:
     problems: list[Problem] = field(default_factory=list)
     unnamed_problems: int = 0
     complete: bool = True  # everything in it could be read
+    is_transcript: bool = False
+    is_foreign: bool = False
 
     def note(self, problems: list[Problem]) -> None:
         self.complete &= all(problem.is_warning for problem in problems)
@@ -139,7 +141,7 @@ def _parts(name: str, opener: Opener) -> Iterator[tuple[_File, Record | Problem 
         if isinstance(source, InputError):
             file.reading.fail(source)
         else:
-            for part in file.reading.parts(source):
+            for part in file.reading.parts(source, member):
                 size = part.size() if isinstance(part, Record) else 0
                 in_parts += size
                 yield file, part, size
@@ -179,6 +181,7 @@ def _judge(route: _Route, decoded: _Decoded) -> tuple[pa.Table, list[FileResult]
 def _conclude(file: _File) -> Iterator[FileResult]:
     result, given = file.result, file.within
     result.note(file.reading.conclude())
+    result.is_transcript, result.is_foreign = file.reading.is_transcript, file.reading.is_foreign
     yield result
     given.barren_records = 0 if result.spans else given.barren_records + file.reading.barren_records
     given.barren_bytes = 0 if result.spans else given.barren_bytes + file.expanded_bytes

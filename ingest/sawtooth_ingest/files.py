@@ -19,6 +19,8 @@ STANDARD_INPUT = "-"
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://")
 # A folder of traces often holds notes or a store too. A file named by the user is always read.
 _NOT_TRACES = frozenset((".md", ".toml", ".yaml", ".yml", ".py", ".pyc", ".png", ".html", ".duckdb", ".lock"))
+# Where coding agents save long tool results, which may quote a trace.
+_TOOL_OUTPUT = frozenset(("tool-results", "tool-outputs"))
 
 
 def find_files(places: Iterable[str | PathLike[str]]) -> dict[str, int]:
@@ -59,7 +61,7 @@ def open_file(name: str, advance: Callable[[int], object] = lambda size: None) -
 
 
 def may_be_traces(inside_folder: PurePath) -> bool:
-    is_hidden = any(part.startswith(".") for part in inside_folder.parts)
+    is_hidden = any(part.startswith(".") or part in _TOOL_OUTPUT for part in inside_folder.parts)
     return not is_hidden and inside_folder.suffix.lower() not in _NOT_TRACES
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
-from pathlib import Path
+from os import PathLike
+from pathlib import Path, PurePath
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -22,7 +23,7 @@ class Loader:
 
     def __init__(self, store: Store, *, previews: bool = True, watch: Sequence[str] = ()) -> None:
         self.files: list[FileResult] = []
-        self.new_spans = 0
+        self.new_spans = self.passed_over = 0
         self._store = store
         self._previews, self._watch = previews, watch
         self._waiting: list[pa.Table] = []
@@ -37,17 +38,42 @@ class Loader:
 
     def read(self, name: str, stream: BinaryIO) -> list[FileResult]:
         """A result for the file, or for each file that it holds."""
-        return list(self._read([(name, lambda: nullcontext(stream))]))
+        return list(self._sift(self._read([(name, lambda: nullcontext(stream))]), [name]))
 
     def read_path(self, path: str | Path) -> FileResult:
         [result] = self.read_files([str(path)])
         return result
 
     def read_files(
-        self, names: Iterable[str], advance: Callable[[int], object] = lambda size: None
+        self,
+        names: Iterable[str],
+        advance: Callable[[int], object] = lambda size: None,
+        given: Sequence[str | PathLike[str]] = (),
     ) -> Iterator[FileResult]:
-        """Reads names from `find_files`, and yields each result. `advance` is told of the bytes as they are read."""
-        return self._read(named(names, advance))
+        """Reads names from `find_files`, and yields each result. `advance` is told of the bytes as they are read.
+
+        `given` is what they were found in.
+        """
+        files = named(names, advance)
+        return self._sift(self._read(files), given or [name for name, _ in files])
+
+    def _sift(self, results: Iterator[FileResult], given: Sequence[str | PathLike[str]]) -> Iterator[FileResult]:
+        """Agents keep all sorts of files beside their transcripts. In such a folder or archive, those are no fault."""
+        places, with_transcripts = set(map(PurePath, given)), set[PurePath]()
+        doubtful: list[tuple[FileResult, set[PurePath]]] = []
+        for result in results:
+            path = PurePath(result.name)
+            holders = places.intersection(path.parents)
+            with_transcripts |= holders if result.is_transcript else set()
+            if result.is_foreign and holders and path not in places:
+                doubtful.append((result, holders))
+            else:
+                self.files.append(result)
+                yield result
+        faulty = [result for result, holders in doubtful if holders.isdisjoint(with_transcripts)]
+        self.passed_over += len(doubtful) - len(faulty)
+        self.files += faulty
+        yield from faulty
 
     def _read(self, files: list[tuple[str, Opener]]) -> Iterator[FileResult]:
         decoded = decode_files(files, previews=self._previews, watch=self._watch, processes=workers.available())
@@ -58,7 +84,6 @@ class Loader:
                 self._waiting_bytes += rows.get_total_buffer_size()
                 if self._waiting_rows >= BATCH_ROWS or self._waiting_bytes >= BATCH_BYTES:
                     self._commit()
-                self.files += ended
                 yield from ended
 
     def _commit(self) -> None:

@@ -140,5 +140,6 @@ def _rank(group: SpanGroup) -> None:
     richness += 1000 * (len(columns) - len(gappy))
     for cells in filter(any, gappy):
         richness += 1000 * np.fromiter(map(bool, cells), bool)
+    richness += 10**6 * np.array([span.revision for span in group.spans])
     whole_rows = zip(*(columns.get(name) or repeat(None) for name in _TYPES), strict=False)
     columns.update(richness=richness.tolist(), digest=list(map(crc32, map(_pack, whole_rows))))

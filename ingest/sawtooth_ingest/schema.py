@@ -8,8 +8,10 @@ import pyarrow as pa
 FILE_NAME = "store.duckdb"
 # Raise this when the dialects learn to read more, so that loading a file again backfills it.
 READER_VERSION = 2
+TRANSCRIPT_SCOPE = "sawtooth.transcript."  # followed by the agent
 
 _TEXT, _COUNT, _FLAG = pa.string(), pa.int64(), pa.bool_()
+_TOOL_CALLS = pa.list_(pa.struct({"tool_call_id": _TEXT, "tool": _TEXT, "arguments_hash": _COUNT}))
 
 
 class Role(IntEnum):
@@ -50,7 +52,7 @@ SPANS = pa.schema(
         "end_ns": _COUNT,
         "signal": _TEXT,  # span, log, or event: a span event that means something by itself
         # call, pass, tool, agent, compaction, note, other; reset: the user emptied the history; settings: those
-        # with which a conversation starts; or unlabelled: usage of no stated kind
+        # with which a conversation starts; message: logged apart from its call; or unlabelled: usage of no stated kind
         "kind": _TEXT,
         # Who wrote it
         "service": _TEXT,
@@ -89,7 +91,8 @@ SPANS = pa.schema(
         "passes": _COUNT,  # model passes that the counts add up
         "last_pass_tokens": _COUNT,
         "includes_nested_usage": _FLAG,  # the counts also hold those of a summariser run inside the call
-        "requested_tools": pa.list_(pa.struct({"tool_call_id": _TEXT, "tool": _TEXT, "arguments_hash": _COUNT})),
+        "requested_tools": _TOOL_CALLS,
+        "answered_tools": _TOOL_CALLS,  # those of the last reply within its prompt
         # A call's prompt, where it was captured whole
         "parts": pa.binary(),  # an array of PART, in order
         "identifiers": pa.binary(),  # an ascending array of IDENTIFIER: the smallest MAX_IDENTIFIERS hashes

@@ -36,6 +36,7 @@ class Span(msgspec.Struct, gc=False):
     status_message: str = ""
     dropped_attributes: int = 0
     is_log: bool = False
+    revision: int = 0  # of two copies, the higher wins: a transcript says more of a call as it grows
 
 
 class Problem(msgspec.Struct, frozen=True):

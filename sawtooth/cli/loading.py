@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sawtooth.cli.output import BAD_INPUT, warn, write
-from sawtooth.cli.shared import SettingFlags, StoreFlags, takes
+from sawtooth.cli.shared import Local, SettingFlags, StoreFlags, takes
 from sawtooth.settings import Settings, read_settings
 from sawtooth_analysis.words import counted
 from sawtooth_ingest.errors import InputError
@@ -19,18 +20,35 @@ from sawtooth_ingest.errors import InputError
 def ingest(
     flags: StoreFlags,
     paths: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(help="Files, folders, archives, URLs such as s3://bucket/traces, or - for standard input."),
-    ],
+    ] = None,
+    local: Local = False,
 ) -> None:
     """Load traces into the store. The format is told from the content."""
-    summary, unread = load_files(paths, flags.folder, read_settings(flags.settings))
+    if not (paths or local):
+        raise InputError("Name the files to load, or add --local for the transcripts of your coding agents.")
+    summary, unread = load_files(paths or (), flags.folder, read_settings(flags.settings), local=local)
     write(summary + "\n")
     if unread:
         raise typer.Exit(BAD_INPUT)
 
 
-def load_files(paths: Sequence[str | Path], folder: Path, settings: Settings) -> tuple[str, int]:
+def look_locally() -> dict[Path, list[str]]:
+    """The transcripts in each of the agents' folders. Says where it looked."""
+    from sawtooth import local
+
+    found = local.find()
+    warn("Looked for transcripts in:")
+    for folder, files in found.items():
+        warn(f"  {folder.path} ({folder.agent}): {counted(len(files), 'file') if files else 'none'}")
+    warn(local.LIST_PRICES)
+    return {folder.path: files for folder, files in found.items()}
+
+
+def load_files(
+    paths: Sequence[str | Path], folder: Path, settings: Settings, *, local: bool = False
+) -> tuple[str, int]:
     """Load with a progress bar. Returns a summary, and how many files could not be read in full."""
     from rich.console import Console
     from rich.progress import DownloadColumn, Progress
@@ -39,18 +57,23 @@ def load_files(paths: Sequence[str | Path], folder: Path, settings: Settings) ->
     from sawtooth_ingest.load import Loader
     from sawtooth_ingest.store import Store
 
-    files = find_files(paths)
+    own = look_locally() if local else {}
+    files = find_files([*paths, *chain.from_iterable(own.values())])
+    if local and not files:
+        raise InputError("No transcripts were found. If they are elsewhere, name their folder in place of --local.")
     columns = (*Progress.get_default_columns(), DownloadColumn())
     progress = Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
     with progress, Store(folder) as store, Loader(store, previews=settings.previews, watch=settings.watch) as loader:
         bar = progress.add_task("Loading", total=sum(files.values()) or None)
-        for result in loader.read_files(files, lambda size: progress.advance(bar, size)):
+        for result in loader.read_files(files, lambda size: progress.advance(bar, size), [*paths, *own]):
             for message in result.messages():
                 warn(message)
     spans = sum(result.spans for result in loader.files)
     unread = sum(not result.complete for result in loader.files)
     read = f"Read {counted(spans, 'span')} from {counted(len(loader.files), 'file')}"
     summary = f"{read}; {loader.new_spans:,} new in {folder}."
+    if loader.passed_over:
+        summary += f" Passed over {counted(loader.passed_over, 'other file')} beside the transcripts."
     return summary + (f" {counted(unread, 'file')} could not be read in full." if unread else ""), unread
 
 

@@ -11,7 +11,7 @@ import typer
 
 from sawtooth.cli.loading import load_files
 from sawtooth.cli.output import ALERT_REACHED, BAD_INPUT, warn, write
-from sawtooth.cli.shared import FilterFlags, Output, StatedTrigger, takes
+from sawtooth.cli.shared import FilterFlags, Local, Output, StatedTrigger, takes
 from sawtooth.settings import AGE, ReportFormat, Severity
 from sawtooth_ingest.errors import InputError
 
@@ -29,6 +29,7 @@ def report(
         list[str] | None,
         typer.Argument(help="Report on these files, folders or URLs, and leave the store alone."),
     ] = None,
+    local: Local = False,
     format: Annotated[
         ReportFormat | None,
         typer.Option(case_sensitive=False, help="Default: as the output file's name says, else text."),
@@ -56,6 +57,8 @@ def report(
     from sawtooth_analysis.advice import health
 
     format = format or format_of(output)
+    if cluster and local:
+        raise InputError("A cluster cannot read your home folder. Leave out --cluster or --local.")
     if cluster and not paths:
         raise InputError("A cluster cannot read the store. Name the traces, such as s3://bucket/traces.")
     if not notify and (min_severity or changes_only):
@@ -67,11 +70,15 @@ def report(
             raise InputError("Each address to notify needs a --notify of its own.")
         # Reports on other agents or lengths of period have other alerts, which must not read as changes.
         topic = f"report {flags.agent} {AGE.findall(flags.since or '')}"
+        topic += f" {flags.project}" if flags.project else ""
         recipients = Recipients.of(notify, flags.folder, topic, min_severity, changes_only)
     query = flags.query(trigger)
-    if not paths and not query.store.exists():
-        _warn_of_no_store(query)
-    tables, unread = _analyse_files(query, paths, cluster) if paths else (query.load(for_report=True), 0)
+    if paths or local:
+        tables, unread = _analyse_files(query, paths or [], local, cluster)
+    else:
+        if not query.store.exists():
+            _warn_of_no_store(query)
+        tables, unread = query.load(for_report=True), 0
     result = health.report(tables, query.selection, query.settings, query.now, unread)
     rendered = RenderedReport(result, query.selection.apply(tables), f"report-{token_hex(2)}", query.now)
     write(rendered.content(format), output)
@@ -83,13 +90,13 @@ def report(
         raise typer.Exit(ALERT_REACHED)
 
 
-def _analyse_files(query: "Query", paths: list[str], cluster: str | None) -> tuple["Tables", int]:
+def _analyse_files(query: "Query", paths: list[str], local: bool, cluster: str | None) -> tuple["Tables", int]:
     """Also returns how many files could not be read in full."""
     from sawtooth_ingest.store import Store
 
     if not cluster:
         with TemporaryDirectory() as folder:
-            _, unread = load_files(paths, Path(folder), query.settings)
+            _, unread = load_files(paths, Path(folder), query.settings, local=local)
             return replace(query, store=Store(Path(folder))).load(for_report=True), unread
     from sawtooth.cluster import analyse, connect
 
@@ -128,7 +135,7 @@ def whatif(
 def compare(
     flags: FilterFlags,
     by: Annotated[
-        str | None, typer.Option(metavar="KEY", help="version (the default), model, or any attribute.")
+        str | None, typer.Option(metavar="KEY", help="version (the default), model, project, or any attribute.")
     ] = None,
     before: Annotated[str | None, typer.Option(metavar="VALUE", help="Default: the last value but one.")] = None,
     after: Annotated[str | None, typer.Option(metavar="VALUE", help="Default: the last value to appear.")] = None,

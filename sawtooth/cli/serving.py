@@ -7,7 +7,7 @@ import sys
 import threading
 import webbrowser
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,9 +15,9 @@ from typing import Annotated
 
 import typer
 
-from sawtooth.cli.loading import load_files
+from sawtooth.cli.loading import load_files, look_locally
 from sawtooth.cli.output import warn
-from sawtooth.cli.shared import SettingFlags, takes
+from sawtooth.cli.shared import Local, SettingFlags, takes
 from sawtooth.settings import Settings
 from sawtooth_reports.escape import printable
 
@@ -43,11 +43,13 @@ def serve(
     behind_proxy: Annotated[
         bool, typer.Option("--behind-proxy", help="A proxy in front does the authentication.")
     ] = False,
+    local: Local = False,
 ) -> None:
     """Run the dashboard, receive OTLP, and send the scheduled reports."""
     settings = flags.merged_settings()
     with _until_stopped():
         from sawtooth import server
+        from sawtooth.local import following
         from sawtooth.notify import scheduling
         from sawtooth_ingest.store import Store
 
@@ -62,11 +64,13 @@ def serve(
             if grpc_url:
                 warn(f"OTLP/gRPC: {grpc_url}")
             warn(f"Store: {store.folder}")
+            if local:
+                look_locally()
             for job in jobs:
                 warn(f"Next {job.title}: {job.next_due(datetime.now(UTC)):%Y-%m-%d %H:%M} ({job.zone})")
             warn("Press Ctrl-C to stop.")
             _log_to_standard_error()
-            with scheduling.running(jobs):
+            with scheduling.running(jobs), following(store, settings) if local else nullcontext():
                 server.run(listener, store, settings)
 
 

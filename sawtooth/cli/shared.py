@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.", dir_okay=False)]
+Local = Annotated[bool, typer.Option("--local", help="Read the transcripts of your own coding agents.")]
 StatedTrigger = Annotated[
     str | None,
     typer.Option(metavar="TOKENS", help="The trigger that is set, such as 120k or 60%, if you know it."),
@@ -72,11 +73,13 @@ class FilterFlags(SettingFlags):
     since: Annotated[str | None, _option("TIME", "Tasks that ended from then on: 7d, 12h or 2026-12-01.")] = None
     until: Annotated[str | None, _option("TIME", "Tasks that ended before then.")] = None
     agent: Annotated[str | None, _option("NAME", "Only this agent.")] = None
+    project: Annotated[str | None, _option("NAME", "Only transcripts from a working folder of this name.")] = None
 
     def query(self, trigger: str | None = None) -> Query:
         from sawtooth.query import Query
 
-        return Query.of(self.folder, self.merged_settings(trigger), self.since, self.until, agent=self.agent)
+        settings = self.merged_settings(trigger)
+        return Query.of(self.folder, settings, self.since, self.until, agent=self.agent, project=self.project)
 
 
 def takes(group: type[StoreFlags]) -> Callable[[Callable[..., Result]], Callable[..., Result]]:

@@ -212,7 +212,6 @@ def protobuf_metrics():
         (b"trace_id,success\nabc,1\n", "sawtooth outcomes"),
         (b"trace_id,colour\nabc,red\n", "a table without the columns of spans"),
         (as_parquet([{"a": 1}]), "a Parquet table without"),
-        (b'{"parentUuid": null, "type": "user"}\n' * 50 + b'{"parentU', "own transcript"),
         (b'{"name": "left-pad", "data": [1, 2]}', "JSON without spans"),
         (gzip.compress(b'{"a": 1}\n')[:-4], "JSON without spans"),
         (b"Dear diary\n[1] nothing\n", "text without spans"),

@@ -14,7 +14,7 @@ from sawtooth_analysis.columns import label
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
 
-OWN_COLUMNS = ("version", "model")  # anything else is the name of an attribute
+OWN_COLUMNS = ("version", "model", "project")  # anything else is the name of an attribute
 _MIX_CHANGE = 0.2
 
 

@@ -11,9 +11,10 @@ from sawtooth_analysis.derive.calls import find_calls, whole_input
 from sawtooth_analysis.derive.compactions import find_compactions, with_hindsight
 from sawtooth_analysis.derive.content import frames as content
 from sawtooth_analysis.derive.content.reading import read_content
-from sawtooth_analysis.derive.copies import drop_reexports
+from sawtooth_analysis.derive.copies import drop_reexports, reconcile_transcripts
 from sawtooth_analysis.derive.cost import price
 from sawtooth_analysis.derive.grouping import group_traces
+from sawtooth_analysis.derive.messages import gather_messages
 from sawtooth_analysis.derive.outcomes import Stated, find_stated
 from sawtooth_analysis.derive.tasks import name_tasks, summarise_tasks
 from sawtooth_analysis.derive.threads import after_steps, assign_threads, with_branch
@@ -114,8 +115,8 @@ def _with_settings(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
 
 def place_in_tasks(spans: pl.DataFrame, task_by: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """The spans, the calls and the traces, each with its `task_id`."""
-    spans, reexports = drop_reexports(whole_input(spans))
-    spans = place(spans)
+    spans, reexports = drop_reexports(reconcile_transcripts(whole_input(spans)))
+    spans = place(gather_messages(spans))
     calls = find_calls(spans)
     traces = group_traces(spans, calls, task_by)
     task_ids = traces.select("trace", "task_id", trace_conversation="conversation_id")

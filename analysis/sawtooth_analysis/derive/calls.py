@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from sawtooth_analysis.columns import FROM_TRANSCRIPT
 from sawtooth_analysis.derive.copies import SOURCE, merge, pair_sources, simultaneous
 from sawtooth_analysis.derive.tree import Tree
 
@@ -36,7 +37,7 @@ def whole_input(spans: pl.DataFrame) -> pl.DataFrame:
 def find_calls(spans: pl.DataFrame) -> pl.DataFrame:
     """The calls among placed spans, with `context_tokens`. Server-side compaction stays in its own columns."""
     calls = _call_spans(spans).drop(_NOT_OF_CALLS)
-    calls = _merge_nested(calls)
+    calls = _merge_nested(_logged_during_compaction(calls, spans))
     calls = _merge(calls, simultaneous(_with_sound_response_ids(calls), ["response_id"]))
     same_usage = simultaneous(calls, ["input_tokens", "output_tokens"])
     # A log and a span of one request may carry different sorts of id.
@@ -44,7 +45,8 @@ def find_calls(spans: pl.DataFrame) -> pl.DataFrame:
     twins = pair_sources(same_usage, span_response_id, "conversation_id", _MODEL_FAMILY)
     is_one_trace = pl.col("trace").n_unique().over("group") == 1
     is_one_agent = pl.all_horizontal(pl.col("service", "version", "agent").drop_nulls().n_unique().over("group") <= 1)
-    calls = _merge(calls, twins.filter(is_one_trace | is_one_agent))
+    is_one_session = (FROM_TRANSCRIPT.any() & pl.col("conversation_id").is_not_null().all()).over("group")
+    calls = _merge(calls, twins.filter(is_one_trace | is_one_agent | is_one_session))
     calls = _merge(calls, _twins_without_usage(calls))
     is_one_pass = pl.col("passes").fill_null(1) <= 1
     unexplained = pl.col("error_kind") == "rejected"
@@ -91,11 +93,24 @@ def _call_spans(spans: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _logged_during_compaction(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    """A log record outside any trace has only its conversation and its time to show what it was part of."""
+    markers = spans.filter(kind="compaction", signal="span").select("conversation_id", since="start_ns", until="end_ns")
+    during = (
+        calls.filter(pl.col("trace_id") == "", pl.col("role").is_null(), pl.col("agent_run").is_null())
+        .select("row", "conversation_id", "end_ns")
+        .join(markers, on="conversation_id")
+        .filter(pl.col("end_ns").is_between("since", "until"))
+    )
+    return calls.with_columns(in_compaction=pl.col("in_compaction") | pl.col("row").is_in(during["row"].implode()))
+
+
 def _merge(calls: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
     """Believe the innermost copy with usage. Others fill its gaps, unless they add up something else."""
     trust = _HAS_USAGE * 2 + pl.col("compaction_input_tokens").is_not_null()
     output = pl.col("output_tokens")
-    agrees = (output == output.first()).fill_null(True)
+    # Some transcripts have only the count with which the reply opened.
+    agrees = (output == output.first()).fill_null(True) | FROM_TRANSCRIPT.any()
     merged = merge(
         calls.with_columns(trust=trust),
         groups,

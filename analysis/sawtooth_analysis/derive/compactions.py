@@ -184,7 +184,7 @@ def _overflows(calls: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
 
 def _describe(signs: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     gaps = (
-        signs.sort("evidence", "start_ns", "kind")
+        signs.sort("evidence", pl.col("kind").ne_missing("summary"), "start_ns", "kind")
         .group_by(_GAP)
         .agg(
             *(known_sum(f"summariser_{name}") for name in ("cost_usd", "input_tokens", "read_tokens", "write_tokens")),

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from sawtooth_analysis.columns import FROM_TRANSCRIPT
+
 # A log record is written a moment after its work, and may not say when that began.
 LOG_SLACK_NS = 2 * 10**9
 
 SOURCE = pl.struct("signal", "scope", "emitter", "name")
 _IS_SPAN = pl.col("signal") == "span"
-# What describes a row's place comes from the copy that sits best in a trace.
+# What describes a row's place comes from the copy that sits best in a trace. A transcript knows it best.
 _PLACE = (
     *("row", "trace", "trace_id", "span_id", "parent_id", "name", "signal", "scope", "scope_version"),
     *("emitter", "service", "depth", "trace_spans", "agent_row", "tool_row", "host_row", "missing_parent"),
@@ -30,6 +32,31 @@ def drop_reexports(spans: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         .filter(pl.col("trace") != pl.col("original"))
     )
     return spans.filter(~pl.col("trace").is_in(originals["trace"].implode())), originals
+
+
+def reconcile_transcripts(spans: pl.DataFrame) -> pl.DataFrame:
+    """Keep what a resumed or forked session repeats only in the session that it came from.
+
+    That is taken to be the one that went on first, or not at all.
+    """
+    written = spans.with_row_index("at").filter(FROM_TRANSCRIPT)
+    if written.is_empty():
+        return spans
+    same = pl.struct("span_id", "input_tokens", "arguments_hash")
+    went_on = pl.col("start_ns").filter(~pl.col("is_shared")).min().over("trace")
+    repeats = (
+        written.select("at", "trace", "start_ns", "end_ns", same=same, is_shared=same.is_duplicated())
+        .sort(went_on, "trace", -pl.col("end_ns"), "start_ns")
+        .filter(~pl.col("same").is_first_distinct())
+    )
+    # The telemetry of a sub-agent may pass its run off as a conversation of its own.
+    runs = written.drop_nulls("agent_run").group_by("agent_run").agg(pl.col("conversation_id").min())
+    conversation = pl.col("conversation_id")
+    session = conversation.replace_strict(runs["agent_run"], runs["conversation_id"], default=None)
+    return spans.filter(~pl.int_range(pl.len()).is_in(repeats["at"].cast(pl.Int64).implode())).with_columns(
+        conversation_id=pl.coalesce(session, conversation),
+        agent_run=pl.coalesce("agent_run", pl.when(session.is_not_null()).then(conversation)),
+    )
 
 
 def simultaneous(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
@@ -68,7 +95,7 @@ def merge(rows: pl.DataFrame, groups: pl.DataFrame, **combined: pl.Expr) -> pl.D
     members = rows.join(groups.select("row", "group"), on="row").sort("trust", "depth", "row", descending=True)
     if members.is_empty():
         return rows
-    best = [~_IS_SPAN, -pl.col("trace_spans").cast(pl.Int64), pl.col("depth"), pl.col("row")]
+    best = [~FROM_TRANSCRIPT, ~_IS_SPAN, -pl.col("trace_spans").cast(pl.Int64), pl.col("depth"), pl.col("row")]
     # The tightest span is closest to the request itself.
     start = pl.coalesce(pl.col("start_ns").filter(_IS_SPAN).max(), pl.col("start_ns").min())
     end = pl.coalesce(pl.col("end_ns").filter(_IS_SPAN).min(), pl.col("end_ns").max())

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from sawtooth_analysis.columns import label
+from sawtooth_analysis.columns import FROM_TRANSCRIPT, label
 
 
 def group_traces(spans: pl.DataFrame, calls: pl.DataFrame, task_by: str) -> pl.DataFrame:
@@ -15,10 +15,11 @@ def group_traces(spans: pl.DataFrame, calls: pl.DataFrame, task_by: str) -> pl.D
     labels = [column for column in spans.columns if column.startswith("label_")]
     is_root = pl.col("parent_id").is_null() & (pl.col("signal") == "span")
     traces = spans.group_by("trace").agg(
-        *map(outermost, ("conversation_id", "version", "service", *labels)),
+        *map(outermost, ("conversation_id", "project", "version", "service", *labels)),
         trace_id=pl.col("trace_id").first(),
         start_ns=pl.col("start_ns").min(),
         end_ns=pl.col("end_ns").max(),
+        from_transcript=FROM_TRANSCRIPT.any(),
         has_root=is_root.any(),
         root_failed=(is_root & pl.col("failed")).any(),
     )

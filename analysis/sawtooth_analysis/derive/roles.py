@@ -11,6 +11,7 @@ from statistics import median
 import msgspec
 import polars as pl
 
+from sawtooth_analysis.columns import FROM_TRANSCRIPT
 from sawtooth_analysis.derive.history import FALL, SLIGHT_FALL, THINKING, is_fall, is_summed, reads_history
 
 _LOOKAHEAD = 300  # calls within which a thread must resume after an excursion
@@ -44,7 +45,8 @@ def settle_roles(calls: pl.DataFrame) -> pl.DataFrame:
 
     The calls come sorted by task, thread and time.
     """
-    measured = calls.filter(~pl.col("failed"), pl.col("context_tokens").is_not_null()).with_columns(
+    # A transcript says what each call was for.
+    measured = calls.filter(~pl.col("failed"), pl.col("context_tokens").is_not_null(), ~FROM_TRANSCRIPT).with_columns(
         pl.col("cache_read_tokens").fill_null(0),
         output_tokens=pl.col("output_tokens").fill_null(0) - THINKING.fill_null(0),
         thinking_tokens=pl.coalesce(THINKING, "output_tokens", 0),

@@ -60,7 +60,8 @@ def _from_traces(traces: pl.DataFrame, idle_since: datetime) -> pl.DataFrame:
         traces.sort("start_ns", "trace")
         .group_by("task_id")
         .agg(
-            pl.col("conversation_id", "version", *labels).drop_nulls().last(),
+            pl.col("conversation_id", "project", "version", *labels).drop_nulls().last(),
+            pl.col("from_transcript").any(),
             trace_ids=pl.col("trace_id").filter(pl.col("trace_id") != ""),
             start_ns=pl.col("start_ns").min(),
             end_ns=pl.col("end_ns").max(),

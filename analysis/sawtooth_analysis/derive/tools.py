@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from sawtooth_analysis.columns import timestamp
+from sawtooth_analysis.columns import EACH_THREAD, FROM_TRANSCRIPT, timestamp
 from sawtooth_analysis.derive.copies import merge, pair_sources, simultaneous
 from sawtooth_analysis.derive.tree import Tree
 
@@ -10,6 +10,10 @@ _COLUMNS = (
     *("task_id", "row", "branch", "start_ns", "end_ns", "span_id", "tool", "tool_call_id"),
     *("arguments_hash", "arguments_preview", "result_chars", "failed"),
 )
+# Where replies are not captured, the next prompt repeats each one, unless it is the same prompt sent again.
+_IS_RESENT = pl.col("parts") == pl.col("parts").shift()
+_SHOWN_BY_NEXT = pl.when(~_IS_RESENT.fill_null(False)).then("answered_tools").shift(-1)
+_SHOWN_BY_NEXT = pl.when(EACH_THREAD.shift(-1) == EACH_THREAD).then(_SHOWN_BY_NEXT)
 
 
 def executed(spans: pl.DataFrame) -> pl.DataFrame:
@@ -35,17 +39,28 @@ def executed(spans: pl.DataFrame) -> pl.DataFrame:
 def _same_id(tools: pl.DataFrame) -> pl.DataFrame:
     """Some providers number their calls from zero in each reply, so an id alone proves nothing."""
     same_id = simultaneous(tools, ["task_id", "tool", "tool_call_id"])
-    return same_id.filter(pl.col("branch").n_unique().over("group") == 1)
+    # A transcript lists each tool call once, and knows its thread where the telemetry may not.
+    listed = FROM_TRANSCRIPT.sum().over("group")
+    return same_id.filter((listed == 1) | ((listed == 0) & (pl.col("branch").n_unique().over("group") == 1)))
 
 
 def _merge(tools: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
-    return merge(tools, groups, failed=pl.col("failed").any(), branch=pl.col("branch").sort_by("depth").first())
+    best = ~FROM_TRANSCRIPT, pl.col("depth")
+    return merge(
+        tools,
+        groups,
+        failed=pl.col("failed").any(),
+        branch=pl.col("branch").sort_by(best).first(),
+        # Telemetry may cut the arguments, or give only some.
+        arguments_hash=pl.col("arguments_hash").sort_by(~FROM_TRANSCRIPT, maintain_order=True).drop_nulls().first(),
+    )
 
 
 def tool_calls(tools: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """`repeated` is null where the arguments are unknown."""
     requested = (
-        steps.filter(pl.col("requested_tools").is_not_null())
+        steps.with_columns(requested_tools=pl.coalesce("requested_tools", _SHOWN_BY_NEXT))
+        .filter(pl.col("requested_tools").is_not_null())
         .select("task_id", "thread", "step", "requested_tools", start_ns="end_ns")
         .explode("requested_tools")
         .unnest("requested_tools")

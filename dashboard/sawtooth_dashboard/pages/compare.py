@@ -14,7 +14,7 @@ from sawtooth_dashboard.page import Page
 from sawtooth_reports import charts, wording
 from sawtooth_reports.wording.metrics import LABELS
 
-_WAYS = {"version": "Two versions", "model": "Two models", "date": "Before and after a date"}
+_WAYS = {"version": "Two versions", "model": "Two models", "project": "Two projects", "date": "Before and after a date"}
 _ANSWERS = ("success_rate", "cost_per_task")
 
 

@@ -77,7 +77,9 @@ CODEX = Dialect(
     kind=(
         # The event that ends a response also occurs without counts, so the counts decide.
         match("input_token_count", {"*": "call"}),
-        match(NAME, {"codex.conversation_starts": "settings"}),
+        # A tool that a script ran. The script is the model's tool call, and only its output enters the context.
+        match("call_id", {"exec-*": "other"}),
+        match(NAME, {"codex.compaction": "compaction", "codex.conversation_starts": "settings"}),
         match(NAME, {"codex.tool_result": "tool", "session_task.turn": "agent", "codex.*": "other"}),
     ),
     every={
@@ -101,6 +103,7 @@ CODEX = Dialect(
         "arguments": ("arguments",),
         "result_chars": ("output",),
     },
+    compaction={"compaction_kind": (always("summary"),)},
     amend=corrections.codex_trigger,
 )
 

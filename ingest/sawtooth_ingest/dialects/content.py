@@ -95,7 +95,7 @@ class Reducer:
         watched = [{"hash": hashed, "present": phrase in phrases} for phrase, hashed in sorted(self._phrases.items())]
         return {
             "parts": b"".join(packed),
-            "identifiers": _sample(b"".join(counted), b"".join(standing), call_ids),
+            "identifiers": sample_identifiers(b"".join(counted), b"".join(standing), call_ids),
             "phrases": watched or None,
         }
 
@@ -148,7 +148,7 @@ def _without_reminders(text: str) -> str:
     return first + "".join(piece.rpartition(_REMINDER_END)[2] for piece in rest)
 
 
-def _sample(counted: bytes, standing: bytes, call_ids: list[int]) -> bytes:
+def sample_identifiers(counted: bytes, standing: bytes, call_ids: list[int]) -> bytes:
     """The smallest hashes are a fair sample of the identifiers, and the same sample at every step."""
     if not (counted or standing):
         return b""

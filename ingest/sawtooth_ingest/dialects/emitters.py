@@ -12,6 +12,7 @@ from sawtooth_ingest.dialects.declare import (
     inside,
     match,
 )
+from sawtooth_ingest.dialects.litellm import LITELLM_RAW
 
 _ANTHROPIC_OR_BEDROCK = "anthropic|claude|bedrock"
 
@@ -178,7 +179,29 @@ ADK = Dialect(
 LITELLM = Dialect(
     "litellm",
     scopes=("litellm",),
-    kind=(match(NAME, {"raw_gen_ai_request": "other"}), match("llm.request.type", {"*embedding*": "other"})),
+    kind=(match("llm.request.type", {"*embedding*": "other"}),),
+)
+
+OPENCLAW = Dialect(
+    "openclaw",
+    attributes=("openclaw.",),
+    kind=(
+        # The total of a turn, whose calls have spans of their own in all but the first versions.
+        match(
+            NAME, {"openclaw.model.usage": "agent", "openclaw.model.call": "call", "openclaw.tool.execution": "tool"}
+        ),
+    ),
+    every={"conversation_id": ("openclaw.sessionId",)},
+    call={"passes": (match("openclaw.model_call.observation_unit", {"turn": 2}),)},
+    agent={
+        "provider": ("openclaw.provider",),
+        "model": ("openclaw.model",),
+        "uncached_input_tokens": ("openclaw.tokens.input",),
+        "cache_read_tokens": ("openclaw.tokens.cache_read",),
+        "cache_write_tokens": ("openclaw.tokens.cache_write",),
+        "output_tokens": ("openclaw.tokens.output",),
+    },
+    tool={"tool": ("openclaw.toolName",)},
 )
 
 OPENLIT = Dialect(
@@ -384,7 +407,9 @@ EMITTERS = (
     VERCEL,
     STRANDS,
     ADK,
+    LITELLM_RAW,
     LITELLM,
+    OPENCLAW,
     OPENLIT,
     AGENT_FRAMEWORK,
     OPENINFERENCE,

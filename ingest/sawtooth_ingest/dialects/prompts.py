@@ -32,7 +32,7 @@ _CALL_IDS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "toolCallId"
 _REDACTED = re.compile(r"\W{0,3}_*(redacted|scrubbed|masked)(\b.{0,60}[\]>)]|\W{0,3}_*)|\*{3,}", re.IGNORECASE)
 _FLATTENED = re.compile(r"(llm\.input_messages|gen_ai\.prompt|llm\.tools|llm\.request\.functions)\.(\d{1,6})\.(.+)")
 _WRAPPERS = frozenset(("message", "message_content", "tool_call", "tool"))
-_EVENT_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+EVENT_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
 
 class Part(msgspec.Struct, gc=False):
@@ -243,23 +243,25 @@ def _first(holder: Attributes, *keys: str) -> Any:
     return None
 
 
+def read_logged(name: str, attributes: Attributes) -> list[Part]:
+    """The parts of one message that came as a log record."""
+    return _message(_from_event(name, attributes))
+
+
 def _from_events(span: Span) -> list[Attributes]:
+    return [_from_event(event.name, event.attributes) for event in span.events if event.name in EVENT_ROLES]
+
+
+def _from_event(name: str, said: Attributes) -> Attributes:
     """The older conventions give each message as an event, whose content is a text or parts written as JSON."""
-    messages = []
-    for event in span.events:
-        if role := _EVENT_ROLES.get(event.name):
-            said = event.attributes
-            written = said.get("content")
-            is_parts = isinstance(written, str) and written.startswith('[{"')
-            messages.append(
-                {
-                    "role": role,
-                    "content": _decoded(written) if is_parts else written,
-                    "tool_call_id": said.get("id"),
-                    "tool_calls": values.structured(said.get("tool_calls")),
-                }
-            )
-    return messages
+    written = said.get("content")
+    is_parts = isinstance(written, str) and written.startswith('[{"')
+    return {
+        "role": EVENT_ROLES[name],
+        "content": _decoded(written) if is_parts else written,
+        "tool_call_id": said.get("id"),
+        "tool_calls": values.structured(said.get("tool_calls")),
+    }
 
 
 def _whole_flattened(messages: list[Any] | None, span: Span, keys: list[str]) -> list[Part]:

@@ -18,12 +18,14 @@ from sawtooth_ingest.dialects.declare import EVENTS, Source, source
 from sawtooth_ingest.dialects.emitters import EMITTERS
 from sawtooth_ingest.dialects.failures import describe_failure
 from sawtooth_ingest.dialects.group import Cells, SpanGroup
+from sawtooth_ingest.dialects.messages import MESSAGES
 from sawtooth_ingest.dialects.standard import STANDARD
+from sawtooth_ingest.dialects.transcripts import TRANSCRIPTS
 from sawtooth_ingest.dialects.unclaimed import Unclaimed
 from sawtooth_ingest.schema import SPANS
 from sawtooth_ingest.span import Attributes, Span
 
-DIALECTS = (*CODING_AGENTS, *EMITTERS, STANDARD)
+DIALECTS = (*TRANSCRIPTS, *CODING_AGENTS, *EMITTERS, MESSAGES, STANDARD)
 
 _NAMESPACES = frozenset(namespace for dialect in DIALECTS for namespace in dialect.namespaces)
 _Converter = Callable[[list[Any]], list[Any]]
@@ -37,6 +39,7 @@ _CONVERTERS: dict[str, _Converter] = {
     "finish_reason": values.first_words,
     "result_chars": values.each(values.size),
     "arguments": values.each(values.arguments),
+    "arguments_hash": values.each(values.hashed),
     "reply": list,
     "continues": values.texts,
 }
@@ -104,7 +107,7 @@ class _Reader:
         self._plan = cache(self._make_plan)
         of_calls = self._sources("call")
         self._prompt_readers = {field: [s.read for s in of_calls[field]] for field in _PROMPT_FIELDS}
-        self._has_prompt = bool(self._flattened_prompt) or any(s.key for s in of_calls["prompt"])
+        self._has_prompt = bool(self._flattened_prompt) or bool(of_calls["prompt"])
         self._may_be_call = "gen_ai.request.model" in keys or any(
             column.endswith("input_tokens") and sources for column, sources in of_calls.items()
         )
@@ -170,6 +173,7 @@ class _Reader:
             try:
                 if parts := prompts.read_prompt(span, self._flattened_prompt, **self._prompt_readers):
                     row.update({"content_gap": "partial"} if row["continues"] else {"prompt": parts})
+                    row["answered_tools"] = replies.last_tool_calls(parts)
             except prompts.UnusableError as gap:
                 row["content_gap"] = str(gap)
         for column in ("reply", "continues"):

@@ -3,10 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import dropwhile, takewhile
 from typing import Any
 
 from sawtooth_ingest.dialects import values
 from sawtooth_ingest.dialects.group import Cells
+from sawtooth_ingest.dialects.prompts import Part
+from sawtooth_ingest.schema import Role
 from sawtooth_ingest.span import Attributes
 
 _MAX_DEPTH = 12
@@ -46,6 +49,20 @@ def describe_reply(reply: Any) -> Cells:
                 # LangChain lists each call in two or three forms.
                 requested.setdefault(call["tool_call_id"] or len(requested), call)
     return row | {"requested_tools": list(requested.values()) or None}
+
+
+def last_tool_calls(prompt: list[Part]) -> list[Cells] | None:
+    """What the reply before this prompt asked for, as the prompt repeats it."""
+
+    def is_reply(part: Part) -> bool:
+        return part.role in (Role.ASSISTANT, Role.CALL)
+
+    def describe(call: Part) -> Cells:
+        id_, name = (text.encode(errors="replace").decode() for text in (call.call_id, call.tool))
+        return _tool_call({"id": id_, "name": name, "arguments": call.body or None})
+
+    reply = takewhile(is_reply, dropwhile(lambda part: not is_reply(part), reversed(prompt)))
+    return [describe(part) for part in reply if part.role is Role.CALL and part.tool][::-1] or None
 
 
 def _parts(value: Any, holder: str, depth: int) -> Iterator[tuple[str, Attributes]]:

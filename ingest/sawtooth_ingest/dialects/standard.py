@@ -23,6 +23,7 @@ _USAGE: Fields = {
         "gen_ai.usage.cache_write_input_tokens",
         "gen_ai.usage.cache_creation_input_tokens",
         "gen_ai.usage.cache_write_tokens",
+        "gen_ai.usage.input_tokens.cache_write",
         "gen_ai.usage.details.cache_write_tokens",
         "gen_ai.usage.details.cache_creation_input_tokens",
     ),
@@ -65,7 +66,10 @@ STANDARD = Dialect(
             "gen_ai.usage.output_tokens.reasoning",
             "llm.usage.reasoning_tokens",
         ),
-        "cache_write_1h_tokens": ("anthropic.usage.cache_creation.ephemeral_1h_input_tokens",),
+        "cache_write_1h_tokens": (
+            "anthropic.usage.cache_creation.ephemeral_1h_input_tokens",
+            "gen_ai.usage.cache_creation.1h_input_tokens",
+        ),
         "compaction_input_tokens": ("anthropic.usage.compaction.input_tokens",),
         "compaction_output_tokens": ("anthropic.usage.compaction.output_tokens",),
         "finish_reason": (

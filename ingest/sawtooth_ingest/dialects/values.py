@@ -114,5 +114,10 @@ def size(value: Any) -> int | None:
     return None if len(spelled) < 40 and _HIDDEN.search(spelled) else len(spelled)
 
 
+def hashed(value: Any) -> int | None:
+    """A `fingerprint` that was taken already."""
+    return value if type(value) is int and -(2**63) <= value < 2**63 else None
+
+
 def fingerprint(spelled: str) -> int:
     return int.from_bytes(blake2b(spelled.encode(errors="replace"), digest_size=8).digest(), signed=True)

@@ -24,15 +24,16 @@ class Reading:
 
     def __init__(self) -> None:
         self.is_given_up = False  # parts that were split off since then do not count
-        self._is_recognised = self._is_console = False
+        self.is_transcript = self._is_recognised = self._is_console = False
         self._head = b""
         self._held: list[Batch] = []
         self._offsets: deque[int] = deque()  # where each part that awaits judgement ended
         self.barren_records = self._last_span_offset = 0
 
-    def parts(self, source: Source) -> Iterator[Record | Problem]:
+    def parts(self, source: Source, name: str = "") -> Iterator[Record | Problem]:
         self._head = bytes(source.peek(HEAD_BYTES))
-        for part in split(source):
+        for part in split(source, name):
+            self.is_transcript |= isinstance(part, Record) and part.kind == "transcript"
             self._offsets.append(source.offset)
             yield part
             if self.is_given_up:
@@ -62,6 +63,11 @@ class Reading:
         if self.is_given_up and self._is_recognised:
             problems.append(Problem(limits.barren(), batch.place))
         return problems
+
+    @property
+    def is_foreign(self) -> bool:
+        """It could be opened, and has nothing of any format in it."""
+        return not self._is_recognised and not any(batch.problems for batch in self._held)
 
     def conclude(self) -> list[Problem]:
         if self._is_recognised:

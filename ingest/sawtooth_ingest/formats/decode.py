@@ -47,6 +47,8 @@ def decode(record: Record | Problem) -> Batch:
                 batch.place = place
                 with _isolated(batch):
                     _read_value({name: plain(cell) for name, cell in row.items()}, batch)
+        case "transcript":
+            batch.spans, batch.is_recognised = record.spans, True
         case ending:
             _damaged(record.content, Problem(_ENDINGS[ending], record.place, ending == "unfinished"), batch)
     return batch
@@ -62,9 +64,7 @@ def _isolated(batch: Batch) -> Iterator[None]:
 
 
 def _read_json(content: bytes, batch: Batch) -> None:
-    most = limits.MAX_RECORD_VALUES
-    if len(content) > most and sum(map(content.count, (b"{", b"[", b","))) > most:
-        raise InputError(f"it has more than {most:,} values; write one request or span a line")
+    limits.check_values(content)
     if (spans := otlp_json.decode(content)) is not None:
         batch.spans, batch.is_recognised = spans, bool(spans) or b"resource" in content[:100]
         return

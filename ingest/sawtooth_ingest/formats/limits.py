@@ -1,5 +1,7 @@
 """How much we read before we refuse. docs/formats.md states the same numbers."""
 
+from sawtooth_ingest.errors import InputError
+
 MB = 1 << 20
 
 MAX_RECORD_BYTES = 512 * MB  # after decompression
@@ -16,6 +18,11 @@ MAX_SPOOLED_BYTES = 2048 * MB  # Parquet or zip that has to be copied to disk, b
 MAX_BARREN_BYTES = 512 * MB
 MAX_BARREN_RECORDS = 200_000
 MAX_BARREN_MEMBERS = 2  # an archive gets that many times as much, so that one such file does not end it
+
+
+def check_values(json: bytes) -> None:
+    if len(json) > MAX_RECORD_VALUES and sum(map(json.count, (b"{", b"[", b","))) > MAX_RECORD_VALUES:
+        raise InputError(f"it has more than {MAX_RECORD_VALUES:,} values; write one request or span a line")
 
 
 def too_large() -> str:

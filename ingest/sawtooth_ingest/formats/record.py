@@ -12,24 +12,27 @@ from sawtooth_ingest.span import Problem, Span
 T = TypeVar("T")
 
 ROWS_PER_RECORD = 512
+_SPAN_BYTES = 256
 
 
 class Record(msgspec.Struct):
     """A part of a file that can be decoded without the rest.
 
     `text` lay between JSON values. `unfinished` is the end of a file that is still being written,
-    and `cut` the end of a document that will never be whole.
+    and `cut` the end of a document that will never be whole. A `transcript` is decoded as it is split.
     """
 
-    kind: Literal["json", "protobuf", "rows", "text", "unfinished", "cut"]
+    kind: Literal["json", "protobuf", "rows", "text", "unfinished", "cut", "transcript"]
     place: str
     content: bytes = b""
     rows: list[tuple[str, dict[str, Any]]] = []  # each with its own place
+    spans: list[Span] = []
 
     def size(self) -> int:
         """Roughly, in bytes."""
         cells = (cell for _, row in self.rows for cell in row.values())
-        return len(self.content) + sum(len(cell) if isinstance(cell, str | bytes) else 64 for cell in cells)
+        in_rows = sum(len(cell) if isinstance(cell, str | bytes) else 64 for cell in cells)
+        return len(self.content) + in_rows + _SPAN_BYTES * len(self.spans)
 
 
 class Batch(msgspec.Struct):

@@ -19,9 +19,6 @@ _HINTS = {
     rb"\A\s*\Z": "an empty file",
     rb"\APAR1": "a Parquet table without the columns of spans",
     rb'"(?:resource|scope)_?[mM]etrics"': "OpenTelemetry metrics, which hold no spans",
-    rb'"(?:parentUuid|leafUuid|file-history-snapshot|queue-operation|session_meta|response_item|session",)': (
-        "a coding agent's own transcript, not OpenTelemetry (turn on the agent's telemetry)"
-    ),
     rb"\n +traceId: '": "the JavaScript SDK's console output, which is not JSON (use an OTLP exporter)",
     rb"ResourceSpans #\d": "the output of the Collector's debug exporter (use its file exporter)",
     rb"(?i)\A(?=[^\n]{0,200}(?:trace|task|conversation)[_ ]?id)[^\n]{0,200}\bsuccess\b": (
@@ -46,5 +43,6 @@ def describe(head: bytes) -> str:
     *names, last = dict.fromkeys(known.name for known in FORMATS)
     return (
         f"this looks like {looks[0]}. Sawtooth reads traces and logs from {', '.join(names)} and {last}, "
-        "as JSON, protobuf, CSV or Parquet, plain, with gzip or zstd, or in a zip or tar archive"
+        "as JSON, protobuf, CSV or Parquet, and the transcripts of Claude Code, Codex, Gemini CLI, pi and OpenClaw; "
+        "plain, with gzip or zstd, or in a zip or tar archive"
     )

@@ -12,6 +12,7 @@ MIGRATIONS: list[str] = [
     ALTER TABLE spans ADD previous_response_id TEXT;
     ALTER TABLE spans ADD miss_reason TEXT;
     ALTER TABLE spans ADD reasoning_tokens BIGINT;
+    ALTER TABLE spans ADD answered_tools STRUCT(tool_call_id TEXT, tool TEXT, arguments_hash BIGINT)[];
     """,
 ]
 

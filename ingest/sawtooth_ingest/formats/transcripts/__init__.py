@@ -1,0 +1,95 @@
+"""Coding agents' own transcripts. An entry means little without those before it, so a file is read as a whole.
+
+To add an agent, write a `Transcript` and list it here and in `dialects.transcripts`.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.formats import limits
+from sawtooth_ingest.formats.record import Record
+from sawtooth_ingest.formats.transcripts.claude_code import ClaudeCode
+from sawtooth_ingest.formats.transcripts.codex import Codex
+from sawtooth_ingest.formats.transcripts.gemini_cli import GeminiCli
+from sawtooth_ingest.formats.transcripts.pi import Pi
+from sawtooth_ingest.formats.transcripts.transcript import Entry, Transcript
+from sawtooth_ingest.formats.values import parse_json
+from sawtooth_ingest.span import Problem
+
+AGENTS: tuple[type[Transcript], ...] = (ClaudeCode, Codex, Pi, GeminiCli)
+
+# Spares other files the cost of a closer look.
+SIGN = re.compile(rb'"(?:parentUuid|leafUuid|sessionId|messageId|payload|record_type|session)"')
+_OPENING_RECORDS = 50
+_OPENING_BYTES = 4 * limits.MB
+_SPANS_PER_RECORD = 5_000
+_ODD_SHAPE = (TypeError, AttributeError, LookupError, ValueError, RecursionError)
+
+
+def read(records: Iterator[Record], name: str) -> Iterator[Record | Problem]:
+    """The spans and problems of a transcript. The records of any other file pass through."""
+    opening, size = [], 0
+    for record in islice(records, _OPENING_RECORDS):
+        opening.append(record)
+        try:
+            entry = _entry(record)
+        except InputError:
+            entry = {}
+        if agent := next((agent for agent in AGENTS if agent.claims(entry)), None):
+            yield from _read_whole(agent(name), chain(opening, records))
+            return
+        if (size := size + len(record.content)) > _OPENING_BYTES:
+            break
+    yield from chain(opening, records)
+
+
+def _read_whole(transcript: Transcript, records: Iterator[Record]) -> Iterator[Record | Problem]:
+    problems: list[Problem] = []
+    found = barren_records = barren_bytes = 0
+    try:
+        for record in records:
+            problems += _read_record(transcript, record)
+            barren_records, barren_bytes = barren_records + 1, barren_bytes + len(record.content)
+            if len(transcript.spans) > found:
+                found, barren_records, barren_bytes = len(transcript.spans), 0, 0
+            if barren_records > limits.MAX_BARREN_RECORDS or barren_bytes > limits.MAX_BARREN_BYTES:
+                raise InputError(limits.barren())
+    except InputError as error:
+        problems.append(Problem(str(error)))
+    spans = transcript.finish()
+    for at in range(0, len(spans) or 1, _SPANS_PER_RECORD):
+        yield Record("transcript", "", spans=spans[at : at + _SPANS_PER_RECORD])
+    for version, is_readable in transcript.readable.items():
+        if not is_readable:
+            yield Problem(
+                f"the token counts in this transcript of {transcript.describe(version)} cannot be read. "
+                "Its format may be one that this release does not know; the agent's telemetry has the same counts"
+            )
+    yield from problems
+
+
+def _read_record(transcript: Transcript, record: Record) -> list[Problem]:
+    if record.kind == "unfinished":
+        return [Problem("the last entry is unfinished, as in a session that is still running", record.place, True)]
+    try:
+        transcript.read(_entry(record))
+    except InputError as error:
+        reason = str(error)
+    except _ODD_SHAPE:
+        reason = f"it is not in the form that is known of {transcript.describe(transcript.version)}"
+    else:
+        return []
+    return [Problem(f"the entry was skipped: {reason}", record.place)]
+
+
+def _entry(record: Record) -> Entry:
+    limits.check_values(record.content)
+    try:
+        value = parse_json(record.content)
+    except ValueError:
+        raise InputError("it is not valid JSON") from None
+    except RecursionError:
+        raise InputError(limits.too_deep()) from None
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,99 @@
+"""Where this user's coding agents keep their transcripts. Only `--local` leads here, and nothing there is written."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from sawtooth.settings import Settings
+from sawtooth_ingest.errors import StoreError
+from sawtooth_ingest.load import Loader
+from sawtooth_ingest.store import Store
+
+LIST_PRICES = "Dollars are the API's list prices, which a subscriber does not pay."
+POLL_SECONDS = 5.0
+_IDLE_FACTOR = 10  # a changed file is read whole, so long sessions are read less often
+_log = logging.getLogger(__name__)
+
+
+class Folder(NamedTuple):
+    agent: str
+    path: Path
+    patterns: tuple[str, ...] = ("**/*.jsonl*",)
+
+    def files(self) -> list[str]:
+        found = {file for pattern in self.patterns for file in self.path.glob(pattern)}
+        return sorted(str(file) for file in found if file.suffix != ".lock" and file.is_file())
+
+
+def folders() -> list[Folder]:
+    def home(variable: str, usual: str) -> Path:
+        return Path(os.environ.get(variable) or usual).expanduser()
+
+    codex = home("CODEX_HOME", "~/.codex")
+    return [
+        Folder("Claude Code", home("CLAUDE_CONFIG_DIR", "~/.claude") / "projects"),
+        Folder("Codex", codex / "sessions"),
+        Folder("Codex", codex / "archived_sessions"),
+        Folder("Gemini CLI", home("GEMINI_CLI_HOME", "~") / ".gemini" / "tmp", ("*/chats/**/*.json*",)),
+        Folder("pi", home("PI_CODING_AGENT_DIR", "~/.pi/agent") / "sessions"),
+        Folder("OpenClaw", home("OPENCLAW_STATE_DIR", "~/.openclaw") / "agents", ("*/sessions/**/*.jsonl*",)),
+    ]
+
+
+def find() -> dict[Folder, list[str]]:
+    return {folder: folder.files() for folder in folders()}
+
+
+class Follower:
+    """Loads the transcripts that are new or have changed."""
+
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._settings = store, settings
+        self._loaded: dict[str, tuple[int, int]] = {}
+        self._told: set[str] = set()
+
+    def catch_up(self) -> None:
+        found, states = find(), {}
+        for name in (name for names in found.values() for name in names):
+            with suppress(OSError):  # the agent has just deleted it
+                status = Path(name).stat()
+                states[name] = status.st_size, status.st_mtime_ns
+        changed = [name for name in states if states[name] != self._loaded.get(name)]
+        with Loader(self._store, previews=self._settings.previews) as loader:
+            results = list(loader.read_files(changed, given=[folder.path for folder in found])) if changed else []
+        self._loaded = states
+        faults = (
+            text for result in results if not (result.complete or result.is_foreign) for text in result.messages()
+        )
+        for message in faults:
+            if message not in self._told:
+                self._told.add(message)
+                _log.warning("%s", message)
+
+    def run(self, stop: threading.Event) -> None:
+        pause = 0.0
+        while not stop.wait(pause):
+            started = time.monotonic()
+            try:
+                self.catch_up()
+            except (StoreError, OSError) as error:
+                _log.warning("The transcripts were not loaded, and will be tried again: %s", error)
+            took = time.monotonic() - started
+            pause = min(max(POLL_SECONDS, _IDLE_FACTOR * took), 12 * POLL_SECONDS)
+
+
+@contextmanager
+def following(store: Store, settings: Settings) -> Iterator[None]:
+    stop = threading.Event()
+    thread = threading.Thread(target=Follower(store, settings).run, args=[stop], name="sawtooth-local", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join(POLL_SECONDS)  # a load that is cut short is made up for at the next start

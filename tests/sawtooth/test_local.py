@@ -1,0 +1,89 @@
+"""`--local`, always on a home folder that the test has filled."""
+
+import json
+
+import pytest
+
+import sawtooth
+from launching import started, until
+from transcribing import Claude, Codex, Gemini, Pi
+
+MOVERS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "PI_CODING_AGENT_DIR", "OPENCLAW_STATE_DIR")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    home = tmp_path_factory.mktemp("home")
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(home))
+    for name in MOVERS:
+        monkeypatch.delenv(name, raising=False)
+    return home
+
+
+def snapshot(folder):
+    return {path: path.stat().st_mtime_ns for path in [folder, *folder.rglob("*")]}
+
+
+def test_a_report_finds_every_agent_says_where_it_looked_and_writes_nothing(command, home, tmp_path):
+    Claude("a").steps(1_000).write(home / ".claude/projects/-shop/a.jsonl")
+    Codex("b").steps(2_000).write(home / ".codex/sessions/2026/06/01/rollout-b.jsonl")
+    Gemini("c").steps(3_000).write(home / ".gemini/tmp/shop/chats/session-c.jsonl")
+    Pi("d").steps(4_000).write(home / ".pi/agent/sessions/--shop--/d.jsonl")
+    Pi("e").steps(5_000).write(home / ".openclaw/agents/main/sessions/e.jsonl.reset.2026-06-02")
+    (home / ".openclaw/agents/main/sessions/e.trajectory.jsonl").write_text('{"event": "start"}\n')
+    before = snapshot(home)
+    status, output, errors = command("report", "--local", "--format", "json")
+    assert status == 0, errors
+    agents = {agent["agent"] for agent in json.loads(output)["agents"]}
+    assert agents == {"claude-code", "codex", "gemini-cli", "pi", "openclaw"}
+    assert f"{home}/.claude/projects (Claude Code): 1 file" in errors
+    assert "list prices, which a subscriber does not pay" in errors
+    assert snapshot(home) == before
+    assert not list(tmp_path.iterdir())
+
+
+def test_nothing_is_read_without_the_flag(command, home):
+    Claude().steps(1_000).write(home / ".claude/projects/-shop/a.jsonl")
+    assert json.loads(command("report", "--format", "json")[1])["agents"] == []
+    status, _, errors = command("ingest")
+    assert (status, "add --local" in errors) == (2, True)
+
+
+def test_finding_none_is_an_error(command, home):
+    status, _, errors = command("report", "--local")
+    assert status == 2
+    assert f"{home}/.codex/sessions (Codex): none" in errors
+    assert "No transcripts were found" in errors
+
+
+def test_the_store_outlives_the_transcripts_and_is_filtered_by_project(command, home, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(home / "moved"))
+    paths = [
+        Claude(name, at, cwd=f"/work/{name}", version=version).steps(1_000).write(home / f"moved/projects/{name}.jsonl")
+        for name, at, version in (("shop", 0, "2.1.1"), ("blog", 100, "2.1.2"))
+    ]
+    assert command("ingest", "--local")[0] == 0
+    assert "0 new" in command("ingest", "--local")[1]
+    for path in paths:
+        path.unlink()
+    tasks = json.loads(command("export", "tasks", "--project", "blog", "--format", "json")[1])
+    assert [(task["task_id"], task["project"]) for task in tasks] == [("blog", "blog")]
+    for key, sides in (("project", ("shop", "blog")), ("version", ("2.1.1", "2.1.2"))):
+        [compared] = json.loads(command("compare", "--by", key, "--format", "json")[1])["agents"]
+        assert (compared["before"], compared["after"]) == sides
+
+
+@pytest.mark.slow
+def test_the_server_follows_a_transcript_as_it_grows(home, tmp_path):
+    def curve():
+        return sawtooth.load(tmp_path / ".sawtooth").steps["context_tokens"].to_list()
+
+    session, path = Claude().steps(1_000), home / ".claude/projects/-shop/a.jsonl"
+    session.write(path)
+    with started(tmp_path, "serve", "--local") as server:
+        server.wait_for("Press Ctrl-C")
+        until(lambda: curve() == [1_000])
+        session.steps(2_000).write(path)
+        until(lambda: curve() == [1_000, 2_000])
+        assert server.stop() == 0
