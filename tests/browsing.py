@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from streamlit.components.v2.component_manager import BidiComponentManager
 from streamlit.testing.v1 import AppTest
 from streamlit.util import calc_hash
 
@@ -52,6 +53,8 @@ def go(visitor, page):
 
 def visit(main, page="overview", **params):
     visitor = AppTest.from_function(script, args=(main,), default_timeout=60)
+    # Or each visit would search every installed package for components, which takes longer than most pages.
+    visitor._bidi_component_manager = BidiComponentManager()
     visitor.query_params.update(params)
     return go(visitor, page)
 

@@ -52,6 +52,7 @@ def test_the_overview_says_what_the_report_says_with_the_worst_agent_first(main,
     assert "late Simulated 12 tasks on claude-sonnet-4-5. Window 200k, from the" in said
 
 
+@pytest.mark.slow
 def test_the_demo_has_one_agent_too_high_one_too_low_with_rework_and_one_healthy(store, tmp_path):
     with Loader(store) as loader:
         for path in write_demo(tmp_path / "demo", START):
@@ -159,6 +160,7 @@ THIN_DATA = {
 
 
 @pytest.mark.parametrize("case", THIN_DATA)
+@pytest.mark.slow
 def test_every_page_works_on_thin_data_and_one_says_what_is_missing(store, case):
     agent, tasks, edit, telling, explanation = THIN_DATA[case]
     main = app.build(context_of(add(store, agent, tasks, edit=edit)))

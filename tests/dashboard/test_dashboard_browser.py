@@ -16,7 +16,10 @@ from playwright.sync_api import expect, sync_playwright
 
 from browsing import LATE, STEADY, trace_file
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="There is no chromium on PATH.")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("chromium"), reason="There is no chromium on PATH."),
+]
 
 HOSTILE = "=![a](/leak) [b](/leak) <img src=/leak> $x$ :red[c] :smile: **d**"
 

@@ -36,6 +36,7 @@ def test_the_lessons_are_those_of_the_manual():
     assert {frozenset(policy.words.split(",")) for policy in policies} == documented
 
 
+@pytest.mark.slow
 def test_a_changed_lesson_gives_the_labs_figures_with_the_assumptions(visitor):
     visitor.selectbox("clear B Summary size").select("2k")
     visitor.button_group("clear B switches").set_value(["notes", "pin"])

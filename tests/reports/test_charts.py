@@ -108,6 +108,7 @@ def test_a_tasks_legend_names_every_mark(analysed):
     assert {"cached", "fresh", "compaction (summary)", "repeated call", "error", "sub-agent"} <= set(labels(svg(chart)))
 
 
+@pytest.mark.slow
 def test_the_charts_need_no_streamlit():
     check = "import sys, sawtooth_reports.charts.task; sys.exit('streamlit' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
