@@ -1,7 +1,9 @@
 """The pages, run by AppTest over real stores of simulated tasks."""
 
+import io
 import re
 import time
+import zipfile
 from dataclasses import replace
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
@@ -186,6 +188,15 @@ def test_each_uploaded_file_gets_its_own_result(store, tmp_path):
     assert re.search(r"Loaded good.jsonl: (\d+) spans Partly loaded torn.jsonl: \1 spans torn.jsonl, line 1", said)
     assert "Not loaded notes.txt" in said
     assert "steady Simulated claude-sonnet-4-5 2 " in said
+
+
+def test_an_uploaded_archive_gets_a_result_for_each_member(store, tmp_path):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.write(trace_file(tmp_path, STEADY, 2), "week/good.jsonl")
+        archive.writestr("week/notes.txt", "hello")
+    visitor = visit(app.build(context_of(store)), "data")
+    visitor.file_uploader[0].set_value(("runs.zip", packed.getvalue(), "application/zip")).run()
+    assert re.search(r"Loaded runs.zip/week/good.jsonl: (\d+) spans Not loaded runs.zip/week/notes.txt.* Read \1 spans from 2 files", text(visitor))  # fmt: skip
 
 
 def test_outcomes_under_another_column_load_once_it_is_named(store):
