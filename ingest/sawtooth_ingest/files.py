@@ -34,9 +34,13 @@ def find_files(places: Iterable[str | PathLike[str]]) -> dict[str, int]:
     return found
 
 
+def shown(place: str | PathLike[str]) -> str:
+    return "standard input" if place == STANDARD_INPUT else fspath(place)
+
+
 def named(names: Iterable[str], advance: Callable[[int], object] = lambda size: None) -> list[tuple[str, Opener]]:
     """Names from `find_files`, each as it is shown and with a way to open it."""
-    return [("standard input" if name == STANDARD_INPUT else name, partial(open_file, name, advance)) for name in names]
+    return [(shown(name), partial(open_file, name, advance)) for name in names]
 
 
 @contextmanager

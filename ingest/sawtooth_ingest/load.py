@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from sawtooth_ingest import workers
 from sawtooth_ingest.decoding import FileResult, decode_files
-from sawtooth_ingest.files import Opener, named
+from sawtooth_ingest.files import Opener, named, shown
 from sawtooth_ingest.schema import widen
 from sawtooth_ingest.store import Store
 
@@ -59,7 +59,7 @@ class Loader:
 
     def _sift(self, results: Iterator[FileResult], given: Sequence[str | PathLike[str]]) -> Iterator[FileResult]:
         """Agents keep all sorts of files beside their transcripts. In such a folder or archive, those are no fault."""
-        places, with_transcripts = set(map(PurePath, given)), set[PurePath]()
+        places, with_transcripts = {PurePath(shown(place)) for place in given}, set[PurePath]()
         doubtful: list[tuple[FileResult, set[PurePath]]] = []
         for result in results:
             path = PurePath(result.name)

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import random
 import sys
 import tarfile
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 import zstandard
 
+import sawtooth
 from format_samples import Pipe, read, sample, spans_of, strict_otlp
 from sawtooth_ingest.formats import limits
 
@@ -213,3 +215,17 @@ def test_the_command_reads_an_archive_by_name_in_a_folder_and_from_a_pipe(pack, 
     for place, new in (("in/download", 5), ("in", 0), ("-", 0)):
         assert command("ingest", place) == (0, f"Read 5 spans from 2 files; {new} new in .sawtooth.\n", "")
     assert {path.name for path in tmp_path.iterdir()} == {"in", ".sawtooth"}
+
+
+@zip_and_tar
+def test_a_packed_folder_of_transcripts_may_hold_other_files(pack, command, tmp_path, monkeypatch):
+    message = {"id": "m", "role": "assistant", "model": "claude-sonnet-4-5", "content": [], "usage": {"input_tokens": 9, "output_tokens": 1}}  # fmt: skip
+    record = {"parentUuid": None, "type": "assistant", "uuid": "u", "sessionId": "s", "timestamp": "2026-06-01T00:00:00Z"}  # fmt: skip
+    files = {"s.jsonl": json.dumps(record | {"message": message}).encode() + b"\n", "s/agent.meta.json": b'{"a": 1}'}
+    content = pack({f"home/.claude/projects/shop/{name}": text for name, text in files.items()})
+    (tmp_path / "projects").write_bytes(content)
+    monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=Pipe(content)))
+    for place in ("projects", "-"):
+        status, output, errors = command("ingest", place)
+        assert (status, "Passed over 1 other file" in output, errors) == (0, True, "")
+    assert sawtooth.load().tasks["input_tokens"].to_list() == [9]
