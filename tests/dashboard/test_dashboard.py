@@ -20,6 +20,7 @@ from sawtooth_ingest.store import Store
 from sawtooth_reports import wording
 from sawtooth_reports.archive import file_name
 from sawtooth_samples import write_demo
+from transcribing import Claude
 
 # 3,500 tokens and 1,700 more at each step: step 10 sends 18,800, and step 11 would pass the trigger.
 
@@ -66,6 +67,17 @@ def test_the_demo_has_one_agent_too_high_one_too_low_with_rework_and_one_healthy
     assert "Warning The compaction trigger is too low simulated-research-agent" in said
     assert "Warning Work is redone after compactions simulated-research-agent" in said
     assert "simulated-support-agent on" not in said  # as every alert names its agent
+
+
+def test_projects_are_a_filter_only_where_there_are_transcripts(main, store, tmp_path):
+    assert "project" not in [box.key for box in visit(main).selectbox]
+    with Loader(store) as loader:
+        for name, project in enumerate(("shop", "shop", "shop", "blog", "blog")):
+            session = Claude(str(name), cwd=f"/work/{project}").steps(10_000, 12_000)
+            loader.read_path(session.write(tmp_path / f"{name}.jsonl"))
+    visitor = visit(app.build(context_of(store)), project="shop")
+    assert "3 tasks ·" in text(visitor)
+    assert "2 tasks ·" in text(visitor.selectbox("project").select("blog").run())
 
 
 def test_filters_come_from_the_url_and_go_back_into_it(main):

@@ -287,6 +287,24 @@ def test_the_history_that_codex_copies_into_a_fork_is_not_counted_again(is_subag
     ]
 
 
+def test_the_telemetry_of_a_codex_subagent_joins_the_session_that_its_transcript_names(path, tmp_path):
+    spawned = {"subagent": {"thread_spawn": {"parent_thread_id": "s1"}}}
+    Codex().steps(10_000).write(path)
+    Codex("child", at=100, source=spawned).steps(2_000).write(path.with_name("child.jsonl"))
+    said = {"conversation.id": "child", "input_token_count": 2_000, "output_token_count": 50}
+    with Store(tmp_path / "store") as store:
+        store.add(to_rows([log("codex.sse_event", said, at=110)]))
+    sawtooth.ingest(path.parent, store=store.folder)
+    tasks = sawtooth.load(store.folder).tasks
+    assert tasks.select("task_id", "input_tokens", "subagent_runs").rows() == [("s1", 12_000, 1)]
+
+
+def test_going_back_to_the_first_message_is_no_compaction(path):
+    session = Claude().steps(10_000, 90_000)
+    session.leaf = None
+    assert cuts(read(session.say().steps(30_000, 32_000).write(path))) == []
+
+
 def test_pis_aborted_calls_are_no_steps_and_its_rewritten_history_counts_once(path):
     session = Pi().steps(10_000).reply({"input": 0, "output": 0}, stopReason="aborted").say().steps(12_000)
     for entry in session.entries[1:]:

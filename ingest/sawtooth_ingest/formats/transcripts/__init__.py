@@ -33,6 +33,8 @@ def read(records: Iterator[Record], name: str) -> Iterator[Record | Problem]:
     opening, size = [], 0
     for record in islice(records, _OPENING_RECORDS):
         opening.append(record)
+        if len(record.content) > _OPENING_BYTES and not SIGN.search(record.content, 0, 200):
+            break  # a large export, which is not worth parsing twice
         try:
             entry = _entry(record)
         except InputError:

@@ -96,7 +96,7 @@ class Codex(Transcript):
         """
         if self._copying_until:
             now = time_ns(time) or 0
-            is_own = now > self._copying_until or _minted_ms(said.get("turn_id")) >= self._created_ms
+            is_own = now >= self._copying_until or _minted_ms(said.get("turn_id")) >= self._created_ms
             self._copying_until = 0 if is_own else max(self._copying_until, now + SECOND)
         return bool(self._copying_until)
 
