@@ -41,6 +41,15 @@ class Agent:
     summariser_hits_cache: bool = True  # False: it has a system prompt of its own
     rereads: float = 0  # mean steps after each compaction that only repeat an earlier tool call
 
+    # As in coding agents. These are left out of the ids, so that adding one changes no other agent's traces.
+    refill_tokens: int = field(default=0, repr=False)  # read after each compaction, by calls that repeat none
+    refill_spread: float = field(default=0.3, repr=False)
+    refill_steps: int = field(default=0, repr=False)  # of its own. With 0 it swells the next ten results.
+    kept_tokens: int = field(default=0, repr=False)  # of files, attached again after a summary
+    uncached_prompt_tokens: int = field(default=0, repr=False)  # of the prompt, which a compaction rewrites
+    pause_rate: float = field(default=0, repr=False)  # a night's pause
+    rewind_rate: float = field(default=0, repr=False)  # the user takes back up to eight steps
+
     # The outcome. Each harm is in log-odds of success.
     success_rate: float = 0.85  # of an average task, before the harms
     difficulty_harm: float = 1.0  # per standard deviation of difficulty
@@ -69,6 +78,24 @@ class Agent:
         if not 0 < self.success_rate < 1:
             raise InputError(f"success_rate is {self.success_rate}. It must lie between 0 and 1.")
 
+
+# Shaped after public Claude Code sessions: a large opening prompt, a floor near it, and a refill.
+CODING = Agent(
+    "simulated-coding-agent",
+    model="claude-opus-4-5",
+    steps=160,
+    growth_tokens=1_150,
+    growth_spread=0.9,
+    prompt_tokens=42_000,
+    trigger_tokens=167_000,
+    summary_tokens=5_000,
+    refill_tokens=9_000,
+    kept_tokens=6_000,
+    uncached_prompt_tokens=16_000,
+    idle_rate=0.01,
+    pause_rate=0.002,
+    rewind_rate=0.004,
+)
 
 # No noise and no mishaps, so that its tokens can be added up by hand. Vary it with dataclasses.replace.
 EXACT = Agent(

@@ -70,6 +70,12 @@ class History:
                 turn.result_tokens, turn.facts = 0, frozenset()
         return unchanged
 
+    def rewind(self, turns: int) -> int:
+        """Take back the last turns, as far as the last cut, and return the size that is left."""
+        for _ in range(min(turns, len(self._turns) - 1)):
+            self.tokens -= self._turns.pop().tokens
+        return self.tokens
+
     def truncate(self, target_tokens: int) -> None:
         """Drop the oldest messages, but never the latest turn."""
         self.has_instruction &= self._pin
@@ -77,11 +83,11 @@ class History:
         while self.tokens > target_tokens and len(self._turns) > 1:
             self.tokens -= self._turns.popleft().tokens
 
-    def summarise(self, budget_tokens: int, random: Random) -> None:
+    def summarise(self, budget_tokens: int, random: Random, kept_tokens: int = 0) -> None:
         facts, self.has_instruction = self.recall(budget_tokens, random)
         self.tokens -= sum(turn.tokens for turn in self._turns)
         self._turns.clear()
-        self._restart(_Turn(budget_tokens, facts=facts))
+        self._restart(_Turn(budget_tokens + kept_tokens, facts=facts))
 
     def recall(self, budget_tokens: int, random: Random) -> tuple[frozenset[str], bool]:
         """The facts that a summary of this size keeps, and whether the instruction outlasts it."""

@@ -30,6 +30,8 @@ _TRIMMED_SHARE = 0.9  # of the window, when the summariser's input has to be cut
 _LATENCY_SECONDS = 0.8
 _OUTPUT_TOKENS_PER_SECOND = 60
 _BACKOFF_SECONDS = 10
+_NIGHT_SECONDS = 12 * 3_600
+_SWOLLEN_STEPS, _SWELLING_FADES = 10, 0.8
 _LOCAL_SECONDS = 0.01  # for what needs no model
 _PLAIN = Tactics(summarise=True, pin=True)
 
@@ -85,6 +87,7 @@ class _Loop:
         self.history = History(agent.prompt_tokens, pin=tactics.pin)  # of the next request
         self.last_usage_tokens = 0
         self.steps_taken = 0
+        self.swelling: list[int] = []  # what the next results gain from a refill
         self.actions: dict[str, Action] = {}  # by key
         self.sources: dict[str, str] = {}  # by fact, the key of the action that last brought it
         self.events: list[Event] = []
@@ -105,13 +108,20 @@ class _Loop:
             self._make_room()
         if self._overflows():
             return False
+        if step.action and self.swelling:
+            step = replace(
+                step, action=replace(step.action, result_tokens=step.action.result_tokens + self.swelling.pop(0))
+            )
         self._take(step)
+        if step.rewinds:
+            self.cache.cut(self.history.rewind(step.rewinds))
         return True
 
     def _detours(self, step: Step, compacted: bool) -> Iterator[Action]:
         """The tool calls that bring back what the step lacks. Each is decided once the one before has run."""
         if compacted:
             yield from self._draw_rereads()
+            yield from self._refill()
         if step.uses and not self.history.shows_result(step.uses.key):
             yield step.uses
         for action in step.needs:
@@ -188,14 +198,25 @@ class _Loop:
         attempts.append(
             Call(*self._generate(summary_tokens), "summariser", input_tokens, read, 0, summary_tokens, False)
         )
-        self.cache.cut(agent.prompt_tokens)
-        self.history.summarise(summary_tokens, self.random)
+        self.cache.cut(agent.prompt_tokens - agent.uncached_prompt_tokens)
+        self.history.summarise(summary_tokens, self.random, agent.kept_tokens)
         return tuple(attempts)
 
     def _draw_rereads(self) -> list[Action]:
         results = [action for action in self.actions.values() if not action.fails and not action.delegated]
         count = int(self.agent.rereads + self.random.random())
         return self.random.sample(results, min(count, len(results)))
+
+    def _refill(self) -> Iterator[Action]:
+        """The steps that it takes. Without any, it swells the results to come."""
+        if not (tokens := self.agent.refill_tokens):
+            return
+        tokens, steps = vary(tokens, self.agent.refill_spread, self.random.gauss()), self.agent.refill_steps
+        for part in range(steps):
+            size = max(tokens // steps - self.agent.output_tokens, 1)
+            yield Action("read_file", {"path": f"src/again_{self.steps_taken}_{part}.py"}, size, seconds=1)
+        weights = [] if steps else [_SWELLING_FADES**age for age in range(_SWOLLEN_STEPS)]
+        self.swelling = [round(tokens * weight / sum(weights)) for weight in weights]
 
     def _take(self, step: Step) -> None:
         note_tokens = self.history.take_notes() * FACT_TOKENS if self.tactics.notes and step.action else 0
@@ -213,7 +234,7 @@ class _Loop:
             self.events.append(Note(*self._wait(_LOCAL_SECONDS), note_tokens))
         if step.action:
             self.events.append(self._execute(step.action))
-        self._wait(step.idle_seconds)
+        self._wait(step.idle_seconds + step.pauses * _NIGHT_SECONDS)
 
     def _execute(self, action: Action) -> ToolCall:
         start_ns, _ = self._wait(action.seconds)

@@ -40,6 +40,8 @@ class Step:
     action: Action | None  # None: the final answer
     rate_limited: bool = False
     idle_seconds: float = 0  # after the action
+    pauses: bool = False  # for a night, after the action
+    rewinds: int = 0  # steps that the user then takes back
     uses: Action | None = None  # an earlier one, whose result must be in view
     needs: tuple[Action, ...] = ()  # those whose facts the answer rests on
 
@@ -59,6 +61,8 @@ def draw_work(agent: Agent, seed: int, number: int) -> Work:
     length = 0.8 * difficulty + 0.6 * random.gauss()
     count = vary(agent.steps, agent.steps_spread, length)
     work = Work(difficulty, luck, _draw_steps(agent, random, count, agent.output_tokens))
+    if agent.pause_rate or agent.rewind_rate:
+        work = _with_a_user(work, agent, Random(f"user {seed} {number}"))
     if agent.tactics is None:
         return work
     work = _with_facts(work, random)
@@ -90,6 +94,18 @@ def _draw_steps(agent: Agent, random: Random, count: int, answer_tokens: int) ->
             )
         )
     return (*steps, Step(answer_tokens, action=None))
+
+
+def _with_a_user(work: Work, agent: Agent, random: Random) -> Work:
+    steps = (
+        replace(
+            step,
+            pauses=random.random() < agent.pause_rate,
+            rewinds=random.randint(2, 8) * (random.random() < agent.rewind_rate),
+        )
+        for step in work.steps[:-1]
+    )
+    return replace(work, steps=(*steps, work.steps[-1]))
 
 
 def _with_facts(work: Work, random: Random) -> Work:
