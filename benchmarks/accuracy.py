@@ -1,23 +1,28 @@
 """How often the verdict is right, measured on seeded simulated agents whose truth is known.
 
 python benchmarks/accuracy.py success | trigger | replay
+python benchmarks/accuracy.py pairs FOLDER       # real programs, each run under several settings
 python benchmarks/accuracy.py model TRACES...    # the replay's modelling error on your own traces
 """
 
 import argparse
+import json
+import re
 import tempfile
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import pairwise
+from functools import cache
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from genai_prices import Usage, calc_price
 
 import sawtooth
 from sawtooth_analysis.advice.success import assess
 from sawtooth_analysis.options import Thresholds
-from sawtooth_samples import Agent, run, write
+from sawtooth_samples import CODING, Agent, run, write
 
 START = datetime(2026, 6, 1, tzinfo=UTC)
 BASE = Agent("simulated", steps=60, trigger_tokens=100_000)
@@ -31,6 +36,34 @@ VARIETIES = {
     "uncached summariser": {"summariser_hits_cache": False, "summary_tokens": 6_000},
     "OpenAI prices": {"provider": "openai", "model": "gpt-5"},
 }
+SMALL = replace(BASE, model="claude-sonnet-4-6", steps=90, growth_tokens=2_500, trigger_tokens=150_000)
+NEVER = {"trigger_tokens": None, "window_tokens": 1_000_000, "model": "claude-opus-4-6"}
+OPENAI = {
+    **{"provider": "openai", "model": "gpt-5", "window_tokens": 272_000, "trigger_tokens": 210_000},
+    **{"growth_tokens": 2_000, "trigger_checks": "last_usage", "summariser_hits_cache": False},
+}
+# Each with its number of tasks, and what the traces show of a compaction.
+FLEETS = {
+    "with compactions": {
+        "coding agent": (CODING, 60, "marker"),
+        "coding agent, only the falls": (CODING, 60, "drop"),
+        "OpenAI, late, uncached summariser": (replace(CODING, **OPENAI), 30, "summariser"),
+        "small prompt, re-reads 3 steps": (replace(SMALL, rereads=3), 40, "summariser"),
+        "small prompt, often idle, only falls": (replace(SMALL, idle_rate=0.1), 40, "drop"),
+    },
+    "without compactions": {
+        "coding agent, long tasks": (replace(CODING, **NEVER, steps=220), 30, "marker"),
+        "coding agent, short tasks": (replace(CODING, **NEVER, steps=80), 40, "marker"),
+        "small prompt": (replace(SMALL, **NEVER, steps=50), 40, "marker"),
+    },
+    "refill hard to measure": {
+        "only 8 tasks": (CODING, 8, "summariser"),
+        "it varies widely": (replace(CODING, refill_spread=0.9), 40, "marker"),
+        "it takes 3 steps of its own": (replace(CODING, refill_steps=3), 40, "marker"),
+    },
+}
+REFILLS = (0, 9_000, 25_000)
+SHARES = (0.5, 0.65, 0.8)  # of the recorded trigger, or of the largest context
 
 
 def analyse(agent, tasks, seed, evidence="summariser"):
@@ -87,20 +120,78 @@ def trigger():
         print(f"{name:30}", *(f"{error:+6.1%}" for error in errors), flush=True)
 
 
-def replay():
-    triggers = (40_000, 80_000, 150_000)
-    pairs = [(old, new) for old in triggers for new in triggers if old != new]
-    print(f"{'Error of the predicted bill':28}", *(f"{old // 1000:>4}>{new // 1000:<3}" for old, new in pairs))
-    covered = 0
-    for seed, (name, settings) in enumerate(VARIETIES.items()):
-        runs = {size: analyse(replace(BASE, **settings, trigger_tokens=size), 60, seed) for size in triggers}
-        errors = []
-        for old, new in pairs:
-            (outlook,), bill = runs[old].whatif(new)["agents"], runs[new].tasks["cost_usd"].sum()
-            errors.append(outlook["predicted_cost_usd"] / bill - 1)
-            covered += outlook["low"] <= bill <= outlook["high"]
-        print(f"{name:28}", *(f"{error:+8.1%}" for error in errors), flush=True)
-    print(f"The range held the bill {covered} times of {len(pairs) * len(VARIETIES)}.")
+def true_bill(agent, tasks, seed):
+    """From the simulator's own record of each call, at list prices. It shares no code with the analysis."""
+    calls = [call for task in run(agent, tasks=tasks, seed=seed, start=START, days=14) for call in task.calls]
+    # None of these models has a dearer tier for long requests, so the calls can be priced as one.
+    counts = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+    total = Usage(**{count: sum(getattr(call, count) for call in calls) for count in counts})
+    return float(calc_price(total, agent.model, provider_id=agent.provider, genai_request_timestamp=START).total_price)
+
+
+def judge(name, agent, tasks, seed, evidence):
+    """Predict other triggers, and follow the advice, against re-runs of the same tasks."""
+    analysis = analyse(agent, tasks, seed, evidence)
+    bill = cache(lambda trigger: true_bill(replace(agent, trigger_tokens=trigger), tasks, seed))
+    (health,) = analysis.report()["agents"]
+    advice, today = health["recommendation"], bill(agent.trigger_tokens)
+    unseen = today - health["cost_usd"]  # the summarisers that the traces leave out
+    top = agent.trigger_tokens or health["peak_context_tokens"]
+    errors, held = [], 0
+    for trigger in (round(top * share) for share in SHARES):
+        (outlook,) = analysis.whatif(trigger)["agents"]
+        errors.append((outlook["predicted_cost_usd"] + unseen) / bill(trigger) - 1)
+        held += outlook["low"] <= bill(trigger) <= outlook["high"]
+    best = today - min(map(bill, range(agent.prompt_tokens // 10_000 * 10_000 + 30_000, min(top, 200_000), 10_000)))
+    saved = today - bill(advice["trigger_tokens"]) if advice["change"] else 0
+    promised = advice["saving_usd"]
+    followed = f"{advice['trigger_tokens'] // 1000:>4}k {promised / today:8.0%}" if promised else f"{'keep':>5}{'':9}"
+    print(
+        f"{name:36}{agent.refill_tokens // 1000:>4}k {advice['basis']:>9}",
+        *(f"{error:+6.1%}" for error in errors),
+        f"{held}/{len(SHARES)}  {followed} {saved / today:6.0%} {best / today:5.0%}",
+        flush=True,
+    )
+    return {
+        "worst error": max(map(abs, errors)),
+        "in range": held / len(SHARES),
+        "least saved": saved / today,
+        "least of promise": saved / promised if promised else None,
+        "least of best": saved / best if best > 0.2 * today else None,
+    }
+
+
+def replay(seed):
+    shares = " ".join(f"{share:6.0%}" for share in SHARES)
+    print(f"{'Error of the predicted bill':36}refill    basis {shares} held advice promised saved  best")
+    fleets = [(kind, name, *fleet) for kind, named in FLEETS.items() for name, fleet in named.items()]
+    rows = pl.DataFrame(
+        {"kind": kind, **judge(name, replace(agent, refill_tokens=refill), tasks, number, evidence)}
+        for number, ((kind, name, agent, tasks, evidence), refill) in enumerate(product(fleets, REFILLS), 100 * seed)
+    )
+    worst = pl.col("worst error").max(), pl.col("in range").mean(), pl.col("^least.*$").min()
+    with pl.Config(float_precision=3, tbl_hide_column_data_types=True, tbl_hide_dataframe_shape=True):
+        print(rows.group_by("kind", maintain_order=True).agg(pl.len().alias("fleets"), *worst))
+
+
+def pairs(folder):
+    """Real programs that played one script under several settings. Each run is predicted from each of the others."""
+    for program in sorted(path for path in folder.iterdir() if path.is_dir()):
+        runs = {path: json.loads((path / "run.json").read_text()) for path in sorted(program.iterdir())}
+        for recorded in runs:
+            with tempfile.TemporaryDirectory() as store:
+                sawtooth.ingest(*recorded.glob("*.gz"), store=store)
+                analysis = sawtooth.load(store)
+                for path, truth in runs.items():
+                    typed = int(re.findall(r"\d+", truth["setting"])[-1])
+                    (outlook,) = analysis.whatif(typed - 33_000 * ("CLAUDE_CODE" in truth["setting"]))["agents"]
+                    bill, low, high = truth["true_cost_usd"], outlook["low"], outlook["high"]
+                    print(
+                        f"{program.name:18}{recorded.name:>7} > {path.name:7} true ${bill:.2f}, predicted"
+                        f" {outlook['predicted_cost_usd'] / bill - 1:+6.1%} (${low:.2f} to ${high:.2f}:"
+                        f" {'held' if low - 0.005 <= bill <= high + 0.005 else 'MISSED'}),"
+                        f" {outlook['predicted_compactions']} compactions against {truth['true_compactions']}"
+                    )
 
 
 def model(paths):
@@ -113,13 +204,15 @@ def model(paths):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=("success", "trigger", "replay", "model"))
+    parser.add_argument("what", choices=("success", "trigger", "replay", "pairs", "model"))
     parser.add_argument("traces", nargs="*", type=Path)
     parser.add_argument("--fleets", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     {
         "success": lambda: success(args.fleets),
         "trigger": trigger,
-        "replay": replay,
+        "replay": lambda: replay(args.seed),
+        "pairs": lambda: pairs(*args.traces),
         "model": lambda: model(args.traces),
     }[args.what]()

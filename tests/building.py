@@ -77,6 +77,20 @@ def agent(*children, name="coder", more=None, **fields):
     return node(f"invoke_agent {name}", attributes | (more or {}), *children, **fields)
 
 
+def sawing(random, *triggers, end=40_000, marked=True, wait=0, name="coder", model=MODEL):
+    """A cached task that grows by about 3k a step, is cut back to 20k before it would pass each trigger, and ends."""
+    steps, last, size = [], 0, 12_000
+    for limit in (*triggers, None):
+        pause = wait if last else 0
+        while size < (limit or end):
+            steps.append(chat(size, read=last, write=size - last, model=model, wait=pause))
+            last, size, pause = size, size + random.randint(1_000, 5_000), 0
+        last, size = 12_000, 20_000
+        if limit and marked:
+            steps.append(node("compact", {"sawtooth.compaction.kind": "summary"}))
+    return agent(*steps, name=name)
+
+
 def trace(root, at=0, **fields):
     """The spans of a tree, root first, starting `at` seconds after START. A leaf takes one second."""
     trace_id = f"{next(_ids):032x}"

@@ -10,8 +10,10 @@ import polars as pl
 from sawtooth_analysis.advice import curves, doctor, health, listing, metrics, success, waste
 from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.alerts import SEVERITIES, Alert
-from sawtooth_analysis.advice.policy import Policy, find_policy
+from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.replay.predict import Replay
+from sawtooth_analysis.advice.sharing import SharedSetting, shared_settings
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
@@ -28,10 +30,14 @@ class AgentResults:
     results: "Results"
 
     @cached_property
+    def _shared(self) -> tuple[SharedSetting, Agent]:
+        own = self.results.tables.where(pl.col("agent") == self.health.agent)
+        settings = shared_settings(own, self.results.options)
+        return next((s, agent) for s in settings for agent in s.all_models if agent.model == self.health.model)
+
+    @property
     def agent(self) -> Agent:
-        name, model = self.health.agent, self.health.model
-        own = self.results.tables.where(pl.col("agent") == name, pl.col("model").eq_missing(model), ~pl.col("running"))
-        return Agent(name, model, own, self.results.options, known_policy=self.health)
+        return self._shared[1]
 
     @cached_property
     def task_curves(self) -> curves.TaskCurves:
@@ -39,7 +45,7 @@ class AgentResults:
 
     @cached_property
     def replay(self) -> Replay | None:
-        return self.agent.current.replay()
+        return self._shared[0].replay(self.agent, Change())
 
     @cached_property
     def repeats(self) -> pl.DataFrame:
@@ -98,18 +104,17 @@ class Results:
 
     def policy_of(self, task: Tables) -> Policy:
         """Its agent's policy when one task ran. A task that the report does not cover has only itself to go by."""
-        agent, model, started_at = task.tasks.select("agent", "model", "started_at").row(0)
+        task_id, agent, model = task.tasks.select("task_id", "agent", "model").row(0)
         for own in self.report.agents:
             if (own.agent, own.model) == (agent, model):
-                is_earlier = own.trigger_changed_at and started_at < own.trigger_changed_at
-                return msgspec.structs.replace(own, trigger_tokens=own.previous_trigger_tokens) if is_earlier else own
-        return find_policy(agent, model, task, self.options)
+                return msgspec.structs.replace(own, fires_at=own.other_tasks.get(task_id, own.fires_at))
+        return Agent(agent, model, task, self.options).policy
 
     def usual_split(self, tasks: pl.DataFrame) -> date:
         """For one agent's tasks, the day on which its trigger changed, else the middle one of their days."""
         for own in self.report.agents:
             if own.agent == tasks["agent"][0] and own.trigger_changed_at:
-                return own.trigger_changed_at.date()
+                return own.trigger_changed_at.astimezone(self.selection.zone).date()
         days = tasks["ended_at"].dt.convert_time_zone(str(self.selection.zone)).dt.date().unique().sort()
         middle: date = days[len(days) // 2]
         return middle

@@ -7,10 +7,10 @@ import streamlit as st
 
 from sawtooth_analysis.live import LiveAnalysis, Snapshot
 from sawtooth_analysis.results import AgentResults, Results
-from sawtooth_analysis.words import counted
 from sawtooth_dashboard import filters, ui
 from sawtooth_dashboard.context import Context
 from sawtooth_reports import wording
+from sawtooth_reports.words import counted
 
 
 def label_of(found: AgentResults) -> str:

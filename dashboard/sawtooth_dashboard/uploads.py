@@ -6,7 +6,6 @@ from collections.abc import Callable
 import streamlit as st
 
 from sawtooth_analysis.loading.outcome_files import file_outcomes
-from sawtooth_analysis.words import counted
 from sawtooth_dashboard import ui
 from sawtooth_dashboard.page import Page
 from sawtooth_ingest.decoding import FileResult
@@ -14,6 +13,7 @@ from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.load import Loader
 from sawtooth_reports import wording
 from sawtooth_reports.wording.metrics import Tone
+from sawtooth_reports.words import counted
 
 FORMATS = "OTLP as JSON or protobuf, or an export from Langfuse, Phoenix, MLflow, Jaeger and others; zipped or not."
 

@@ -9,10 +9,10 @@ from sawtooth_analysis.advice.alerts import SEVERITIES, Alert, Severity
 from sawtooth_analysis.advice.health import AgentHealth, Report
 from sawtooth_analysis.advice.metrics import MIN_TASKS, Comparison
 from sawtooth_analysis.advice.waste import Waste
-from sawtooth_analysis.words import counted, dollars, percent, tokens
 from sawtooth_reports import wording
 from sawtooth_reports.wording.alerts import WordedAlert, worded
 from sawtooth_reports.wording.metrics import LABELS
+from sawtooth_reports.words import counted, dollars, percent, tokens
 
 _TASKS_NAMED = 3
 _TOOLS_NAMED = 5
@@ -145,7 +145,7 @@ def _facts(agent: AgentHealth) -> Iterator[str | None]:
     yield f"{counted(agent.tasks, 'task')}, {counted(agent.compactions, 'compaction')}, cost {dollars(agent.cost_usd)}."
     yield f"Window {window}, trigger {trigger}, floor {tokens(agent.floor_tokens)}."
     yield from wording.agent.notes(agent)
-    yield from agent.recommendation.assumptions[1:]
+    yield from wording.advice.assumptions(agent.recommendation.assumptions)
     yield wording.success.message(agent.success_test)
     if runs := agent.waste.subagents:
         yield wording.notes.subagents(runs)

@@ -13,11 +13,11 @@ from sawtooth_analysis.advice.compare import Compared
 from sawtooth_analysis.advice.doctor import Diagnosis
 from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.advice.whatif import Outlook, WhatIf
-from sawtooth_analysis.words import counted, dollars, tokens
 from sawtooth_reports import wording
 from sawtooth_reports.escape import inert, printable
 from sawtooth_reports.outline import alert_section, comparisons, heading, outline
 from sawtooth_reports.wording.alerts import WordedAlert
+from sawtooth_reports.words import counted, dollars, tokens
 
 WIDTH = 110
 
@@ -81,7 +81,7 @@ def message(result: Report, alerts: Mapping[str, list[WordedAlert]], *, with_age
 
 def whatif(result: WhatIf) -> str:
     return "\n".join(
-        _join((heading(outlook.agent, outlook.model), *indent(*wording.agent.outlook(outlook)), *_sweep(outlook)))
+        _join((heading(outlook.agent, outlook.model), *indent(*wording.advice.outlook(outlook)), *_sweep(outlook)))
         for outlook in result.agents
     )
 

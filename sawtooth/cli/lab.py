@@ -57,10 +57,10 @@ def simulate(
 
 
 def _lines(findings: "Findings") -> Iterator[str]:
-    from sawtooth_analysis.words import tokens
     from sawtooth_reports import wording
     from sawtooth_reports.text import indent, table
     from sawtooth_reports.wording.metrics import LABELS
+    from sawtooth_reports.words import tokens
     from sawtooth_samples.lab import FAILURES
 
     setup, trials = findings.setup, findings.policies

@@ -12,8 +12,8 @@ import typer
 from sawtooth.cli.output import BAD_INPUT, warn, write
 from sawtooth.cli.shared import Local, SettingFlags, StoreFlags, takes
 from sawtooth.settings import Settings, read_settings
-from sawtooth_analysis.words import counted
 from sawtooth_ingest.errors import InputError
+from sawtooth_reports.words import counted
 
 
 @takes(StoreFlags)

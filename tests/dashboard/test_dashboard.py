@@ -13,12 +13,12 @@ import pytest
 from browsing import LATE, START, STEADY, add, context_of, report_of, text, trace_file, visit
 from sawtooth_analysis import live, loading
 from sawtooth_analysis.options import Options
-from sawtooth_analysis.words import dollars, tokens
 from sawtooth_dashboard import app
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
 from sawtooth_reports import wording
 from sawtooth_reports.archive import file_name
+from sawtooth_reports.words import dollars, tokens
 from sawtooth_samples import write_demo
 from transcribing import Claude
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from browsing import context_of, text, visit
-from sawtooth_analysis.words import dollars, percent
 from sawtooth_dashboard import app
 from sawtooth_ingest.store import Store
+from sawtooth_reports.words import dollars, percent
 from sawtooth_samples import lab, lessons
 from sawtooth_samples.tactics import ASSUMPTIONS
 

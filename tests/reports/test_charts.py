@@ -18,12 +18,12 @@ from prompting import growing, step
 from sawtooth_analysis import loading
 from sawtooth_analysis.advice import curves, timeline
 from sawtooth_analysis.options import Options
-from sawtooth_analysis.words import dollars, tokens
 from sawtooth_ingest.store import Store
 from sawtooth_reports import charts, theme
 from sawtooth_reports.charts import content as content_charts
 from sawtooth_reports.charts import parts
 from sawtooth_reports.charts import task as task_charts
+from sawtooth_reports.words import dollars, tokens
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +80,7 @@ def test_a_far_window_is_pointed_at_and_does_not_flatten_the_curve(analysed):
 def test_cost_is_marked_at_todays_trigger_and_at_the_recommended_one(analysed):
     _, agent = analysed
     advice = agent.recommendation
-    said = labels(svg(charts.cost_by_trigger(advice, agent)))
+    said = labels(svg(charts.cost_by_trigger(advice)))
     assert f"today {tokens(agent.trigger_tokens)}: {dollars(agent.cost_usd)}" in said
     assert f"set to {tokens(advice.trigger_tokens)}: {dollars(agent.cost_usd - advice.saving_usd)}" in said
 

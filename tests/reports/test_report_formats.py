@@ -65,7 +65,7 @@ def test_each_format_leads_with_the_verdict_and_the_change(raised, format):
     in_order = (
         "2026-06-08 09:00 to 2026-06-15 09:00 (Asia/Tokyo): 12 tasks",
         "shop on claude-sonnet-4-5 (simulated)",
-        "of the window) is too high.",
+        "of the 200k window) is too high.",
         "Against the period before: cost per task $",
         "shop: the compaction trigger is too high",
         "Period before This period",

@@ -1,19 +1,22 @@
 """One agent on one main model: its finished tasks, and each conclusion about them, worked out when first needed."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
 
 from sawtooth_analysis.advice import success, waste
+from sawtooth_analysis.advice.frameworks import Framework, find_framework
+from sawtooth_analysis.advice.history import History, find_history
 from sawtooth_analysis.advice.policy import Policy, find_policy
-from sawtooth_analysis.advice.replay.engine import Change
-from sawtooth_analysis.advice.replay.predict import Replay
-from sawtooth_analysis.advice.replay.work import Work, find_work
+from sawtooth_analysis.advice.replay.compaction import Measured, measure
+from sawtooth_analysis.advice.replay.work import find_work
+from sawtooth_analysis.advice.triggers import find_triggers
 from sawtooth_analysis.columns import IS_MAIN
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import Tables
+
+_PAST_STOCK = 1.04  # a framework's own trigger is seen to fire up to this much later
 
 
 @dataclass(frozen=True)
@@ -22,21 +25,32 @@ class Agent:
     model: str | None
     tables: Tables
     options: Options
-    known_policy: Policy | None = None
+    known: tuple[History, Policy] | None = None
+
+    @cached_property
+    def framework(self) -> Framework | None:
+        return find_framework(self.name, self.tables)
+
+    @cached_property
+    def history(self) -> History:
+        return self.known[0] if self.known else find_history(find_triggers(self.tables))
 
     @cached_property
     def policy(self) -> Policy:
-        return self.known_policy or find_policy(self.name, self.model, self.tables, self.options)
+        if self.known:
+            return self.known[1]
+        return find_policy(self.name, self.model, self.tables, self.options, self.history, self.framework)
 
     @property
     def current(self) -> "Agent":
         """The same agent, with only the tasks that ran under the policy now in force."""
-        return self._since_change or self  # a reference to itself would keep its frames until the next collection
+        return self._narrowed or self  # a reference to itself would keep its frames until the next collection
 
     @cached_property
-    def _since_change(self) -> "Agent | None":
+    def _narrowed(self) -> "Agent | None":
         tables = self.policy.in_force(self.tables)
-        return None if tables is self.tables else Agent(self.name, self.model, tables, self.options, self.policy)
+        known = self.history, self.policy
+        return None if tables is self.tables else Agent(self.name, self.model, tables, self.options, known)
 
     @cached_property
     def tool_calls(self) -> pl.DataFrame:
@@ -51,32 +65,39 @@ class Agent:
         return success.assess(self.tables.tasks, self.options.alerts)
 
     @cached_property
-    def _work(self) -> Work | None:
-        return find_work(self.tables, self.policy, self.tool_calls)
-
-    def replay(self, change: Change | None = None) -> Replay | None:
+    def work(self) -> pl.DataFrame | None:
         """None if the steps have no sizes or no prices."""
-        return Replay(self.tables, self.policy, self._work, change or Change()) if self._work else None
+        return find_work(self.tables, self.policy, self.history.fired, self.tool_calls)
+
+    @cached_property
+    def measured(self) -> Measured | None:
+        return None if self.work is None else measure(self.work, self.history.fired, self.policy.floor_tokens)
 
     @cached_property
     def overflows(self) -> pl.DataFrame:
         """The calls that were refused at the limit."""
         return self.tables.calls.filter(pl.col("error_kind") == "overflow", pl.col("role") != "side")
 
-    @cached_property
-    def steps_between_compactions(self) -> pl.Series:
-        """Edits of tool results are meant to be frequent, so they are left out."""
-        cuts = self.tables.compactions.filter(IS_MAIN, pl.col("kind") != "clear", ~pl.col("manual"))
+    def steps_between_compactions(self, *, with_clearing: bool = False) -> pl.Series:
+        """Edits of tool results are meant to be frequent, so they are no thrashing."""
+        cuts = self.tables.compactions.filter(IS_MAIN, (pl.col("kind") != "clear") | with_clearing, ~pl.col("manual"))
         return cuts.select(pl.col("after_step").diff().over("task_id")).to_series().drop_nulls()
+
+    def compacts_often(self, *, with_clearing: bool = False) -> bool:
+        gaps, limits = self.steps_between_compactions(with_clearing=with_clearing), self.options.alerts
+        return len(gaps) >= limits.min_compactions and (gaps <= limits.thrashing_steps).sum() >= len(gaps) / 2
+
+    def lacks_headroom(self, trigger: int) -> bool:
+        """A framework's stock trigger has what it needs, however near the window."""
+        window, stock = self.policy.window_tokens, self.policy.stock_tokens or 0
+        return window is not None and trigger > max(self.options.alerts.headroom_share * window, _PAST_STOCK * stock)
 
     @cached_property
     def too_high(self) -> list[str]:
         """The reasons for which the trigger is too high."""
         policy, context = self.policy, self.success_test.context
-        reached = max(policy.trigger_tokens or 0, policy.observed_trigger_tokens or 0) or policy.peak_context_tokens
-        limit = policy.window_tokens and policy.window_tokens * self.options.alerts.headroom_share
         reasons = {
-            "headroom": reached and limit and reached > limit,
+            "headroom": self.lacks_headroom(policy.fires_at or policy.peak_context_tokens or 0),
             "overflow": len(self.overflows) or (self.tables.failed_compactions["error_kind"] == "overflow").any(),
             "success": context and context.is_harm,
         }
@@ -84,19 +105,6 @@ class Agent:
 
     @cached_property
     def too_low(self) -> list[str]:
-        gaps, thresholds, compaction = (
-            self.steps_between_compactions,
-            self.options.alerts,
-            self.success_test.compaction,
-        )
-        reasons = {
-            "success": compaction and compaction.is_harm,
-            "thrashing": len(gaps) >= thresholds.min_compactions
-            and (gaps <= thresholds.thrashing_steps).sum() >= len(gaps) / 2,
-        }
+        compaction = self.success_test.compaction
+        reasons = {"success": compaction and compaction.is_harm, "thrashing": self.compacts_often()}
         return [reason for reason, holds in reasons.items() if holds]
-
-
-def agents(tables: Tables, options: Options) -> Iterator[Agent]:
-    for name, model, own in tables.finished().by_agent():
-        yield Agent(name, model, own, options)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from sawtooth_analysis.advice.policy import Policy, find_policy
+from sawtooth_analysis.advice.agent import Agent
+from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.columns import IS_MAIN
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import Tables
@@ -42,7 +43,7 @@ def of_tasks(tables: Tables, policy: Policy) -> TaskCurves:
 
 
 def with_policy(agent: str, model: str | None, tables: Tables, options: Options) -> tuple[TaskCurves, Policy]:
-    policy = find_policy(agent, model, tables, options)
+    policy = Agent(agent, model, tables, options).policy
     return of_tasks(tables, policy), policy
 
 

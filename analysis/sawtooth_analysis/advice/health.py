@@ -1,16 +1,19 @@
 """The health report: everything that is concluded about a period, as plain data for any front end."""
 
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
+from typing import Literal
 
 import msgspec
 import polars as pl
 
 from sawtooth_analysis.advice import metrics, success
-from sawtooth_analysis.advice.agent import Agent, agents
+from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.alerts import SEVERITIES, Alert, Evidence, find_alerts, no_data
 from sawtooth_analysis.advice.policy import Policy
-from sawtooth_analysis.advice.recommend import Recommendation, recommend
+from sawtooth_analysis.advice.recommend import MIN_TASKS, Recommendation, recommend
+from sawtooth_analysis.advice.replay.engine import Change
+from sawtooth_analysis.advice.sharing import shared_settings
 from sawtooth_analysis.advice.waste import Waste, undercount_output
 from sawtooth_analysis.columns import known_sum
 from sawtooth_analysis.options import Options
@@ -18,19 +21,18 @@ from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Note, Tables
 
 _USUAL_PERIOD = timedelta(days=7)
-
-
-class Verdict(msgspec.Struct, frozen=True):
-    """Both faults can hold at once."""
-
-    too_high: bool
-    too_low: bool
+_MOSTLY_FAILING = 0.2  # the share of tasks that succeed
+# "replaced": the agent has moved to another model and trigger. "unsure": no fault is found, but too little is known.
+Verdict = Literal[
+    "unmeasured", "replaced", "too_high", "too_low", "too_few", "costly", "failing", "compacts_often", "unsure", "right"
+]
 
 
 class Caveats(msgspec.Struct, frozen=True):
     tasks_in_force: int  # that ran under the policy now in force
     lacks_cache_counts: bool  # though tasks are priced
     undercounts_output: bool
+    zone: tzinfo  # in which its times are shown
 
 
 class Empty(msgspec.Struct, frozen=True):
@@ -85,13 +87,15 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
     earlier = before.apply(everything).finished().tasks if before else tables.tasks.clear()
     healths: list[AgentHealth] = []
     alerts: list[Alert] = []
-    for agent in agents(tables, options):
-        own = earlier.filter(pl.col("agent") == agent.name, pl.col("model").eq_missing(agent.model))
-        sides = (own, agent.tables.tasks) if before else _last_two_periods(agent.tables.tasks)
-        evidence = Evidence(agent.current, recommend(agent), *sides)
-        healths.append(_health(agent, evidence, own, selection))
-        alerts += find_alerts(evidence)
-        del agent, evidence  # or their frames would be held beside the next agent's
+    for setting in shared_settings(tables, options):
+        advice = recommend(setting, Change())
+        for agent in setting.all_models:
+            own = earlier.filter(pl.col("agent") == agent.name, pl.col("model").eq_missing(agent.model))
+            sides = (own, agent.tables.tasks) if before else _last_two_periods(agent.tables.tasks)
+            evidence = Evidence(agent.current, advice, *sides)
+            healths.append(_health(agent, evidence, own, selection))
+            alerts += find_alerts(evidence)
+        del setting, agent, evidence  # or their frames would be held beside the next agent's
 
     running = int(tables.tasks["running"].sum())
     if not healths:
@@ -111,7 +115,7 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
         tasks=len(tables.tasks) - running,
         running_tasks=running,
         notes=list(everything.notes),
-        agents=healths,
+        agents=sorted(healths, key=lambda health: (health.agent, health.model or "")),
         alerts=sorted(alerts, key=lambda alert: -SEVERITIES.index(alert.severity)),
     )
 
@@ -133,12 +137,8 @@ def why_empty(everything: Tables, selection: Selection) -> Empty:
 def _health(agent: Agent, evidence: Evidence, earlier: pl.DataFrame, selection: Selection) -> AgentHealth:
     tasks, advice = agent.tables.tasks, evidence.advice
     long_steps = success.long_from(tasks)
-    changed_at = agent.policy.trigger_changed_at
-    policy = msgspec.structs.replace(
-        agent.policy, trigger_changed_at=changed_at and changed_at.astimezone(selection.zone)
-    )
     return AgentHealth(
-        **msgspec.structs.asdict(policy),
+        **msgspec.structs.asdict(agent.policy),
         agent=agent.name,
         model=agent.model,
         simulated=bool(tasks["simulated"].any()),
@@ -146,11 +146,12 @@ def _health(agent: Agent, evidence: Evidence, earlier: pl.DataFrame, selection: 
         priced_tasks=tasks["cost_usd"].count(),
         cost_usd=tasks.select(known_sum("cost_usd")).item(),
         compactions=int(tasks["compactions"].sum()),
-        verdict=Verdict(bool(agent.current.too_high), bool(agent.current.too_low)),
+        verdict=_verdict(evidence),
         caveats=Caveats(
             tasks_in_force=len(agent.current.tables.tasks),
             lacks_cache_counts=bool(tasks["cost_usd"].count() and not tasks["cache_read_tokens"].count()),
             undercounts_output=undercount_output(tasks),
+            zone=selection.zone,
         ),
         recommended_trigger_tokens=advice.trigger_tokens,
         recommendation=advice,
@@ -162,3 +163,20 @@ def _health(agent: Agent, evidence: Evidence, earlier: pl.DataFrame, selection: 
         success_test=agent.current.success_test,
         waste=agent.waste,
     )
+
+
+def _verdict(evidence: Evidence) -> Verdict:
+    agent, advice = evidence.agent, evidence.advice
+    outcomes = agent.tables.tasks["success"].drop_nulls()
+    holds: dict[Verdict, object] = {
+        "unmeasured": agent.policy.peak_context_tokens is None,
+        "replaced": evidence.is_replaced,
+        "too_high": agent.too_high,
+        "too_low": agent.too_low,
+        "too_few": len(agent.tables.tasks) < MIN_TASKS,
+        "costly": (advice.saving_usd or 0) > 0,
+        "failing": len(outcomes) >= MIN_TASKS and outcomes.sum() <= _MOSTLY_FAILING * len(outcomes),
+        "compacts_often": agent.compacts_often(with_clearing=True),
+        "unsure": advice.change or advice.lack or not agent.policy.window_tokens,
+    }
+    return next((verdict for verdict, is_so in holds.items() if is_so), "right")

@@ -1,13 +1,17 @@
-"""One trigger for an agent: cheap, with room for the compaction call, and clear of the sizes that do harm."""
+"""One trigger for a setting: cheap even if the doubts go against it, with room to compact, and clear of harm."""
+
+from typing import Literal
 
 import msgspec
 import polars as pl
 
-from sawtooth_analysis import words
 from sawtooth_analysis.advice.agent import Agent
-from sawtooth_analysis.advice.frameworks import Framework, find_framework
 from sawtooth_analysis.advice.replay.engine import Change
-from sawtooth_analysis.advice.replay.predict import SAME_WORK, Prediction, Replay
+from sawtooth_analysis.advice.replay.predict import Assumptions, Prediction
+from sawtooth_analysis.advice.setting import Setting, can_be_set, setting_for
+from sawtooth_analysis.advice.sharing import SharedSetting
+
+Lack = Literal["prices", "steps", "tasks", "room"]
 
 _ROUND = [
     round(step * 10**power)
@@ -16,66 +20,107 @@ _ROUND = [
 ]
 _ABOUT_THE_SAME = 0.03
 _NO_DEARER = 0.01
-_MIN_STEPS = 50
+_MOST_OF_THE_SAVING = 0.6
+MIN_STEPS, MIN_TASKS = 50, 3
 _SUMMARY_ROOM = 4_000
 _MAX_RAISE = 4  # the traces say little about contexts far beyond their own
 
 
+class Choice(msgspec.Struct, frozen=True):
+    """A trigger to set, with what the replay makes of it, if there is one."""
+
+    trigger_tokens: int
+    setting: Setting
+    prediction: Prediction | None = None
+    extra_compactions: int | None = None
+
+
 class Recommendation(msgspec.Struct, frozen=True, kw_only=True):
-    """With `change` false, `trigger_tokens` is today's. Dollars and compactions are over the tasks replayed."""
+    """Dollars and compactions are over the tasks that ran under today's policy, on all of `models`."""
 
     change: bool
-    message: str
-    trigger_tokens: int | None
+    models: list[str | None]
+    today_tokens: int | None
+    best: Choice | None = None  # also where it is no clear gain
+    cautious: Choice | None = None  # most of the saving, with fewer compactions
+    direction: Literal["lower", "raise"] | None = None  # that a fault calls for
+    lack: Lack | None = None  # why the cheapest trigger cannot be named
     from_tokens: int | None = None  # the range that costs about the same
     to_tokens: int | None = None
-    setting: str | None = None
+    basis: Literal["measured", "assumed"] | None = None
     actual_cost_usd: float | None = None
-    saving_usd: float | None = None
-    extra_compactions: int | None = None
+    actual_compactions: int = 0
     modelling_error: float | None = None
-    assumptions: list[str] = []
+    assumptions: Assumptions | None = None
     sweep: list[Prediction] = []
 
+    @property
+    def trigger_tokens(self) -> int | None:
+        """Today's, where the advice is to change nothing."""
+        if not self.change:
+            return None if self.lack else self.today_tokens
+        return self.best.trigger_tokens if self.best else None
 
-def recommend(agent: Agent, change: Change | None = None) -> Recommendation:
-    agent = agent.current
-    framework = find_framework(agent.name, agent.tables)
-    replay = agent.replay(change)
-    if replay is None or len(replay.work.steps) < _MIN_STEPS:
-        lack = "no prices" if replay is None else f"fewer than {_MIN_STEPS} steps"
-        return _without_replay(agent, framework, f"With {lack}, the cheapest trigger cannot be worked out.")
+    @property
+    def saving_usd(self) -> float | None:
+        return self.best.prediction.saving_usd if self.change and self.best and self.best.prediction else None
 
-    policy = agent.policy
-    growth = replay.work.steps.filter(pl.col("previous") > 0)["growth"].clip(0)
-    usual, large = (
-        growth.to_frame().select(pl.col("growth").mean(), large=pl.col("growth").quantile(0.99)).fill_null(0).row(0)
+
+def recommend(setting: SharedSetting, change: Change) -> Recommendation:
+    models, leader = setting.current, setting.leader
+    too_high, too_low = (any(getattr(agent, fault) for agent in models) for fault in ("too_high", "too_low"))
+    advice = Recommendation(
+        change=too_high or too_low,
+        models=[agent.model for agent in models],
+        today_tokens=leader.policy.fires_at,
+        direction="lower" if too_high else "raise" if too_low else None,
     )
-    reach = agent.tables.tasks.select(pl.col("growth_tokens").max()).item()
-    top = min(
-        policy.window_tokens or (policy.peak_context_tokens or 0),
-        1.25 * reach,
-        _MAX_RAISE * (policy.fires_at or reach),
-    )
-    floor = replay.floor_tokens + replay.work.compaction.reread_tokens
-    triggers = [trigger for trigger in _ROUND if floor + 2 * usual < trigger <= top]
-    sweep, error = replay.predict(sorted({*triggers, *filter(None, [policy.fires_at])}))
+    replays = {agent.model: replay for agent in models if (replay := setting.replay(agent, change))}
+    if not replays or sum(len(replay.work) for replay in replays.values()) < MIN_STEPS:
+        return _without_replay(setting, advice, "steps" if replays else "prices")
 
-    highest = _highest(agent, large)
-    lowest = max(floor + 2 * agent.options.alerts.thrashing_steps * usual, framework.least_tokens if framework else 0)
-    if agent.too_low:
-        lowest = max(lowest, 1.2 * (policy.fires_at or 0))
-    safe = [p for p in sweep if p.trigger_tokens in triggers and p.trigger_tokens <= highest]
-    allowed = [p for p in safe if p.trigger_tokens >= lowest] or safe[-1:]
-    if not allowed:
-        lack = "The context leaves no room to compact into, or never grows enough to need it."
-        return _without_replay(agent, framework, lack)
-    return msgspec.structs.replace(
-        _choose(agent, framework, replay, allowed),
-        actual_cost_usd=replay.actual_cost_usd,
+    dearest = max(replays.values(), key=lambda replay: replay.actual_cost_usd)
+    growth = pl.concat(replay.work.filter(pl.col("previous") > 0)["growth"].clip(0) for replay in replays.values())
+    usual, large = growth.to_frame().select(pl.first().mean(), large=pl.first().quantile(0.99)).fill_null(0).row(0)
+    refilled = dearest.compaction.floor.tokens + dearest.compaction.refill_tokens
+    top = max(map(_top, models))
+    triggers = [trigger for trigger in _ROUND if refilled + 2 * usual < trigger <= top]
+    sweep, error = setting.predict(replays, sorted({*triggers, *filter(None, [advice.today_tokens])}))
+    actual = sum(replay.actual_cost_usd for replay in replays.values())
+    measured = sum(replay.actual_cost_usd for replay in replays.values() if replay.compaction.is_measured)
+    advice = msgspec.structs.replace(
+        advice,
+        basis="measured" if measured > actual / 2 else "assumed",
+        actual_cost_usd=actual,
+        actual_compactions=sum(replay.actual_compactions for replay in replays.values()),
         modelling_error=error,
-        assumptions=[SAME_WORK, *replay.work.assumptions],
+        assumptions=dearest.assumptions,
         sweep=sweep,
+    )
+    if sum(replay.tasks for replay in replays.values()) < MIN_TASKS:
+        return _without_replay(setting, advice, "tasks")
+
+    lowest = refilled + 2 * leader.options.alerts.thrashing_steps * usual
+    if too_low:
+        lowest = max(lowest, 1.2 * (advice.today_tokens or 0))
+    safe = [p for p in sweep if p.trigger_tokens in triggers and _is_safe(setting, p.trigger_tokens, large)]
+    allowed = [prediction for prediction in safe if prediction.trigger_tokens >= lowest] or safe[-1:]
+    if not allowed:
+        return _without_replay(setting, advice, "room")
+    return _choose(setting, advice, allowed)
+
+
+def _top(agent: Agent) -> float:
+    """The highest trigger that is worth replaying."""
+    policy = agent.policy
+    reach: int = agent.tables.tasks.select(pl.col("growth_tokens").max()).item() or 0
+    limit = policy.stock_tokens or policy.window_tokens or policy.peak_context_tokens or 0
+    return min(limit, 1.25 * reach, _MAX_RAISE * (policy.fires_at or reach))
+
+
+def _is_safe(setting: SharedSetting, trigger: int, large_growth: float) -> bool:
+    return can_be_set(setting.leader, trigger) and all(
+        setting.trigger_on(agent, trigger) <= _highest(agent, large_growth) for agent in setting.current
     )
 
 
@@ -83,83 +128,66 @@ def _highest(agent: Agent, large_growth: float) -> float:
     """The summariser must still fit after a large step, or two where the policy fires late."""
     policy = agent.policy
     limits = [float("inf")]
-    if policy.window_tokens:
+    if policy.window_tokens and not policy.stock_tokens:
         room = large_growth * (1 + policy.fires_late) + _SUMMARY_ROOM
-        share = agent.options.alerts.headroom_share
-        limits.append(
-            max(
-                min(share * policy.window_tokens, policy.window_tokens - room),
-                share * policy.window_tokens / 2,
-            )
-        )
+        usable = agent.options.alerts.headroom_share * policy.window_tokens
+        limits.append(max(min(usable, policy.window_tokens - room), usable / 2))
     if agent.too_high and (reached := policy.fires_at or policy.peak_context_tokens):
-        limits.append(0.9 * reached)
+        limits.append(0.9 * min(reached, policy.stock_tokens or reached))
     if "success" in agent.too_high and agent.success_test.split_tokens:
         limits.append(agent.success_test.split_tokens)
     return min(limits)
 
 
-def _choose(agent: Agent, framework: Framework | None, replay: Replay, allowed: list[Prediction]) -> Recommendation:
-    def within(share: float, among: list[Prediction]) -> list[Prediction]:
-        least = min(prediction.cost_usd for prediction in among)
-        return [prediction for prediction in among if prediction.cost_usd <= least * (1 + share)]
+def _choose(setting: SharedSetting, advice: Recommendation, allowed: list[Prediction]) -> Recommendation:
+    def wary_cost(prediction: Prediction) -> float:
+        # The cost is a cliff on the low side and a slope on the high side, so this pushes the choice upwards.
+        return prediction.cost_usd + (prediction.saving_usd - prediction.least_saving_usd) / 3
 
-    flat = within(_ABOUT_THE_SAME, allowed)
+    def within(share: float) -> list[Prediction]:
+        least = min(map(wary_cost, allowed))
+        return [prediction for prediction in allowed if wary_cost(prediction) <= least * (1 + share)]
+
+    def choice(prediction: Prediction) -> Choice:
+        extra = prediction.compactions - advice.actual_compactions
+        trigger = prediction.trigger_tokens
+        return Choice(trigger, setting_for(setting.leader, trigger), prediction, extra)
+
+    flat = within(_ABOUT_THE_SAME)
     # At equal cost, fewer compactions lose fewer facts, unless it is the size of the context that does harm.
-    best = flat[-1] if "success" in agent.too_low else within(_NO_DEARER, flat)[-1]
-    if "success" in agent.too_high:
-        best = within(_NO_DEARER, flat)[0]
-    low, high = flat[0].trigger_tokens, flat[-1].trigger_tokens
-    actual = replay.actual_cost_usd
-    saving, extra = actual - best.cost_usd, best.compactions - replay.actual_compactions
-    is_clear = saving >= agent.options.alerts.saving_share * actual and best.high < actual
-    if not (is_clear or agent.too_high or agent.too_low):
-        message = (
-            f"Change nothing. The cheapest trigger, {words.tokens(best.trigger_tokens)}, would save about"
-            f" {words.percent(saving / actual)}, which is no clear gain."
-            if actual and saving >= 0.005 * actual
-            else "Change nothing. No other trigger that leaves room to work would be cheaper."
-        )
-        return Recommendation(
-            change=False,
-            message=message,
-            trigger_tokens=agent.policy.trigger_tokens,
-            from_tokens=low,
-            to_tokens=high,
-        )
-    same = f" ({words.tokens(low)} to {words.tokens(high)} costs about the same)" if low < high else ""
-    money = f"saved {words.dollars(saving)} of" if saving >= 0 else f"added {words.dollars(-saving)} to"
-    return Recommendation(
-        change=True,
-        message=(
-            f"Set it to {words.tokens(best.trigger_tokens)}{same}. That would have {money} {words.dollars(actual)},"
-            f" with {words.counted(abs(extra), 'more compaction' if extra >= 0 else 'fewer compaction')}."
-        ),
-        trigger_tokens=best.trigger_tokens,
-        from_tokens=low,
-        to_tokens=high,
-        setting=_setting(agent, framework, best.trigger_tokens),
-        saving_usd=saving,
-        extra_compactions=extra,
+    best = flat[-1] if any("success" in agent.too_low for agent in setting.current) else within(_NO_DEARER)[-1]
+    if any("success" in agent.too_high for agent in setting.current):
+        best = within(_NO_DEARER)[0]
+    least_saving = setting.leader.options.alerts.saving_share * (advice.actual_cost_usd or 0)
+    is_change = advice.change or (best.saving_usd >= least_saving and best.least_saving_usd > 0)
+    today = advice.today_tokens or float("inf")
+    milder = [
+        prediction
+        for prediction in allowed
+        if best.trigger_tokens < prediction.trigger_tokens < today
+        and prediction.saving_usd >= _MOST_OF_THE_SAVING * best.saving_usd > 0
+    ]
+    return msgspec.structs.replace(
+        advice,
+        change=is_change,
+        best=choice(best),
+        cautious=choice([best, *milder][-1]) if is_change else None,
+        from_tokens=flat[0].trigger_tokens,
+        to_tokens=flat[-1].trigger_tokens,
     )
 
 
-def _without_replay(agent: Agent, framework: Framework | None, lack: str) -> Recommendation:
+def _without_replay(setting: SharedSetting, advice: Recommendation, lack: Lack) -> Recommendation:
     """Room for the compaction call can be given without knowing any cost."""
-    policy = agent.policy
-    highest = _highest(agent, 0)
-    fitting = [trigger for trigger in _ROUND if 1.5 * (policy.floor_tokens or 0) < trigger <= 0.9 * highest]
-    if agent.too_high and policy.window_tokens and fitting:
-        message = f"Set it to {words.tokens(fitting[-1])} or less, to leave room for the compaction. {lack}"
-        setting = _setting(agent, framework, fitting[-1])
-        return Recommendation(change=True, message=message, trigger_tokens=fitting[-1], setting=setting)
-    advice = "Lower the trigger. " if agent.too_high else "Raise the trigger. " if agent.too_low else ""
-    return Recommendation(change=bool(advice), message=advice + lack, trigger_tokens=None)
-
-
-def _setting(agent: Agent, framework: Framework | None, trigger: int) -> str | None:
-    """Where the framework's own count is known to differ from the real one, the setting allows for it."""
-    policy = agent.policy
-    if policy.trigger_tokens and policy.fires_at and policy.fires_at != policy.trigger_tokens:
-        trigger = int(round(trigger * policy.trigger_tokens / policy.fires_at, -3))
-    return framework.describe(trigger, policy.window_tokens) if framework else None
+    policy = setting.leader.policy
+    fitting = [
+        trigger
+        for trigger in _ROUND
+        if advice.direction == "lower"
+        and policy.window_tokens
+        and trigger > 1.5 * (policy.floor_tokens or 0)
+        and can_be_set(setting.leader, trigger)
+        and _is_safe(setting, round(trigger / 0.9), 0)
+    ]
+    best = Choice(fitting[-1], setting_for(setting.leader, fitting[-1])) if fitting else None
+    return msgspec.structs.replace(advice, best=best, lack=lack)

@@ -1,134 +1,183 @@
-"""Read a trigger, and when it changed, from the sizes at which compactions happened."""
+"""Which triggers the compactions show, and which of them each task ran under.
 
-from datetime import datetime
+A trigger is a ceiling. The last context before each of its compactions lies within a step's growth of it, and no
+task goes on beyond it. A size is taken for a trigger when that explains the tasks far better than falls at any size.
+"""
+
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import polars as pl
 
 from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, THREAD
 from sawtooth_analysis.tables import Tables
 
-_OUTLIER = 0.6  # a compaction below this share of the usual size was asked for by hand
-_IRREGULAR_SPREAD = 0.35
-_MIN_SHIFT = 0.1
-_BEYOND = 0.25  # this and the shift are in natural logarithms, so about shares
-_MIN_OLD_TASKS, _MIN_NEW_TASKS, _NEARBY_TASKS = 2, 3, 30
-_MIN_SHIFT_AT_RELEASE, _MIN_RELEASE_COMPACTIONS = 0.05, 5
+Array = npt.NDArray[Any]
+NO_TRIGGER = -1  # in place of a trigger's number, for a task that went on past them all
+
+_BLUR = 0.025  # frameworks estimate the size, so one trigger fires at slightly different ones
+# The density, in log size, of a compaction that no trigger set off. One that the agent marked is seldom that.
+_STRAY_UNMARKED, _STRAY_MARKED = 0.3, 0.03
+_PASSING = 1e-4  # the chance that a task goes on past its own trigger
+_CONVINCING = 5  # in log-likelihood: two unmarked falls at one size, or one marked compaction
+_SHARES = np.array([0.01, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 1])  # of the tasks, that may be under one more trigger
+_FITTED_TASKS, _FITTED_LATEST = 400, 100
+_PAUSE_SECONDS = 3_600
+_DEEP = 0.6  # a cut leaves less than this share. Clearing leaves more.
+
+IS_MARKED = pl.col("evidence") != "drop"
+IS_DEEP = (pl.col("kind") == "summary") | (
+    (pl.col("kind") != "clear") & (pl.col("tokens_after") < _DEEP * pl.col("tokens_before"))
+)
+# An overflow forces a compaction at any size, unless that is the policy.
+_IS_UNFORCED = ~pl.col("overflowed") | (pl.col("overflowed").mean() > 0.5)
 
 
-def set_off(tables: Tables) -> pl.DataFrame:
-    """The main thread's compactions that the policy set off, with the context of the step before the last."""
-    passed = tables.steps.filter(IS_MAIN).select(
-        *THREAD, "reply_tokens", after_step="step", passed_tokens=pl.col("context_tokens").shift().over(EACH_THREAD)
+@dataclass(frozen=True)
+class Triggers:
+    tasks: pl.DataFrame  # all, in order, with the number of the `trigger` that each shows, or null if it cannot tell
+    compactions: pl.DataFrame  # the automatic ones, with the number of the `trigger` that set each off, or null
+
+    def size(self, number: int) -> tuple[int | None, bool]:
+        """A trigger in tokens, and whether it fires late.
+
+        A policy that checks the last step's usage compacts only after contexts above the trigger, so the trigger is
+        where those begin. One that checks the next request never sends such a context, so it is where they end.
+        """
+        fired, before = self.compactions.filter(trigger=number), pl.col("tokens_before")
+        if fired.is_empty():
+            return None, False
+        fired = fired.filter(_IS_UNFORCED)
+        # Firing late, every context that passed is below every one that did not, give or take the reply.
+        passed = pl.col("passed_tokens").filter(pl.col("passed_tokens") <= before).quantile(0.97, "higher")
+        fires_late = bool(fired.select((pl.col("used_tokens") > passed).mean() >= 0.97).item())
+        edge = before.quantile(0.1, "lower") if fires_late else before.quantile(0.95, "nearest")
+        return round(fired.select(edge).item()), fires_late
+
+
+def find_triggers(tables: Tables) -> Triggers:
+    steps = tables.steps.filter(IS_MAIN).select(
+        *THREAD,
+        "context_tokens",
+        after_step="step",
+        passed_tokens=pl.col("context_tokens").shift().over(EACH_THREAD),
+        used_tokens=pl.col("context_tokens") + pl.col("reply_tokens").fill_null(0),
+        is_cut="follows_compaction",
     )
-    fired = (
-        tables.compactions.filter(IS_MAIN, ~pl.col("manual"), pl.col("tokens_before").is_not_null())
-        .join(passed, on=(*THREAD, "after_step"), how="left")
-        .sort("started_at", "task_id")
+    automatic = _automatic(tables).join(
+        steps.drop("context_tokens", "is_cut"), on=(*THREAD, "after_step"), how="left", maintain_order="left"
     )
-    # Clearing often runs beside summarising, at a lower trigger of its own.
-    is_deep = (pl.col("kind") == "summary") | (pl.col("tokens_after") < 0.7 * pl.col("tokens_before"))
-    deep = fired.filter(is_deep, pl.col("kind") != "clear")
-    return deep if len(deep) else fired
+    tasks = tables.tasks.select("task_id", "started_at", "version").with_row_index("position")
+    if automatic.is_empty():
+        unknown = pl.lit(None, pl.Int64).alias("trigger")
+        return Triggers(tasks.with_columns(unknown), automatic.with_columns(unknown))
+
+    automatic = automatic.join(tasks.select("task_id", "position"), on="task_id", maintain_order="left")
+    evidence = _Evidence(tasks, automatic, steps)
+    sizes, are_late = evidence.fit()
+    of_tasks, of_compactions = evidence.assign(sizes, are_late)
+    return Triggers(tasks.with_columns(trigger=of_tasks), automatic.with_columns(trigger=of_compactions))
 
 
-def observe(fired: pl.DataFrame) -> tuple[int | None, bool]:
-    """The trigger, and whether it fires late.
-
-    A policy that checks the last step's usage compacts only after contexts above the trigger, so the trigger is
-    where those begin. One that checks the next request never sends such a context, so it is where they end.
-    """
-    before = pl.col("tokens_before")
-    by_trigger = fired.filter(~pl.col("overflowed"))
-    fired = by_trigger if len(by_trigger) >= len(fired) / 2 else fired
-    if fired.is_empty():
-        return None, False
-    low, middle, high = np.quantile(fired["tokens_before"].to_numpy(), (0.25, 0.5, 0.75))
-    if len(fired) >= 4 and high - low > _IRREGULAR_SPREAD * middle:
-        return None, False
-    fired = fired.filter(before >= _OUTLIER * middle)
-    # Firing late, every context that passed is below every one that did not, give or take the reply.
-    passed = pl.col("passed_tokens").filter(pl.col("passed_tokens") <= before).quantile(0.97, "higher")
-    fires_late = bool(fired.select((before + pl.col("reply_tokens").fill_null(0) > passed).mean() >= 0.97).item())
-    edge = before.quantile(0.1, "lower") if fires_late else before.quantile(0.95, "higher")
-    return round(fired.select(edge).item()), fires_late
-
-
-def last_change(tables: Tables) -> tuple[datetime | None, int | None]:
-    """When the trigger last changed, and what it was before. None for that means that nothing compacted."""
-    fired = set_off(tables)
-    levels = fired.group_by("task_id").agg(
-        level=pl.coalesce(pl.col("trigger_tokens").max(), pl.col("tokens_before").max()).log()
+def _automatic(tables: Tables) -> pl.DataFrame:
+    """The main thread's compactions that a trigger may have set off. `tells` marks the best evidence among them."""
+    after_pause = ~IS_MARKED & (pl.col("idle_seconds") > _PAUSE_SECONDS).fill_null(False)
+    automatic = tables.compactions.filter(IS_MAIN, ~pl.col("manual"), ~after_pause, pl.col("tokens_before") > 0)
+    # Clearing often runs beside summarising, at a lower trigger of its own or at every turn.
+    is_deep = IS_DEEP.fill_null(False)
+    tells = pl.when(is_deep.any()).then(is_deep).otherwise(pl.col("task_id").is_first_distinct())
+    automatic = automatic.with_columns(tells=tells & _IS_UNFORCED, is_deep=is_deep)
+    return automatic.with_columns(
+        tells=pl.col("tells") & (IS_MARKED | ~(IS_MARKED & pl.col("tells")).any().over("task_id"))
     )
-    # Three steps beyond a size show that no trigger lay there.
-    reaches = (
-        tables.steps.filter(IS_MAIN)
-        .group_by("task_id")
-        .agg(reach=pl.col("context_tokens").sort(descending=True, nulls_last=True).slice(2, 1).first().log())
-    )
-    tasks = (
-        tables.tasks.join(levels, on="task_id", how="left", maintain_order="left")
-        .join(reaches, on="task_id", how="left", maintain_order="left")
-        .with_row_index("position")
-    )
-    compacting = tasks.drop_nulls("level")
-    if compacting.is_empty():
-        return None, None
-
-    def trigger_of(part: pl.DataFrame) -> int | None:
-        return observe(fired.join(part, on="task_id", how="semi"))[0]
-
-    latest, noise = compacting.select(
-        latest=pl.col("level").tail(_MIN_NEW_TASKS).median(),
-        noise=pl.col("level").tail(_NEARBY_TASKS).diff().abs().median(),
-    ).row(0)
-    tolerance: float = max(_MIN_SHIFT, 3 * (noise or 0))
-    offset = pl.col("level") - latest
-    # Each task that says anything puts the trigger above the latest one (1), below it (-1), or at it (0).
-    witnesses = tasks.with_columns(
-        side=pl.when(offset.is_not_null())
-        .then(offset.sign() * (offset.abs() > tolerance))
-        .when(pl.col("reach") - latest > max(tolerance, _BEYOND))
-        .then(1.0)
-    ).drop_nulls("side")
-
-    unchecked = witnesses.filter(pl.col("position") > compacting["position"][-1])
-    is_new = (
-        not witnesses.filter(pl.col("position") < compacting["position"][-1]).tail(_NEARBY_TASKS)["level"].null_count()
-    )
-    if len(unchecked) >= _MIN_OLD_TASKS and is_new:
-        recent = witnesses.filter(side=0).tail(_NEARBY_TASKS)
-        return _changed_at(tasks, compacting["position"][-1], unchecked["position"][0]), trigger_of(recent)
-
-    agrees = witnesses["side"].to_numpy() == 0
-    split = len(agrees) - 1 - int(np.argmax(np.cumsum(np.where(agrees, 1, -1)[::-1])))
-    old, new = witnesses[:split].tail(_NEARBY_TASKS), witnesses[split:]
-    if len(old) < _MIN_OLD_TASKS or len(new) < _MIN_NEW_TASKS or abs(float(old["side"].sum())) < 0.85 * len(old):
-        return None, None
-    return _changed_at(tasks, old["position"][-1], new["position"][0]), trigger_of(old)
 
 
-def _changed_at(tasks: pl.DataFrame, last_old: int, first_new: int) -> datetime:
-    """The tasks between the two never reached either trigger. A new version among them dates the change."""
-    between = tasks[last_old + 1 : first_new + 1]
-    released = between.filter(pl.col("version").ne_missing(tasks["version"][last_old]))
-    time: datetime = (released if len(released) else between.tail(1))["started_at"][0]
-    return time
+class _Evidence:
+    """How much likelier a trigger makes each compaction and each task, than no trigger does."""
 
+    def __init__(self, tasks: pl.DataFrame, automatic: pl.DataFrame, steps: pl.DataFrame) -> None:
+        self._before = automatic["tokens_before"].to_numpy()
+        self._used = automatic["used_tokens"].fill_null(automatic["tokens_before"]).to_numpy()
+        self._stray = np.where(automatic.select(IS_MARKED).to_series(), _STRAY_MARKED, _STRAY_UNMARKED)
+        self._task, self._tells = automatic["position"].to_numpy(), automatic["tells"].to_numpy()
 
-def last_release_with_change(tables: Tables) -> tuple[datetime, int] | None:
-    """A new version says where to look, so a smaller step will do than `last_change` needs."""
-    releases = tables.tasks.with_columns(release=pl.col("version").rle_id())
-    versions = releases["version"].n_unique()
-    if versions < 2 or releases["release"].n_unique() > versions + _MIN_OLD_TASKS:
-        return None  # there is one, or they run side by side
-    fired = set_off(tables).join(releases.select("task_id", "release"), on="task_id")
-    for release in fired["release"].unique().sort(descending=True).slice(1, _NEARBY_TASKS):
-        sides = fired.filter(release=release), fired.filter(pl.col("release") > release)
-        (old, _), (new, _) = map(observe, sides)
-        if not old or not new or min(map(len, sides)) < _MIN_RELEASE_COMPACTIONS:
-            continue
-        error = max(side.select(pl.col("tokens_before").std() / pl.len().sqrt()).item() for side in sides)
-        if abs(new - old) > max(_MIN_SHIFT_AT_RELEASE * old, 5 * error):
-            return releases.filter(release=sides[1]["release"].min())["started_at"][0], old
-    return None
+        # What clearing cannot remove goes on growing, so only the way to the first one shows that trigger.
+        counts = pl.lit(bool(automatic["is_deep"].any())) | (pl.col("is_cut").cum_sum().over(EACH_THREAD) == 0)
+        gone_on_from = pl.col("passed_tokens").filter(~pl.col("is_cut") & pl.col("counts"))
+        reaches = steps.with_columns(counts=counts).group_by("task_id").agg(reach=gone_on_from.top_k(2).min())
+        self._reach = (
+            tasks.join(reaches, on="task_id", how="left", maintain_order="left")["reach"].fill_null(0).to_numpy()
+        )
+
+        growth = steps.filter(~pl.col("is_cut")).select(
+            "passed_tokens", growth=pl.col("context_tokens") - pl.col("passed_tokens")
+        )
+        high = growth.filter(pl.col("growth") > 0, pl.col("passed_tokens") >= np.quantile(self._before, 0.25) / 2)
+        # The share of crossings that leave a gap below each growth. Large steps cross a line more often than small.
+        self._gaps = np.concatenate([[0], np.sort(high["growth"].to_numpy()) if len(high) else [1]])
+        below = np.cumsum(self._gaps) + self._gaps * np.arange(len(self._gaps))[::-1]
+        self._gap_shares = below / below[-1]
+
+    def fit(self) -> tuple[Array, Array]:
+        """Add the size that explains most, for as long as that is convincing."""
+        telling = np.unique(self._task[self._tells])
+        fitted = np.union1d(
+            np.arange(0, len(self._reach), 1 + len(telling) // _FITTED_TASKS), telling[-_FITTED_LATEST:]
+        )
+        low, high = np.log(np.quantile(self._before[self._tells], (0, 1)))
+        grid = np.exp(np.arange(low - 0.1, high + 0.2, 0.01))
+        sizes, are_late = np.tile(grid, 2), np.repeat([False, True], len(grid))
+        rows = np.flatnonzero(self._tells & np.isin(self._task, fitted))
+        support = self._support(fitted, rows, self._odds(rows, sizes, are_late), sizes)
+
+        found: list[int] = []
+        mixture, is_open = np.zeros((len(fitted), 1)), np.ones(len(sizes), dtype=bool)
+        while is_open.any():
+            with np.errstate(divide="ignore"):
+                weights = np.log(1 - _SHARES), np.log(_SHARES)
+            mixed = np.stack([np.logaddexp(mixture + old, support + new) for old, new in zip(*weights, strict=True)])
+            gains = np.where(is_open, (mixed - mixture).sum(axis=1), 0)
+            share, column = np.unravel_index(gains.argmax(), gains.shape)
+            if gains[share, column] < _CONVINCING:
+                break
+            found.append(int(column))
+            mixture = mixed[share, :, column, None]
+            is_open &= abs(np.log(sizes / sizes[column])) > 2 * _BLUR
+        found.sort(key=lambda column: sizes[column])
+        return sizes[found], are_late[found]
+
+    def assign(self, sizes: Array, are_late: Array) -> tuple[pl.Series, pl.Series]:
+        """Each task's trigger and each compaction's, by its place among `sizes`."""
+        tasks, rows = np.arange(len(self._reach)), np.arange(len(self._before))
+        if not len(sizes):
+            return pl.Series([None] * len(tasks), dtype=pl.Int64), pl.Series([None] * len(rows), dtype=pl.Int64)
+        odds = self._odds(rows, sizes, are_late)
+        support = self._support(tasks, rows[self._tells], odds[self._tells], sizes)
+        best, compacts = support.argmax(axis=1), support.max(axis=1) > 0
+        # A task that never compacted, but passed a trigger, speaks for the next one up.
+        passed = np.searchsorted(sizes * (1 + _BLUR), self._reach)
+        shown = np.where(compacts, best, np.where(passed < len(sizes), passed, NO_TRIGGER))
+        own = shown[self._task]
+        is_set_off = (own != NO_TRIGGER) & (odds[rows, own] > 1)
+        return (
+            pl.Series(shown).set(pl.Series(~compacts & (passed == 0)), None),
+            pl.Series(own).set(pl.Series(~is_set_off), None),
+        )
+
+    def _odds(self, rows: Array, sizes: Array, are_late: Array) -> Array:
+        """By compaction and trigger. Even under a trigger, half of all compactions may have another cause."""
+        before, used = self._before[rows, None], self._used[rows, None]
+        gap = np.where(are_late, used - sizes, sizes - before)
+        within = np.diff(
+            [np.interp(gap + side * _BLUR * sizes, self._gaps, self._gap_shares) for side in (-1, 1)], axis=0
+        )[0]
+        odds: Array = (1 + within / (2 * _BLUR) / self._stray[rows, None]) / 2
+        return odds
+
+    def _support(self, tasks: Array, rows: Array, odds: Array, sizes: Array) -> Array:
+        """By task and trigger, in log odds."""
+        support: Array = np.log(_PASSING) * (self._reach[tasks, None] > sizes * (1 + _BLUR))
+        np.add.at(support, np.searchsorted(tasks, self._task[rows]), np.log(odds))
+        return support

@@ -8,11 +8,11 @@ from sawtooth_analysis.advice import listing
 from sawtooth_analysis.advice.compare import OWN_COLUMNS, Contrast, Sides, compare
 from sawtooth_analysis.advice.metrics import Comparison
 from sawtooth_analysis.selection import Selection
-from sawtooth_analysis.words import counted
 from sawtooth_dashboard import filters, ui
 from sawtooth_dashboard.page import Page
 from sawtooth_reports import charts, wording
 from sawtooth_reports.wording.metrics import LABELS
+from sawtooth_reports.words import counted
 
 _WAYS = {"version": "Two versions", "model": "Two models", "project": "Two projects", "date": "Before and after a date"}
 _ANSWERS = ("success_rate", "cost_per_task")

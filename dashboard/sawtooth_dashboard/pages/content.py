@@ -7,10 +7,10 @@ import streamlit as st
 
 from sawtooth_analysis.advice import timeline
 from sawtooth_analysis.tables import Tables
-from sawtooth_analysis.words import counted, percent
 from sawtooth_dashboard import ui
 from sawtooth_dashboard.page import Page
 from sawtooth_reports.charts import content as charts
+from sawtooth_reports.words import counted, percent
 
 _GAPS = {
     "absent": "not captured",

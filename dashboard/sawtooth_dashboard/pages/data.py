@@ -12,12 +12,12 @@ from sawtooth_analysis.advice import listing
 from sawtooth_analysis.advice.doctor import Checkup
 from sawtooth_analysis.results import Results
 from sawtooth_analysis.tables import PUBLIC_COLUMNS
-from sawtooth_analysis.words import counted, dollars
 from sawtooth_dashboard import ui, uploads
 from sawtooth_dashboard.page import Page
 from sawtooth_reports import wording
 from sawtooth_reports.archive import past_reports
 from sawtooth_reports.documents import render
+from sawtooth_reports.words import counted, dollars
 
 _REPORTS: dict[Literal["html", "markdown"], tuple[str, str]] = {
     "html": ("HTML", "html"),

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import streamlit as st
 
-from sawtooth_analysis.words import counted, dollars, percent
 from sawtooth_dashboard import filters, ui
 from sawtooth_ingest.errors import InputError
 from sawtooth_reports import charts, wording
 from sawtooth_reports.wording.metrics import LABELS
+from sawtooth_reports.words import counted, dollars, percent
 from sawtooth_samples import lessons
 from sawtooth_samples.lab import FAILURES, Setup, Trial
 from sawtooth_samples.lessons import LESSONS, PolicyChoice, Result

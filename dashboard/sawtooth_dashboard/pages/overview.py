@@ -7,11 +7,11 @@ from sawtooth_analysis.advice.alerts import Alert
 from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.advice.success import long_from
 from sawtooth_analysis.results import AgentResults
-from sawtooth_analysis.words import counted, dollars, tokens
 from sawtooth_dashboard import ui, uploads
 from sawtooth_dashboard.page import Page, label_of
 from sawtooth_reports import charts, outline, wording
 from sawtooth_reports.wording.metrics import LABELS
+from sawtooth_reports.words import counted, dollars, tokens
 
 _CARDS = 6  # at a time
 _ALERTS = 10
@@ -43,7 +43,7 @@ def _headline(shown: list[AgentResults]) -> str:
     agents = {found.health.agent for found in shown}
     to_change = {found.health.agent for found in shown if found.health.recommendation.change}
     if not to_change:
-        judged = [bool(found.health.recommendation.sweep) for found in shown]
+        judged = [not found.health.recommendation.lack for found in shown]
         if not any(judged):
             return "These traces give too little to advise on the trigger"
         return "No trigger needs to change" + ("" if all(judged) else ", of those that can be judged")

@@ -9,12 +9,12 @@ import streamlit as st
 from sawtooth_analysis.advice import timeline
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.tables import Tables
-from sawtooth_analysis.words import counted, dollars, percent, tokens
 from sawtooth_dashboard import filters, ui
 from sawtooth_dashboard.page import Page
 from sawtooth_dashboard.pages import content
 from sawtooth_reports import wording
 from sawtooth_reports.charts import task as charts
+from sawtooth_reports.words import counted, dollars, percent, tokens
 
 Row = dict[str, Any]
 
@@ -40,7 +40,7 @@ def show(page: Page, task_id: str) -> None:
             )
         steps, policy = timeline.steps(task, thread), page.results.policy_of(task)
         if thread != "main":
-            policy = msgspec.structs.replace(policy, window_tokens=None, trigger_tokens=None)
+            policy = msgspec.structs.replace(policy, window_tokens=None, fires_at=None)
         with heading:
             ui.heading(
                 "Context at each step",

@@ -6,11 +6,11 @@ from streamlit import column_config as columns
 
 from sawtooth_analysis.advice import listing
 from sawtooth_analysis.advice.health import why_empty
-from sawtooth_analysis.words import counted
 from sawtooth_dashboard import ui
 from sawtooth_dashboard.page import Page
 from sawtooth_dashboard.pages import task
 from sawtooth_reports import theme, wording
+from sawtooth_reports.words import counted
 
 _ROW_PIXELS = 36
 _ROWS = 15

@@ -4,13 +4,15 @@ import streamlit as st
 
 from sawtooth_analysis.advice.health import AgentHealth
 from sawtooth_analysis.results import AgentResults
-from sawtooth_analysis.words import counted, dollars, percent, tokens
 from sawtooth_dashboard import filters, ui
 from sawtooth_dashboard.page import Page, label_of
 from sawtooth_reports import charts, wording
+from sawtooth_reports.words import counted, dollars, percent, tokens
 
 _OFFERED_TASKS = 50
-_NOT_THE_CHEAPEST = "The advice also weighs room to work, the number of compactions, and what the framework allows."
+_NOT_THE_CHEAPEST = (
+    "The advice also weighs the doubt, room to work, the number of compactions, and what the framework allows."
+)
 
 
 def show(page: Page) -> None:
@@ -18,7 +20,7 @@ def show(page: Page) -> None:
     health = found.health
     ui.write(
         ui.tag("p", f"lead notice {wording.agent.state(health, found.alerts)[1]}", wording.agent.verdict(health)),
-        ui.line(health.recommendation.setting) if health.recommendation.setting else None,
+        *map(ui.line, wording.advice.how(health.recommendation)),
         *map(ui.notice, wording.agent.notes(health)),
     )
     _policy(health)
@@ -37,14 +39,16 @@ def _policy(health: AgentHealth) -> None:
     same = f"{tokens(advice.from_tokens)} to {tokens(advice.to_tokens)} costs about the same" if is_range else None
     ui.facts(
         ui.fact(
-            "Window: the model's limit",
+            "Window: the most it can send",
             tokens(health.window_tokens),
             wording.agent.WINDOW_SOURCES[health.window_source],
         ),
         ui.fact(
             "Trigger: where it compacts",
-            tokens(health.trigger_tokens) if health.trigger_tokens else "none",
-            wording.agent.TRIGGER_SOURCES[health.trigger_source],
+            tokens(health.fires_at) if health.fires_at else "none",
+            wording.agent.TRIGGER_SOURCES[
+                health.trigger_source if health.fires_at == health.trigger_tokens else "observed"
+            ],
         ),
         ui.fact("Floor: what that leaves", tokens(health.floor_tokens), counted(health.compactions, "compaction")),
         ui.fact("Recommended", wording.agent.answer(health), same if advice.change else None),
@@ -55,12 +59,12 @@ def _cost(health: AgentHealth) -> None:
     advice = health.recommendation
     ui.heading("What each trigger would have cost", "The same tasks, replayed. The band is the likely range.")
     if not advice.sweep:
-        ui.empty(advice.message)
+        ui.empty(wording.advice.message(advice))
         return
-    ui.chart(charts.cost_by_trigger(advice, health), "The cost of the tasks at each trigger")
+    ui.chart(charts.cost_by_trigger(advice), "The cost of the tasks at each trigger")
     cheapest = min(advice.sweep, key=lambda prediction: prediction.cost_usd).trigger_tokens
     passed_over = advice.change and cheapest != advice.trigger_tokens
-    ui.write(ui.aside(_NOT_THE_CHEAPEST if passed_over else None, *advice.assumptions))
+    ui.write(ui.aside(_NOT_THE_CHEAPEST if passed_over else None, *wording.advice.all_assumptions(advice.assumptions)))
 
 
 def _success(page: Page, health: AgentHealth) -> None:
@@ -91,7 +95,7 @@ def _try(found: AgentResults) -> None:
     health, advice = found.health, found.health.recommendation
     ui.heading("Try another trigger", "A recorded task, redrawn with the same work and the compactions moved.")
     if not (advice.sweep and (replay := found.replay)):
-        ui.empty("There is nothing to replay yet. " + advice.message)
+        ui.empty("There is nothing to replay yet. " + wording.advice.message(advice))
         return
     sweep = {prediction.trigger_tokens: prediction for prediction in advice.sweep}
     start = min(sweep, key=lambda size: abs(size - (advice.trigger_tokens or max(sweep))))
@@ -114,11 +118,12 @@ def _try(found: AgentResults) -> None:
         )
     ui.chart(charts.replayed(replay.curve(task_id, trigger), health, trigger), "One task as recorded, and as replayed")
 
-    predicted, actual = sweep[trigger], replay.actual_cost_usd
-    saving = actual - predicted.cost_usd
+    predicted, actual = sweep[trigger], advice.actual_cost_usd
+    saving = predicted.saving_usd
+    replayed = counted(len(tasks), "task") if len(advice.models) == 1 else f"tasks of {len(advice.models)} models"
     ui.facts(
         ui.fact(
-            f"All {counted(len(tasks), 'task')} at {tokens(trigger)}",
+            f"All {replayed} at {tokens(trigger)}",
             dollars(predicted.cost_usd),
             f"likely {dollars(predicted.low)} to {dollars(predicted.high)}",
         ),
@@ -127,7 +132,7 @@ def _try(found: AgentResults) -> None:
             dollars(abs(saving)),
             f"{percent(abs(saving) / actual) if actual else 'none'} of the recorded {dollars(actual)}",
         ),
-        ui.fact("Compactions", f"{predicted.compactions:,}", f"{replay.actual_compactions:,} recorded"),
+        ui.fact("Compactions", f"{predicted.compactions:,}", f"{advice.actual_compactions:,} recorded"),
     )
-    if health.window_tokens and trigger > found.agent.options.alerts.headroom_share * health.window_tokens:
-        ui.write(ui.notice("So near the window, requests and compactions may overflow. That is not priced.", "warning"))
+    if found.agent.lacks_headroom(trigger):
+        ui.write(ui.notice(wording.advice.NEAR_WINDOW, "warning"))

@@ -5,10 +5,10 @@ import streamlit as st
 from sawtooth_analysis.advice.waste import Waste
 from sawtooth_analysis.columns import IDLE_SECONDS
 from sawtooth_analysis.results import AgentResults
-from sawtooth_analysis.words import counted, dollars, percent, tokens
 from sawtooth_dashboard import ui
 from sawtooth_dashboard.page import Page
 from sawtooth_reports import charts, wording
+from sawtooth_reports.words import counted, dollars, percent, tokens
 
 _CAUSES = {
     "compaction": "The history was rewritten, so the cache had to be too.",

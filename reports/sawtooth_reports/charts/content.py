@@ -4,9 +4,9 @@ import altair as alt
 import polars as pl
 
 from sawtooth_analysis.advice.curves import thin_with_gaps
-from sawtooth_analysis.words import tokens
 from sawtooth_reports import theme
 from sawtooth_reports.charts.parts import Chart, largest, layered, step_axis, tips, token_axis, worded
+from sawtooth_reports.words import tokens
 
 _SLICES = 120
 # From the bottom up

@@ -5,9 +5,9 @@ import polars as pl
 
 from sawtooth_analysis.advice.curves import TaskCurves
 from sawtooth_analysis.advice.policy import Policy
-from sawtooth_analysis.words import tokens
 from sawtooth_reports import theme
 from sawtooth_reports.charts.parts import Chart, ceiling, largest, layered, levels, step_axis, tips, token_axis, worded
+from sawtooth_reports.words import tokens
 
 TASK_CURVES_KEY = "The shade covers every task; the lines are a sample, with one of the longer tasks in bold."
 
@@ -16,7 +16,7 @@ def task_curves(
     curves: TaskCurves, policy: Policy, recommended: int | None = None, *, height: int = 240, peak: float | None = None
 ) -> Chart:
     """The shade covers every task, faint lines are a sample, and one is bold. Charts with one `peak` share a scale."""
-    recommended = None if recommended == policy.trigger_tokens else recommended
+    recommended = None if recommended == policy.fires_at else recommended
     top = ceiling(peak or largest(curves.outline["context_tokens"]), policy, recommended)
     axes = step_axis(largest(curves.outline["step"])), token_axis("context_tokens", top)
     is_dot = len(curves.example) == 1

@@ -6,10 +6,8 @@ import altair as alt
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.recommend import Recommendation
 from sawtooth_analysis.advice.success import ContextBucket
-from sawtooth_analysis.words import counted, dollars, percent, tokens
 from sawtooth_reports import theme
 from sawtooth_reports.charts.parts import (
     DOLLAR_LABELS,
@@ -22,6 +20,7 @@ from sawtooth_reports.charts.parts import (
     worded,
 )
 from sawtooth_reports.wording.metrics import LABELS
+from sawtooth_reports.words import counted, dollars, percent, tokens
 
 
 def success_by_context(buckets: Sequence[ContextBucket], basis: str = "final", *, height: int = 260) -> Chart:
@@ -60,7 +59,7 @@ def success_by_context(buckets: Sequence[ContextBucket], basis: str = "final", *
     )
 
 
-def cost_by_trigger(advice: Recommendation, policy: Policy, *, height: int = 260) -> Chart:
+def cost_by_trigger(advice: Recommendation, *, height: int = 260) -> Chart:
     """The replayed bill and its range, with today's trigger and the recommended one. `advice.sweep` is not empty."""
     sweep = pl.DataFrame(msgspec.to_builtins(advice.sweep)).with_columns(
         Trigger=worded("trigger_tokens", tokens),
@@ -84,7 +83,7 @@ def cost_by_trigger(advice: Recommendation, policy: Policy, *, height: int = 260
         base.mark_circle(size=300, opacity=0).encode(y, tooltip=tips("Trigger", "Cost", "Range", "Compactions")),
     ]
     marks = (
-        ("today", policy.fires_at, theme.TRIGGER, TRIGGER_DASH, -20),
+        ("today", advice.today_tokens, theme.TRIGGER, TRIGGER_DASH, -20),
         ("set to", advice.trigger_tokens if advice.change else None, theme.RECOMMENDED, RECOMMENDED_DASH, -6),
     )
     for name, trigger, colour, dash, lift in marks:

@@ -7,8 +7,8 @@ import altair as alt
 import polars as pl
 
 from sawtooth_analysis.advice.policy import Policy
-from sawtooth_analysis.words import tokens
 from sawtooth_reports import theme
+from sawtooth_reports.words import tokens
 
 Chart = alt.LayerChart
 TRIGGER_DASH, RECOMMENDED_DASH = [8, 3], [2, 3]
@@ -58,7 +58,7 @@ def largest(*columns: pl.Series) -> float:
 def ceiling(peak: float, policy: Policy, other: int | None = None) -> float:
     """The top of the axis: above the curve and `other`, and above trigger and window unless they are far away."""
     top = max(peak, other or 0, 1)
-    for level in (policy.trigger_tokens, policy.window_tokens):
+    for level in (policy.fires_at, policy.window_tokens):
         if level and level <= _FAR * top:
             top = max(top, level)
     return 1.08 * top
@@ -68,7 +68,7 @@ def levels(policy: Policy, top: float, height: int, other: tuple[str, int | None
     """Lines for window, trigger and one `other` level, labelled in the margin. One above `top` gets only an arrow."""
     styles = (
         ("window", policy.window_tokens, theme.WINDOW, [1, 0]),
-        ("trigger", policy.trigger_tokens, theme.TRIGGER, TRIGGER_DASH),
+        ("trigger", policy.fires_at, theme.TRIGGER, TRIGGER_DASH),
         (*other, theme.RECOMMENDED, RECOMMENDED_DASH),
     )
     gap = top * _LABEL_PIXELS / (height - _AXIS_PIXELS)

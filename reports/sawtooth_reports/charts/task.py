@@ -7,7 +7,6 @@ import polars as pl
 
 from sawtooth_analysis.advice.curves import thin_with_gaps
 from sawtooth_analysis.advice.policy import Policy
-from sawtooth_analysis.words import dollars, tokens
 from sawtooth_reports import theme
 from sawtooth_reports.charts.parts import (
     DOLLAR_LABELS,
@@ -21,6 +20,7 @@ from sawtooth_reports.charts.parts import (
     token_axis,
     worded,
 )
+from sawtooth_reports.words import dollars, tokens
 
 PICKED = "picked"  # the name of the selection that holds the step clicked on
 _SLICES = 600  # more than a chart has room for

@@ -6,9 +6,9 @@ import altair as alt
 import polars as pl
 
 from sawtooth_analysis.advice.waste import Misses, Rework, ToolLoad
-from sawtooth_analysis.words import counted, dollars, percent, tokens
 from sawtooth_reports import theme
 from sawtooth_reports.charts.parts import Chart, largest, layered, tips, worded
+from sawtooth_reports.words import counted, dollars, percent, tokens
 
 _BAR_PIXELS = 30
 

@@ -1,19 +1,20 @@
-"""One agent's verdict, notes and recommendation, as words and as JSON."""
+"""One agent's verdict and notes, as words and as JSON."""
 
 from collections.abc import Iterable, Iterator
 
 from sawtooth_analysis.advice.alerts import Alert
-from sawtooth_analysis.advice.health import AgentHealth
+from sawtooth_analysis.advice.health import AgentHealth, Verdict
+from sawtooth_analysis.advice.history import MIN_TASKS_TO_REPLACE
 from sawtooth_analysis.advice.policy import Policy
-from sawtooth_analysis.advice.recommend import Recommendation
-from sawtooth_analysis.advice.whatif import Outlook
-from sawtooth_analysis.words import counted, dollars, percent, tokens
+from sawtooth_reports.wording.advice import message
 from sawtooth_reports.wording.json import json_form, swapped
 from sawtooth_reports.wording.metrics import Tone
+from sawtooth_reports.words import counted, percent, tokens
 
 WINDOW_SOURCES = {
     "stated": "from your settings",
     "traces": "from the traces",
+    "framework": "the framework's own",
     "price list": "from the price list",
     "disproved": "contexts pass the listed one",
     "unknown": "not in the traces or price list",
@@ -25,63 +26,85 @@ TRIGGER_SOURCES = {
     "irregular": "compactions come at no one size",
     "none": "nothing compacts",
 }
+_JUDGEMENTS: dict[Verdict, tuple[str, str, Tone]] = {  # of a trigger in a sentence, and as a badge
+    "unmeasured": ("cannot be judged", "Needs more data", "plain"),
+    "replaced": ("is no longer in use", "No longer in use", "plain"),
+    "too_high": ("is too high", "Grows too large", "warning"),
+    "too_low": ("is too low", "Too often", "warning"),
+    "too_few": ("has too few tasks to be judged", "Needs more data", "plain"),
+    "costly": ("is costly", "Costs less", "info"),
+    "failing": ("cannot be called right while nearly every task fails", "Most tasks fail", "warning"),
+    "compacts_often": ("fires every few steps, so it cannot be called right", "Fires very often", "warning"),
+    "unsure": ("shows no fault", "No fault found", "plain"),
+    "right": ("looks right", "Looks right", "good"),
+}
 
 
 @json_form.register
 def _health_in_json(health: AgentHealth) -> object:
-    return swapped(health, verdict={"verdict": verdict(health)}, caveats={"notes": list(notes(health))})
+    changed_at = health.trigger_changed_at
+    return swapped(
+        health,
+        verdict={"verdict": verdict(health)},
+        caveats={"notes": list(notes(health))},
+        trigger_changed_at={"trigger_changed_at": changed_at and changed_at.astimezone(health.caveats.zone)},
+        **{name: {} for name in ("beside", "stock_tokens", "is_set_as_expected", "other_tasks")},
+    )
 
 
 def label(agent: str, model: str | None) -> str:
     return f"{agent} on {model or 'an unnamed model'}"
 
 
-def recommendation(advice: Recommendation) -> list[str]:
-    """What to do, and then the setting that does it, if that is known."""
-    return [advice.message, *filter(None, [advice.setting])]
-
-
 def no_trigger(policy: Policy) -> str:
-    return "Compaction fires at no one size" if policy.trigger_source == "irregular" else "Nothing compacts"
+    return "Nothing compacts" if policy.trigger_source == "none" else "No trigger shows"
 
 
 def verdict(health: AgentHealth) -> str:
-    advice, window = health.recommendation, health.window_tokens
-    too_high, too_low = health.verdict.too_high, health.verdict.too_low
-    if health.peak_context_tokens is None:
+    advice, window = message(health.recommendation), health.window_tokens
+    if health.verdict == "unmeasured":
         return "The traces do not give the size of the context, so the trigger cannot be judged."
-    if trigger := health.trigger_tokens:
-        share = f", {percent(trigger / window)} of the window" if window else ""
-        judged = (
-            "is too high" if too_high
-            else "is too low" if too_low
-            else "is safe, but costly" if advice.change and window
-            else "is costly" if advice.change
-            else "looks right" if advice.sweep and window
-            else "shows no fault"
-        )  # fmt: skip
-        return f"The trigger ({tokens(trigger)}{share}) {judged}. {advice.message}"
-    peak = f", and the context peaks at {tokens(health.peak_context_tokens)}"
-    judged = f"{peak}, which is too high" if too_high else f", too often{peak}" if too_low else peak
-    return f"{no_trigger(health)}{judged}. {advice.message.replace('Set it to', 'Set a trigger of')}"
+    if health.verdict == "replaced":
+        return f"The agent has moved to {health.recommendation.models[0]}, with another trigger."
+    if trigger := health.fires_at:
+        share = f", {percent(trigger / window)} of the {tokens(window)} window" if window else ""
+        return f"The trigger ({tokens(trigger)}{share}) {_JUDGEMENTS[health.verdict][0]}. {advice}"
+    remarks = {
+        "too_high": ", which is too high.",
+        "too_low": ". Compactions come too often.",
+        "compacts_often": ". The history is edited every few steps.",
+        "failing": ". Nearly every task fails.",
+    }
+    peak = f"and the context peaks at {tokens(health.peak_context_tokens)}"
+    return f"{no_trigger(health)}, {peak}{remarks.get(health.verdict, '.')} {advice}"
 
 
 def notes(health: AgentHealth) -> Iterator[str]:
     """What a reader must know before trusting the figures."""
+    window = health.window_tokens
     give_window = "Give it with --window, or as window in the settings."
     if health.window_source == "unknown":
         yield f"The window of {health.model or 'its model'} is unknown, so headroom is not checked. {give_window}"
     elif health.window_source == "disproved":
         yield f"Contexts pass the listed window of {health.model}, so the real one is unknown. {give_window}"
     if health.trigger_changed_at:
-        sizes = (health.previous_trigger_tokens, health.trigger_tokens)
-        old, new = (tokens(size) if size else "one that no task reached" for size in sizes)
+        old, new = (_size(size) for size in (health.previous_trigger_tokens, health.fires_at))
         yield (
-            f"The trigger changed from {old} to {new} on {health.trigger_changed_at:%Y-%m-%d}. The verdict and alerts"
-            f" cover the {counted(health.caveats.tasks_in_force, 'task')} since."
+            f"The trigger changed from {old} to {new} on"
+            f" {health.trigger_changed_at.astimezone(health.caveats.zone):%Y-%m-%d}. The verdict and alerts cover the"
+            f" {counted(health.caveats.tasks_in_force, 'task')} since."
+        )
+    for other in health.beside:
+        share = f", {percent(other.trigger_tokens / window)} of the window" if window and other.trigger_tokens else ""
+        yield (
+            f"{counted(other.tasks, 'task')} ran under a second trigger: {_size(other.trigger_tokens)}{share}. The"
+            f" verdict and alerts leave that out. It counts as a change once {MIN_TASKS_TO_REPLACE} or more tasks in a"
+            " row show it."
         )
     if health.trigger_tokens and health.fires_at != health.trigger_tokens:
-        yield f"The trigger is set to {tokens(health.trigger_tokens)}, but fires at about {tokens(health.fires_at)}."
+        fires = f"fires at about {tokens(health.fires_at)}" if health.fires_at else "tasks run on past that"
+        joint = "and" if health.is_set_as_expected else "but"
+        yield f"The trigger is set to {tokens(health.trigger_tokens)}, {joint} {fires}."
     if unpriced := health.tasks - health.priced_tasks:
         left_out = counted(unpriced, "task")
         yield f"The cost leaves out {left_out} with no price or no usage. `sawtooth doctor` says which."
@@ -96,57 +119,25 @@ def window(policy: Policy) -> str:
     return f"Window {tokens(policy.window_tokens)}{joint} {WINDOW_SOURCES[policy.window_source]}."
 
 
+def _size(trigger: int | None) -> str:
+    return tokens(trigger) if trigger else "one that no task reached"
+
+
 def answer(health: AgentHealth) -> str:
     """The recommendation in three words."""
-    advice = health.recommendation
-    if advice.change and advice.trigger_tokens:
-        size = tokens(advice.trigger_tokens)
-        if not health.trigger_tokens:
-            return f"Compact at {size}"
-        return f"{'Lower' if advice.trigger_tokens < health.trigger_tokens else 'Raise'} to {size}"
-    if advice.change:
-        return "Change it"
-    if not advice.sweep:
+    advice, today = health.recommendation, health.fires_at
+    if health.verdict == "replaced" or (advice.lack and not advice.change):
         return "No advice"
-    return f"Keep {tokens(health.trigger_tokens)}" if health.trigger_tokens else "No change"
+    if not advice.change:
+        return f"Keep {tokens(today)}" if today else "No change"
+    if not (trigger := advice.trigger_tokens):
+        return "Change it"
+    return f"{'Compact at' if not today else 'Lower to' if trigger < today else 'Raise to'} {tokens(trigger)}"
 
 
 def state(health: AgentHealth, own_alerts: Iterable[Alert]) -> tuple[str, Tone]:
     """The verdict as a badge."""
-    alerts, advice = {alert.rule: alert for alert in own_alerts}, health.recommendation
-    trigger = health.trigger_tokens
-    for rule, side, timing in (
-        ("trigger_too_high", "high", "Grows too large"),
-        ("trigger_too_low", "low", "Too often"),
-    ):
-        if rule in alerts:
-            return f"{tokens(trigger)} is too {side}" if trigger else timing, alerts[rule].severity
-    if advice.change:
-        return f"{tokens(trigger)} costs more" if trigger else "Costs less", "info"
-    if not advice.sweep:
-        return "Needs more data", "plain"
-    if not health.window_tokens:
-        return "Window unknown", "plain"
-    return "Looks right", "good"
-
-
-def outlook(outlook: Outlook) -> Iterator[str]:
-    advice, actual = outlook.recommendation, outlook.actual_cost_usd
-    if actual is not None:
-        trigger = f" at a trigger of {tokens(outlook.actual_trigger_tokens)}" if outlook.actual_trigger_tokens else ""
-        yield (
-            f"Recorded: {dollars(actual)} for {counted(outlook.tasks, 'task')}{trigger}, with"
-            f" {counted(outlook.actual_compactions or 0, 'compaction')}."
-        )
-    if advice:
-        yield from recommendation(advice)
-    elif outlook.predicted_cost_usd is not None:
-        change = f", a change of {outlook.predicted_cost_usd / actual - 1:+.1%}" if actual else ""
-        yield (
-            f"At {tokens(outlook.trigger_tokens)}: {dollars(outlook.predicted_cost_usd)} ({dollars(outlook.low)} to"
-            f" {dollars(outlook.high)}){change}, with {counted(outlook.predicted_compactions or 0, 'compaction')}."
-        )
-    yield from outlook.notes
-    yield from outlook.assumptions or (advice.assumptions if advice else [])
-    if (error := outlook.modelling_error) is not None:
-        yield f"As a check, it placed the compactions itself at today's trigger, and was {error:+.1%} off the bill."
+    sentence, badge, tone = _JUDGEMENTS[health.verdict]
+    if health.fires_at and health.verdict in ("too_high", "too_low", "costly"):
+        badge = f"{tokens(health.fires_at)} {sentence}"
+    return badge, next((alert.severity for alert in own_alerts if alert.rule == f"trigger_{health.verdict}"), tone)

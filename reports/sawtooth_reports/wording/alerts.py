@@ -13,9 +13,10 @@ from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.recommend import Recommendation
 from sawtooth_analysis.advice.success import SuccessTest
 from sawtooth_analysis.advice.waste import Rework
-from sawtooth_analysis.words import counted, dollars, percent, tokens
 from sawtooth_reports.wording import agent, notes, success
+from sawtooth_reports.wording.advice import assumptions, recommendation
 from sawtooth_reports.wording.json import json_form, swapped
+from sawtooth_reports.words import counted, dollars, percent, tokens
 
 Lines = Iterator[str]
 _OBSERVATIONAL = "This is observed, not a controlled trial: confirm it on part of the traffic."
@@ -42,7 +43,6 @@ def worded(alert: Alert) -> WordedAlert:
 
 def trigger_too_high(
     policy: Policy,
-    trigger: int,
     compacts: bool,
     requests: int,
     compactions: int,
@@ -51,9 +51,9 @@ def trigger_too_high(
     advice: Recommendation,
 ) -> Lines:
     yield "the compaction trigger is too high" if compacts else "the context needs compaction"
-    size, window = trigger or policy.peak_context_tokens, policy.window_tokens
+    size, window = policy.fires_at or policy.peak_context_tokens, policy.window_tokens
     share = f", {percent(size / window)} of the {tokens(window)} window" if size and window else ""
-    if trigger:
+    if policy.fires_at:
         yield f"It fires at about {tokens(size)} tokens{share}."
     else:
         yield agent.no_trigger(policy) + (f", and the context reaches {tokens(size)} tokens{share}." if size else ".")
@@ -61,7 +61,7 @@ def trigger_too_high(
         yield f"{' and '.join(refused)} overflowed, in {counted(tasks, 'task')}."
     if harm:
         yield f"{success.message(harm)} {_OBSERVATIONAL}"
-    yield from agent.recommendation(advice)
+    yield from recommendation(advice)
 
 
 def trigger_too_low(
@@ -75,7 +75,7 @@ def trigger_too_low(
     if harm:
         yield f"{success.message(harm)} {_OBSERVATIONAL}"
     if advice:
-        yield from agent.recommendation(advice)
+        yield from recommendation(advice)
     else:
         yield "The trigger cannot go higher, so make each compaction leave less."
 
@@ -94,8 +94,8 @@ def cheaper_trigger(share: float, advice: Recommendation, is_at_fault: bool) -> 
     yield "another trigger would be cheaper"
     yield f"Replayed at {tokens(advice.trigger_tokens)}, these tasks cost {percent(share)} less."
     if not is_at_fault:  # or the alert on the trigger itself gives the advice
-        yield from agent.recommendation(advice)
-    yield from advice.assumptions[1:]
+        yield from recommendation(advice)
+    yield from assumptions(advice.assumptions)
 
 
 def extra_calls(rework: Rework) -> str:

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from sawtooth_analysis.advice.compare import Contrast
 from sawtooth_analysis.advice.metrics import Verdict
-from sawtooth_analysis.words import counted, dollars, percent
 from sawtooth_reports.wording.json import json_form, swapped
+from sawtooth_reports.words import counted, dollars, percent
 
 Tone = Literal["critical", "warning", "info", "good", "plain"]
 PAYBACK = "A compaction pays back once the smaller context has saved what the summary and the new cache cost."

@@ -6,8 +6,8 @@ from sawtooth_analysis.advice.waste import SubAgents
 from sawtooth_analysis.loading.outcome_files import StoredOutcomes
 from sawtooth_analysis.loading.pruning import Pruned
 from sawtooth_analysis.tables import Note, UnclearOutcomes, UnknownEvaluation
-from sawtooth_analysis.words import counted, tokens
 from sawtooth_reports.wording.json import json_form
+from sawtooth_reports.words import counted, tokens
 
 
 @json_form.register

@@ -1,8 +1,8 @@
 """What the outcomes say of context and compaction."""
 
 from sawtooth_analysis.advice.success import Group, SuccessTest
-from sawtooth_analysis.words import counted, tokens
 from sawtooth_reports.wording.json import json_form, swapped
+from sawtooth_reports.words import counted, tokens
 
 
 def message(test: SuccessTest) -> str:

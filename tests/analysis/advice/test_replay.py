@@ -4,17 +4,20 @@ import math
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate
+from types import SimpleNamespace
 
 import msgspec
+import polars as pl
 import pytest
 
-from building import agent, analyse, chats, report, simulate, trace
-from sawtooth_analysis.advice.agent import agents
+from building import agent, analyse, chats, node, report, simulate
 from sawtooth_analysis.advice.recommend import recommend
 from sawtooth_analysis.advice.replay.engine import Change
+from sawtooth_analysis.advice.sharing import shared_settings
 from sawtooth_analysis.advice.whatif import whatif
 from sawtooth_analysis.options import Options
-from sawtooth_samples import EXACT, Agent
+from sawtooth_reports.wording.json import plain
+from sawtooth_samples import CODING, EXACT, Agent
 
 AGENT = Agent("simulated", steps=70, growth_tokens=2_500)
 
@@ -26,7 +29,7 @@ def ran(trigger, evidence="summariser", **settings):
 
 def predict(tables, trigger, **change):
     (outlook,) = whatif(tables, Options(), trigger, Change(**change)).agents
-    return outlook
+    return SimpleNamespace(**plain(outlook))
 
 
 def bill(tables):
@@ -63,8 +66,8 @@ def test_the_bill_with_another_summary_size_is_predicted():
 def test_clearing_can_be_checked_by_hand():
     # Steps grow by 1,700, of which 1,500 are a tool's result. Step 6 would be 12,000, and keeps one of five results.
     tables = simulate(replace(EXACT, steps=7), tasks=1)
-    (found,) = agents(tables, Options())
-    curve = found.replay(Change(keep_tool_results=1)).curve(tables.tasks["task_id"][0], 11_000)
+    (found,) = shared_settings(tables, Options())
+    curve = found.replay(found.leader, Change(keep_tool_results=1)).curve(tables.tasks["task_id"][0], 11_000)
     assert curve["replayed_tokens"].to_list() == [3_500, 5_200, 6_900, 8_600, 10_300, 6_000, 7_700]
     read, write = 0.3e-6, 3.75e-6
     before = (10_300 + 12_000) * read + 2 * 1_700 * write
@@ -93,11 +96,11 @@ def test_an_unpriced_model_gets_no_number():
 
 def advice(tables):
     (health,) = report(tables).agents
-    return health.recommendation
+    return SimpleNamespace(**plain(health.recommendation))
 
 
 def test_the_cheap_range_holds_the_steady_state_optimum():
-    tables = simulate(replace(EXACT, steps=600, trigger_tokens=150_000), tasks=2)
+    tables = simulate(replace(EXACT, steps=400, trigger_tokens=150_000), tasks=3)
     floor = tables.compactions["tokens_after"].mean()
     at_floor = 2_000 * 15e-6 + 2_000 * 3e-6 + (floor - 3_500) * 3.45e-6 + floor * 0.3e-6
     found = advice(tables)
@@ -117,29 +120,86 @@ def test_a_trigger_that_thrashes_is_raised():
     assert (found.trigger_tokens > 30_000, found.extra_compactions < 0) == (True, True)
 
 
-@pytest.mark.parametrize(
-    ("scope", "setting", "least"),
-    [
-        ("opentelemetry.instrumentation.langchain", 'SummarizationMiddleware(trigger=("tokens", {:_}))', 0),
-        ("pydantic-ai", "CompactionThreshold(tokens={:_})", 0),
-        ("com.anthropic.claude_code", "CLAUDE_CODE_AUTO_COMPACT_WINDOW={}", 100_000),
-    ],
-)
-def test_the_frameworks_own_setting_is_given_within_its_limits(scope, setting, least):
-    steps = chats(*[*range(10_000, 190_000, 2_000)] * 2)
-    for step in steps:
-        step.name = "claude_code.llm_request" if least else step.name
-    found = advice(analyse(trace(agent(*steps), scope=scope)))
-    assert least <= found.trigger_tokens <= 160_000
-    assert setting.format(found.trigger_tokens) in found.setting
+@cache
+def coded(trigger, evidence="marker", **settings):
+    return simulate(replace(CODING, steps_spread=0.2, trigger_tokens=trigger, **settings), tasks=12, evidence=evidence)
+
+
+@pytest.mark.parametrize("refill", [0, 20_000])
+def test_the_refill_is_measured_from_the_curve_and_paid_after_each_compaction(refill):
+    tables, rerun = coded(150_000, refill_tokens=refill), coded(95_000, refill_tokens=refill)
+    (outlook,) = whatif(tables, Options(), 95_000, Change()).agents
+    assert outlook.assumptions.refill_tokens == pytest.approx(refill, abs=3_500)
+    assert outlook.prediction.cost_usd == pytest.approx(bill(rerun), rel=0.05)
+    assert outlook.prediction.low <= bill(rerun) <= outlook.prediction.high
+
+
+def test_the_range_widens_with_the_distance_from_what_was_seen():
+    widths = [
+        (found := predict(coded(150_000, refill_tokens=0), size)).high - found.low
+        for size in (150_000, 120_000, 70_000)
+    ]
+    assert widths[0] == pytest.approx(0, abs=1e-9)
+    assert 0 < widths[1] < widths[2]
+
+
+def test_without_compactions_the_advice_is_assumed_and_holds_even_with_a_large_refill():
+    never = {"window_tokens": 1_000_000, "model": "claude-opus-4-6", "refill_tokens": 25_000, "steps": 200}
+    found = advice(coded(None, **never))
+    saved = bill(coded(None, **never)) - bill(coded(found.trigger_tokens, **never))
+    assert (found.basis, advice(ran(140_000)).basis) == ("assumed", "measured")
+    assert saved >= 0.8 * found.saving_usd > 0
+
+
+def test_the_cautious_trigger_takes_most_of_the_saving_with_far_fewer_compactions():
+    found = advice(ran(140_000))
+    assert found.trigger_tokens < found.cautious["trigger_tokens"] < 140_000
+    assert found.cautious["saving_usd"] > found.saving_usd / 2
+    assert found.cautious["extra_compactions"] < found.extra_compactions / 2
+
+
+def test_what_if_and_the_advice_replay_only_the_tasks_under_todays_trigger():
+    tables = simulate(replace(AGENT, trigger_tokens=110_000), replace(AGENT, trigger_tokens=40_000), tasks=10)
+    found, today, higher = advice(tables), predict(tables, "40k"), predict(tables, "60k")
+    assert today.predicted_cost_usd == today.actual_cost_usd == found.actual_cost_usd < bill(tables) / 2
+    assert higher.predicted_cost_usd == pytest.approx(
+        next(p["cost_usd"] for p in found.sweep if p["trigger_tokens"] == 60_000)
+    )
+    assert "leaves out 10 tasks" in higher.notes[0]
+
+
+def test_a_compaction_by_hand_stays_where_it_was():
+    by_hand = node("compact", {"sawtooth.compaction.kind": "summary"})
+    tables = analyse(agent(*chats(*range(10_000, 60_001, 10_000)), by_hand, *chats(12_000, 22_000)))
+    tables = replace(tables, compactions=tables.compactions.with_columns(manual=True))
+    (found,) = shared_settings(tables, Options())
+    curve = found.replay(found.leader, Change()).curve(tables.tasks["task_id"][0], 150_000)
+    assert curve["replayed_tokens"].to_list() == curve["recorded_tokens"].to_list()
+
+
+def test_a_summariser_without_cache_counts_widens_the_range_down_to_the_true_bill():
+    true = ran(140_000)
+    fresh = pl.col("summariser_cost_usd") + pl.col("summariser_read_tokens") * 2.7e-6
+    compactions = true.compactions.with_columns(
+        summariser_cost_usd=fresh, summariser_read_tokens=pl.lit(None, pl.Int64)
+    )
+    extra = compactions["summariser_cost_usd"].sum() - true.compactions["summariser_cost_usd"].sum()
+    tasks = true.tasks.with_columns(pl.col("cost_usd") + extra / len(true.tasks))
+    outlook = predict(replace(true, compactions=compactions, tasks=tasks), 50_000)
+    assert outlook.low <= bill(ran(50_000)) < 0.8 * outlook.predicted_cost_usd
+    assert "how much of the summariser's input was cached" in outlook.assumptions[1]
+
+
+def test_the_printed_assumptions_follow_the_size_of_the_summary():
+    assert "writes 6k tokens" in predict(ran(50_000, "drop"), 80_000, summary_tokens=6_000).assumptions[1]
 
 
 def test_the_advice_stays_below_the_sizes_that_do_harm_even_where_that_costs_more():
-    (judged,) = agents(ran(150_000), Options())
-    cheap = recommend(judged).from_tokens
+    (setting,) = shared_settings(ran(150_000), Options())
+    judged, cheap = setting.leader, recommend(setting, Change()).from_tokens
     harm = msgspec.structs.replace(judged.success_test, split_tokens=cheap - 1)
     vars(judged).update(too_high=["success"], success_test=harm)  # finding it would take hundreds of tasks
-    assert recommend(judged).to_tokens < cheap
+    assert recommend(setting, Change()).to_tokens < cheap
 
 
 def test_the_advice_leaves_the_summariser_room_after_a_large_step():

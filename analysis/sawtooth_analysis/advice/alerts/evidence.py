@@ -21,6 +21,11 @@ class Evidence:
     recent: pl.DataFrame
 
     @property
+    def is_replaced(self) -> bool:
+        """The agent has since moved to another model and another trigger."""
+        return self.agent.model not in self.advice.models
+
+    @property
     def limits(self) -> Thresholds:
         return self.agent.options.alerts
 

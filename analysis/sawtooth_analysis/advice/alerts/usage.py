@@ -10,18 +10,16 @@ from sawtooth_analysis.columns import known_sum
 
 def trigger_too_high(evidence: Evidence) -> Finding | None:
     agent = evidence.agent
-    if not (reasons := agent.too_high):
+    if evidence.is_replaced or not (reasons := agent.too_high):
         return None
     policy, tables = agent.policy, agent.tables
-    trigger = max(policy.trigger_tokens or 0, policy.observed_trigger_tokens or 0)
     largest = tables.tasks.sort(pl.col("success").fill_null(True), -pl.col("peak_context_tokens"), nulls_last=True)
     return Finding(
         "warning" if reasons == ["headroom"] else "critical",
         pl.concat([agent.overflows.select("task_id"), largest.select("task_id")]),
         reasons,
         policy=policy,
-        trigger=trigger,
-        compacts=bool(len(tables.compactions) or trigger),
+        compacts=bool(len(tables.compactions) or policy.fires_at),
         requests=len(agent.overflows.filter(role="step")),
         compactions=len(tables.failed_compactions.filter(error_kind="overflow")),
         tasks=len(tables.tasks),
@@ -32,9 +30,9 @@ def trigger_too_high(evidence: Evidence) -> Finding | None:
 
 def trigger_too_low(evidence: Evidence) -> Finding | None:
     agent = evidence.agent
-    if not (reasons := agent.too_low):
+    if evidence.is_replaced or not (reasons := agent.too_low):
         return None
-    gap = agent.steps_between_compactions.to_frame().select(pl.first().median()).item()
+    gap = agent.steps_between_compactions().to_frame().select(pl.first().median()).item()
     return Finding(
         "critical" if "success" in reasons else "warning",
         agent.tables.compactions,
@@ -62,7 +60,8 @@ def long_tasks_fail(evidence: Evidence) -> Finding | None:
 
 def cheaper_trigger(evidence: Evidence) -> Finding | None:
     agent, advice = evidence.agent, evidence.advice
-    if not advice.change or not advice.saving_usd or not advice.actual_cost_usd:
+    # Once for each setting.
+    if agent.model != advice.models[0] or not advice.saving_usd or not advice.actual_cost_usd:
         return None
     if advice.saving_usd < evidence.limits.saving_share * advice.actual_cost_usd:
         return None

@@ -4,18 +4,23 @@ Each step depends on the one before, so this walks through the steps, in arrays 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import polars as pl
 
-from sawtooth_analysis.advice.replay.work import Compaction, Work
+from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.advice.replay.compaction import Compaction, Measured, Summariser, refill_share
+from sawtooth_analysis.advice.replay.work import NEVER
+from sawtooth_analysis.advice.triggers import Array
 from sawtooth_analysis.columns import EACH_THREAD
 from sawtooth_analysis.prices import RATES
 
-Array = npt.NDArray[Any]
+_READ = (
+    *("growth", "context_tokens", "is_cut", "is_reset", "age", "is_miss", "read", "lag"),
+    *("price", "output", "redo", "write_share", "write_1h_share"),
+)
 _LEAST_CLEARED = 0.1  # of the context. Every pass rewrites the cache, so smaller ones would only cost.
 
 
@@ -32,10 +37,18 @@ class Step:
     """The same step of every thread that has one. Rows are threads; column 0 is the recorded policy."""
 
     context: Array
-    cost: Array
-    overhead: Array  # the part that pays the summariser and the re-reading
-    assumed_cost: Array  # the part that pays a summariser which the traces do not show
+    cost: Array  # without the summariser's
+    summariser: Array | None  # its cost as expected, at the least and at the most; None if nothing compacted
     compacted: Array
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Under one trigger, by thread and scenario. `summarisers` is first by price, as in `Step`."""
+
+    steps: Array
+    summarisers: Array
+    compactions: Array
 
 
 class _Tariff:
@@ -58,100 +71,113 @@ class _Tariff:
         return cost
 
 
-def floor_tokens(work: Work, change: Change) -> float:
-    summariser = work.compaction.summariser
-    if change.summary_tokens is None:
-        return work.compaction.floor_tokens
-    return (
-        max(work.compaction.floor_tokens - (summariser.output_tokens if summariser else 0), 0) + change.summary_tokens
-    )
+@dataclass(frozen=True)
+class Engine:
+    """With `keep`, triggers are those of clearing all but so many tool results, and summaries fire as recorded."""
+
+    work: pl.DataFrame
+    rates: pl.DataFrame
+    policy: Policy
+    recorded: Compaction
+    compaction: Compaction
+    keep: int | None = None
+
+    def totals(self, triggers: Sequence[float], scenarios: int) -> list[Totals]:
+        """Under the recorded policy, then under each trigger."""
+        threads = int((self.work["previous"] == 0).sum())
+        sums = np.zeros((5, threads, 1 + scenarios * len(triggers)))
+        for step in self.walk(triggers, scenarios):
+            running = sums[:, : len(step.cost)]
+            running[0] += step.cost
+            running[4] += step.compacted
+            if step.summariser is not None:
+                running[1:4] += step.summariser
+        by_trigger = (sums[..., :1], *(sums[..., 1 + first :: len(triggers)] for first in range(len(triggers))))
+        return [Totals(own[0], own[1:4], own[4]) for own in by_trigger]
+
+    def walk(self, triggers: Sequence[float], scenarios: int) -> Iterator[Step]:
+        """After the recorded policy come the triggers, once for each of the compaction's first `scenarios`."""
+        tariff, own, fires_late = _Tariff(self.rates), self.compaction.own, self.policy.fires_late
+        clears = self.keep is not None
+        steps = _with_clearing(self.work, self.keep) if self.keep is not None else self.work
+        steps = steps.with_columns(price=np.searchsorted(tariff.ids, steps["price_id"].to_numpy()))
+        names = (*_READ, *("clearable", "kept_growth", "tool_output") * clears)
+        column = {name: steps[name].to_numpy() for name in names}
+        starts = np.flatnonzero(steps["previous"] == 0)
+        lengths = steps["length"].to_numpy()[starts]
+
+        trigger = np.array([np.inf, *[*triggers] * scenarios], dtype=float)
+        is_recorded = np.arange(len(trigger)) == 0
+        floor, refill = (np.r_[0, np.repeat(each[:scenarios], len(triggers))] for each in self.compaction.scenarios())
+        backstop = self.policy.fires_at or self.policy.window_tokens or np.inf
+        summarise_at = np.maximum(trigger, backstop) if clears else trigger
+        shares = refill_share(np.arange(own.refill_steps + 2), own.refill_steps)
+        context = np.zeros((len(starts), len(trigger)))
+        age = np.full(context.shape, NEVER)
+        gone = context.copy()  # how much of the thread's tool output is no longer in the context
+        stable = context + column["growth"][starts, None]  # the prefix that the next clearing leaves alone
+
+        for number, threads in enumerate(np.searchsorted(-lengths.astype(int), -np.arange(lengths[0]))):
+            at = {name: values[starts[:threads, None] + number] for name, values in column.items()}
+            last, age, gone, stable = context[:threads], age[:threads] + 1, gone[:threads], stable[:threads]
+            # The refill is taken out where it was recorded, and put in after each compaction placed here.
+            growth = at["growth"] + refill * (shares.take(age, mode="clip") - shares.take(at["age"], mode="clip"))
+            size = np.maximum(last + growth, np.minimum(np.minimum(floor, last), at["context_tokens"]))
+            history = size = np.where(at["is_reset"], np.minimum(last, at["context_tokens"]), np.maximum(size, 1))
+            hit = np.maximum(last - at["lag"], np.minimum(at["read"], self.compaction.cached_tokens))
+            cached = np.where(at["is_miss"], at["read"], hit)
+            cleared, reread = np.zeros_like(size, dtype=bool), np.zeros_like(size)
+            if clears and number:
+                removable = np.minimum(at["clearable"] - gone, size - 1)
+                cleared = ((last if fires_late else size) > trigger) & (removable > _LEAST_CLEARED * size)
+                size = np.where(cleared, size - removable, size)
+                cached = np.where(cleared, np.minimum(cached, stable), cached)
+                stable = np.where(cleared, size - at["kept_growth"], stable)
+                gone = np.where(cleared, at["clearable"], gone)
+                reread = cleared * np.minimum(removable / (own.freed_tokens or np.inf), 1)
+
+            checked = np.where(cleared, size, last) if fires_late else size
+            cut = np.where(is_recorded, at["is_cut"], (checked > summarise_at) & (size > floor) & (number > 0))
+            size = np.where(is_recorded, at["context_tokens"], size)
+            summariser = None
+            if cut.any():
+                size, age = np.where(cut & ~is_recorded, floor, size), np.where(cut, 0, age)
+                cached = np.where(cut, np.minimum(cached, self.compaction.cached_tokens), cached)
+                reread = np.where(cut & ~is_recorded, 1, reread)
+                summariser = self._summarisers(tariff, cut, at["price"], history, last)
+                if clears:
+                    gone, stable = np.where(cut, at["tool_output"], gone), np.where(cut, size, stable)
+
+            fresh = at["write_share"], at["write_1h_share"]
+            cost = tariff.cost(at["price"], size, np.clip(cached, 0, size), at["output"], *fresh)
+            context = size + reread * own.reread_tokens
+            if at["redo"].any():
+                # A step that only re-read is taken out. What it sent afresh is still sent, by the next one.
+                carried = tariff.cost(at["price"], size, size * ~at["is_miss"], at["output"], *fresh)
+                cost -= at["redo"] * ~is_recorded * carried
+            if own.reread_tokens and reread.any():
+                cost += reread * _reread_cost(own, tariff, at, size)
+            yield Step(size, cost, summariser, cut | cleared)
+
+    def _summarisers(self, tariff: _Tariff, cut: Array, price: Array, history: Array, last: Array) -> Array:
+        costs = np.zeros((3, *cut.shape))
+        rows, columns = np.nonzero(cut)
+        for compaction, chosen in ((self.recorded, columns == 0), (self.compaction, columns > 0)):
+            row, column = rows[chosen], columns[chosen]
+            for bound, summariser in enumerate(_bounds(compaction)):
+                if summariser and len(row):
+                    sizes = history[row, column], last[row, column]
+                    costs[bound, row, column] = _summariser_cost(summariser, tariff, price[row, 0], *sizes)
+        return costs
 
 
-def walk(
-    work: Work,
-    rates: pl.DataFrame,
-    triggers: Sequence[float],
-    change: Change,
-    *,
-    fires_late: bool,
-    backstop: float,
-) -> Iterator[Step]:
-    """`backstop` is the trigger for summaries while `triggers` are those of clearing."""
-    tariff, compaction = _Tariff(rates), work.compaction
-    steps = _with_clearing(work.steps, change.keep_tool_results or 0)
-    steps = steps.with_columns(price=np.searchsorted(tariff.ids, steps["price_id"].to_numpy()))
-    column = {
-        name: steps[name].to_numpy()
-        for name in (*_READ, "previous", "length", "clearable", "kept_growth", "tool_output")
-    }
-    starts = np.flatnonzero(column["previous"] == 0)
-    lengths = column["length"][starts]
-
-    is_recorded = np.arange(len(triggers) + 1) == 0
-    trigger = np.array([np.inf, *triggers], dtype=float)
-    clears = change.keep_tool_results is not None
-    summarise_at = np.maximum(trigger, backstop) if clears else trigger
-    floor = floor_tokens(work, change)
-    context = np.zeros((len(starts), len(trigger)))
-    gone = context.copy()  # how much of the thread's tool output is no longer in the context
-    stable = context + column["growth"][starts, None]  # the prefix that the next clearing leaves alone
-
-    for number, threads in enumerate(np.searchsorted(-lengths.astype(int), -np.arange(lengths[0]))):
-        rows = starts[:threads, None] + number
-        at = {name: column[name][rows] for name in _READ}
-        last, gone, stable = context[:threads], gone[:threads], stable[:threads]
-        history = size = np.maximum(last + at["growth"], 1)
-        cached = np.where(at["is_miss"], np.minimum(at["read"], last) if number else at["read"], last - at["lag"])
-        reread = np.zeros_like(size)
-        cleared = np.zeros_like(size, dtype=bool)
-        if clears and number:
-            removable = np.minimum(column["clearable"][rows] - gone, size - 1)
-            cleared = ((last if fires_late else size) > trigger) & (removable > _LEAST_CLEARED * size)
-            size = np.where(cleared, size - removable, size)
-            cached = np.where(cleared, np.minimum(cached, stable), cached)
-            stable = np.where(cleared, size - column["kept_growth"][rows], stable)
-            gone = np.where(cleared, column["clearable"][rows], gone)
-            reread = cleared * np.minimum(removable / compaction.freed_tokens, 1)
-
-        checked = np.where(cleared, size, last) if fires_late else size
-        cut = np.where(is_recorded, at["is_cut"], (checked > summarise_at) & (size > floor) & (number > 0))
-        size = np.where(is_recorded, at["context_tokens"], size)
-        extra = assumed = np.zeros_like(size)
-        if cut.any():
-            size = np.where(cut & ~is_recorded, floor, size)
-            cached = np.where(cut, np.minimum(cached, compaction.cached_tokens), cached)
-            gone, stable = np.where(cut, column["tool_output"][rows], gone), np.where(cut, size, stable)
-            reread = np.where(cut & ~is_recorded, 1, reread)
-            extra = cut * _summariser_cost(work, change, tariff, at["price"], history, last, is_recorded)
-            assumed = extra * bool(compaction.summariser and compaction.summariser.is_assumed)
-
-        cached = np.clip(cached, 0, size)
-        shares = at["write_share"], at["write_1h_share"]
-        cost = tariff.cost(at["price"], size, cached, at["output"], *shares)
-        context = size + reread * compaction.reread_tokens
-        if at["redo"].any():
-            # A step that only re-read is taken out. What it sent afresh is still sent, by the next one.
-            cost -= (
-                at["redo"] * ~is_recorded * tariff.cost(at["price"], size, size * ~at["is_miss"], at["output"], *shares)
-            )
-        if compaction.reread_tokens and reread.any():
-            extra = extra + reread * _reread_cost(compaction, tariff, at, size)
-        yield Step(size, cost + extra, extra, assumed, cut | cleared)
-
-
-_READ = (
-    "growth",
-    "is_miss",
-    "read",
-    "lag",
-    "is_cut",
-    "context_tokens",
-    "price",
-    "output",
-    "redo",
-    "write_share",
-    "write_1h_share",
-)
+def _bounds(compaction: Compaction) -> tuple[Summariser | None, ...]:
+    """The summariser as expected, at its cheapest and at its dearest."""
+    expected = compaction.summariser
+    if expected and expected.is_assumed:
+        whole_floor = max(compaction.floor.tokens - compaction.own.opening_tokens, expected.output_tokens)
+        return expected, None, replace(expected, read_share=0, output_tokens=whole_floor)
+    return expected, replace(expected, read_share=np.inf) if expected and expected.may_be_cached else expected, expected
 
 
 def _with_clearing(steps: pl.DataFrame, keep: int) -> pl.DataFrame:
@@ -172,23 +198,18 @@ def _with_clearing(steps: pl.DataFrame, keep: int) -> pl.DataFrame:
     )
 
 
-def _reread_cost(compaction: Compaction, tariff: _Tariff, at: dict[str, Array], size: Array) -> Array:
+def _reread_cost(own: Measured, tariff: _Tariff, at: dict[str, Array], size: Array) -> Array:
     """The extra steps after a compaction, and sending what they read for the first time."""
     price, hits, shares = at["price"], ~at["is_miss"], (at["write_share"], at["write_1h_share"])
-    grown, midway = size + compaction.reread_tokens, size + compaction.reread_tokens / 2
-    steps = compaction.reread_steps * tariff.cost(price, midway, midway * hits, 0, *shares)
-    sent = tariff.cost(price, grown, size * hits, compaction.reread_output_tokens, *shares)
+    grown, midway = size + own.reread_tokens, size + own.reread_tokens / 2
+    steps = own.reread_steps * tariff.cost(price, midway, midway * hits, 0, *shares)
+    sent = tariff.cost(price, grown, size * hits, own.reread_output_tokens, *shares)
     return steps + sent - tariff.cost(price, grown, grown * hits, 0, *shares)
 
 
-def _summariser_cost(
-    work: Work, change: Change, tariff: _Tariff, price: Array, history: Array, last: Array, is_recorded: Array
-) -> Array:
-    summariser = work.compaction.summariser
-    if summariser is None:
-        return np.zeros_like(history)
+def _summariser_cost(summariser: Summariser, tariff: _Tariff, price: Array, history: Array, last: Array) -> Array:
     if summariser.price_id is not None:
         price = np.full_like(price, np.searchsorted(tariff.ids, summariser.price_id))
     size = np.maximum(summariser.share * history + summariser.extra_tokens, 0)
-    output = np.where(is_recorded, summariser.output_tokens, change.summary_tokens or summariser.output_tokens)
-    return tariff.cost(price, size, np.minimum(summariser.read_share * last, size), output, summariser.write_share)
+    read = np.minimum(summariser.read_share * last, size)
+    return tariff.cost(price, size, read, summariser.output_tokens, summariser.write_share)

@@ -1,41 +1,79 @@
 """The bill under other triggers: the recorded bill, moved by what the replay says would differ."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import msgspec
 import numpy as np
 import polars as pl
 
 from sawtooth_analysis.advice.policy import Policy
-from sawtooth_analysis.advice.replay.engine import Array, Change, Step, floor_tokens, walk
-from sawtooth_analysis.advice.replay.work import Work
+from sawtooth_analysis.advice.replay.compaction import Compaction
+from sawtooth_analysis.advice.replay.engine import Change, Engine, Totals
 from sawtooth_analysis.advice.success import Z95
-from sawtooth_analysis.columns import IS_MAIN
+from sawtooth_analysis.columns import IS_MAIN, THREAD
 from sawtooth_analysis.tables import Tables
 
-SAME_WORK = "The replay assumes that the agent would have done the same work."
-_SAME_TRIGGER = 0.02  # an observed trigger is known no better than this
-_DOUBT = 0.05  # of the predicted change, for all that the replay simplifies
+UNREACHED = 10**9  # a trigger that stands for none
+_SAME_TRIGGER = 0.03  # an observed trigger is known no better than this
+# For all that the replay simplifies: a share of the predicted change, and of the bill for each halving or doubling.
+_DOUBT, _DOUBT_BY_DISTANCE = 0.05, 0.02
+_MOST_REFILL_STEPS = 4
 
 
 class Prediction(msgspec.Struct, frozen=True):
+    """`low` and `high` bound the true bill, part of which the traces may not show. That part is in no saving."""
+
     trigger_tokens: int
     cost_usd: float
     low: float
     high: float
     compactions: int
+    saving_usd: float
+    least_saving_usd: float
+    most_saving_usd: float
+
+
+class Assumptions(msgspec.Struct, frozen=True, kw_only=True):
+    """What a replay puts in for a compaction, and how much of that the traces show."""
+
+    is_measured: bool
+    compactions: int
+    has_other_models: bool
+    floor_tokens: float
+    refill_tokens: float
+    summary_tokens: float | None  # of a summariser that is assumed
+    summariser_may_be_cached: bool
+    clears: bool
 
 
 class Replay:
-    """The priced tasks of one agent and model."""
+    """The priced tasks of one agent and model that ran under today's policy. `work` is from `find_work`."""
 
-    def __init__(self, tables: Tables, policy: Policy, work: Work, change: Change) -> None:
+    def __init__(self, tables: Tables, policy: Policy, work: pl.DataFrame, compaction: Compaction, change: Change):
         self._tables, self._policy, self.work, self.change = tables, policy, work, change
         priced = tables.tasks.drop_nulls("cost_usd")
+        self.tasks = len(priced)
         self.actual_cost_usd = float(priced["cost_usd"].sum())
         self.actual_compactions = int(priced["compactions"].sum())
-        self.floor_tokens = floor_tokens(work, change)
+        self._as_recorded = Engine(work, tables.rates, policy, compaction, compaction)
+        self.compaction = compaction.with_summary(change.summary_tokens) if change.summary_tokens else compaction
+        self._engine = replace(self._as_recorded, compaction=self.compaction, keep=change.keep_tool_results)
+
+    @property
+    def assumptions(self) -> Assumptions:
+        compaction, summariser = self.compaction, self.compaction.summariser
+        return Assumptions(
+            is_measured=compaction.is_measured,
+            compactions=compaction.own.compactions,
+            has_other_models=compaction.has_other_models,
+            floor_tokens=compaction.floor.tokens,
+            refill_tokens=compaction.refill_tokens,
+            summary_tokens=summariser.output_tokens if summariser and summariser.is_assumed else None,
+            summariser_may_be_cached=bool(summariser and summariser.may_be_cached and not summariser.is_assumed),
+            clears=self.change.keep_tool_results is not None,
+        )
 
     def predict(self, triggers: Sequence[int]) -> tuple[list[Prediction], float]:
         """Also returns the modelling error.
@@ -43,42 +81,64 @@ class Replay:
         That is the share by which the replay misses the bill when it is not told where the compactions were, and
         has to place them itself at the trigger in force.
         """
-        threads = self._threads()
-        is_main, in_force = threads["is_main"].to_numpy(), threads["in_force"].to_numpy()
-        own_trigger = [self._policy.fires_at] if self._policy.fires_at else []
-        cost, assumed, overhead, count = totals = self._totals([*triggers, *own_trigger], self.change, len(threads))
-        blind = totals if self.change == Change() else self._totals(own_trigger, Change(), len(threads))
-        lane = -1 if own_trigger else 0
-        bill = threads["cost_usd"].to_numpy()
-        misfit = (blind[0, :, lane] - blind[1, :, 0] - bill)[in_force]
-        error = float(misfit.sum() / bill[in_force].sum()) if bill[in_force].sum() else 0.0
+        today = self._policy.fires_at or UNREACHED
+        recorded, *tried = self._engine.totals([*triggers, today], scenarios=3)
+        blind = tried[-1] if self.change == Change() else self._as_recorded.totals([today], scenarios=1)[-1]
+        bills = self._threads["cost_usd"].to_numpy()
+        misfit = blind.steps[:, 0] + self._is_summariser_billed * blind.summarisers[0, :, 0] - bills
         doubt = abs(misfit.sum()) + Z95 * np.sqrt((misfit**2).sum())
+        predictions = [
+            self._predict(trigger, recorded, recorded if self._is_recorded(trigger) else totals, doubt)
+            for trigger, totals in zip(triggers, tried, strict=False)
+        ]
+        return predictions, float(misfit.sum() / bills.sum()) if bills.sum() else 0.0
 
-        predictions = []
-        for lane, trigger in enumerate(triggers, 1):
-            moved = ~(in_force & self._is_recorded(trigger))
-            change = (cost[:, lane] - cost[:, 0])[moved]
-            predicted = self.actual_cost_usd + change.sum()
-            unseen = abs((assumed[:, lane] - assumed[:, 0])[moved].sum())
-            # What a compaction costs was measured on the recorded ones, which may be few.
-            sampled = abs((overhead[:, lane] - overhead[:, 0])[moved].sum()) / np.sqrt(max(count[:, 0].sum(), 1))
-            margin = doubt * change.any() + _DOUBT * np.abs(change).sum() + max(unseen, sampled)
-            compactions = self.actual_compactions + (count[:, lane] - count[:, 0])[moved & is_main].sum()
-            bounds = float(max(predicted - margin, 0)), float(predicted + margin)
-            predictions.append(Prediction(trigger, float(predicted), *bounds, round(compactions)))
-        return predictions, error
+    def _predict(self, trigger: int, recorded: Totals, tried: Totals, misfit: float) -> Prediction:
+        summarisers = (tried.summarisers - recorded.summarisers).sum(axis=1)  # by price and scenario
+        changes = (tried.steps - recorded.steps).sum(axis=0) + summarisers[0]  # by scenario
+        change, cost = changes[0], self.actual_cost_usd + changes[0]
+        more = (tried.compactions - recorded.compactions)[:, 0]
 
-    def _totals(self, triggers: Sequence[int], change: Change, threads: int) -> Array:
-        """Cost, its assumed part, its overhead, and compactions: each by thread and trigger."""
-        totals = np.zeros((4, threads, len(triggers) + 1))
-        for step in self._walk(self.work, triggers, change):
-            totals[:, : len(step.cost)] += (step.cost, step.assumed_cost, step.overhead, step.compacted)
-        return totals
+        # Each doubt is a set of amounts by which the change could be off. They have nothing to do with each other.
+        doubts = [changes - change, summarisers[:, 0] - summarisers[0, 0]]
+        if more.any() or abs(change) > 1e-9:
+            usual = self._policy.fires_at or self._policy.peak_context_tokens or trigger
+            far = _DOUBT * abs(change) + _DOUBT_BY_DISTANCE * abs(np.log2(trigger / usual)) * cost
+            # A thread that ends near the trigger has one compaction more or less by luck.
+            each = tried.summarisers[0, :, 0] / np.maximum(tried.compactions[:, 0], 1)
+            either_way = np.sqrt(misfit**2 + far**2 + (each**2).sum())
+            # The curve cannot show whether a refill took steps of its own.
+            unseen_steps = more.sum() * self._most_refill_steps * cost / len(self.work)
+            doubts += [np.array([-either_way, either_way]), np.array([0, unseen_steps])]
+        below, above = (float(np.linalg.norm([end(doubt) for doubt in doubts])) for end in (np.min, np.max))
+
+        expected, least, most = recorded.summarisers[..., 0].sum(axis=1)
+        billed = expected * self._is_summariser_billed
+        return Prediction(
+            trigger_tokens=trigger,
+            cost_usd=float(cost),
+            low=float(max(cost - below + least - billed, 0)),
+            high=float(cost + above + most - billed),
+            compactions=self.actual_compactions + round(more[self._threads["is_main"].to_numpy()].sum()),
+            saving_usd=float(-change),
+            least_saving_usd=float(-change - above),
+            most_saving_usd=float(below - change),
+        )
+
+    @property
+    def _is_summariser_billed(self) -> bool:
+        return not (self.compaction.summariser and self.compaction.summariser.is_assumed)
+
+    @cached_property
+    def _most_refill_steps(self) -> float:
+        """If it came in results of three times the usual size."""
+        usual = self.work.filter(pl.col("previous") > 0).select(pl.col("growth").clip(0).mean()).item() or 1
+        return float(min(self.compaction.refill.tokens / (2 * usual), _MOST_REFILL_STEPS))
 
     def curve(self, task_id: str, trigger: int) -> pl.DataFrame:
         """One task's main thread: `step`, `recorded_tokens`, `replayed_tokens`, and whether it `compacted` there."""
-        steps = self.work.steps.filter(IS_MAIN, task_id=task_id)
-        walked = list(self._walk(replace(self.work, steps=steps), [trigger], self.change)) if len(steps) else []
+        steps = self.work.filter(IS_MAIN, task_id=task_id)
+        walked = list(replace(self._engine, work=steps).walk([trigger], scenarios=1)) if len(steps) else []
         return steps.select(
             "step",
             recorded_tokens="context_tokens",
@@ -86,32 +146,18 @@ class Replay:
             compacted=pl.Series([bool(step.compacted[0, 1]) for step in walked], dtype=pl.Boolean),
         )
 
-    def _walk(self, work: Work, triggers: Sequence[int], change: Change) -> Iterator[Step]:
-        policy = self._policy
-        backstop = policy.fires_at or policy.window_tokens or np.inf
-        return walk(work, self._tables.rates, triggers, change, fires_late=policy.fires_late, backstop=backstop)
-
     def _is_recorded(self, trigger: int) -> bool:
-        known = (self._policy.trigger_tokens, self._policy.observed_trigger_tokens)
-        return self.change == Change() and any(t and abs(trigger / t - 1) <= _SAME_TRIGGER for t in known)
+        today = self._policy.fires_at
+        return self.change == Change() and today is not None and abs(trigger / today - 1) <= _SAME_TRIGGER
 
+    @cached_property
     def _threads(self) -> pl.DataFrame:
         """In the order of the work, with what the replayed part of each really cost."""
-        thread = ("task_id", "thread")
-        own_cost = pl.col("cost_usd") - pl.col("compaction_cost_usd").fill_null(0)
-        summarisers = (
-            self._tables.compactions.drop_nulls("next_span_id")
-            .group_by(thread)
-            .agg(pl.col("summariser_cost_usd").sum())
-        )
-        in_force = self._policy.in_force(self._tables).tasks["task_id"].implode()
+        summarisers = self._tables.compactions.select(*THREAD, "summariser_cost_usd", step=pl.col("after_step") + 1)
+        own = pl.col("cost_usd") - pl.col("compaction_cost_usd").fill_null(0)
         return (
-            self.work.steps.group_by(thread, maintain_order=True)
-            .agg(own_cost.sum())
-            .join(summarisers, on=thread, how="left", maintain_order="left")
-            .select(
-                cost_usd=pl.col("cost_usd") + pl.col("summariser_cost_usd").fill_null(0),
-                is_main=IS_MAIN,
-                in_force=pl.col("task_id").is_in(in_force),
-            )
+            self.work.join(summarisers, on=(*THREAD, "step"), how="left", maintain_order="left")
+            .group_by(THREAD, maintain_order=True)
+            .agg(own.sum() + pl.col("summariser_cost_usd").filter("is_cut").sum())
+            .with_columns(is_main=IS_MAIN)
         )

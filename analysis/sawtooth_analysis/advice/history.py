@@ -1,0 +1,108 @@
+"""Which trigger is in force today, since when, and which others run beside it."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from sawtooth_analysis.advice.triggers import IS_MARKED, NO_TRIGGER, Array, Triggers
+
+_RECENT_TASKS = 30
+MIN_TASKS_TO_REPLACE = 5  # fewer at a new size may be a canary
+_MIN_OLD_TASKS = 2
+_BY_CHANCE = 0.001
+_MIN_SHARE = 0.4  # of the recent witnesses
+_IS_AUTOMATIC = IS_MARKED & pl.col("tells")  # wherever it fired
+
+
+class Beside(msgspec.Struct, frozen=True):
+    """Another policy that is still in use. Without a size, its tasks ran on past every trigger."""
+
+    trigger_tokens: int | None
+    tasks: int
+
+
+@dataclass(frozen=True)
+class History:
+    """`fired` holds the compactions that the policy in force set off, and that another trigger would move."""
+
+    fired: pl.DataFrame
+    other_tasks: dict[str, int | None] = field(default_factory=dict)  # by id, each with the trigger that it ran under
+    observed_tokens: int | None = None
+    fires_late: bool = False
+    changed_at: datetime | None = None
+    previous_tokens: int | None = None  # None after a change means that nothing compacted before
+    beside: list[Beside] = field(default_factory=list)
+
+
+def find_history(triggers: Triggers) -> History:
+    """Only the tasks that show their trigger are witnesses. The others would have run alike under any."""
+    witnesses = triggers.tasks.drop_nulls("trigger")
+    shown = witnesses["trigger"].to_numpy()
+    live = [int(number) for number in np.unique(shown) if not _is_replaced(shown == number)]
+    without_trigger = History(triggers.compactions.filter(_IS_AUTOMATIC))
+    if not live:
+        return without_trigger
+    today = _leading(shown[np.isin(shown, live)])
+
+    # The change is where the tasks since agree best with today's trigger.
+    split = len(shown) - 1 - int(np.argmax(np.cumsum(np.where(shown == today, 1, -1)[::-1])))
+    old = shown[:split]
+    previous = _leading(old[old != today]) if split else today
+    has_changed = previous not in live and (old == previous).sum() >= _MIN_OLD_TASKS
+    first = _first_under(triggers.tasks, *witnesses["position"][split - 1 : split + 1]) if has_changed else 0
+    since = triggers.tasks[first:]
+    if today != NO_TRIGGER and _is_scattered(triggers.compactions.filter(pl.col("position") >= first), today):
+        return without_trigger
+    tasks = since.filter(pl.col("trigger").fill_null(today) == today)
+    own = triggers.compactions.join(tasks, on="task_id", how="semi")
+    fired = own.filter(_IS_AUTOMATIC | pl.col("trigger").is_not_null())
+    freed = pl.col("tokens_before") - pl.col("tokens_after")
+    # A small edit may come near the trigger by chance.
+    is_small_edit = ~pl.col("tells") & (freed < freed.filter(pl.col("tells")).median() / 2)
+    observed, fires_late = triggers.size(today)
+    others = triggers.tasks.join(tasks, on="task_id", how="anti").select(
+        "task_id", pl.col("trigger").fill_null(previous)
+    )
+    sizes = {number: triggers.size(number)[0] for number in others["trigger"].unique()}
+    return History(
+        other_tasks={task_id: sizes[number] for task_id, number in others.iter_rows()},
+        fired=fired.filter(~is_small_edit.fill_null(False)),
+        observed_tokens=observed,
+        fires_late=fires_late,
+        changed_at=since["started_at"][0] if has_changed else None,
+        previous_tokens=sizes[previous] if has_changed else None,
+        beside=[Beside(sizes[other], len(since.filter(trigger=other))) for other in live if other != today],
+    )
+
+
+def _leading(shown: Array) -> int:
+    """The commonest of late. Of two with like shares it is the higher trigger, which is the one that can overflow."""
+    numbers, counts = np.unique(shown[-_RECENT_TASKS:], return_counts=True)
+    return int(numbers[counts >= min(counts.max(), _MIN_SHARE * counts.sum())][-1])
+
+
+def _is_replaced(is_its: Array) -> bool:
+    """Whether so many witnesses have come since its last one that its share of the traffic cannot explain it."""
+    first, last = np.flatnonzero(is_its)[[0, -1]]
+    since = len(is_its) - 1 - last
+    share = is_its[first : last + 1][-_RECENT_TASKS:].mean()
+    return bool(since >= MIN_TASKS_TO_REPLACE and (1 - share) ** since < _BY_CHANCE)
+
+
+def _is_scattered(compactions: pl.DataFrame, today: int) -> bool:
+    """Whether it is only the likeliest of many sizes, as by hand or under a policy that counts messages."""
+    telling = compactions.filter("tells")
+    if telling.filter(IS_MARKED, trigger=today).height:
+        telling = telling.filter(IS_MARKED)
+    tasks = telling.group_by("position").agg(fired=pl.col("trigger").eq_missing(today).mean()).sort("position")
+    recent = tasks["fired"].tail(_RECENT_TASKS)
+    return recent.sum() < _MIN_SHARE * max(len(recent), 1)
+
+
+def _first_under(tasks: pl.DataFrame, last_old: int, first_new: int) -> int:
+    """The tasks between the two never reached either trigger. A new version among them dates the change."""
+    released = tasks[last_old + 1 : first_new].filter(pl.col("version").ne_missing(tasks["version"][last_old]))
+    return int(released["position"][0]) if len(released) else first_new

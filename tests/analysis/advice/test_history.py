@@ -1,0 +1,101 @@
+"""Which falls show a trigger, and which trigger is in force today."""
+
+from random import Random
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from building import NOW, agent, alerts, analyse, chat, node, refused, report, sawing
+from sawtooth_analysis.advice import health
+from sawtooth_analysis.options import Options
+from sawtooth_analysis.selection import Selection
+from sawtooth_reports import documents
+from sawtooth_reports.wording.json import plain
+
+
+def fleet(*triggers, **settings):
+    """One task for each trigger. With None it runs on to 180k."""
+    random = Random(1)
+    return analyse(
+        *(
+            sawing(random, *([trigger] * 2 if trigger else []), end=40_000 if trigger else 180_000, **settings)
+            for trigger in triggers
+        )
+    )
+
+
+def said(tables, **options):
+    (only,) = plain(report(tables, **options))["agents"]
+    return only
+
+
+@pytest.mark.parametrize("canaries", [(20, 21, 22), (3, 11, 22)])
+def test_a_few_canary_tasks_do_not_silence_the_warning_about_the_rest(canaries):
+    tables = fleet(*(62_000 if number in canaries else 190_000 for number in range(23)))
+    found = said(tables)
+    assert (found["trigger_tokens"], found["trigger_changed_at"]) == (pytest.approx(190_000, rel=0.03), None)
+    assert alerts(tables)["trigger_too_high"].reasons == ["headroom"]
+    assert any("3 tasks ran under a second trigger: 6" in note for note in found["notes"])
+
+
+def test_a_trigger_that_comes_back_after_a_spell_of_another_is_in_force():
+    found = said(fleet(*[155_000] * 14, *[168_000] * 6, 155_000))
+    assert (found["trigger_tokens"], found["trigger_changed_at"]) == (pytest.approx(155_000, rel=0.02), None)
+
+
+def test_machines_that_change_over_on_different_days_make_one_change():
+    tables = fleet(*[150_000] * 6, 70_000, 150_000, 70_000, 70_000, 150_000, *[70_000] * 9)
+    found = said(tables)
+    assert (found["previous_trigger_tokens"], found["trigger_tokens"]) == pytest.approx((150_000, 70_000), rel=0.04)
+    assert report(tables).agents[0].peak_context_tokens < 75_000
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_of_two_triggers_side_by_side_the_higher_is_judged(seed):
+    arms = [190_000, 70_000] * 8
+    Random(seed).shuffle(arms)
+    found = said(fleet(*arms))
+    assert (found["trigger_tokens"], found["trigger_changed_at"]) == (pytest.approx(190_000, rel=0.03), None)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("marked", [False, True])
+def test_compactions_at_scattered_sizes_show_no_trigger(seed, marked):
+    random = Random(seed)
+    tasks = [
+        sawing(random, random.uniform(50_000, 170_000), end=random.uniform(30_000, 180_000), marked=marked)
+        for _ in range(14)
+    ]
+    found = said(analyse(*tasks))
+    assert (found["trigger_tokens"], found["trigger_source"]) == (None, "irregular")
+    assert found["verdict"].startswith("No trigger shows")
+
+
+def test_falls_at_one_size_that_most_other_tasks_pass_show_no_trigger():
+    assert said(fleet(*[None, None, None, 100_000] * 3))["trigger_tokens"] is None
+
+
+@pytest.mark.parametrize(("wait", "trigger"), [(0, pytest.approx(120_000, rel=0.04)), (12 * 3_600, None)])
+def test_unmarked_falls_after_a_pause_show_no_trigger(wait, trigger):
+    assert said(fleet(*[120_000] * 3, marked=False, wait=wait))["trigger_tokens"] == trigger
+
+
+def test_one_unmarked_fall_is_too_weak():
+    assert said(analyse(sawing(Random(1), 120_000, marked=False)))["trigger_tokens"] is None
+
+
+def test_the_window_of_a_fallback_model_is_not_the_agents():
+    too_long = refused("prompt is too long: 260000 tokens > 200000 maximum", model="claude-sonnet-4-5")
+    steps = chat(250_000, model="claude-opus-4-6"), too_long, node("compact"), chat(50_000, model="claude-opus-4-6")
+    assert said(analyse(agent(*steps)))["window_tokens"] == 1_000_000
+
+
+def test_the_window_is_the_most_input_that_the_model_takes():
+    assert said(analyse(agent(chat(9_000, model="gpt-5"))))["window_tokens"] == 272_000
+
+
+def test_a_changed_trigger_is_reported_in_any_time_zone():
+    tables = fleet(*[150_000] * 5, *[70_000] * 5)
+    found = health.report(tables, Selection(zone=ZoneInfo("America/Los_Angeles")), Options(), NOW)
+    assert plain(found)["agents"][0]["trigger_changed_at"] == "2026-05-31T22:00:00-07:00"
+    assert "on 2026-05-31" in documents.render(found, tables, "html")
