@@ -137,6 +137,8 @@ OUTCOMES = pa.schema(
         "success": _FLAG,
     }
 )
+# Files are numbered as they are loaded. The rows of a format 1 store have no number.
+STORED_OUTCOMES = OUTCOMES.append(pa.field("file_number", pa.int64()))
 
 
 def widen(rows: pa.Table) -> pa.Table:

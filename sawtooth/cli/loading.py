@@ -80,16 +80,25 @@ def load_files(
 @takes(StoreFlags)
 def outcomes(
     flags: StoreFlags,
-    file: Annotated[Path, typer.Argument(help="CSV, JSON Lines or Parquet, or - for standard input.")],
+    file: Annotated[Path | None, typer.Argument(help="CSV, JSON Lines or Parquet, or - for standard input.")] = None,
     column: Annotated[str, typer.Option(metavar="NAME", help="The column that holds the outcome.")] = "success",
     pass_mark: Annotated[float | None, typer.Option(metavar="SCORE", help="The least score that passes.")] = None,
+    remove: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Take out the loaded outcome of this task, or of all.")
+    ] = None,
 ) -> None:
     """Load pass or fail for each task, by trace_id, conversation_id or task_id."""
-    from sawtooth_analysis.loading.outcome_files import file_outcomes
+    from sawtooth_analysis.loading.outcome_files import file_outcomes, remove_outcomes
     from sawtooth_ingest.store import Store
     from sawtooth_reports import wording
 
     settings = read_settings(flags.settings)
+    if bool(file) == bool(remove):
+        raise InputError("Name either a file to load, or a task with --remove.")
+    if not file:
+        with Store(flags.folder) as store:
+            write(wording.notes.removed_outcomes(remove_outcomes(store, settings, remove or ())) + "\n")
+        return
     if (str(file) != "-" and not file.exists()) or file.is_dir():
         raise InputError(f"There is no file {file}.")
     with Store(flags.folder) as store, sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:

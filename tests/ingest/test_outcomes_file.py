@@ -128,15 +128,15 @@ def test_blank_outcomes_and_totals_are_skipped_and_named(content, places):
 
 
 REFUSED = {
-    "score": ("task_id,success\na,1\nb,0.8\n", r"line 3: .*'0\.8'.*--pass-mark"),
+    "score": ("task_id,success\na,1\nb,0.8\n", r"line 3: .*'0\.8'.*pass mark"),
     "unknown word": ('task_id,log,success\na,"x\ny",1\nb,,maybe\n', "line 4: .*'maybe'.*true or false"),
     "rounded id": ("trace_id,success\n1.2E+31,1\n", r"line 2: .*'1\.2E\+31'.*column as text"),
     "rounded id with a comma": ("trace_id;success\n1,23457E+31;1\n", "line 2: .*lost digits"),
     "rounded id in parquet": (parquet(task_id=[2.0**53], success=[1]), "row 1: .*lost digits"),
     "contradiction": ("task_id,success\nA,1\nb,1\na,0\n", "line 4: task_id 'a' fails here.*line 2"),
-    "no outcome column": ("Run 4\ntask_id;result\na;1\n", "line 2: .*'success'.*'result'.*--column"),
-    "no outcome key": ('{"task_id": "a", "result": 1}', "line 1: .*'result'.*--column"),
-    "no outcome field": (parquet(task_id=["a"], result=[1]), "'result'.*--column"),
+    "no outcome column": ("Run 4\ntask_id;result\na;1\n", "line 2: .*'success'.*'result'.*outcome column"),
+    "no outcome key": ('{"task_id": "a", "result": 1}', "line 1: .*'result'.*outcome column"),
+    "no outcome field": (parquet(task_id=["a"], result=[1]), "'result'.*outcome column"),
     "no id column": ("id,success\na,1\n", "line 1: .*no id column.*'id'.*task_id"),
     "no id": ("task_id,success\n,1\n", "line 2: .*has no id"),
     "several ids": ('{"task_id": ["a", "b"], "success": 1}', "line 1: .*Give one id"),
@@ -169,8 +169,8 @@ def test_a_fault_is_named_with_its_line_and_fix(fault):
     [
         ("task_id,success,note\na,0,75,\n", 0.5, "line 2: .*4 cells"),
         ("task_id;success\na;1,200\n", 500, r"line 2: .*could be 1\.2 or 1200"),
-        ("task_id,success\na,85%\n", 0.8, "line 2: .*'85%'.*plain number"),
-        (CLEAN, float("nan"), "--pass-mark is nan"),
+        ("task_id,success\na,1%\n", None, "line 2: .*'1%'.*pass mark"),
+        (CLEAN, float("nan"), "pass mark is nan"),
     ],
 )
 def test_an_ambiguous_score_is_not_guessed(text, pass_mark, message):
@@ -220,3 +220,9 @@ def test_the_sample_outcomes_are_read():
     path = Path(__file__).parents[2] / "sample_traces" / "files" / "simulated-outcomes.csv"
     passes = [row[2] for row in rows(path.read_bytes())]
     assert (len(passes), sum(passes)) == (15, path.read_text().count(",pass"))
+
+
+@pytest.mark.parametrize("pass_mark", [0.855, 85.5])
+def test_percentages_are_read_on_the_scale_of_the_pass_mark(pass_mark):
+    content = "task_id;success\na;85%\nb;85,5\u00a0%\nc;100%\nd;0.9%\n"
+    assert [passed for *_, passed in rows(content, pass_mark=pass_mark)] == [False, True, True, False]

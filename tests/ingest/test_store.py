@@ -123,9 +123,9 @@ def test_a_later_outcome_replaces_the_earlier(store):
     store.add_outcomes(outcomes(("trace_id", "a", True), ("task_id", "a", True)))
     store.add_outcomes(outcomes(("trace_id", "a", False), ("trace_id", "b", False), ("trace_id", "b", True)))
     assert query(store, "FROM outcomes ORDER BY ALL") == [
-        ("task_id", "a", True),
-        ("trace_id", "a", False),
-        ("trace_id", "b", True),
+        ("task_id", "a", True, 1),
+        ("trace_id", "a", False, 2),
+        ("trace_id", "b", True, 2),
     ]
 
 

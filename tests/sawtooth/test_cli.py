@@ -142,6 +142,8 @@ def test_an_outcomes_file_overrules_the_traces_and_says_what_matched(command, an
     Path("grades.csv").write_text(f"Grades\n\nTrace ID;Success\n{rows}{'f' * 32};pass\n")
     assert "6 matched a task, and 1 matched no task" in command("outcomes", "grades.csv")[1]
     assert [t["success"] for t in answer("export", "tasks")] == [not t["success"] for t in tasks]
+    assert "Removed 7 outcomes" in command("outcomes", "--remove", "all")[1]
+    assert answer("export", "tasks") == tasks
 
 
 def test_tasks_can_be_compared_by_any_attribute(answer):

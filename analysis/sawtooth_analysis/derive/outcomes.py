@@ -30,8 +30,10 @@ def find_stated(spans: pl.DataFrame, traces: pl.DataFrame, filed: pl.DataFrame, 
             label(options.attribute)
         ),
     ).drop_nulls("value")
-    # A row about the whole task overrules those about its traces, of which the last one counts.
-    matched = filed.join(_ids(traces), on=("key", "id")).sort(pl.col("key") != "trace_id", "end_ns", "key", "id")
+    # The latest file counts. Within it, a row about the whole task overrules those about its traces, then the last.
+    matched = filed.join(_ids(traces), on=("key", "id")).sort(
+        "file_number", pl.col("key") != "trace_id", "end_ns", "key", "id"
+    )
     ended = traces.filter("has_root", ~pl.col("is_twin")).sort("end_ns", "trace")
     return Stated(
         matched.group_by("task_id").agg(pl.col("success").last()),
@@ -73,14 +75,12 @@ def are_clear(values: pl.DataFrame, pass_mark: float | None) -> bool:
     return not said.select(_success(pass_mark)).to_series().has_nulls()
 
 
-def count_unmatched(filed: pl.DataFrame, tasks: pl.DataFrame) -> int:
-    """How many rows of an outcomes file name no task."""
-    ids = _ids(tasks.rename({"trace_ids": "trace_id"}).explode("trace_id"))
-    return len(filed.join(ids, on=("key", "id"), how="anti"))
+def ids_of(tasks: pl.DataFrame) -> pl.DataFrame:
+    """Each `key` and `id` by which a file may name a task, with its `task_id`."""
+    return _ids(tasks.rename({"trace_ids": "trace_id"}).explode("trace_id")).drop_nulls("id")
 
 
 def _ids(traces: pl.DataFrame) -> pl.DataFrame:
-    """Every id by which a file may name a task."""
     return pl.concat(
         traces.select("task_id", "end_ns", key=pl.lit(key), id=pl.col(key).str.to_lowercase())
         for key in ("trace_id", "conversation_id", "task_id")

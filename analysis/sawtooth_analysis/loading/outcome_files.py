@@ -1,11 +1,12 @@
-"""Store a file of outcomes, and count how many of them match a task."""
+"""Store a file of outcomes and count the tasks that it names, or take outcomes out again."""
 
+from collections.abc import Sequence
 from typing import BinaryIO
 
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.derive.outcomes import count_unmatched
+from sawtooth_analysis.derive.outcomes import ids_of
 from sawtooth_analysis.loading import load
 from sawtooth_analysis.options import Options
 from sawtooth_ingest.errors import InputError
@@ -15,8 +16,10 @@ from sawtooth_ingest.store import Store
 
 class StoredOutcomes(msgspec.Struct, frozen=True):
     rows: int
-    passed: int
     unmatched: int
+    tasks: int  # that the other rows name
+    passed: int  # of those tasks
+    pass_mark: float | None
     skipped_rows: list[str]  # where each row without an outcome is
 
 
@@ -35,6 +38,21 @@ def file_outcomes(
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     store.add_outcomes(read.table)
-    filed = pl.DataFrame(read.table)
-    unmatched = count_unmatched(filed, load(store, options).tasks)
-    return StoredOutcomes(len(filed), int(filed["success"].sum()), unmatched, read.skipped_rows)
+    filed, tasks = pl.DataFrame(read.table), load(store, options).tasks
+    ids = ids_of(tasks)
+    unmatched = filed.join(ids, on=("key", "id"), how="anti")
+    named = tasks.join(ids.join(filed, on=("key", "id")), on="task_id", how="semi")
+    passed = int(named["success"].sum())
+    return StoredOutcomes(len(filed), len(unmatched), len(named), passed, pass_mark, read.skipped_rows)
+
+
+def remove_outcomes(store: Store, options: Options, names: Sequence[str]) -> int:
+    """Of the tasks with these ids, under whichever id they were filed. The one name "all" removes every outcome."""
+    wanted = [name.strip().lower() for name in names]
+    if not store.exists():
+        return 0
+    if wanted == ["all"]:
+        return store.remove_outcomes(None)
+    ids = ids_of(load(store, options).tasks)
+    aliases = ids.filter(pl.col("id").is_in(wanted).any().over("task_id"))["id"]
+    return store.remove_outcomes([*wanted, *aliases])

@@ -11,7 +11,7 @@ from sawtooth_analysis.columns import SIMULATED, label, with_constants_folded
 from sawtooth_analysis.derive import Recorded
 from sawtooth_analysis.derive.calls import TWIN_END_NS
 from sawtooth_analysis.derive.copies import LOG_SLACK_NS
-from sawtooth_ingest.schema import OUTCOMES, SPANS
+from sawtooth_ingest.schema import SPANS, STORED_OUTCOMES
 from sawtooth_ingest.store import Store
 
 # The trace id, or for a log record outside any trace something that can stand in for it.
@@ -165,7 +165,7 @@ def read(store: Store, attributes: Iterable[str], partition: pl.DataFrame | None
     if not store.exists():
         extra = {"excludes_cache": pl.Boolean} | dict.fromkeys(("trace", *map(label, names)), pl.String)
         spans = _empty(SPANS).drop(_UNUSED).with_columns(pl.lit(None, t).alias(n) for n, t in extra.items())
-        return Recorded(spans, _empty(OUTCOMES))
+        return Recorded(spans, _empty(STORED_OUTCOMES))
     labels = ", ".join(f"{attribute(name)} AS {label(name)}" for name in names)
     query = f"""
         SELECT s.* EXCLUDE ({", ".join(_UNUSED)}), {TRACE} AS trace, e.service IS NOT NULL AS excludes_cache, {labels}

@@ -17,7 +17,7 @@ _FAIL = "false|f|no|n|fail|failed|failure|unsuccessful|falsch|faux|falso"
 WORDS = dict.fromkeys(_PASS.split("|"), True) | dict.fromkeys(_FAIL.split("|"), False)
 _BLANKS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"}
 
-_SCORE = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
+_SCORE = re.compile(r"(?P<digits>[+-]?(\d+([.,]\d*)?|[.,]\d+))(e[+-]?\d+|\s?(?P<percent>%))?")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 # Without a decimal mark or a sign, as in 1e31, it could be hex.
 _ROUNDED_ID = re.compile(r"\d([.,]\d+e\+?|e\+)\d+")
@@ -33,7 +33,7 @@ class Outcomes:
 def read_outcomes(stream: BinaryIO, *, column: str = "success", pass_mark: float | None = None) -> Outcomes:
     """Read the whole file, or raise InputError. A score passes if it is at or above `pass_mark`."""
     if pass_mark is not None and not math.isfinite(pass_mark):
-        raise InputError(f"--pass-mark is {pass_mark}. Give the lowest score that passes, such as 0.8.")
+        raise InputError(f"The pass mark is {pass_mark}. Give the lowest score that passes, such as 0.8.")
     found: dict[tuple[str, str], tuple[bool, str]] = {}
     skipped_rows = []
     for place, row in read_rows(stream, column, pass_mark is not None):
@@ -91,18 +91,20 @@ def _success(place: str, value: object, column: str, pass_mark: float | None) ->
         return None
     if text in WORDS:
         return WORDS[text]
-    if not _SCORE.fullmatch(text):
+    if not (number := _SCORE.fullmatch(text)):
         raise InputError(
             f"{place}: {column} is {quote(value)}, which is not an outcome. Use true or false, "
-            "pass or fail, yes or no, 1 or 0, or a plain number with --pass-mark. "
-            "If it is the wrong column, name the right one with --column."
+            "pass or fail, yes or no, 1 or 0, or a score with a pass mark. "
+            "If it is the wrong column, name the right one as the outcome column."
         )
+    if number["percent"]:  # on the scale of the pass mark: 85% passes at 0.8, and at 80
+        text = number["digits"] + ("" if pass_mark and pass_mark > 1 else "e-2")
     score = float(text.replace(",", "."))
     if pass_mark is None:
         if score not in (0, 1):
             raise InputError(
                 f"{place}: {column} is {quote(value)}, which is a score. "
-                "Give the lowest score that passes with --pass-mark."
+                "Give the lowest score that passes as the pass mark."
             )
         return score == 1
     # Scores run into the thousands only on a scale whose pass mark is high too.

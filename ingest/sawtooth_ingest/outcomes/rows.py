@@ -89,7 +89,7 @@ def _require_columns(place: str, names: list[str], column: str) -> None:
         raise InputError(f"{place}: there is no id column among {listed}. Name it one of {', '.join(KEYS)}.")
     if _fold(column) not in folded:
         raise InputError(
-            f"{place}: there is no column {quote(column)} among {listed}. Name the right one with --column."
+            f"{place}: there is no column {quote(column)} among {listed}. Name the right one as the outcome column."
         )
 
 

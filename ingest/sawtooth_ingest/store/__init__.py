@@ -62,7 +62,7 @@ _LEARN_EMITTERS = """
 _REPLACE_OUTCOMES = """
     DELETE FROM outcomes USING batch WHERE outcomes.key = batch.key AND outcomes.id = batch.id;
     INSERT INTO outcomes BY NAME
-    SELECT * EXCLUDE (position) FROM batch
+    SELECT * EXCLUDE (position), (SELECT coalesce(max(file_number), 0) + 1 FROM outcomes) AS file_number FROM batch
     QUALIFY position = max(position) OVER (PARTITION BY key, id)
 """
 
@@ -145,6 +145,13 @@ class Store:
         with self._transaction() as connection:
             connection.register("batch", _numbered(rows))
             connection.execute(_REPLACE_OUTCOMES)
+
+    def remove_outcomes(self, ids: list[str] | None) -> int:
+        """Deletes the outcomes filed under these ids, or all for None, and returns how many there were."""
+        query = "DELETE FROM outcomes WHERE $ids IS NULL OR id IN (SELECT unnest($ids::TEXT[]))"
+        with self._transaction() as connection:
+            [(removed,)] = connection.execute(query, {"ids": ids}).fetchall()
+        return int(removed)
 
     def remove(self, spans: pa.Table) -> int:
         """Deletes spans by `trace_id` and `span_id`, with their outcomes, and returns how many there were.

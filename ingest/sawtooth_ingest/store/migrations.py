@@ -3,7 +3,7 @@
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from sawtooth_ingest.schema import OUTCOMES, SPANS
+from sawtooth_ingest.schema import SPANS, STORED_OUTCOMES
 
 # The SQL that takes format 1 to 2, then 2 to 3, and so on. Append one whenever a table changes.
 MIGRATIONS: list[str] = [
@@ -13,12 +13,13 @@ MIGRATIONS: list[str] = [
     ALTER TABLE spans ADD miss_reason TEXT;
     ALTER TABLE spans ADD reasoning_tokens BIGINT;
     ALTER TABLE spans ADD answered_tools STRUCT(tool_call_id TEXT, tool TEXT, arguments_hash BIGINT)[];
+    ALTER TABLE outcomes ADD file_number BIGINT;
     """,
 ]
 
 _TABLES = {
     "spans": SPANS,
-    "outcomes": OUTCOMES,
+    "outcomes": STORED_OUTCOMES,
     "cache_exclusive_emitters": pa.schema(
         dict.fromkeys(["service", "scope", "scope_version", "provider"], pa.string())
     ),

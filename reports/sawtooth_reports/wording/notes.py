@@ -18,8 +18,7 @@ def note(found: Note | MixChanged | ModelChanged | NothingToCompare) -> str:
         case UnclearOutcomes(source, name, count, example):
             return (
                 f"The {source} {name} has {count:,} values that say neither pass nor fail, such as {example}. They are"
-                " left out. For a score, give the least that passes with --pass-mark, or pass_mark under [outcomes] in"
-                " the settings."
+                " left out. For a score, give the least that passes as pass_mark under [outcomes] in the settings."
             )
         case MixChanged(measure, before, after):
             return (
@@ -67,13 +66,24 @@ def pruned(done: Pruned) -> str:
     return f"Removed {what}, that ended {when}. The store went from {old} to {new}."
 
 
+def removed_outcomes(count: int) -> str:
+    if not count:
+        return "No outcome from a file matches, so nothing is removed. One that the traces state stays."
+    return f"Removed {counted(count, 'outcome')}. Those tasks now go by what their traces state, if anything."
+
+
 def stored_outcomes(done: StoredOutcomes) -> str:
+    mark = "" if done.pass_mark is None else f" with a pass mark of {done.pass_mark:g}"
     summary = (
-        f"Stored {counted(done.rows, 'outcome')} ({done.passed:,} passed):"
+        f"Stored {counted(done.rows, 'outcome')}{mark}:"
         f" {done.rows - done.unmatched:,} matched a task, and {done.unmatched:,} matched no task."
     )
     if done.unmatched:
         summary += " Those are kept, and count once their traces are loaded."
+    if done.tasks:
+        summary += (
+            f" Of the {counted(done.tasks, 'task')}, {done.passed:,} passed and {done.tasks - done.passed:,} failed."
+        )
     if skipped := done.skipped_rows:
         summary += f" Skipped {counted(len(skipped), 'row')} with no outcome, the first at {skipped[0]}."
     return summary

@@ -59,7 +59,7 @@ def test_an_evaluation_passes_at_the_mark():
 def test_a_score_without_a_pass_mark_gets_a_message_not_a_guess():
     found, note = outcomes(graded(4), graded(1), evaluation="correct")
     assert found == [None, None]
-    assert "--pass-mark" in note
+    assert "pass_mark under [outcomes]" in note
 
 
 def test_a_misnamed_evaluation_gets_the_names_that_there_are():
