@@ -99,9 +99,9 @@ def analyse(
     for share, numbers in zip(dealt, client.gather([submit(list, share) for share in dealt]), strict=True):
         for number in numbers:
             pieces.setdefault(number, []).append(submit(getitem, share, number))
-    parts = [submit(_derive, own, emitters, usual, settings, selection, now) for own in pieces.values() or [[]]]
+    parts = [submit(_derive, own, emitters, usual, settings, selection) for own in pieces.values() or [[]]]
     del dealt, pieces
-    found = loading.combine((part.result() for part in parts), settings)
+    found = loading.combine((part.result() for part in parts), source.filed_outcomes(None), settings, now)
     return found, [file for share in client.gather(faulty) for file in share]
 
 
@@ -148,13 +148,12 @@ def _derive(
     usual: pl.DataFrame,
     settings: Settings,
     selection: Selection,
-    now: datetime,
 ) -> derive.Part:
     with _store_of([pa.concat_tables([SPANS.empty_table(), *pieces])]) as store:
         with store.connect() as connection:
             connection.register("learnt", emitters)
             connection.execute("INSERT INTO cache_exclusive_emitters FROM learnt EXCEPT FROM cache_exclusive_emitters")
-        part = derive.derive(source.read(store, derive.attributes_of(settings)), usual, settings, now)
+        part = derive.derive(source.read(store, derive.attributes_of(settings)), usual, settings)
     return replace(part, tables=replace(selection.apply(part.tables).for_report(), tasks=part.tables.tasks))
 
 

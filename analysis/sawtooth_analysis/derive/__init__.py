@@ -1,7 +1,10 @@
-"""From the spans of one partition to its tables."""
+"""From the spans of one partition to its tables.
+
+The result is cached under a digest of the arguments. So nothing here looks at the clock or at filed outcomes, which
+`loading.combine` applies afterwards.
+"""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 
 import polars as pl
 
@@ -41,16 +44,8 @@ _STEP_COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Recorded:
-    """What the store holds. Each attribute that was asked for is a text column of `spans`, named by `label`."""
-
-    spans: pl.DataFrame
-    outcomes: pl.DataFrame
-
-
-@dataclass(frozen=True)
 class Part:
-    """What one partition gives. Its tasks have no `success` yet."""
+    """What one partition gives. Its tasks have no `success` or `running` yet, and its phrases are hashes."""
 
     tables: Tables
     stated: Stated
@@ -62,8 +57,9 @@ def attributes_of(options: Options) -> list[str]:
     return [options.outcomes.attribute, *({options.task_by} - {"conversation", "trace"})]
 
 
-def derive(recorded: Recorded, usual: pl.DataFrame, options: Options, now: datetime) -> Part:
-    spans, calls, traces = place_in_tasks(recorded.spans, options.task_by)
+def derive(stored: pl.DataFrame, usual: pl.DataFrame, options: Options) -> Part:
+    """Each attribute that was asked for is a text column of the `stored` spans, named by `label`."""
+    spans, calls, traces = place_in_tasks(stored, options.task_by)
     executed = tools.executed(spans)
     calls = with_hindsight(assign_threads(_with_settings(calls, spans), executed))
     names = name_tasks(spans, calls, traces)
@@ -80,9 +76,8 @@ def derive(recorded: Recorded, usual: pl.DataFrame, options: Options, now: datet
     tool_calls = tools.tool_calls(executed, steps)
     written = spans.filter(pl.col("kind") == "note")
 
-    idle_since = now - timedelta(minutes=options.idle_minutes)
     tasks = (
-        summarise_tasks(names, traces, calls, compactions, tool_calls, idle_since)
+        summarise_tasks(names, traces, calls, compactions, tool_calls)
         .join(written.group_by("task_id").len("notes"), on="task_id", how="left", maintain_order="left")
         .with_columns(pl.col("notes").fill_null(0).cast(pl.Int64), model=pl.coalesce("model", "any_model"))
     )
@@ -96,12 +91,12 @@ def derive(recorded: Recorded, usual: pl.DataFrame, options: Options, now: datet
         after_steps(written, steps).select(*THREAD, "after_step").sort(pl.all()),
         content.composition(readings, steps),
         content.survival(compactions),
-        content.watched(readings, steps, options.watch),
+        content.watched(readings, steps),
         content.orphaned_results(calls, readings),
         rates,
         notes=(),
     )
-    return Part(tables, find_stated(spans, traces, recorded.outcomes, options.outcomes), len(spans))
+    return Part(tables, find_stated(spans, traces, options.outcomes), len(spans))
 
 
 def _with_settings(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:

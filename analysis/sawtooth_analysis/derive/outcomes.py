@@ -15,13 +15,13 @@ _ORDER = ("end_ns", "trace", "start_ns", "span_id")
 class Stated(NamedTuple):
     """What is said of each task. A value is judged among all the others, so not within one partition."""
 
-    filed: pl.DataFrame
+    ids: pl.DataFrame  # by which a file may name it
     evaluations: pl.DataFrame
     attribute: pl.DataFrame
     status: pl.DataFrame
 
 
-def find_stated(spans: pl.DataFrame, traces: pl.DataFrame, filed: pl.DataFrame, options: OutcomeOptions) -> Stated:
+def find_stated(spans: pl.DataFrame, traces: pl.DataFrame, options: OutcomeOptions) -> Stated:
     # A sub-agent's success is not the task's.
     is_below = pl.col("branch") != ""
     attribute = spans.select(
@@ -30,20 +30,18 @@ def find_stated(spans: pl.DataFrame, traces: pl.DataFrame, filed: pl.DataFrame, 
             label(options.attribute)
         ),
     ).drop_nulls("value")
-    # The latest file counts. Within it, a row about the whole task overrules those about its traces, then the last.
-    matched = filed.join(_ids(traces), on=("key", "id")).sort(
-        "file_number", pl.col("key") != "trace_id", "end_ns", "key", "id"
-    )
     ended = traces.filter("has_root", ~pl.col("is_twin")).sort("end_ns", "trace")
     return Stated(
-        matched.group_by("task_id").agg(pl.col("success").last()),
+        _ids(traces).drop_nulls("id"),
         _evaluations(spans if options.evaluation is not None else spans.clear()),
         attribute.with_columns(word="value"),
         ended.group_by("task_id").agg(success=~pl.col("root_failed").last()),
     )
 
 
-def find_outcomes(stated: Stated, options: OutcomeOptions, *, has_spans: bool) -> tuple[pl.DataFrame, list[Note]]:
+def find_outcomes(
+    stated: Stated, filed: pl.DataFrame, options: OutcomeOptions, *, has_spans: bool
+) -> tuple[pl.DataFrame, list[Note]]:
     """`success` by `task_id`, and notes about values that could not be judged.
 
     A file overrules an evaluation, that an attribute, and that the span status. The latest of each counts.
@@ -57,7 +55,11 @@ def find_outcomes(stated: Stated, options: OutcomeOptions, *, has_spans: bool) -
             names = stated.evaluations["name"].drop_nulls().unique().sort().to_list()
             notes.append(UnknownEvaluation(options.evaluation, names))
 
-    found = [stated.filed]
+    # The latest file counts. Within it, a row about the whole task overrules those about its traces, then the last.
+    matched = filed.join(stated.ids, on=("key", "id")).sort(
+        "file_number", pl.col("key") != "trace_id", "end_ns", "key", "id"
+    )
+    found = [matched.group_by("task_id").agg(pl.col("success").last())]
     for source, name, values in sources:
         judged = values.sort(_ORDER, maintain_order=True).with_columns(success=_success(options.pass_mark))
         found.append(judged.drop_nulls("success").group_by("task_id").agg(pl.col("success").last()))

@@ -28,10 +28,9 @@ def summarise_tasks(
     calls: pl.DataFrame,
     compactions: pl.DataFrame,
     tool_calls: pl.DataFrame,
-    idle_since: datetime,
 ) -> pl.DataFrame:
     parts = (
-        _from_traces(traces, idle_since),
+        _from_traces(traces),
         _from_calls(calls),
         _from_main_steps(calls.filter(IS_MAIN, pl.col("step").is_not_null())),
         compactions.filter(IS_MAIN).group_by("task_id").len("compactions"),
@@ -53,7 +52,11 @@ def summarise_tasks(
     ).sort("started_at", "task_id")
 
 
-def _from_traces(traces: pl.DataFrame, idle_since: datetime) -> pl.DataFrame:
+def with_running(tasks: pl.DataFrame, idle_since: datetime) -> pl.DataFrame:
+    return tasks.with_columns(running=~pl.col("has_root").fill_null(True) & (pl.col("ended_at") > idle_since))
+
+
+def _from_traces(traces: pl.DataFrame) -> pl.DataFrame:
     labels = [column for column in traces.columns if column.startswith("label_")]
     is_own = ~pl.col("is_twin")
     return (
@@ -70,7 +73,6 @@ def _from_traces(traces: pl.DataFrame, idle_since: datetime) -> pl.DataFrame:
         .with_columns(
             started_at=timestamp("start_ns"),
             ended_at=timestamp("end_ns"),
-            running=~pl.col("has_root").fill_null(True) & (timestamp("end_ns") > idle_since),
             simulated=pl.col(label(SIMULATED)).str.to_lowercase().eq_missing("true"),
         )
     )

@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import polars as pl
 
 from sawtooth_analysis.columns import with_constants_folded, with_texts_copied
 from sawtooth_analysis.derive import Part, attributes_of, derive
+from sawtooth_analysis.derive.content.frames import with_phrases
 from sawtooth_analysis.derive.outcomes import Stated, are_clear, find_outcomes
+from sawtooth_analysis.derive.tasks import with_running
 from sawtooth_analysis.loading import partitions, source
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
@@ -37,17 +39,17 @@ def load(
     now = now or datetime.now(UTC)
     wanted = [*attributes_of(options), *attributes]
 
-    usual = source.usual_sizes(store)
+    usual, filed = source.usual_sizes(store), source.filed_outcomes(store)
 
     def analyse(partition: pl.DataFrame | None) -> Part:
-        part = derive(source.read(store, wanted, partition), usual, options, now)
+        part = derive(source.read(store, wanted, partition), usual, options)
         return replace(part, tables=part.tables.for_report()) if for_report else part
 
     if not store.exists() or (not any(period) and source.count_spans(store) <= partition_spans):
-        return combine([analyse(None)], options)
+        return combine([analyse(None)], filed, options, now)
     traces = partitions.divide(store, options.task_by, period, partition_spans)
     with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
-        return combine(pool.map(analyse, traces.partition_by("partition") or [traces]), options)
+        return combine(pool.map(analyse, traces.partition_by("partition") or [traces]), filed, options, now)
 
 
 def load_selected(
@@ -73,7 +75,8 @@ def load_selected(
     return analyse()
 
 
-def combine(parts: Iterable[Part], options: Options) -> Tables:
+def combine(parts: Iterable[Part], filed: pl.DataFrame, options: Options, now: datetime) -> Tables:
+    """Join the parts, and apply what `derive` leaves out: outcomes, the clock and the text of watched phrases."""
     pieces: dict[str, list[pl.DataFrame]] = {name: [] for name in ("tasks", "rates", *BY_TASK)}
     said, spans = [], 0
     for part in parts:
@@ -82,9 +85,11 @@ def combine(parts: Iterable[Part], options: Options) -> Tables:
         for name, frames in pieces.items():
             frames.append(with_constants_folded(with_texts_copied(getattr(part.tables, name))))
     stated = Stated(*(pl.concat(frames) for frames in zip(*said, strict=True)))
-    outcomes, notes = find_outcomes(stated, options.outcomes, has_spans=spans > 0)
+    outcomes, notes = find_outcomes(stated, filed, options.outcomes, has_spans=spans > 0)
+    tasks = with_running(pl.concat(pieces["tasks"]), now - timedelta(minutes=options.idle_minutes))
+    pieces["watched"] = [with_phrases(pl.concat(pieces["watched"]), options.watch)]
     return Tables(
-        tasks=pl.concat(pieces["tasks"]).join(outcomes, on="task_id", how="left").sort("started_at", "task_id"),
+        tasks=tasks.join(outcomes, on="task_id", how="left").sort("started_at", "task_id"),
         rates=pl.concat(pieces["rates"]).unique().sort("above_tokens", "price_id"),
         notes=tuple(notes),
         **{name: _in_task_order(pieces.pop(name)) for name in BY_TASK},

@@ -31,7 +31,7 @@ def prune(
 ) -> Pruned:
     """Removes the tasks, and the traces that are no task, last active before the time."""
     traces = partitions.divide(store, options.task_by, size=partition_spans)
-    stored = (source.read(store, attributes_of(options), part).spans for part in traces.partition_by("partition"))
+    stored = (source.read(store, attributes_of(options), part) for part in traces.partition_by("partition"))
     found = [_find_old(spans, options, before, now) for spans in stored]
     if all(spans.is_empty() for spans, _ in found):
         return Pruned(before)

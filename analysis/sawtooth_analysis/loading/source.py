@@ -8,7 +8,6 @@ import pyarrow as pa
 from duckdb import ConstantExpression
 
 from sawtooth_analysis.columns import SIMULATED, label, with_constants_folded
-from sawtooth_analysis.derive import Recorded
 from sawtooth_analysis.derive.calls import TWIN_END_NS
 from sawtooth_analysis.derive.copies import LOG_SLACK_NS
 from sawtooth_ingest.schema import SPANS, STORED_OUTCOMES
@@ -159,13 +158,12 @@ def usual_sizes(store: Store) -> pl.DataFrame:
         return pl.DataFrame(connection.sql(query).to_arrow_table())
 
 
-def read(store: Store, attributes: Iterable[str], partition: pl.DataFrame | None = None) -> Recorded:
+def read(store: Store, attributes: Iterable[str], partition: pl.DataFrame | None = None) -> pl.DataFrame:
     """`partition` holds rows of `partitions.divide`. Without it, everything is read."""
     names = list(dict.fromkeys((*attributes, SIMULATED)))
     if not store.exists():
         extra = {"excludes_cache": pl.Boolean} | dict.fromkeys(("trace", *map(label, names)), pl.String)
-        spans = _empty(SPANS).drop(_UNUSED).with_columns(pl.lit(None, t).alias(n) for n, t in extra.items())
-        return Recorded(spans, _empty(STORED_OUTCOMES))
+        return _empty(SPANS).drop(_UNUSED).with_columns(pl.lit(None, t).alias(n) for n, t in extra.items())
     labels = ", ".join(f"{attribute(name)} AS {label(name)}" for name in names)
     query = f"""
         SELECT s.* EXCLUDE ({", ".join(_UNUSED)}), {TRACE} AS trace, e.service IS NOT NULL AS excludes_cache, {labels}
@@ -180,8 +178,15 @@ def read(store: Store, attributes: Iterable[str], partition: pl.DataFrame | None
             # The bound on start_ns lets DuckDB skip the rest of the store.
             first, last = partition.select(pl.col("start_ns").min(), pl.col("last_start_ns").max()).fill_null(0).row(0)
             query += f"WHERE start_ns BETWEEN {first} AND {last} AND {TRACE} IN (FROM wanted)"
-        spans, outcomes = connection.sql(query).to_arrow_table(), connection.sql("FROM outcomes").pl()
-    return Recorded(_as_frame(spans), outcomes)
+        spans = connection.sql(query).to_arrow_table()
+    return _as_frame(spans)
+
+
+def filed_outcomes(store: Store | None) -> pl.DataFrame:
+    if store is None or not store.exists():
+        return _empty(STORED_OUTCOMES)
+    with store.connect() as connection:
+        return pl.DataFrame(connection.sql("FROM outcomes").to_arrow_table())
 
 
 def _as_frame(spans: pa.Table) -> pl.DataFrame:

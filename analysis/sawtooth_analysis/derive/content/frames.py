@@ -131,11 +131,8 @@ def survival(compactions: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def watched(readings: pl.DataFrame, steps: pl.DataFrame, phrases: Sequence[str]) -> pl.DataFrame:
-    """For each thread and watched phrase, when it was first there, when it first left, and when it came back."""
-    names = pl.DataFrame(
-        {"phrase": phrases, "hash": map(phrase_hash, phrases)}, {"phrase": pl.String, "hash": pl.Int64}
-    )
+def watched(readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """For each thread and the `hash` of a watched phrase, when it was first there, first left, and came back."""
     step, present = pl.col("step"), pl.col("present")
     first = step.filter(present).min()
     left = step.filter(~present & (step > first)).min()
@@ -146,16 +143,23 @@ def watched(readings: pl.DataFrame, steps: pl.DataFrame, phrases: Sequence[str])
         .explode("phrases")
         .unnest("phrases")
         .filter(present | ~pl.col("is_sealed"))
-        .join(names.unique("hash", keep="first"), on="hash")
-        .group_by(*THREAD, "phrase")
+        .group_by(*THREAD, "hash")
         .agg(
             first_step=first,
             last_seen_step=step.filter(present & (step < left).fill_null(True)).max(),
             left_at_step=left,
             back_at_step=step.filter(present & (step > left)).min(),
         )
-        .sort(*THREAD, "phrase")
+        .sort(*THREAD, "hash")
     )
+
+
+def with_phrases(watched: pl.DataFrame, phrases: Sequence[str]) -> pl.DataFrame:
+    """The rows of the phrases that are still watched, each with its `phrase`."""
+    names = pl.DataFrame(
+        {"phrase": phrases, "hash": map(phrase_hash, phrases)}, {"phrase": pl.String, "hash": pl.Int64}
+    )
+    return watched.join(names.unique("hash", keep="first"), on="hash").drop("hash").sort(*THREAD, "phrase")
 
 
 def orphaned_results(calls: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
