@@ -75,6 +75,7 @@ class Thresholds(Section, frozen=True, kw_only=True):
     min_outcomes: Minimum = 100
     min_compactions: Minimum = 5
     thrashing_steps: Positive = 5
+    runaway_multiple: Annotated[float, msgspec.Meta(gt=1)] = 2.5
     saving_share: Share = 0.1
     rework_steps: Minimum = 5
     rework_rise: Share = 0.1

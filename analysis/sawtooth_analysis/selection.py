@@ -47,13 +47,16 @@ class Selection:
             )
 
     def apply(self, tables: Tables) -> Tables:
+        return tables.where(*self.conditions())
+
+    def conditions(self) -> list[pl.Expr]:
         named = {"agent": self.agent, "model": self.model, "version": self.version, "project": self.project}
         conditions = [pl.col(column) == value for column, value in named.items() if value is not None]
         if self.since:
             conditions.append(pl.col("ended_at") >= self.since.astimezone(UTC))
         if self.until:
             conditions.append(pl.col("ended_at") < self.until.astimezone(UTC))
-        return tables.where(*conditions)
+        return conditions
 
     def before(self, now: datetime) -> "Selection | None":
         """The period of the same length that ends where this one starts."""

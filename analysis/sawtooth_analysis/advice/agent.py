@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import msgspec
 import polars as pl
 
 from sawtooth_analysis.advice import success, waste
@@ -11,8 +12,8 @@ from sawtooth_analysis.advice.history import History, find_history
 from sawtooth_analysis.advice.policy import Policy, find_policy
 from sawtooth_analysis.advice.replay.compaction import Measured, measure
 from sawtooth_analysis.advice.replay.work import find_work
+from sawtooth_analysis.advice.runaways import Runaway, find_runaways, gaps_between
 from sawtooth_analysis.advice.triggers import find_triggers
-from sawtooth_analysis.columns import IS_MAIN
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import Tables
 
@@ -32,18 +33,28 @@ class Agent:
         return find_framework(self.name, self.tables)
 
     @cached_property
+    def runaways(self) -> list[Runaway]:
+        return [] if self.known else find_runaways(self.tables.tasks, self.tables.compactions, self.options.alerts)
+
+    @cached_property
+    def ordinary(self) -> Tables:
+        """Without the runaway tasks, which must move neither the trigger nor the advice."""
+        return self.tables.where(~pl.col("task_id").is_in([task.task_id for task in self.runaways]))
+
+    @cached_property
     def history(self) -> History:
-        return self.known[0] if self.known else find_history(find_triggers(self.tables))
+        return self.known[0] if self.known else find_history(find_triggers(self.ordinary))
 
     @cached_property
     def policy(self) -> Policy:
         if self.known:
             return self.known[1]
-        return find_policy(self.name, self.model, self.tables, self.options, self.history, self.framework)
+        policy = find_policy(self.name, self.model, self.ordinary, self.options, self.history, self.framework)
+        return msgspec.structs.replace(policy, runaway_tasks=[task.task_id for task in self.runaways])
 
     @property
     def current(self) -> "Agent":
-        """The same agent, with only the tasks that ran under the policy now in force."""
+        """The same agent, with only the ordinary tasks that ran under the policy now in force."""
         return self._narrowed or self  # a reference to itself would keep its frames until the next collection
 
     @cached_property
@@ -79,9 +90,7 @@ class Agent:
         return self.tables.calls.filter(pl.col("error_kind") == "overflow", pl.col("role") != "side")
 
     def steps_between_compactions(self, *, with_clearing: bool = False) -> pl.Series:
-        """Edits of tool results are meant to be frequent, so they are no thrashing."""
-        cuts = self.tables.compactions.filter(IS_MAIN, (pl.col("kind") != "clear") | with_clearing, ~pl.col("manual"))
-        return cuts.select(pl.col("after_step").diff().over("task_id")).to_series().drop_nulls()
+        return gaps_between(self.tables.compactions, with_clearing=with_clearing)["gap"].drop_nulls()
 
     def compacts_often(self, *, with_clearing: bool = False) -> bool:
         gaps, limits = self.steps_between_compactions(with_clearing=with_clearing), self.options.alerts

@@ -10,9 +10,11 @@ import polars as pl
 from sawtooth_analysis.advice import metrics, success
 from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.alerts import SEVERITIES, Alert, Evidence, find_alerts, no_data
+from sawtooth_analysis.advice.alerts.runaway import runaway_alerts
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.recommend import MIN_TASKS, Recommendation, recommend
 from sawtooth_analysis.advice.replay.engine import Change
+from sawtooth_analysis.advice.runaways import runaways_in
 from sawtooth_analysis.advice.sharing import shared_settings
 from sawtooth_analysis.advice.waste import Waste, undercount_output
 from sawtooth_analysis.columns import known_sum
@@ -87,6 +89,7 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
     earlier = before.apply(everything).finished().tasks if before else tables.tasks.clear()
     healths: list[AgentHealth] = []
     alerts: list[Alert] = []
+    runaways = runaways_in(everything, selection, now, options.alerts)
     for setting in shared_settings(tables, options):
         advice = recommend(setting, Change())
         for agent in setting.all_models:
@@ -95,8 +98,10 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
             evidence = Evidence(agent.current, advice, *sides)
             healths.append(_health(agent, evidence, own, selection))
             alerts += find_alerts(evidence)
+            runaways += agent.runaways
         del setting, agent, evidence  # or their frames would be held beside the next agent's
 
+    alerts[:0] = runaway_alerts(runaways)
     running = int(tables.tasks["running"].sum())
     if not healths:
         alerts.append(no_data(selection.agent, running=running, empty=why_empty(everything, selection)))

@@ -40,9 +40,10 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     stock_tokens: int | None  # the framework's own trigger, which no setting raises
     is_set_as_expected: bool  # what was stated, if anything, gives the trigger that the framework should make of it
     other_tasks: dict[str, int | None]  # by id, those that ran under another policy, each with its trigger
+    runaway_tasks: list[str] = []  # by id. They say nothing about any policy.
 
     def in_force(self, tables: Tables) -> Tables:
-        return _without(tables, self.other_tasks)
+        return _without(tables, [*self.other_tasks, *self.runaway_tasks])
 
 
 def find_policy(

@@ -18,7 +18,7 @@ def name_tasks(spans: pl.DataFrame, calls: pl.DataFrame, traces: pl.DataFrame) -
     named = pl.concat([main, tools]).group_by("task_id").agg(pl.col("outer_agent").drop_nulls().first())
     services = traces.sort("is_twin", "start_ns", "trace").group_by("task_id").agg(pl.col("service").first())
     return named.join(services, on="task_id").select(
-        "task_id", agent=pl.coalesce("outer_agent", "service", pl.lit("unnamed agent"))
+        "task_id", "service", agent=pl.coalesce("outer_agent", "service", pl.lit("unnamed agent"))
     )
 
 

@@ -139,6 +139,8 @@ def _outlook_notes(outlook: Outlook) -> Iterator[str]:
         yield NEAR_WINDOW
     if policy.other_tasks:
         yield f"This covers today's policy, and leaves out {counted(len(policy.other_tasks), 'task')} under others."
+    if policy.runaway_tasks:
+        yield f"This leaves out {counted(len(policy.runaway_tasks), 'task')} that ran away."
     if outlook.unpriced_tasks and outlook.prediction:
         yield f"{counted(outlook.unpriced_tasks, 'task')} without a cost left out."
 

@@ -94,6 +94,11 @@ def notes(health: AgentHealth) -> Iterator[str]:
             f" {health.trigger_changed_at.astimezone(health.caveats.zone):%Y-%m-%d}. The verdict and alerts cover the"
             f" {counted(health.caveats.tasks_in_force, 'task')} since."
         )
+    if health.runaway_tasks:
+        yield (
+            f"The trigger, the advice and the other alerts leave out {counted(len(health.runaway_tasks), 'task')} that"
+            " ran away. The cost and the other figures do not."
+        )
     for other in health.beside:
         share = f", {percent(other.trigger_tokens / window)} of the window" if window and other.trigger_tokens else ""
         yield (

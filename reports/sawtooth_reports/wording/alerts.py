@@ -11,6 +11,7 @@ from sawtooth_analysis.advice.alerts import Alert, Severity
 from sawtooth_analysis.advice.health import Empty
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.recommend import Recommendation
+from sawtooth_analysis.advice.runaways import Runaway
 from sawtooth_analysis.advice.success import SuccessTest
 from sawtooth_analysis.advice.waste import Rework
 from sawtooth_reports.wording import agent, notes, success
@@ -19,6 +20,7 @@ from sawtooth_reports.wording.json import json_form, swapped
 from sawtooth_reports.words import counted, dollars, percent, tokens
 
 Lines = Iterator[str]
+_RUNAWAYS_NAMED = 5
 _OBSERVATIONAL = "This is observed, not a controlled trial: confirm it on part of the traffic."
 
 
@@ -78,6 +80,33 @@ def trigger_too_low(
         yield from recommendation(advice)
     else:
         yield "The trigger cannot go higher, so make each compaction leave less."
+
+
+def runaway_task(tasks: list[Runaway]) -> Lines:
+    is_running = any(task.running for task in tasks)
+    subject = "a task" if len(tasks) == 1 else f"{len(tasks):,} tasks"
+    yield f"{subject} {'is' if len(tasks) == 1 else 'are'} running away" if is_running else f"{subject} ran away"
+    yield from map(_runaway, tasks[:_RUNAWAYS_NAMED])
+    if rest := tasks[_RUNAWAYS_NAMED:]:
+        yield f"There are {len(rest):,} more."
+    if is_running:
+        yield "Look at it now, and stop it if it is stuck."
+    if any(task.steps_apart is not None for task in tasks):
+        yield "Look for a large file or tool result that is read again after each compaction, and cap its size."
+    yield "A limit on the steps or the spending of one task would catch the next."
+
+
+def _runaway(task: Runaway) -> str:
+    spent = f"{tokens(task.input_tokens)} input tokens" if task.cost_usd is None else dollars(task.cost_usd)
+    state = f"is still running, and has cost {spent} so far" if task.running else f"cost {spent}"
+    said = [f"Task {' '.join(task.task_id.split())} {state}, in {counted(task.steps, 'step')}."]
+    if task.times_dearest is not None:
+        said.append(f"That is {task.times_dearest:,.1f} times the dearest of the agent's ordinary tasks.")
+    if task.steps_apart is not None:
+        said.append(f"It compacted {task.compactions:,} times, at worst every {counted(task.steps_apart, 'step')}.")
+    if task.usual_cost_usd and task.cost_usd:
+        said.append(f"The median task costs {dollars(task.usual_cost_usd)}.")
+    return " ".join(said)
 
 
 def long_tasks_fail(large: float, small: float, test: SuccessTest) -> Lines:

@@ -2,27 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-import msgspec
-
 from sawtooth_analysis.advice.alerts import content, usage
-from sawtooth_analysis.advice.alerts.evidence import Evidence, Finding, Severity
+from sawtooth_analysis.advice.alerts.evidence import MAX_TASK_IDS, Alert, Evidence, Finding, Severity
 
 __all__ = ["RULES", "SEVERITIES", "Alert", "Evidence", "Severity", "find_alerts", "no_data"]
 
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
-MAX_TASK_IDS = 10
-
-
-class Alert(msgspec.Struct, frozen=True, kw_only=True):
-    """It is worded by the function of the rule's name in `sawtooth_reports.wording.alerts`, from its `facts`."""
-
-    rule: str
-    severity: Severity
-    agent: str | None
-    model: str | None = None
-    reasons: list[str] = []
-    facts: dict[str, object]
-    task_ids: list[str] = []
 
 
 RULES: tuple[Callable[[Evidence], Finding | None], ...] = (

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
 import polars as pl
 
 from sawtooth_analysis.advice.agent import Agent
@@ -11,6 +12,19 @@ from sawtooth_analysis.advice.recommend import Recommendation
 from sawtooth_analysis.options import Thresholds
 
 Severity = Literal["info", "warning", "critical"]
+MAX_TASK_IDS = 10
+
+
+class Alert(msgspec.Struct, frozen=True, kw_only=True):
+    """It is worded by the function of the rule's name in `sawtooth_reports.wording.alerts`, from its `facts`."""
+
+    rule: str
+    severity: Severity
+    agent: str | None
+    model: str | None = None
+    reasons: list[str] = []
+    facts: dict[str, object]
+    task_ids: list[str] = []
 
 
 @dataclass(frozen=True)

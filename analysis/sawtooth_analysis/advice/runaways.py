@@ -1,0 +1,133 @@
+"""The single tasks that thrash, or spend far beyond their agent's others."""
+
+import math
+from dataclasses import replace
+from datetime import datetime
+
+import msgspec
+import numpy as np
+import polars as pl
+from scipy.special import stdtrit
+
+from sawtooth_analysis.columns import IS_MAIN
+from sawtooth_analysis.options import Thresholds
+from sawtooth_analysis.selection import Selection
+from sawtooth_analysis.tables import Tables
+
+# Any more of the finished tasks than both of these, and it is the agent's habit.
+_FEW_TASKS, _FEW_SHARE = 3, 0.05
+_TIMES_AS_OFTEN = 3
+_MIN_CALLS = 20  # a few large requests are not running away
+_BY_CHANCE = 0.01  # that an agent's dearest honest task passes the limit
+
+
+class Runaway(msgspec.Struct, frozen=True, kw_only=True):
+    task_id: str
+    agent: str
+    model: str | None
+    running: bool
+    steps: int
+    compactions: int
+    cost_usd: float | None
+    input_tokens: int | None
+    steps_apart: float | None  # of its compactions at their closest, if it thrashes
+    times_dearest: float | None  # its spending over that of the dearest ordinary task, if it is far beyond
+    usual_cost_usd: float | None
+
+    @property
+    def reasons(self) -> list[str]:
+        return ["thrashing"] * (self.steps_apart is not None) + ["cost"] * (self.times_dearest is not None)
+
+
+def gaps_between(compactions: pl.DataFrame, *, with_clearing: bool = False) -> pl.DataFrame:
+    """Each compaction with its `gap` in steps. Edits of tool results are meant to be frequent, so are no thrashing."""
+    cuts = compactions.filter(IS_MAIN, (pl.col("kind") != "clear") | with_clearing, ~pl.col("manual"))
+    return cuts.select("task_id", gap=pl.col("after_step").diff().over("task_id"))
+
+
+def find_runaways(tasks: pl.DataFrame, compactions: pl.DataFrame, limits: Thresholds) -> list[Runaway]:
+    """The dearest first. Each task is held against the finished ones of its agent and model."""
+    paces = (
+        gaps_between(compactions)
+        .group_by("task_id")
+        .agg(cuts=pl.len(), pace=pl.col("gap").rolling_mean(limits.min_compactions).min())
+    )
+    found = []
+    for own in _with_peers(tasks).join(paces, on="task_id", how="left").partition_by("peers", "model"):
+        finished = own.filter(~pl.col("running"))
+        thrashes = _thrashes(finished, limits)
+        spent = pl.col("cost_usd" if (finished["cost_usd"] > 0).any() else "input_tokens")
+        dearest, limit = _spending_limit(finished.filter(~thrashes, spent > 0).select(spent).to_series(), limits)
+        marked = own.with_columns(
+            steps_apart=pl.when(thrashes).then("pace"),
+            times_dearest=pl.when(spent > limit, pl.col("llm_calls") >= _MIN_CALLS).then(spent / dearest),
+            usual_cost_usd=pl.lit(finished["cost_usd"].median(), pl.Float64),
+        ).filter(thrashes | pl.col("times_dearest").is_not_null())
+        found += [Runaway(**row) for row in marked.select(Runaway.__struct_fields__).iter_rows(named=True)]
+    return sorted(found, key=lambda task: (-(task.cost_usd or 0), -(task.input_tokens or 0), task.task_id))
+
+
+def runaways_in(everything: Tables, selection: Selection, now: datetime, limits: Thresholds) -> list[Runaway]:
+    """The period before shows what is usual too, since a short period may have no finished task."""
+    any_agent = replace(selection, agent=None)
+    both = replace(any_agent, since=(selection.before(now) or selection).since)
+    tasks = everything.tasks.filter(True, *both.conditions())
+    selected = tasks.filter(True, *any_agent.conditions())["task_id"]
+    found = find_runaways(tasks, everything.compactions, limits)
+    return [task for task in found if task.task_id in selected and selection.agent in (None, task.agent)]
+
+
+def _with_peers(tasks: pl.DataFrame) -> pl.DataFrame:
+    """Until its root span arrives, a task may be known only by its service.
+
+    It is then held against the dearest agent there, and takes that name if there is no other.
+    """
+    agents = (
+        tasks.filter(~pl.col("running"))
+        .group_by("service", "model")
+        .agg(dearest=pl.col("agent").sort_by("input_tokens", "agent").last(), agents=pl.col("agent").n_unique())
+    )
+    is_nameless = pl.col("running") & (pl.col("agent") == pl.col("service")) & (pl.col("agents") > 0)
+    return tasks.join(agents, on=("service", "model"), how="left").with_columns(
+        peers=pl.when(is_nameless).then("dearest").otherwise("agent"),
+        agent=pl.when(is_nameless, pl.col("agents") == 1).then("dearest").otherwise("agent"),
+    )
+
+
+def _few(tasks: int) -> int:
+    return min(max(_FEW_TASKS, int(_FEW_SHARE * tasks)), tasks // 3)
+
+
+def _thrashes(finished: pl.DataFrame, limits: Thresholds) -> pl.Expr:
+    """Where many tasks do, or the others compact nearly as often, it is the trigger that is at fault."""
+    is_fast = (pl.col("pace") <= limits.thrashing_steps).fill_null(False)
+    others = finished.filter(~is_fast)
+    steps, cuts = (int(others[name].sum()) for name in ("steps", "cuts"))
+    is_rare = len(finished) - len(others) <= _few(len(finished))
+    return is_fast & is_rare & (_TIMES_AS_OFTEN * pl.col("pace") * cuts).le(steps)
+
+
+def _spending_limit(spent: pl.Series, limits: Thresholds) -> tuple[float, float]:
+    """What the dearest ordinary task spent, and what is far beyond that.
+
+    The few dearest are set aside in turn, so that one runaway cannot hide another.
+    """
+    logs = np.log(np.sort(spent.to_numpy()))
+    if len(logs) < limits.min_tasks:
+        return math.inf, math.inf
+    leaps = np.flatnonzero(np.diff(logs) > math.log(limits.runaway_multiple)) + 1
+    for count in leaps[leaps >= max(len(logs) - _few(len(logs)), limits.min_tasks)]:
+        if logs[count] > _log_limit(logs[:count], limits):
+            logs = logs[:count]
+            break
+    return math.exp(logs[-1]), math.exp(_log_limit(logs, limits))
+
+
+def _log_limit(logs: np.ndarray, limits: Thresholds) -> float:
+    """The wider the dearer half of the tasks is spread, and the fewer they are, the further an honest one may lie."""
+    middle, dearer = np.median(logs), logs[len(logs) // 2 :]
+    spread = math.sqrt(np.mean((dearer - middle) ** 2))
+    expected = middle + spread * stdtrit(len(dearer), 1 - _BY_CHANCE / len(logs))
+    # Real sessions spread so widely that this alone would excuse a hundred times the dearest.
+    most = limits.runaway_multiple * max(2, 40 / len(logs))
+    return float(logs[-1] + np.clip(expected - logs[-1], math.log(limits.runaway_multiple), math.log(most)))
