@@ -40,10 +40,16 @@ class Query:
         start, end = (parse_time(text, settings.zone, now) if text else None for text in (since, until))
         return cls(Store(folder), settings, Selection(start, end, agent, zone=settings.zone, project=project), now)
 
-    def load(self, *attributes: str, for_report: bool = False) -> tables.Tables:
+    def load(self, *attributes: str, for_report: bool = False, cached: bool = True) -> tables.Tables:
         with self.store:
             return loading.load_selected(
-                self.store, self.selection, self.settings, self.now, attributes=attributes, for_report=for_report
+                self.store,
+                self.selection,
+                self.settings,
+                self.now,
+                attributes=attributes,
+                for_report=for_report,
+                cached=cached,
             )
 
     @cached_property

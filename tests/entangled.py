@@ -1,8 +1,10 @@
 """Simulated traces that depend on each other in every way that the analysis knows."""
 
 import random
+from dataclasses import fields
 
 from msgspec.structs import replace
+from polars.testing import assert_frame_equal
 
 from building import agent, chat, chats, log, node, refused, tool, trace
 
@@ -17,6 +19,12 @@ def entangled(seed, days=6):
         spans += make(rng, f"n{number}", rng.uniform(0, days * DAY))
     rng.shuffle(spans)
     return spans
+
+
+def assert_same(found, expected):
+    assert found.notes == expected.notes
+    for name in {field.name for field in fields(found)} - {"notes"}:
+        assert_frame_equal(getattr(found, name), getattr(expected, name))
 
 
 def _sizes(rng):

@@ -26,6 +26,11 @@ _SELF_HOSTED = re.compile(r"ollama|vllm|lm_?studio|llama\.?cpp", re.IGNORECASE)
 _BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere|deepseek|openai|qwen)\.[a-z]")
 
 
+def price_list() -> str:
+    """All that the list in use says, to tell it from another."""
+    return repr(get_snapshot().providers)
+
+
 @lru_cache(maxsize=4096)
 def find_model(provider: str | None, model: str) -> ModelInfo | None:
     """A model that runs on the user's own machines has no list price, whoever else sells it."""

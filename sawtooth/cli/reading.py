@@ -97,7 +97,7 @@ def _analyse_files(query: "Query", paths: list[str], local: bool, cluster: str |
     if not cluster:
         with TemporaryDirectory() as folder:
             _, unread = load_files(paths, Path(folder), query.settings, local=local)
-            return replace(query, store=Store(Path(folder))).load(for_report=True), unread
+            return replace(query, store=Store(Path(folder))).load(for_report=True, cached=False), unread
     from sawtooth.cluster import analyse, connect
 
     with connect(cluster) as client:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -14,12 +15,14 @@ from sawtooth_analysis.derive.content.frames import with_phrases
 from sawtooth_analysis.derive.outcomes import Stated, are_clear, find_outcomes
 from sawtooth_analysis.derive.tasks import with_running
 from sawtooth_analysis.loading import partitions, source
+from sawtooth_analysis.loading.cache import Cache
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import BY_TASK, Tables
 from sawtooth_ingest.store import Store
 
 _PARTITIONS_AT_ONCE = 2  # one keeps the cores busy while the other is in Python
+_FEW_SPANS = 10_000  # too few to be worth saving memory on
 
 
 def load(
@@ -30,6 +33,7 @@ def load(
     now: datetime | None = None,
     period: partitions.Period = (None, None),
     for_report: bool = False,
+    cached: bool = True,
     partition_spans: int = partitions.PARTITION_SPANS,
 ) -> Tables:
     """Analyse the store. Each of `attributes` becomes a column of `tasks`, named by `columns.label`.
@@ -39,17 +43,28 @@ def load(
     now = now or datetime.now(UTC)
     wanted = [*attributes_of(options), *attributes]
 
-    usual, filed = source.usual_sizes(store), source.filed_outcomes(store)
+    spans = source.count_spans(store) if store.exists() else 0
+    # A small store is derived about as quickly as it would be read back.
+    with Cache.of(store) if cached and spans > partition_spans // 10 else nullcontext() as cache:
+        usual, filed = source.usual_sizes(store), source.filed_outcomes(store)
+        derived = partial(cache.call, derive) if cache else derive
 
-    def analyse(partition: pl.DataFrame | None) -> Part:
-        part = derive(source.read(store, wanted, partition), usual, options)
-        return replace(part, tables=part.tables.for_report()) if for_report else part
+        def analyse(partition: pl.DataFrame | None) -> Part:
+            stored = source.read(store, wanted, partition)
+            part = derived(stored, _concerning(stored, usual), options)
+            return replace(part, tables=part.tables.for_report()) if for_report else part
 
-    if not store.exists() or (not any(period) and source.count_spans(store) <= partition_spans):
-        return combine([analyse(None)], filed, options, now)
-    traces = partitions.divide(store, options.task_by, period, partition_spans)
-    with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
-        return combine(pool.map(analyse, traces.partition_by("partition") or [traces]), filed, options, now)
+        if not spans or (not any(period) and spans <= partition_spans):
+            return combine([analyse(None)], filed, options, now)
+        traces = partitions.divide(store, options.task_by, period, partition_spans)
+        with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
+            return combine(pool.map(analyse, traces.partition_by("partition") or [traces]), filed, options, now)
+
+
+def _concerning(spans: pl.DataFrame, usual: pl.DataFrame) -> pl.DataFrame:
+    """Without the agents that these spans do not name, so that a new agent leaves their entry in the cache valid."""
+    named = {"service": spans["service"], "outer_agent": spans["agent"]}
+    return usual.filter(pl.col(key).is_in(names.unique().implode()).fill_null(True) for key, names in named.items())
 
 
 def load_selected(
@@ -60,12 +75,13 @@ def load_selected(
     *,
     attributes: Sequence[str] = (),
     for_report: bool = False,
+    cached: bool = True,
 ) -> Tables:
     """At least the tasks of the selected period and the one before.
 
     The messages about an empty selection and about unclear outcomes speak of the whole store, and need it all.
     """
-    analyse = partial(load, store, options, attributes=attributes, now=now, for_report=for_report)
+    analyse = partial(load, store, options, attributes=attributes, now=now, for_report=for_report, cached=cached)
     if (selection.since or selection.until) and store.exists():
         values = source.outcome_values(store, options.outcomes.attribute, options.outcomes.evaluation)
         if all(are_clear(own, options.outcomes.pass_mark) for own in values):
@@ -80,10 +96,12 @@ def combine(parts: Iterable[Part], filed: pl.DataFrame, options: Options, now: d
     pieces: dict[str, list[pl.DataFrame]] = {name: [] for name in ("tasks", "rates", *BY_TASK)}
     said, spans = [], 0
     for part in parts:
-        said.append(list(map(with_texts_copied, part.stated)))
+        is_small = part.spans < _FEW_SPANS
+        said.append([frame if is_small else with_texts_copied(frame) for frame in part.stated])
         spans += part.spans
         for name, frames in pieces.items():
-            frames.append(with_constants_folded(with_texts_copied(getattr(part.tables, name))))
+            frame = getattr(part.tables, name)
+            frames.append(frame if is_small else with_constants_folded(with_texts_copied(frame)))
     stated = Stated(*(pl.concat(frames) for frames in zip(*said, strict=True)))
     outcomes, notes = find_outcomes(stated, filed, options.outcomes, has_spans=spans > 0)
     tasks = with_running(pl.concat(pieces["tasks"]), now - timedelta(minutes=options.idle_minutes))

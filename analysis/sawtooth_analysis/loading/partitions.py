@@ -4,6 +4,8 @@ Traces are tied wherever the analysis could look from one to the other. A tie to
 larger, so `source.ties` is looser than the rules that it guards, and hashes may stand in for ids.
 """
 
+from bisect import bisect_left
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -22,7 +24,7 @@ Period = tuple[datetime | None, datetime | None]
 def divide(store: Store, task_by: str, period: Period = (None, None), size: int = PARTITION_SPANS) -> pl.DataFrame:
     """A `partition` for each `trace` that bears on the tasks that ended in the period.
 
-    Partitions hold about `size` spans, and follow each other in time.
+    Partitions hold at most `size` spans, unless more are tied together, and follow each other in time.
     """
     since, until = (_as_ns(time) if time else end for time, end in zip(period, (-_NEVER, _NEVER), strict=True))
     first, last, margin = since, until, _FIRST_MARGIN_NS
@@ -41,12 +43,23 @@ def divide(store: Store, task_by: str, period: Period = (None, None), size: int 
             break
         first, last, margin = min(first, start), max(last, end), 2 * margin
     groups = (
-        traces.group_by("group")
-        .agg(pl.col("spans").sum(), pl.col("start_ns", "trace").min())
-        .sort("start_ns", "trace")
-        .select("group", partition=(pl.col("spans").cum_sum() - pl.col("spans")) // size)
+        traces.group_by("group").agg(pl.col("spans").sum(), pl.col("start_ns", "node").min()).sort("start_ns", "node")
     )
+    places = [(start + _NEVER) << 64 | node for start, node in groups.select("start_ns", "node").iter_rows()]
+    firsts = list(_halve(places, [0, *groups["spans"].cum_sum()], 0, len(groups), size))
+    groups = groups.select("group", partition=np.searchsorted(firsts, np.arange(len(groups)), side="right") - 1)
     return traces.join(groups, on="group").select("trace", "partition", "start_ns", "last_start_ns")
+
+
+def _halve(places: list[int], spans_before: list[int], first: int, end: int, size: int) -> Iterator[int]:
+    """Where partitions begin. Time is halved at fixed points, so new spans move no border of another partition."""
+    if spans_before[end] - spans_before[first] <= size or places[first] == places[end - 1]:
+        yield first
+        return
+    bit = (places[first] ^ places[end - 1]).bit_length() - 1
+    middle = bisect_left(places, places[end - 1] >> bit << bit, first, end)
+    yield from _halve(places, spans_before, first, middle, size)
+    yield from _halve(places, spans_before, middle, end, size)
 
 
 def _as_ns(time: datetime) -> int:

@@ -7,7 +7,7 @@ import polars as pl
 
 from sawtooth_analysis.columns import timestamp, with_texts_copied
 from sawtooth_analysis.derive import attributes_of, place_in_tasks
-from sawtooth_analysis.loading import partitions, source
+from sawtooth_analysis.loading import cache, partitions, source
 from sawtooth_analysis.options import Options
 from sawtooth_ingest.store import Store
 
@@ -38,7 +38,10 @@ def prune(
     doomed, tasks = (pl.concat(frames) for frames in zip(*found, strict=True))
     size = store.size_bytes()
     if not dry_run:
-        store.remove(doomed.to_arrow())
+        try:
+            store.remove(doomed.to_arrow())
+        finally:
+            cache.clear(store)
     sizes = None if dry_run else (size, store.size_bytes())
     return Pruned(before, len(doomed), int(tasks["is_old"].sum()), len(tasks), sizes)
 

@@ -127,6 +127,7 @@ def usual_sizes(store: Store) -> pl.DataFrame:
     """Each agent's usual first prompt, and the size from which its tasks fall, where that is always about the same.
 
     They come from the whole store, so that no figure depends on the partition or the period, and so are rough.
+    Of many tasks only the first 64, 128, 256... count, or each new one would move them and void the cache.
     """
     query = f"""
         WITH sized AS (
@@ -142,14 +143,18 @@ def usual_sizes(store: Store) -> pl.DataFrame:
             FROM sized GROUP BY trace
         ), tasks AS (
             SELECT min(service) AS service, arg_min(agent, began) AS outer_agent, arg_max(model, peak) AS model,
-                   arg_min(opening, began) AS opening,
+                   arg_min(opening, began) AS opening, min(began) AS first_ns, min(trace) AS first_trace,
                    CASE WHEN arg_max(final, began) < 0.85 * max(peak) THEN max(peak) END AS fell_from
             FROM traces GROUP BY coalesce(conversation, trace)
+        ), counted AS (
+            FROM tasks WINDOW own AS (PARTITION BY service, outer_agent, model)
+            QUALIFY row_number() OVER (own ORDER BY first_ns, first_trace)
+                 <= greatest(64, 2 ** floor(log2(count(*) OVER own)))
         )
         SELECT service, outer_agent, model, quantile_disc(opening, 0.5) AS usual_opening,
                CASE WHEN count(fell_from) >= 3 AND mad(fell_from) <= 0.025 * median(fell_from)
                     THEN quantile_disc(fell_from, 0.5) END AS usual_trigger
-        FROM tasks GROUP BY service, outer_agent, model HAVING count(opening) >= 3
+        FROM counted GROUP BY service, outer_agent, model HAVING count(opening) >= 3
     """
     if not store.exists():
         names = dict.fromkeys(("service", "outer_agent", "model"), pl.String)

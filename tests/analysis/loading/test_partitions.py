@@ -1,15 +1,13 @@
 """A store analysed in partitions, or for one period, gives what it gives whole."""
 
-from dataclasses import fields
 from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
 
 from building import NOW, START, agent, chats, trace
-from entangled import DAY, entangled
+from entangled import DAY, assert_same, entangled
 from sawtooth_analysis.advice import health
 from sawtooth_analysis.loading import load, load_selected, partitions
 from sawtooth_analysis.options import Options, OutcomeOptions
@@ -28,12 +26,6 @@ def store(tmp_path):
         yield store
 
 
-def assert_same(found, expected):
-    assert found.notes == expected.notes
-    for name in {field.name for field in fields(found)} - {"notes"}:
-        assert_frame_equal(getattr(found, name), getattr(expected, name))
-
-
 def days(first, end, **more):
     return Selection(START + timedelta(first), START + timedelta(end), **more)
 
@@ -42,7 +34,7 @@ def days(first, end, **more):
 def test_the_smallest_partitions_give_the_tables_of_the_whole(store, seed, options):
     store.add(to_rows(entangled(seed)))
     assert partitions.divide(store, options.task_by, size=1)["partition"].n_unique() >= 20
-    assert_same(load(store, options, now=NOW, partition_spans=1), load(store, options, now=NOW))
+    assert_same(load(store, options, now=NOW, partition_spans=1, cached=False), load(store, options, now=NOW))
 
 
 def test_captured_traces_give_the_same_tables_in_partitions(store):
@@ -50,7 +42,7 @@ def test_captured_traces_give_the_same_tables_in_partitions(store):
         for path in Path(__file__).parents[2].glob("fixtures/captured/*/traces*"):
             loader.read_path(path)
     assert partitions.divide(store, "conversation", size=1)["partition"].n_unique() >= 5
-    assert_same(load(store, Options(), now=NOW, partition_spans=1), load(store, Options(), now=NOW))
+    assert_same(load(store, Options(), now=NOW, partition_spans=1, cached=False), load(store, Options(), now=NOW))
 
 
 @pytest.mark.parametrize(

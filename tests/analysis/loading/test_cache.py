@@ -1,0 +1,279 @@
+"""The cache saves work, and changes no figure."""
+
+import random
+import shutil
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
+from datetime import timedelta
+from decimal import Decimal
+from itertools import product
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pytest
+from genai_prices import data_snapshot
+from msgspec import structs
+
+import sawtooth_analysis
+from building import MODEL, NOW, START, agent, chat, chats, trace
+from entangled import DAY, assert_same, entangled
+from sawtooth_analysis import columns, loading, prices
+from sawtooth_analysis.loading import cache, load, partitions, source
+from sawtooth_analysis.loading.pruning import prune
+from sawtooth_analysis.options import Options, OutcomeOptions, Prices
+from sawtooth_ingest.load import Loader
+from sawtooth_ingest.rows import to_rows
+from sawtooth_ingest.schema import OUTCOMES
+from sawtooth_ingest.store import Store
+
+SETTINGS = [
+    Options(),
+    Options(task_by="ticket", outcomes=OutcomeOptions(attribute="score")),
+    Options(outcomes=OutcomeOptions(evaluation="done", from_status=True)),
+    Options(prices=Prices(input=1, output=2), idle_minutes=10_000),
+]
+
+
+@pytest.fixture
+def store(tmp_path):
+    with Store(tmp_path / "store") as store:
+        yield store
+
+
+@pytest.fixture
+def derived(monkeypatch):
+    """The spans of each partition that was derived."""
+    sizes, derive = [], loading.derive
+    monkeypatch.setattr(loading, "derive", lambda spans, *rest: sizes.append(len(spans)) or derive(spans, *rest))
+    return sizes
+
+
+def entries(store):
+    return sorted((store.folder / cache.FOLDER).glob("*.zip"))
+
+
+def tasks(*days, name="coder", opening=1_000):
+    return [span for day in days for span in trace(agent(*chats(opening + int(10 * day), 9_000), name=name), day * DAY)]
+
+
+def cached(store, options=SETTINGS[0], spans=20, now=NOW, **more):
+    return load(store, options, now=now, partition_spans=spans, **more)
+
+
+def plain(store, options=SETTINGS[0], now=NOW):
+    return load(store, options, now=now, cached=False)
+
+
+def file_outcomes(store, ids, success):
+    store.add_outcomes(
+        pa.Table.from_pylist([{"key": "task_id", "id": id_, "success": success} for id_ in ids], OUTCOMES)
+    )
+
+
+def check_history(store, seed):
+    """Every kind of event, in a random order. Half the spans of every trace come late."""
+    rng = random.Random(seed)
+    spans = entangled(seed)
+    late = sorted(spans[::2], key=lambda span: span.start_ns)
+    store.add(to_rows(spans[1::2]))
+    options, now = rng.choice(SETTINGS), NOW
+    found = cached(store, options, 100)
+    events = ["load", "load", "copy", "outcomes", "settings", "prune", "clock", "damage"]
+    batches = rng.sample([late[:-10], late[-10:]], 2)
+    for event in rng.sample(events, len(events)):
+        match event:
+            case "load":
+                store.add(to_rows(batches.pop()))
+            case "copy":
+                call = rng.choice([span for span in spans if "gen_ai.usage.input_tokens" in span.attributes])
+                richer = call.attributes | {"gen_ai.usage.input_tokens": 77_777, "more": 1}
+                store.add(to_rows([structs.replace(call, attributes=richer)]))
+            case "outcomes":
+                file_outcomes(store, rng.sample(list(found.tasks["task_id"]), 3), rng.random() < 0.5)
+            case "settings":
+                options = rng.choice([other for other in SETTINGS if other != options])
+            case "prune":
+                prune(store, options, START + timedelta(days=rng.uniform(1, 3)), NOW)
+            case "clock":
+                now = START + timedelta(days=rng.uniform(0, 6))
+            case "damage":
+                entry = rng.choice(entries(store))
+                entry.write_bytes(entry.read_bytes()[: rng.randrange(entry.stat().st_size)])
+        found = cached(store, options, 100, now)
+        assert_same(found, plain(store, options, now))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0])
+def test_after_any_history_the_cached_tables_are_the_uncached_ones(store, seed):
+    check_history(store, seed)
+
+
+def test_captured_traces_come_back_from_the_cache_as_they_were(store, derived, monkeypatch):
+    with Loader(store) as loader:
+        for path in Path(__file__).parents[2].glob("fixtures/captured/*/traces*"):
+            loader.read_path(path)
+    expected, spans = plain(store), source.count_spans(store)
+    # As in a large store, where memory is saved.
+    monkeypatch.setattr(loading, "_FEW_SPANS", 0)
+    monkeypatch.setattr(columns, "_FEW_ROWS", 1)
+    for _ in range(2):
+        assert_same(cached(store, spans=spans), expected)
+    assert derived == [spans, spans]
+
+
+def test_only_the_partition_with_new_spans_is_derived_again(store, derived):
+    store.add(to_rows(tasks(*range(70))))
+    first = cached(store, spans=120)
+    before = derived.copy()
+    assert len(before) > 1
+    derived.clear()
+
+    file_outcomes(store, first.tasks["task_id"], True)
+    assert cached(store, spans=120, now=START).tasks["success"].all()
+    assert derived == []
+
+    # These would move the agent's median first prompt, and add another agent's.
+    store.add(to_rows(tasks(69.1, 69.2, opening=5_000) + tasks(69.3, 69.4, 69.5, name="newcomer")))
+    assert len(cached(store, spans=120).tasks) == 75
+    assert len(derived) == 1
+
+
+def test_late_spans_move_no_border_between_other_partitions(store):
+    def borders():
+        return set(partitions.divide(store, "trace", size=30).group_by("partition").agg(pl.min("start_ns"))["start_ns"])
+
+    store.add(to_rows(tasks(*range(70))))
+    before = borders()
+    store.add(to_rows(tasks(3.1, 3.2, 3.3, 3.4)))
+    assert len(before) >= 7
+    assert before <= borders()
+
+
+def test_a_fact_learnt_in_another_partition_reaches_a_cached_one(store):
+    store.add(to_rows(trace(chat(1_000, read=900))))
+    assert cached(store, spans=1).tasks["input_tokens"].to_list() == [1_000]
+    store.add(to_rows(trace(agent(*chats(10, 20, 30, read=5_000)), DAY)))
+    assert cached(store, spans=1).tasks["input_tokens"][0] == 1_900
+
+
+def test_another_price_list_is_not_answered_from_the_cache(store, monkeypatch):
+    store.add(to_rows(trace(agent(chat(1_000, out=0), chat(1_000, out=0)))))
+    assert cached(store).tasks["cost_usd"][0] < 1
+    listed = data_snapshot.get_snapshot()
+    dearer = data_snapshot.DataSnapshot(deepcopy(listed.providers), from_auto_update=True)
+    model = dearer.find_provider_model(MODEL, None, None, None)[1]
+    model.prices = type(model.get_prices(START))(input_mtok=Decimal(1_000), output_mtok=Decimal(1))
+    monkeypatch.setattr(data_snapshot, "_custom_snapshot", dearer)
+    monkeypatch.setattr(prices, "find_model", prices.find_model.__wrapped__)
+    assert cached(store).tasks["cost_usd"][0] == pytest.approx(2)
+
+
+def test_an_edit_or_another_library_is_another_version_of_the_code(store, derived, tmp_path, monkeypatch):
+    copy = shutil.copytree(sawtooth_analysis.__path__[0], tmp_path / "copy")
+    monkeypatch.setattr(sawtooth_analysis, "__path__", [str(copy)])
+    versions = [cache.code_version()]
+    with (copy / "derive" / "content" / "edits.py").open("a") as file:
+        file.write("\n")
+    versions.append(cache.code_version())
+    (tmp_path / "polars-99.0.dist-info").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    versions.append(cache.code_version())
+    assert len(set(versions)) == 3
+
+    store.add(to_rows(tasks(0)))
+    for version in (*versions[:2], versions[0]):
+        monkeypatch.setattr(cache, "_CODE_VERSION", version)
+        cached(store)
+    assert len(derived) == 2
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [None, 0, 1],
+        [None, False, True],
+        [[], [None], [0], [0, 0], [1, 2], [2, 1]],
+        [[{"a": 1, "b": 2}], [{"a": 2, "b": 1}], [{"a": 1, "b": 1}], [{"a": None, "b": None}]],
+        [None, "", "a" * 40, "a" * 39 + "b"],
+        [None, b"", b"\0", b"\0\0"],
+        [[{"hash": 1, "present": False}], None, [], [{"hash": 1, "present": None}], [{"hash": 2, "present": False}]],
+    ],
+)
+def test_every_difference_between_frames_changes_the_key(values):
+    column = pl.Series(values)
+    frames = [
+        pl.DataFrame({"a": column[[a, a]], "b": column[[b, 0]]}) for a, b in product(range(len(values)), repeat=2)
+    ]
+    frames += [frames[-1].head(1), frames[-1].rename({"b": "c"})]
+    assert len(set(map(cache._digest, frames))) == len(frames)
+
+
+def test_a_damaged_entry_is_derived_again_and_mended(store, derived):
+    store.add(to_rows(tasks(0, 1)))
+    expected = cached(store)
+    (entry,) = entries(store)
+    whole = entry.read_bytes()
+    for damaged in (b"", whole[:100] + bytes([whole[100] ^ 1]) + whole[101:]):
+        entry.write_bytes(damaged)
+        assert_same(cached(store), expected)
+    cached(store)
+    assert len(derived) == 3
+
+
+def test_a_cache_that_cannot_be_written_changes_nothing(store):
+    store.add(to_rows(tasks(0, 1)))
+    (store.folder / cache.FOLDER).write_text("in the way")
+    assert_same(cached(store), plain(store))
+
+
+def test_two_analyses_may_fill_the_cache_at_once(store, derived):
+    store.add(to_rows(tasks(0, 1)))
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(cached, [store, store])
+    derived.clear()
+    assert_same(cached(store), first)
+    assert_same(second, first)
+    assert derived == []
+    assert list((store.folder / cache.FOLDER).iterdir()) == entries(store)
+
+
+def test_pruned_tasks_leave_the_cache_even_while_they_are_being_derived(store, monkeypatch):
+    store.add(to_rows(tasks(0, 9)))
+    cached(store)
+    assert entries(store)
+    derive = loading.derive
+
+    def pruned_meanwhile(*arguments):
+        assert prune(store, Options(), START + timedelta(days=5), NOW).tasks == 1
+        (store.folder / cache.FOLDER).mkdir()  # as the next analysis would
+        return derive(*arguments)
+
+    monkeypatch.setattr(loading, "derive", pruned_meanwhile)
+    cached(store, SETTINGS[3])
+    assert entries(store) == []
+
+
+def test_entries_that_are_not_in_use_give_way(store, monkeypatch):
+    monkeypatch.setattr(cache, "_TIMES_THE_STORE", 0)
+    store.add(to_rows(tasks(0)))
+    cached(store)
+    (old,) = entries(store)
+    store.add(to_rows(tasks(1)))
+    cached(store)
+    (new,) = entries(store)
+    assert new != old
+
+
+def test_a_watched_phrase_is_not_written_to_the_cache(store):
+    phrase = "never touch the ledger"
+    messages = {"gen_ai.input.messages": f'[{{"role": "user", "parts": [{{"type": "text", "content": "{phrase}"}}]}}]'}
+    store.add(to_rows(trace(agent(*chats(40, 50, more=messages))), watch=[phrase]))
+    for _ in range(2):
+        assert cached(store, Options(watch=(phrase,))).watched["phrase"].to_list() == [phrase]
+    with zipfile.ZipFile(*entries(store)) as archive:
+        frames = [pl.read_parquet(archive.read(name)) for name in archive.namelist() if name.endswith(".parquet")]
+    assert frames
+    assert phrase not in str([frame.rows() for frame in frames])
