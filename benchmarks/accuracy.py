@@ -1,6 +1,6 @@
 """How often the verdict is right, measured on seeded simulated agents whose truth is known.
 
-python benchmarks/accuracy.py success | trigger | replay
+python benchmarks/accuracy.py success | trigger | replay | fixes | follow-up
 python benchmarks/accuracy.py pairs FOLDER       # real programs, each run under several settings
 python benchmarks/accuracy.py model TRACES...    # the replay's modelling error on your own traces
 """
@@ -10,7 +10,7 @@ import json
 import re
 import tempfile
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import pairwise, product
 from pathlib import Path
@@ -22,7 +22,7 @@ from genai_prices import Usage, calc_price
 import sawtooth
 from sawtooth_analysis.advice.success import assess
 from sawtooth_analysis.options import Thresholds
-from sawtooth_samples import CODING, Agent, run, write
+from sawtooth_samples import CODING, Agent, run, write, write_runs
 
 START = datetime(2026, 6, 1, tzinfo=UTC)
 BASE = Agent("simulated", steps=60, trigger_tokens=100_000)
@@ -125,7 +125,8 @@ def true_bill(agent, tasks, seed):
     calls = [call for task in run(agent, tasks=tasks, seed=seed, start=START, days=14) for call in task.calls]
     # None of these models has a dearer tier for long requests, so the calls can be priced as one.
     counts = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
-    total = Usage(**{count: sum(getattr(call, count) for call in calls) for count in counts})
+    sums = {count: sum(getattr(call, count) for call in calls) for count in counts}
+    total = Usage(**sums, cache_write_1h_tokens=sums["cache_write_tokens"] * (agent.cache_seconds >= 3_600))
     return float(calc_price(total, agent.model, provider_id=agent.provider, genai_request_timestamp=START).total_price)
 
 
@@ -174,6 +175,77 @@ def replay(seed):
         print(rows.group_by("kind", maintain_order=True).agg(pl.len().alias("fleets"), *worst))
 
 
+def fixes(seed):
+    """Another cache lifetime and a cap, alone and with the trigger, against re-runs."""
+    print(f"{'Change':58} actual  error  held")
+    hour, idle, outsized = {"cache_seconds": 3_600}, {"idle_rate": 0.08}, {"outsized_rate": 0.03}
+    for number, (name, agent, asked, changed) in enumerate(
+        [
+            ("to 1h, often idle", replace(CODING, **idle), {"cache_ttl": "1h"}, hour),
+            ("to 1h, seldom idle", replace(SMALL, subagent_rate=0.02), {"cache_ttl": "1h"}, hour),
+            ("to 5m, often idle", replace(CODING, **idle, **hour), {"cache_ttl": "5m"}, {"cache_seconds": 300}),
+            ("to 5m, seldom idle", replace(SMALL, **hour), {"cache_ttl": "5m"}, {"cache_seconds": 300}),
+            (
+                "cap 5k, outsized results",
+                replace(CODING, **outsized),
+                {"cap_tool_results": 5_000},
+                {"cap_tokens": 5_000},
+            ),
+            (
+                "cap 10k, outsized results",
+                replace(SMALL, **outsized, **NEVER),
+                {"cap_tool_results": 10_000},
+                {"cap_tokens": 10_000},
+            ),
+            ("cap 2k, ordinary results", SMALL, {"cap_tool_results": 2_000}, {"cap_tokens": 2_000}),
+            (
+                "all three",
+                replace(CODING, **idle, **outsized),
+                {"trigger": 110_000, "cache_ttl": "1h", "cap_tool_results": 5_000},
+                {"trigger_tokens": 110_000, **hour, "cap_tokens": 5_000},
+            ),
+        ],
+        100 * seed,
+    ):
+        (outlook,) = analyse(agent, 40, number, "marker").whatif(**asked)["agents"]
+        bill = true_bill(replace(agent, **changed), 40, number)
+        print(
+            f"{name:58}{bill / outlook['actual_cost_usd'] - 1:+7.0%}{outlook['predicted_cost_usd'] / bill - 1:+7.1%} ",
+            outlook["low"] <= bill <= outlook["high"],
+            flush=True,
+        )
+
+
+def follow_up(seed):
+    """Three machines take a new trigger, on one day or four days apart. The truth is a re-run at the old one."""
+    print(f"{'Change':40}     true  reported  error  predicted  verdict")
+    changes = [
+        (SMALL, 150_000, 60_000),
+        (SMALL, 60_000, 150_000),
+        (CODING, 167_000, 100_000),
+        (replace(CODING, **NEVER, steps=220), None, 140_000),
+    ]
+    for number, ((agent, old, new), days_apart) in enumerate(product(changes, (0, 4)), 100 * seed):
+        before, after = (replace(agent, trigger_tokens=trigger) for trigger in (old, new))
+        runs, truth = [], 0
+        for machine in range(3):
+            own, days = 6 * number + 2 * machine, 10 + machine * days_apart
+            runs.append((before, run(before, tasks=days, seed=own, start=START, days=days)))
+            runs.append(
+                (after, run(after, tasks=28 - days, seed=own + 1, start=START + timedelta(days), days=28 - days))
+            )
+            truth += true_bill(before, 28 - days, own + 1) - true_bill(after, 28 - days, own + 1)
+        with tempfile.TemporaryDirectory() as store:
+            write_runs(file := Path(store, "traces.binpb"), runs)
+            sawtooth.ingest(file, store=store)
+            found = sawtooth.load(store).report()["agents"][0]["follow_up"]
+        print(
+            f"{f'{old} to {new}, {days_apart} days apart':40}{truth:9.2f}{found['saving_usd']:10.2f}"
+            f"{found['saving_usd'] / truth - 1:+7.1%}{found['predicted_saving_usd']:11.2f}  {found['verdict']}",
+            flush=True,
+        )
+
+
 def pairs(folder):
     """Real programs that played one script under several settings. Each run is predicted from each of the others."""
     for program in sorted(path for path in folder.iterdir() if path.is_dir()):
@@ -204,7 +276,7 @@ def model(paths):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=("success", "trigger", "replay", "pairs", "model"))
+    parser.add_argument("what", choices=("success", "trigger", "replay", "fixes", "follow-up", "pairs", "model"))
     parser.add_argument("traces", nargs="*", type=Path)
     parser.add_argument("--fleets", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
@@ -213,6 +285,8 @@ if __name__ == "__main__":
         "success": lambda: success(args.fleets),
         "trigger": trigger,
         "replay": lambda: replay(args.seed),
+        "fixes": lambda: fixes(args.seed),
+        "follow-up": lambda: follow_up(args.seed),
         "pairs": lambda: pairs(*args.traces),
         "model": lambda: model(args.traces),
     }[args.what]()

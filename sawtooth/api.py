@@ -103,8 +103,10 @@ class Analysis:
         *,
         summary: int | str | None = None,
         keep_tool_results: int | None = None,
+        cache_ttl: str | None = None,
+        cap_tool_results: int | str | None = None,
     ) -> dict[str, Any]:
-        return _plain(self._query.whatif(trigger, summary, keep_tool_results))
+        return _plain(self._query.whatif(trigger, summary, keep_tool_results, cache_ttl, cap_tool_results))
 
     def compare(
         self,

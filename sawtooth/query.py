@@ -17,6 +17,14 @@ from sawtooth_analysis.selection import Selection, parse_time
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.store import Store
 
+_LIFETIMES = {"5m": 300, "1h": 3_600}
+
+
+def _size(name: str, tokens: Tokens | None) -> int | None:
+    if tokens is not None and parse_tokens(tokens) is None:
+        raise InputError(f"Give the size of the {name} in tokens, such as 4k, not as a share.")
+    return None if tokens is None else parse_tokens(tokens)
+
 
 @dataclass(frozen=True)
 class Query:
@@ -69,13 +77,21 @@ class Query:
     def report(self) -> health.Report:
         return health.report(self.everything, self.selection, self.settings, self.now)
 
-    def whatif(self, trigger: Tokens | None, summary: Tokens | None, keep_tool_results: int | None) -> whatif.WhatIf:
-        summary_tokens = None if summary is None else parse_tokens(summary)
-        if summary is not None and summary_tokens is None:
-            raise InputError("Give the size of the summary in tokens, such as 4k, not as a share.")
+    def whatif(
+        self,
+        trigger: Tokens | None,
+        summary: Tokens | None,
+        keep_tool_results: int | None,
+        cache_ttl: str | None,
+        cap_tool_results: Tokens | None,
+    ) -> whatif.WhatIf:
         if keep_tool_results is not None and keep_tool_results < 0:
             raise InputError("The number of tool results to keep cannot be negative.")
-        return whatif.whatif(self.selected, self.settings, trigger, Change(summary_tokens, keep_tool_results))
+        seconds = None if cache_ttl is None else _LIFETIMES.get(cache_ttl.strip().lower())
+        if cache_ttl is not None and seconds is None:
+            raise InputError(f"{cache_ttl!r} is not a cache's lifetime. Write {' or '.join(_LIFETIMES)}.")
+        change = Change(_size("summary", summary), keep_tool_results, seconds, _size("cap", cap_tool_results))
+        return whatif.whatif(self.selected, self.settings, trigger, change)
 
     def compare(self, by: str | None, before: str | None, after: str | None, split: str | None) -> compare.Compared:
         if split and (by or before or after):

@@ -10,6 +10,7 @@ from sawtooth_analysis.advice import curves
 from sawtooth_analysis.advice.health import AgentHealth, Report
 from sawtooth_analysis.tables import Tables
 from sawtooth_reports import charts
+from sawtooth_reports.outline import shown_agents
 
 _PAGE_PIXELS = 900
 _STYLE = {
@@ -26,9 +27,9 @@ class Drawing:
 
 
 def draw(report: Report, tables: Tables) -> list[list[Drawing]]:
-    """For each of the report's agents."""
+    """For each agent that the outline shows."""
     own = {(agent, model): part for agent, model, part in tables.finished().by_agent()}
-    return [list(_drawings(agent, own[agent.agent, agent.model])) for agent in report.agents]
+    return [list(_drawings(agent, own[agent.agent, agent.model])) for agent in shown_agents(report)]
 
 
 def _drawings(agent: AgentHealth, tables: Tables) -> Iterator[Drawing]:

@@ -15,7 +15,7 @@ from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.advice.whatif import Outlook, WhatIf
 from sawtooth_reports import wording
 from sawtooth_reports.escape import inert, printable
-from sawtooth_reports.outline import alert_section, comparisons, heading, outline
+from sawtooth_reports.outline import AlertSection, alert_section, comparisons, heading, outline
 from sawtooth_reports.wording.alerts import WordedAlert
 from sawtooth_reports.words import counted, dollars, tokens
 
@@ -53,16 +53,23 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[s
 def report(result: Report) -> str:
     page = outline(result)
     lines = [f"Sawtooth health report: {page.headline}", *filter(None, [page.period])]
+    lines += ["", *indent(*page.spend)] if page.spend else []
+    lines += _alerts(page.faults)
+    for fix in page.fixes:
+        lines += ["", f"FIX {fix.title}", *indent(*fix.lines)]
     for agent in page.agents:
-        lines += ["", agent.heading, *indent(agent.verdict, agent.change)]
-    if page.notes:
-        lines += ["", *indent(*page.notes)]
-    for alert in page.alerts:
-        lines += ["", f"{alert.severity.upper()}  {alert.title}", *indent(*alert.lines)]
+        lines += ["", agent.heading, *indent(agent.verdict, agent.follow_up, agent.change)]
+    lines += ["", *indent(*page.notes)] if page.notes else []
+    lines += _alerts(page.alerts)
     for agent in page.agents:
         lines += ["", f"In detail: {agent.heading}", *indent(*agent.facts)]
         lines += (line for part in agent.tables for line in table(*part))
     return _join(lines)
+
+
+def _alerts(alerts: Iterable[AlertSection]) -> Iterator[str]:
+    for alert in alerts:
+        yield from ("", f"{alert.severity.upper()}  {alert.title}", *indent(*alert.lines))
 
 
 def message(result: Report, alerts: Mapping[str, list[WordedAlert]], *, with_agents: bool) -> tuple[str, str]:
@@ -74,7 +81,8 @@ def message(result: Report, alerts: Mapping[str, list[WordedAlert]], *, with_age
             lines = [] if status == "RESOLVED" else shown.lines
             blocks.append([f"{status} ({shown.severity}) {shown.title}", *lines])
     if with_agents:
-        blocks += [[agent.heading, agent.verdict, *filter(None, [agent.change])] for agent in page.agents]
+        blocks += filter(None, [page.spend, [f"Fix {fix.title}" for fix in page.fixes]])
+        blocks += [[own.heading, *filter(None, [own.verdict, own.follow_up, own.change])] for own in page.agents]
     body = "\n\n".join("\n  ".join(" ".join(line.split()) for line in block) for block in blocks)
     return f"Sawtooth: {page.headline}", inert(printable(body))
 

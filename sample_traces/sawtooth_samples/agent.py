@@ -47,6 +47,8 @@ class Agent:
     refill_steps: int = field(default=0, repr=False)  # of its own. With 0 it swells the next ten results.
     kept_tokens: int = field(default=0, repr=False)  # of files, attached again after a summary
     uncached_prompt_tokens: int = field(default=0, repr=False)  # of the prompt, which a compaction rewrites
+    outsized_rate: float = field(default=0, repr=False)  # a file that is read whole, of 40 times the usual size
+    cap_tokens: int | None = field(default=None, repr=False)  # of a tool's result
     pause_rate: float = field(default=0, repr=False)  # a night's pause
     rewind_rate: float = field(default=0, repr=False)  # the user takes back up to eight steps
 

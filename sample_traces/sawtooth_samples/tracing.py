@@ -127,6 +127,8 @@ class Recorder(IdGenerator, SpanProcessor):
         }
         if provider.reports_cache_writes:
             attributes["gen_ai.usage.cache_write.input_tokens"] = call.cache_write_tokens
+            if self._agent.cache_seconds >= 3_600:
+                attributes["anthropic.usage.cache_creation.ephemeral_1h_input_tokens"] = call.cache_write_tokens
         return attributes
 
     def _execute(self, call: ToolCall, parent: Span) -> None:

@@ -148,6 +148,8 @@ def _delegation(number: int, steps: tuple[Step, ...]) -> Action:
 def _draw_action(agent: Agent, random: Random, number: int) -> Action:
     usual_tokens = agent.growth_tokens - agent.output_tokens
     tokens = vary(usual_tokens, agent.growth_spread, random.gauss())
+    if agent.outsized_rate and random.random() < agent.outsized_rate:
+        tokens = vary(40 * usual_tokens, agent.growth_spread / 2, random.gauss())
     # Tools differ in how much they return. The number keeps one step's arguments from matching another's.
     if tokens >= usual_tokens:
         tool, arguments = "read_file", {"path": f"src/part_{number}.py"}
@@ -156,4 +158,10 @@ def _draw_action(agent: Agent, random: Random, number: int) -> Action:
     else:
         tool, arguments = "run_tests", {"path": f"tests/test_part_{number}.py"}
     fails = random.random() < agent.tool_failure_rate
-    return Action(tool, arguments, _ERROR_TOKENS if fails else tokens, random.uniform(0.2, 6), fails)
+    return Action(
+        tool,
+        arguments,
+        _ERROR_TOKENS if fails else min(tokens, agent.cap_tokens or tokens),
+        random.uniform(0.2, 6),
+        fails,
+    )

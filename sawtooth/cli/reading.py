@@ -119,6 +119,12 @@ def whatif(
     keep_tool_results: Annotated[
         int | None, typer.Option(metavar="N", help="At the trigger, clear all but the last N tool results.")
     ] = None,
+    cache_ttl: Annotated[
+        str | None, typer.Option(metavar="5m|1h", help="Another lifetime of the prompt cache.")
+    ] = None,
+    cap_tool_results: Annotated[
+        str | None, typer.Option(metavar="TOKENS", help="Cut each tool result at this size.")
+    ] = None,
     format: TextOrJson = "text",
     output: Output = None,
 ) -> None:
@@ -126,7 +132,7 @@ def whatif(
     from sawtooth_reports import text, wording
 
     query = flags.query()
-    result = query.whatif(trigger, summary, keep_tool_results)
+    result = query.whatif(trigger, summary, keep_tool_results, cache_ttl, cap_tool_results)
     _warn_if_doubtful(query)
     write(wording.json.as_json(result) if format == "json" else text.whatif(result), output)
 

@@ -18,6 +18,7 @@ from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
 from sawtooth_reports import wording
 from sawtooth_reports.archive import file_name
+from sawtooth_reports.outline import outline
 from sawtooth_reports.words import dollars, tokens
 from sawtooth_samples import write_demo
 from transcribing import Claude
@@ -47,12 +48,15 @@ def main(two_agents):
 def test_the_overview_says_what_the_report_says_with_the_worst_agent_first(main, two_agents):
     said, report = text(visit(main)), report_of(two_agents)
     late, steady = report.agents
-    assert said.index(wording.agent.verdict(late)) < said.index(wording.agent.verdict(steady))
+    assert said.index(wording.agent.judgement(late)) < said.index(wording.agent.verdict(steady))
     assert f"Lower to {tokens(late.recommended_trigger_tokens)}" in said
     assert "The compaction trigger is too high late on claude-sonnet-4-5" in said
-    assert all(line in said for alert in report.alerts for line in wording.alerts.worded(alert).message.splitlines())
+    page = outline(report)
+    assert said.index(page.spend[0]) < said.index(page.faults[0].lines[0]) < said.index(page.fixes[0].title)
+    sections = (*page.faults, *page.fixes, *page.alerts)
+    assert all(line in said for section in sections for line in section.lines if not line.startswith("Tasks to"))
     assert f"Cost per task {dollars(late.cost_usd / 12)} over 12 tasks" in said
-    assert "late Simulated 12 tasks on claude-sonnet-4-5. Window 200k, from the" in said
+    assert "late on claude-sonnet-4-5 Simulated 12 tasks. Window 200k, from the" in said
 
 
 @pytest.mark.slow
@@ -61,7 +65,7 @@ def test_the_demo_has_one_agent_too_high_one_too_low_with_rework_and_one_healthy
         for path in write_demo(tmp_path / "demo", START):
             loader.read_path(path)
     said = text(visit(app.build(context_of(store))))
-    assert "2 of 3 agents need a different trigger" in said
+    assert re.search(r"\$[\d,]+ of \$[\d,]+ could have been saved", said)
     assert re.search(r"Lower to \d+k 188k is too high .* Raise to \d+k 21k is too low .* Keep 40k Looks right", said)
     assert "Critical The compaction trigger is too high simulated-catalog-agent" in said
     assert "Warning The compaction trigger is too low simulated-research-agent" in said
@@ -93,7 +97,7 @@ def test_a_period_includes_its_last_day_by_the_clock_of_the_zone(two_agents):
     days = {"period": "dates", "from": "2026-03-03", "to": "2026-03-04"}
     expected = report_of(two_agents, since=datetime(2026, 3, 3, tzinfo=zone), until=datetime(2026, 3, 5, tzinfo=zone))
     said = text(visit(app.build(context_of(two_agents, zone)), **days))
-    assert f"{expected.tasks} tasks · 2026-03-03 00:00 to 2026-03-05 00:00 (Asia/Tokyo)" in said
+    assert f"{expected.tasks} tasks · 2026-03-03 00:00 to the end of 2026-03-04 (Asia/Tokyo)" in said
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ class Framework:
     # Its own window, if any, from the model, the model's input limit and the observed trigger.
     window: Callable[[str | None, int | None, int | None], int | None] = lambda model, listed, trigger: None
     stock: Callable[[int], float] | None = None  # its trigger in a window, which the setting can only lower
+    lifetime: str | None = None  # the setting for the main conversation's cache, which takes the `ttl`
     is_coding_agent: bool = False  # one line then holds for all of the user's models
 
     @property
@@ -47,6 +48,7 @@ FRAMEWORKS = (
         most_tokens=1_000_000,
         window=_claude_code_window,
         stock=lambda window: window - 33_000,
+        lifetime='"promptCacheTtl": "{ttl}" in ~/.claude/settings.json',
         is_coding_agent=True,
     ),
     Framework(

@@ -11,11 +11,14 @@ from sawtooth_analysis.advice import metrics, success
 from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.alerts import SEVERITIES, Alert, Evidence, find_alerts, no_data
 from sawtooth_analysis.advice.alerts.runaway import runaway_alerts
+from sawtooth_analysis.advice.fixes import Fix, find_fixes
+from sawtooth_analysis.advice.follow_up import FollowUp, follow_up
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.recommend import MIN_TASKS, Recommendation, recommend
 from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.runaways import runaways_in
 from sawtooth_analysis.advice.sharing import shared_settings
+from sawtooth_analysis.advice.spend import Spend, find_spend
 from sawtooth_analysis.advice.waste import Waste, undercount_output
 from sawtooth_analysis.columns import known_sum
 from sawtooth_analysis.options import Options
@@ -31,7 +34,6 @@ Verdict = Literal[
 
 
 class Caveats(msgspec.Struct, frozen=True):
-    tasks_in_force: int  # that ran under the policy now in force
     lacks_cache_counts: bool  # though tasks are priced
     undercounts_output: bool
     zone: tzinfo  # in which its times are shown
@@ -58,6 +60,7 @@ class AgentHealth(Policy, frozen=True, kw_only=True):
     caveats: Caveats
     recommended_trigger_tokens: int | None
     recommendation: Recommendation
+    follow_up: FollowUp | None
     figures: list[metrics.Figure]
     changes: list[metrics.Comparison]  # against the period before; empty if that has no tasks
     success_by_context: list[success.ContextBucket]
@@ -78,6 +81,9 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     tasks: int
     running_tasks: int
     notes: list[Note]
+    filters: dict[str, str]
+    spend: Spend | None
+    fixes: list[Fix]  # the largest saving first
     agents: list[AgentHealth]
     alerts: list[Alert]
 
@@ -87,11 +93,17 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
     tables = selection.apply(everything)
     before = selection.before(now)
     earlier = before.apply(everything).finished().tasks if before else tables.tasks.clear()
+    first, last = tables.tasks.select(pl.col("started_at").min(), pl.col("ended_at").max()).row(0)
+    since, until = selection.since or first, selection.until or (max(now, selection.since) if selection.since else last)
+    # Rates are over the time in which there could have been tasks.
+    start, end = (max(since, first), min(until, max(now, last))) if first else (now, now)
     healths: list[AgentHealth] = []
+    fixes: list[Fix] = []
     alerts: list[Alert] = []
     runaways = runaways_in(everything, selection, now, options.alerts)
     for setting in shared_settings(tables, options):
         advice = recommend(setting, Change())
+        fixes += find_fixes(setting, advice, start, end)
         for agent in setting.all_models:
             own = earlier.filter(pl.col("agent") == agent.name, pl.col("model").eq_missing(agent.model))
             sides = (own, agent.tables.tasks) if before else _last_two_periods(agent.tables.tasks)
@@ -110,8 +122,6 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
         alerts += (no_data(name, tasks_before=count) for name, count in silent.iter_rows())
         if unread_files:
             alerts.append(no_data(None, unread_files=unread_files))
-    first, last = tables.tasks.select(pl.col("started_at").min(), pl.col("ended_at").max()).row(0)
-    since, until = selection.since or first, selection.until or (max(now, selection.since) if selection.since else last)
     return Report(
         generated_at=now.astimezone(selection.zone),
         timezone=str(selection.zone),
@@ -120,6 +130,11 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
         tasks=len(tables.tasks) - running,
         running_tasks=running,
         notes=list(everything.notes),
+        filters={
+            name: value for name in ("agent", "model", "version", "project") if (value := getattr(selection, name))
+        },
+        spend=find_spend(tables, end - start),
+        fixes=sorted(fixes, key=lambda fix: -fix.saving_usd),
         agents=sorted(healths, key=lambda health: (health.agent, health.model or "")),
         alerts=sorted(alerts, key=lambda alert: -SEVERITIES.index(alert.severity)),
     )
@@ -153,13 +168,13 @@ def _health(agent: Agent, evidence: Evidence, earlier: pl.DataFrame, selection: 
         compactions=int(tasks["compactions"].sum()),
         verdict=_verdict(evidence),
         caveats=Caveats(
-            tasks_in_force=len(agent.current.tables.tasks),
             lacks_cache_counts=bool(tasks["cost_usd"].count() and not tasks["cache_read_tokens"].count()),
             undercounts_output=undercount_output(tasks),
             zone=selection.zone,
         ),
         recommended_trigger_tokens=advice.trigger_tokens,
         recommendation=advice,
+        follow_up=None if evidence.is_replaced else follow_up(agent),
         figures=metrics.figures(tasks, long_steps),
         changes=metrics.compare_metrics(earlier, tasks, long_steps) if len(earlier) else [],
         success_by_context=success.by_context(tasks),

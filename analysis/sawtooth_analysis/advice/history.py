@@ -12,6 +12,7 @@ from sawtooth_analysis.advice.triggers import IS_MARKED, NO_TRIGGER, Array, Trig
 _RECENT_TASKS = 30
 MIN_TASKS_TO_REPLACE = 5  # fewer at a new size may be a canary
 _MIN_OLD_TASKS = 2
+_EARLY_WEIGHT = 4
 _BY_CHANCE = 0.001
 _MIN_SHARE = 0.4  # of the recent witnesses
 _IS_AUTOMATIC = IS_MARKED & pl.col("tells")  # wherever it fired
@@ -48,10 +49,13 @@ def find_history(triggers: Triggers) -> History:
     today = _leading(shown[np.isin(shown, live)])
 
     # The change is where the tasks since agree best with today's trigger.
-    split = len(shown) - 1 - int(np.argmax(np.cumsum(np.where(shown == today, 1, -1)[::-1])))
+    split = _start_of(shown == today, 1)
     old = shown[:split]
     previous = _leading(old[old != today]) if split else today
     has_changed = previous not in live and (old == previous).sum() >= _MIN_OLD_TASKS
+    if has_changed:  # machines change over on different days, and it begins with the first few
+        after_first = int(np.argmax(shown == previous)) + 1
+        split = after_first + _start_of(shown[after_first:] == today, _EARLY_WEIGHT)
     first = _first_under(triggers.tasks, *witnesses["position"][split - 1 : split + 1]) if has_changed else 0
     since = triggers.tasks[first:]
     if today != NO_TRIGGER and _is_scattered(triggers.compactions.filter(pl.col("position") >= first), today):
@@ -76,6 +80,11 @@ def find_history(triggers: Triggers) -> History:
         previous_tokens=sizes[previous] if has_changed else None,
         beside=[Beside(sizes[other], len(since.filter(trigger=other))) for other in live if other != today],
     )
+
+
+def _start_of(is_new: Array, weight: float) -> int:
+    """Where the stretch up to the end begins in which the new, at that weight, most outnumber the rest."""
+    return len(is_new) - 1 - int(np.argmax(np.cumsum(np.where(is_new, weight, -1)[::-1])))
 
 
 def _leading(shown: Array) -> int:

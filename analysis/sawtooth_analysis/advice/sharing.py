@@ -42,12 +42,7 @@ class SharedSetting:
 
     def replay(self, agent: Agent, change: Change) -> Replay | None:
         """Over the tasks that ran under today's policy. None if their steps have no sizes or no prices."""
-        agent = agent.current
-        if agent.work is None or agent.measured is None:
-            return None
-        others = [other.current.measured for other in self.all_models if other.current is not agent]
-        compaction = settle(agent.measured, list(filter(None, others)), agent.options.alerts.min_compactions)
-        return Replay(agent.tables, agent.policy, agent.work, compaction, change)
+        return replay_of(agent.current, [other.current for other in self.all_models], change)
 
     def trigger_on(self, agent: Agent, trigger: int) -> int:
         """Where a model would fire under the setting that gives the leader this trigger."""
@@ -72,6 +67,14 @@ class SharedSetting:
         sums = ([sum(parts) for parts in zip(*by_model, strict=True)] for by_model in zip(*rows, strict=True))
         bill = sum(replay.actual_cost_usd for replay in replays.values())
         return [Prediction(t, *own) for t, own in zip(triggers, sums, strict=True)], misfit / bill if bill else 0.0
+
+
+def replay_of(agent: Agent, lenders: Sequence[Agent], change: Change) -> Replay | None:
+    """Where it has few compactions of its own, it borrows from those of `lenders`."""
+    if agent.work is None or agent.measured is None:
+        return None
+    lent = [lender.measured for lender in lenders if lender is not agent and lender.measured]
+    return Replay(agent, agent.work, settle(agent.measured, lent, agent.options.alerts.min_compactions), change)
 
 
 def shared_settings(tables: Tables, options: Options) -> Iterator[SharedSetting]:

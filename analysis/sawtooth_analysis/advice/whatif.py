@@ -5,8 +5,10 @@ from typing import Literal
 import msgspec
 
 from sawtooth_analysis.advice.agent import Agent
+from sawtooth_analysis.advice.frameworks import Framework
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.recommend import Recommendation, recommend
+from sawtooth_analysis.advice.replay.changes import has_lifetimes
 from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.replay.predict import UNREACHED, Assumptions, Prediction
 from sawtooth_analysis.advice.setting import Setting, can_be_set, setting_for
@@ -20,13 +22,15 @@ class Outlook(msgspec.Struct, frozen=True, kw_only=True):
     model: str | None
     policy: Policy
     asked: Tokens | None  # None for the recommended trigger
+    change: Change
+    framework: Framework | None
     tasks: int  # that were replayed
     unpriced_tasks: int
     actual_cost_usd: float | None = None
     actual_compactions: int | None = None
     trigger_tokens: int | None = None
     prediction: Prediction | None = None
-    obstacle: Literal["prices", "no window", "floor", "window"] | None = None  # to a prediction
+    obstacle: Literal["prices", "no lifetimes", "no window", "floor", "window"] | None = None  # to a prediction
     is_near_window: bool = False
     setting: Setting | None = None
     modelling_error: float | None = None
@@ -39,12 +43,13 @@ class WhatIf(msgspec.Struct, frozen=True):
 
 
 def whatif(tables: Tables, options: Options, trigger: Tokens | None, change: Change) -> WhatIf:
-    """Without a trigger, each agent is replayed at the one recommended for it."""
+    """Without a trigger it is the recommended one, or for another cache lifetime or a cap, today's."""
     if trigger is not None:
         parse_tokens(trigger)
     outlooks = []
     for setting in shared_settings(tables, options):
-        advice = recommend(setting, change) if trigger is None else None
+        is_sweep = trigger is None and not (change.cache_seconds or change.cap_tokens)
+        advice = recommend(setting, change) if is_sweep else None
         outlooks += [_outlook(setting, agent.current, trigger, change, advice) for agent in setting.all_models]
     return WhatIf(sorted(outlooks, key=lambda outlook: (outlook.agent, outlook.model or "")))
 
@@ -58,6 +63,8 @@ def _outlook(
         model=agent.model,
         policy=policy,
         asked=asked,
+        change=change,
+        framework=agent.framework,
         tasks=costs.count(),
         unpriced_tasks=costs.null_count(),
         recommendation=advice,
@@ -70,6 +77,8 @@ def _outlook(
         actual_compactions=replay.actual_compactions,
         assumptions=replay.assumptions,
     )
+    if change.cache_seconds and not has_lifetimes(replay.work, agent.tables.rates):
+        return msgspec.structs.replace(outlook, obstacle="no lifetimes")
     window = policy.window_tokens
     if asked is not None:
         tokens = parse_tokens(asked, window)
@@ -85,7 +94,7 @@ def _outlook(
         tokens = policy.fires_at
 
     (prediction,), error = replay.predict([tokens or UNREACHED])
-    is_settable = asked is not None and tokens and change == Change() and can_be_set(agent, tokens)
+    is_settable = asked is not None and tokens and change.keep_tool_results is None and can_be_set(agent, tokens)
     return msgspec.structs.replace(
         outlook,
         trigger_tokens=tokens,

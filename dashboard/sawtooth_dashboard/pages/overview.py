@@ -21,9 +21,14 @@ _FIGURES = ("compactions_per_task", "cost_per_task", "long_task_success_rate", "
 
 def show(page: Page) -> None:
     report, shown = page.results.report, page.results.agents
-    ui.title(_headline(shown), _coverage(report))
+    ui.title(_headline(report, shown), _coverage(report))
     uploads.results()
     ui.write(*(ui.notice(wording.notes.note(note)) for note in report.notes))
+    if report.spend:
+        ui.write(*map(ui.line, wording.money.spend(report.spend)))
+    _alert_cards(page, [alert for alert in report.alerts if alert.severity == "critical"], "faults")
+    _fixes(report)
+    ui.section("Is the trigger right?")
     cards = st.container(gap="xsmall")
     for found in ui.page_of(shown, _CARDS, "agents"):
         with cards.container(border=True):
@@ -31,15 +36,19 @@ def show(page: Page) -> None:
     ui.write(
         ui.aside(
             "Each line is one task's context, which grows until it reaches the trigger and a compaction cuts it back."
-            f" The window is the model's limit. {charts.TASK_CURVES_KEY}"
+            f" The window is the most that it can send. {charts.TASK_CURVES_KEY}"
         )
     )
-    _alerts(page, report.alerts)
+    _alerts(
+        page, [alert for alert in report.alerts if alert.severity != "critical" and alert.rule != "cheaper_trigger"]
+    )
     ui.section("Figures and their trends")
     _figures(page.pick_agent())
 
 
-def _headline(shown: list[AgentResults]) -> str:
+def _headline(report: Report, shown: list[AgentResults]) -> str:
+    if report.fixes:
+        return outline.saving(report)
     agents = {found.health.agent for found in shown}
     to_change = {found.health.agent for found in shown if found.health.recommendation.change}
     if not to_change:
@@ -53,24 +62,37 @@ def _headline(shown: list[AgentResults]) -> str:
 
 
 def _coverage(report: Report) -> str:
-    alerts = f"{counted(len(report.alerts), 'alert')} below" if report.alerts else "no alerts"
+    count = sum(alert.rule != "cheaper_trigger" for alert in report.alerts)  # that one is among the fixes
+    alerts = f"{counted(count, 'alert')} below" if count else "no alerts"
     return f"{outline.task_count(report)} · {outline.period(report)} · {alerts}"
+
+
+def _fixes(report: Report) -> None:
+    if not report.fixes:
+        return
+    ui.section("What to fix first")
+    cards = st.container(gap="xsmall")
+    for number, fix in ui.page_of(list(enumerate(report.fixes, 1)), _CARDS, "fixes"):
+        section, pasted = outline.fix_section(fix, number), wording.money.setting(fix)
+        with cards.container(border=True):
+            lines = (ui.line(ui.code(line) if line == pasted else line) for line in section.lines)
+            ui.write(ui.tag("h3", "", section.title), *lines)
 
 
 def _card(page: Page, found: AgentResults, height: int) -> None:
     health = found.health
-    changed = health.trigger_changed_at and ui.when(health.trigger_changed_at, page.context.zone, "%Y-%m-%d")
     words, picture = st.columns((9, 11), gap="medium", vertical_alignment="center")
     with words, st.container(gap="xsmall"):
         ui.write(
-            ui.tag("h3", "", health.agent, ui.simulated(health.simulated)),
+            ui.tag("h3", "", label_of(found), ui.simulated(health.simulated)),
             ui.aside(
-                f"{counted(health.tasks, 'task')} on {health.model or 'an unnamed model'}.",
+                f"{counted(health.tasks, 'task')}.",
                 wording.agent.window(health),
-                f"Judged since the trigger changed, on {changed}." if changed else None,
+                "Judged since the trigger changed." if health.follow_up else None,
             ),
             ui.tag("p", "answer", wording.agent.answer(health), ui.badge(*wording.agent.state(health, found.alerts))),
-            ui.line(wording.agent.verdict(health)),
+            ui.line(outline.verdict(health, page.results.report)),
+            ui.line(*wording.money.follow_up(health.follow_up, page.context.zone)) if health.follow_up else None,
         )
         page.link("trigger", "See the evidence", ":material/arrow_forward:", show=label_of(found))
     with picture:
@@ -82,7 +104,9 @@ def _card(page: Page, found: AgentResults, height: int) -> None:
 
 
 def _alerts(page: Page, alerts: list[Alert]) -> None:
-    ui.section("Alerts", None if alerts else "There are none for these tasks.")
+    if not alerts:
+        return
+    ui.section("Alerts")
     urgent, minor = (
         [alert for alert in alerts if (alert.severity == "info") == is_minor] for is_minor in (False, True)
     )
@@ -94,7 +118,8 @@ def _alerts(page: Page, alerts: list[Alert]) -> None:
 
 def _alert_cards(page: Page, alerts: list[Alert], key: str) -> None:
     place = st.container()
-    for alert in map(wording.alerts.worded, ui.page_of(alerts, _ALERTS, key)):
+    for found in ui.page_of(alerts, _ALERTS, key):
+        alert = outline.without_fixes(wording.alerts.worded(found), page.results.report.fixes)
         with place.container(border=True, gap="xsmall"):
             who = alert.agent and (wording.agent.label(alert.agent, alert.model) if alert.model else alert.agent)
             title = alert.title[0].upper() + alert.title[1:]

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from sawtooth_analysis.advice.frameworks import Framework
 from sawtooth_analysis.advice.recommend import MIN_STEPS, MIN_TASKS, Choice, Recommendation
+from sawtooth_analysis.advice.replay.changes import HOUR_SECONDS
 from sawtooth_analysis.advice.replay.predict import Assumptions, Prediction
 from sawtooth_analysis.advice.setting import Setting
 from sawtooth_analysis.advice.whatif import Outlook
@@ -12,6 +14,7 @@ from sawtooth_reports.words import counted, dollars, percent, tokens
 SAME_WORK = "The replay assumes that the agent would have done the same work."
 NEAR_WINDOW = "So near the window, requests and compactions may overflow. That is not priced."
 UNDO = "To undo it, put back the value that was there, or remove the line if there was none."
+INFERRED_SIZES = "Where no size is recorded, a result is taken to be its step's growth less the model's output."
 _UNKNOWN_CHEAPEST = "the cheapest trigger cannot be worked out."
 _LACKS = {
     "prices": f"With no prices, {_UNKNOWN_CHEAPEST}",
@@ -38,7 +41,7 @@ def message(advice: Recommendation) -> str:
     is_range = advice.from_tokens != advice.to_tokens
     same = f" ({tokens(advice.from_tokens)} to {tokens(advice.to_tokens)} costs about the same)" if is_range else ""
     money = f"saved {dollars(saving)} of" if saving >= 0 else f"added {dollars(-saving)} to"
-    models = f" on the {len(advice.models)} models that share the setting" if len(advice.models) > 1 else ""
+    models = _models(advice)
     return f"{verb} {size}{same}. That would have {money} {dollars(actual)}{models}, with {_compactions(best)}."
 
 
@@ -49,6 +52,13 @@ def _compactions(choice: Choice) -> str:
 
 def line(setting: Setting) -> str | None:
     return setting.line and f"In {setting.framework}: {setting.line}"
+
+
+def lifetime_line(seconds: int, framework: Framework | None) -> str:
+    ttl = "1h" if seconds == HOUR_SECONDS else "5m"
+    if framework and framework.lifetime:
+        return f"In {framework.name}: {framework.lifetime.format(ttl=ttl)}"
+    return f'At each cache breakpoint: cache_control={{"type": "ephemeral", "ttl": "{ttl}"}}'
 
 
 def placing(setting: Setting, trigger: int) -> Iterator[str]:
@@ -67,27 +77,41 @@ def placing(setting: Setting, trigger: int) -> Iterator[str]:
 
 
 def how(advice: Recommendation) -> Iterator[str]:
-    """What follows the message: the setting, the cautious choice, and how sure it is."""
+    """What follows the message: the setting, and the cautious choice."""
     best, cautious = advice.best, advice.cautious
-    if not (advice.change and best):
-        return
-    yield from placing(best.setting, best.trigger_tokens)
+    if advice.change and best:
+        yield from placing(best.setting, best.trigger_tokens)
     if cautious and cautious.prediction and cautious != best:
         typed = f" (type {cautious.setting.tokens})" if cautious.setting.tokens != cautious.trigger_tokens else ""
         yield (
             f"More cautiously, {tokens(cautious.trigger_tokens)}{typed} would have saved"
             f" {dollars(cautious.prediction.saving_usd)}, with {_compactions(cautious)}."
         )
-    if (sure := best.prediction) and sure.saving_usd > 0:
-        basis = "is measured on these tasks" if advice.basis == "measured" else "is partly assumed"
-        yield (
-            f"The saving is likely {dollars(sure.least_saving_usd)} to {dollars(sure.most_saving_usd)}. What a"
-            f" compaction costs {basis}."
-        )
+
+
+def _basis(advice: Recommendation) -> str:
+    return (
+        f"What a compaction costs is {'measured on these tasks' if advice.basis == 'measured' else 'partly assumed'}."
+    )
+
+
+def price(advice: Recommendation) -> str:
+    """What a new trigger involves besides its saving."""
+    best = advice.best
+    loss = ", and each loses some detail" * bool(best and (best.extra_compactions or 0) > 0)
+    return f"That means {_compactions(best) if best else 'other compactions'}{_models(advice)}{loss}. {_basis(advice)}"
+
+
+def _models(advice: Recommendation) -> str:
+    return f" on the {len(advice.models)} models that share the setting" if len(advice.models) > 1 else ""
 
 
 def recommendation(advice: Recommendation) -> list[str]:
-    return [message(advice), *how(advice)]
+    lines = [message(advice), *how(advice)]
+    if advice.change and advice.best and (sure := advice.best.prediction) and sure.saving_usd > 0:
+        least, most = dollars(sure.least_saving_usd), dollars(sure.most_saving_usd)
+        lines.append(f"The saving is likely {least} to {most}. {_basis(advice)}")
+    return lines
 
 
 def assumptions(assumed: Assumptions | None) -> Iterator[str]:
@@ -111,6 +135,8 @@ def assumptions(assumed: Assumptions | None) -> Iterator[str]:
             "The traces do not say how much of the summariser's input was cached, so all of it is priced as fresh."
             " The range reaches down to the bill if all was cached."
         )
+    if assumed.caps_inferred_sizes:
+        yield INFERRED_SIZES
     if assumed.clears:
         yield (
             "Old tool results are cleared when that frees a tenth of the context or more, and are re-read as often as"
@@ -128,8 +154,10 @@ def _outlook_notes(outlook: Outlook) -> Iterator[str]:
         case "prices":
             name = outlook.model or "The model"
             yield f"{name} has no price, or its calls have no usage. Give prices in the settings."
+        case "no lifetimes":
+            yield "The traces show no cache writes, or the model has only one lifetime of cache on its price list."
         case "no window":
-            yield f"The window is unknown, so {outlook.asked} of it is too. Give it with --window."
+            yield f"The window is unknown, so {outlook.asked} of it is too. State it as window in the settings."
         case "floor":
             floor = tokens(outlook.assumptions.floor_tokens if outlook.assumptions else None)
             yield f"A compaction leaves about {floor} tokens, so the trigger must be above that."
@@ -145,6 +173,16 @@ def _outlook_notes(outlook: Outlook) -> Iterator[str]:
         yield f"{counted(outlook.unpriced_tasks, 'task')} without a cost left out."
 
 
+def _policy(outlook: Outlook) -> str:
+    change = outlook.change
+    parts = (
+        f"At {tokens(outlook.trigger_tokens)}" if outlook.trigger_tokens else "Without a trigger",
+        change.cache_seconds and f"with a cache of {change.cache_seconds // 60} minutes",
+        change.cap_tokens and f"with tool results capped at {tokens(change.cap_tokens)}",
+    )
+    return ", ".join(part for part in parts if isinstance(part, str))
+
+
 def outlook(outlook: Outlook) -> Iterator[str]:
     advice, actual, predicted = outlook.recommendation, outlook.actual_cost_usd, outlook.prediction
     if actual is not None:
@@ -158,10 +196,12 @@ def outlook(outlook: Outlook) -> Iterator[str]:
     elif predicted:
         change = f", a change of {predicted.cost_usd / actual - 1:+.1%}" if actual else ""
         yield (
-            f"At {tokens(outlook.trigger_tokens)}: {dollars(predicted.cost_usd)} ({dollars(predicted.low)} to"
+            f"{_policy(outlook)}: {dollars(predicted.cost_usd)} ({dollars(predicted.low)} to"
             f" {dollars(predicted.high)}){change}, with {counted(predicted.compactions, 'compaction')}."
         )
         yield from placing(outlook.setting, predicted.trigger_tokens) if outlook.setting else ()
+        if seconds := outlook.change.cache_seconds:
+            yield lifetime_line(seconds, outlook.framework)
     yield from _outlook_notes(outlook)
     yield from all_assumptions(outlook.assumptions if predicted else None)
     if (error := outlook.modelling_error) is not None and outlook.policy.fires_at:
@@ -204,6 +244,7 @@ def _recommendation_in_json(advice: Recommendation) -> object:
 @json_form.register
 def _outlook_in_json(outlook: Outlook) -> object:
     predicted = outlook.prediction
+    seconds = outlook.change.cache_seconds if predicted and not outlook.setting else None
     return {
         **{name: getattr(outlook, name) for name in ("agent", "model", "tasks")},
         "actual_trigger_tokens": outlook.policy.fires_at,
@@ -212,7 +253,7 @@ def _outlook_in_json(outlook: Outlook) -> object:
         "low": predicted and predicted.low,
         "high": predicted and predicted.high,
         "predicted_compactions": predicted and predicted.compactions,
-        "setting": outlook.setting and line(outlook.setting),
+        "setting": lifetime_line(seconds, outlook.framework) if seconds else outlook.setting and line(outlook.setting),
         "modelling_error": outlook.modelling_error,
         "assumptions": all_assumptions(outlook.assumptions if predicted else None),
         "notes": list(_outlook_notes(outlook)),

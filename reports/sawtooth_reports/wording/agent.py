@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import asdict
+
 from sawtooth_analysis.advice.alerts import Alert
 from sawtooth_analysis.advice.health import AgentHealth, Verdict
 from sawtooth_analysis.advice.history import MIN_TASKS_TO_REPLACE
 from sawtooth_analysis.advice.policy import Policy
+from sawtooth_reports.wording import money
 from sawtooth_reports.wording.advice import message
 from sawtooth_reports.wording.json import json_form, swapped
 from sawtooth_reports.wording.metrics import Tone
@@ -42,12 +45,17 @@ _JUDGEMENTS: dict[Verdict, tuple[str, str, Tone]] = {  # of a trigger in a sente
 
 @json_form.register
 def _health_in_json(health: AgentHealth) -> object:
-    changed_at = health.trigger_changed_at
+    found, zone = health.follow_up, health.caveats.zone
+    changed_at = health.trigger_changed_at and health.trigger_changed_at.astimezone(zone)
     return swapped(
         health,
         verdict={"verdict": verdict(health)},
         caveats={"notes": list(notes(health))},
-        trigger_changed_at={"trigger_changed_at": changed_at and changed_at.astimezone(health.caveats.zone)},
+        trigger_changed_at={"trigger_changed_at": changed_at},
+        follow_up={
+            "follow_up": found
+            and {**asdict(found), "changed_at": changed_at, "message": " ".join(money.follow_up(found, zone))}
+        },
         **{name: {} for name in ("beside", "stock_tokens", "is_set_as_expected", "other_tasks")},
     )
 
@@ -61,14 +69,20 @@ def no_trigger(policy: Policy) -> str:
 
 
 def verdict(health: AgentHealth) -> str:
-    advice, window = message(health.recommendation), health.window_tokens
+    advises = health.verdict not in ("unmeasured", "replaced")
+    return judgement(health) + f" {message(health.recommendation)}" * advises
+
+
+def judgement(health: AgentHealth) -> str:
+    """The verdict without the advice."""
+    window = health.window_tokens
     if health.verdict == "unmeasured":
         return "The traces do not give the size of the context, so the trigger cannot be judged."
     if health.verdict == "replaced":
         return f"The agent has moved to {health.recommendation.models[0]}, with another trigger."
     if trigger := health.fires_at:
         share = f", {percent(trigger / window)} of the {tokens(window)} window" if window else ""
-        return f"The trigger ({tokens(trigger)}{share}) {_JUDGEMENTS[health.verdict][0]}. {advice}"
+        return f"The trigger ({tokens(trigger)}{share}) {_JUDGEMENTS[health.verdict][0]}."
     remarks = {
         "too_high": ", which is too high.",
         "too_low": ". Compactions come too often.",
@@ -76,35 +90,31 @@ def verdict(health: AgentHealth) -> str:
         "failing": ". Nearly every task fails.",
     }
     peak = f"and the context peaks at {tokens(health.peak_context_tokens)}"
-    return f"{no_trigger(health)}, {peak}{remarks.get(health.verdict, '.')} {advice}"
+    return f"{no_trigger(health)}, {peak}{remarks.get(health.verdict, '.')}"
 
 
 def notes(health: AgentHealth) -> Iterator[str]:
     """What a reader must know before trusting the figures."""
     window = health.window_tokens
-    give_window = "Give it with --window, or as window in the settings."
+    give_window = "State it as window in the settings."
     if health.window_source == "unknown":
         yield f"The window of {health.model or 'its model'} is unknown, so headroom is not checked. {give_window}"
     elif health.window_source == "disproved":
         yield f"Contexts pass the listed window of {health.model}, so the real one is unknown. {give_window}"
-    if health.trigger_changed_at:
-        old, new = (_size(size) for size in (health.previous_trigger_tokens, health.fires_at))
-        yield (
-            f"The trigger changed from {old} to {new} on"
-            f" {health.trigger_changed_at.astimezone(health.caveats.zone):%Y-%m-%d}. The verdict and alerts cover the"
-            f" {counted(health.caveats.tasks_in_force, 'task')} since."
-        )
     if health.runaway_tasks:
         yield (
             f"The trigger, the advice and the other alerts leave out {counted(len(health.runaway_tasks), 'task')} that"
             " ran away. The cost and the other figures do not."
         )
+    if found := health.follow_up:
+        since = counted(found.tasks, "task")
+        yield f"{money.changed(found, health.caveats.zone)} The verdict and alerts cover the {since} since."
     for other in health.beside:
+        size = money.trigger_size(other.trigger_tokens)
         share = f", {percent(other.trigger_tokens / window)} of the window" if window and other.trigger_tokens else ""
         yield (
-            f"{counted(other.tasks, 'task')} ran under a second trigger: {_size(other.trigger_tokens)}{share}. The"
-            f" verdict and alerts leave that out. It counts as a change once {MIN_TASKS_TO_REPLACE} or more tasks in a"
-            " row show it."
+            f"{counted(other.tasks, 'task')} ran under a second trigger: {size}{share}. The verdict and alerts leave"
+            f" that out. It counts as a change once {MIN_TASKS_TO_REPLACE} or more tasks in a row show it."
         )
     if health.trigger_tokens and health.fires_at != health.trigger_tokens:
         fires = f"fires at about {tokens(health.fires_at)}" if health.fires_at else "tasks run on past that"
@@ -122,10 +132,6 @@ def notes(health: AgentHealth) -> Iterator[str]:
 def window(policy: Policy) -> str:
     joint = "," if policy.window_tokens else ":"
     return f"Window {tokens(policy.window_tokens)}{joint} {WINDOW_SOURCES[policy.window_source]}."
-
-
-def _size(trigger: int | None) -> str:
-    return tokens(trigger) if trigger else "one that no task reached"
 
 
 def answer(health: AgentHealth) -> str:

@@ -47,6 +47,7 @@ def test_machines_that_change_over_on_different_days_make_one_change():
     tables = fleet(*[150_000] * 6, 70_000, 150_000, 70_000, 70_000, 150_000, *[70_000] * 9)
     found = said(tables)
     assert (found["previous_trigger_tokens"], found["trigger_tokens"]) == pytest.approx((150_000, 70_000), rel=0.04)
+    assert found["follow_up"]["tasks"] == 12
     assert report(tables).agents[0].peak_context_tokens < 75_000
 
 

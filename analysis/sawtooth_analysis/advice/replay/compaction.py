@@ -83,6 +83,11 @@ class Compaction:
             summariser=summariser and replace(summariser, output_tokens=tokens),
         )
 
+    def with_hits(self, ratio: float) -> Self:
+        """The summariser finds the cache alive about as often as a step does."""
+        summariser = self.summariser
+        return replace(self, summariser=summariser and replace(summariser, read_share=summariser.read_share * ratio))
+
     def scenarios(self) -> tuple[Array, Array]:
         """The floors and the refills: as expected, then at their plausible least and most, taken together."""
         errors = np.array([self.floor.error, self.refill.error])
@@ -140,11 +145,15 @@ def _blend(*estimates: Estimate | None) -> Estimate:
     return Estimate(float(np.average(tokens, weights=weights)), float(weights.sum() ** -0.5))
 
 
+def share_of_hits(work: pl.DataFrame) -> float:
+    return work.filter(IS_MAIN, pl.col("previous") > 0).select((~pl.col("is_miss")).mean()).item() or 0
+
+
 def measure(work: pl.DataFrame, fired: pl.DataFrame, floor_tokens: int | None) -> Measured:
     """`work` is from `find_work`. `fired` and the floor are those of the policy in force."""
     main = work.filter(IS_MAIN)
     tasks, opening = main.filter(previous=0).select(pl.len(), pl.col("context_tokens").median()).row(0)
-    hit_share = main.filter(pl.col("previous") > 0).select((~pl.col("is_miss")).mean()).item() or 0
+    hit_share = share_of_hits(work)
     cuts = main.filter("is_cut").with_columns(history=pl.col("previous") + pl.col("growth"))
     if cuts.is_empty() or floor_tokens is None:
         return Measured(tasks, opening, hit_share)

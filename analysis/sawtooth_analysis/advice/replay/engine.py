@@ -30,6 +30,8 @@ class Change:
 
     summary_tokens: int | None = None
     keep_tool_results: int | None = None
+    cache_seconds: int | None = None
+    cap_tokens: int | None = None  # of each tool result
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,6 @@ class Engine:
     work: pl.DataFrame
     rates: pl.DataFrame
     policy: Policy
-    recorded: Compaction
     compaction: Compaction
     keep: int | None = None
 
@@ -162,12 +163,10 @@ class Engine:
     def _summarisers(self, tariff: _Tariff, cut: Array, price: Array, history: Array, last: Array) -> Array:
         costs = np.zeros((3, *cut.shape))
         rows, columns = np.nonzero(cut)
-        for compaction, chosen in ((self.recorded, columns == 0), (self.compaction, columns > 0)):
-            row, column = rows[chosen], columns[chosen]
-            for bound, summariser in enumerate(_bounds(compaction)):
-                if summariser and len(row):
-                    sizes = history[row, column], last[row, column]
-                    costs[bound, row, column] = _summariser_cost(summariser, tariff, price[row, 0], *sizes)
+        for bound, summariser in enumerate(_bounds(self.compaction)):
+            if summariser:
+                sizes = history[rows, columns], last[rows, columns]
+                costs[bound, rows, columns] = _summariser_cost(summariser, tariff, price[rows, 0], *sizes)
         return costs
 
 

@@ -8,17 +8,18 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from sawtooth_analysis.advice.policy import Policy
-from sawtooth_analysis.advice.replay.compaction import Compaction
+from sawtooth_analysis.advice.agent import Agent
+from sawtooth_analysis.advice.replay.changes import has_lifetimes, with_cap, with_lifetime
+from sawtooth_analysis.advice.replay.compaction import Compaction, share_of_hits
 from sawtooth_analysis.advice.replay.engine import Change, Engine, Totals
 from sawtooth_analysis.advice.success import Z95
 from sawtooth_analysis.columns import IS_MAIN, THREAD
-from sawtooth_analysis.tables import Tables
 
 UNREACHED = 10**9  # a trigger that stands for none
 _SAME_TRIGGER = 0.03  # an observed trigger is known no better than this
 # For all that the replay simplifies: a share of the predicted change, and of the bill for each halving or doubling.
 _DOUBT, _DOUBT_BY_DISTANCE = 0.05, 0.02
+_FARTHEST = 3
 _MOST_REFILL_STEPS = 4
 
 
@@ -46,20 +47,30 @@ class Assumptions(msgspec.Struct, frozen=True, kw_only=True):
     summary_tokens: float | None  # of a summariser that is assumed
     summariser_may_be_cached: bool
     clears: bool
+    caps_inferred_sizes: bool
 
 
 class Replay:
-    """The priced tasks of one agent and model that ran under today's policy. `work` is from `find_work`."""
+    """The priced tasks of an agent that has `work`, all of which ran under today's policy."""
 
-    def __init__(self, tables: Tables, policy: Policy, work: pl.DataFrame, compaction: Compaction, change: Change):
-        self._tables, self._policy, self.work, self.change = tables, policy, work, change
-        priced = tables.tasks.drop_nulls("cost_usd")
+    def __init__(self, agent: Agent, work: pl.DataFrame, compaction: Compaction, change: Change) -> None:
+        self._agent, self._policy, self.work, self.change = agent, agent.policy, work, change
+        priced, rates = agent.tables.tasks.drop_nulls("cost_usd"), agent.tables.rates
         self.tasks = len(priced)
         self.actual_cost_usd = float(priced["cost_usd"].sum())
         self.actual_compactions = int(priced["compactions"].sum())
-        self._as_recorded = Engine(work, tables.rates, policy, compaction, compaction)
-        self.compaction = compaction.with_summary(change.summary_tokens) if change.summary_tokens else compaction
-        self._engine = replace(self._as_recorded, compaction=self.compaction, keep=change.keep_tool_results)
+        self._as_recorded = Engine(work, rates, agent.policy, compaction)
+        if change.summary_tokens:
+            compaction = compaction.with_summary(change.summary_tokens)
+        if change.cache_seconds and has_lifetimes(work, rates):
+            work = with_lifetime(
+                work, change.cache_seconds, main_only=bool(agent.framework and agent.framework.lifetime)
+            )
+            compaction = compaction.with_hits(share_of_hits(work) / (compaction.own.hit_share or 1))
+        if change.cap_tokens:
+            work = with_cap(work, agent.tool_calls, change.cap_tokens)
+        self.compaction = compaction
+        self._engine = Engine(work, rates, agent.policy, compaction, change.keep_tool_results)
 
     @property
     def assumptions(self) -> Assumptions:
@@ -73,6 +84,7 @@ class Replay:
             summary_tokens=summariser.output_tokens if summariser and summariser.is_assumed else None,
             summariser_may_be_cached=bool(summariser and summariser.may_be_cached and not summariser.is_assumed),
             clears=self.change.keep_tool_results is not None,
+            caps_inferred_sizes=bool(self.change.cap_tokens and self._agent.tool_calls["result_chars"].has_nulls()),
         )
 
     def predict(self, triggers: Sequence[int]) -> tuple[list[Prediction], float]:
@@ -82,18 +94,32 @@ class Replay:
         has to place them itself at the trigger in force.
         """
         today = self._policy.fires_at or UNREACHED
-        recorded, *tried = self._engine.totals([*triggers, today], scenarios=3)
-        blind = tried[-1] if self.change == Change() else self._as_recorded.totals([today], scenarios=1)[-1]
+        recorded, *tried, blind = self._engine.totals([*triggers, today], scenarios=3)
+        if self.change != Change():
+            recorded, blind = self._as_recorded.totals([today], scenarios=3)
         bills = self._threads["cost_usd"].to_numpy()
         misfit = blind.steps[:, 0] + self._is_summariser_billed * blind.summarisers[0, :, 0] - bills
         doubt = abs(misfit.sum()) + Z95 * np.sqrt((misfit**2).sum())
-        predictions = [
-            self._predict(trigger, recorded, recorded if self._is_recorded(trigger) else totals, doubt)
-            for trigger, totals in zip(triggers, tried, strict=False)
-        ]
+        predictions = []
+        for trigger, totals in zip(triggers, tried, strict=True):
+            if abs(trigger / today - 1) > _SAME_TRIGGER:
+                predictions.append(self._predict(trigger, recorded, totals, doubt))
+            else:  # against the replay's own placing of the compactions, its misfit cancels
+                predictions.append(self._predict(trigger, blind, blind if self.change == Change() else totals, 0))
         return predictions, float(misfit.sum() / bills.sum()) if bills.sum() else 0.0
 
-    def _predict(self, trigger: int, recorded: Totals, tried: Totals, misfit: float) -> Prediction:
+    def gain_over(self, other: "Replay", trigger: int) -> Prediction:
+        """What this change saves beyond the other's, with both at one trigger."""
+        before, after = (replay._engine.totals([trigger], scenarios=3)[1] for replay in (other, self))
+        return self._predict(trigger, before, after, 0, moves_trigger=False)
+
+    def changes_anything(self, other: "Replay") -> bool:
+        compared = ("growth", "is_miss", "write_1h_share")
+        return not self._engine.work.select(compared).equals(other._engine.work.select(compared))
+
+    def _predict(
+        self, trigger: int, recorded: Totals, tried: Totals, misfit: float, *, moves_trigger: bool = True
+    ) -> Prediction:
         summarisers = (tried.summarisers - recorded.summarisers).sum(axis=1)  # by price and scenario
         changes = (tried.steps - recorded.steps).sum(axis=0) + summarisers[0]  # by scenario
         change, cost = changes[0], self.actual_cost_usd + changes[0]
@@ -103,9 +129,11 @@ class Replay:
         doubts = [changes - change, summarisers[:, 0] - summarisers[0, 0]]
         if more.any() or abs(change) > 1e-9:
             usual = self._policy.fires_at or self._policy.peak_context_tokens or trigger
-            far = _DOUBT * abs(change) + _DOUBT_BY_DISTANCE * abs(np.log2(trigger / usual)) * cost
+            distance = abs(np.log2(trigger / usual)) if moves_trigger and more.any() else 0
+            gross = np.abs((tried.steps - recorded.steps)[:, 0]).sum()
+            far = _DOUBT * max(abs(change), gross) + _DOUBT_BY_DISTANCE * min(distance, _FARTHEST) * cost
             # A thread that ends near the trigger has one compaction more or less by luck.
-            each = tried.summarisers[0, :, 0] / np.maximum(tried.compactions[:, 0], 1)
+            each = tried.summarisers[0, :, 0] / np.maximum(tried.compactions[:, 0], 1) * more.any()
             either_way = np.sqrt(misfit**2 + far**2 + (each**2).sum())
             # The curve cannot show whether a refill took steps of its own.
             unseen_steps = more.sum() * self._most_refill_steps * cost / len(self.work)
@@ -146,14 +174,12 @@ class Replay:
             compacted=pl.Series([bool(step.compacted[0, 1]) for step in walked], dtype=pl.Boolean),
         )
 
-    def _is_recorded(self, trigger: int) -> bool:
-        today = self._policy.fires_at
-        return self.change == Change() and today is not None and abs(trigger / today - 1) <= _SAME_TRIGGER
-
     @cached_property
     def _threads(self) -> pl.DataFrame:
         """In the order of the work, with what the replayed part of each really cost."""
-        summarisers = self._tables.compactions.select(*THREAD, "summariser_cost_usd", step=pl.col("after_step") + 1)
+        summarisers = self._agent.tables.compactions.select(
+            *THREAD, "summariser_cost_usd", step=pl.col("after_step") + 1
+        )
         own = pl.col("cost_usd") - pl.col("compaction_cost_usd").fill_null(0)
         return (
             self.work.join(summarisers, on=(*THREAD, "step"), how="left", maintain_order="left")

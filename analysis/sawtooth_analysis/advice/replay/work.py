@@ -16,6 +16,7 @@ STEP = (*THREAD, "step")
 NEVER = 10**6  # the `age` of a step that no compaction came before
 _KEPT = (
     *(*STEP, "context_tokens", "previous", "is_cut", "is_reset", "age", "output", "results", "new_result_tokens"),
+    *("idle_seconds", "miss_cause"),
     *("redo", "is_miss", "read", "lag", "write_share", "write_1h_share", "price_id", "cost_usd", "compaction_cost_usd"),
 )
 _REREAD_STEPS = 10  # doubled for as long as re-reading goes on beyond it

@@ -1,0 +1,112 @@
+"""What to change to pay less. Each fix is priced on top of the ones before, so that no dollar is promised twice."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+import polars as pl
+
+from sawtooth_analysis.advice.frameworks import Framework
+from sawtooth_analysis.advice.recommend import Recommendation
+from sawtooth_analysis.advice.replay.changes import HOUR_SECONDS, result_sizes
+from sawtooth_analysis.advice.replay.engine import Change
+from sawtooth_analysis.advice.replay.predict import UNREACHED, Prediction
+from sawtooth_analysis.advice.sharing import SharedSetting
+from sawtooth_analysis.advice.spend import per_month
+from sawtooth_analysis.columns import IDLE_SECONDS
+
+Kind = Literal["trigger", "cache_ttl", "cap_tool_results"]
+
+_CAPS = (5_000, 10_000, 20_000, 50_000)
+_FEW_RESULTS = 0.05
+_WORTH_FIXING = 0.03  # of the bill that the trigger leaves
+
+
+class Outsized(msgspec.Struct, frozen=True):
+    """The few tool results that make up most of the tokens, and so of what results cost to send and carry."""
+
+    cap_tokens: int
+    tool: str | None  # that returned the most of them
+    results: int
+    all_results: int
+    share: float
+    are_sizes_inferred: bool
+
+
+class Fix(msgspec.Struct, frozen=True, kw_only=True):
+    fix: Kind
+    agent: str
+    saving_usd: float
+    low: float
+    high: float
+    usd_per_month: float | None
+    advice: Recommendation
+    framework: Framework | None
+    after: list[Kind]  # the fixes that it is priced on top of
+    cache_seconds: int | None = None
+    outsized: Outsized | None = None
+
+
+def find_fixes(setting: SharedSetting, advice: Recommendation, since: datetime, until: datetime) -> Iterator[Fix]:
+    if advice.lack or not advice.actual_cost_usd:
+        return
+    leader, made = setting.leader, list[Kind]()
+    started = max(since, min(agent.tables.tasks["started_at"][0] for agent in setting.current))
+
+    def fix(kind: Kind, gains: list[Prediction], **what: object) -> Fix:
+        saving = sum(gain.saving_usd for gain in gains)
+        found = Fix(
+            fix=kind,
+            agent=leader.name,
+            saving_usd=saving,
+            low=sum(gain.least_saving_usd for gain in gains),
+            high=sum(gain.most_saving_usd for gain in gains),
+            usd_per_month=per_month(saving, until - started),
+            advice=advice,
+            framework=leader.framework,
+            after=list(made),
+        )
+        return msgspec.structs.replace(found, **what)
+
+    trigger, change = advice.today_tokens, Change()
+    if advice.best and advice.best.prediction and advice.change:
+        trigger = advice.best.trigger_tokens
+        if advice.best.prediction.saving_usd > 0:
+            yield fix("trigger", [advice.best.prediction])
+        made.append("trigger")
+
+    def gains(changed: Change) -> list[Prediction]:
+        pairs = ((agent, setting.replay(agent, change), setting.replay(agent, changed)) for agent in setting.current)
+        return [
+            after.gain_over(
+                before, setting.trigger_on(agent, trigger) if trigger else agent.policy.fires_at or UNREACHED
+            )
+            for agent, before, after in pairs
+            if before and after and after.changes_anything(before)
+        ]
+
+    least_usd = _WORTH_FIXING * (advice.actual_cost_usd - (advice.saving_usd or 0))
+    for seconds in (HOUR_SECONDS, IDLE_SECONDS):
+        found = fix("cache_ttl", gains(Change(cache_seconds=seconds)), cache_seconds=seconds)
+        if found.saving_usd >= least_usd and found.low > 0:
+            yield found
+            change = Change(cache_seconds=seconds)
+            made.append("cache_ttl")
+            break
+    if outsized := _outsized(pl.concat(result_sizes(agent.tool_calls) for agent in setting.current)):
+        found = fix("cap_tool_results", gains(replace(change, cap_tokens=outsized.cap_tokens)), outsized=outsized)
+        if found.saving_usd >= least_usd and found.low > 0:
+            yield found
+
+
+def _outsized(results: pl.DataFrame) -> Outsized | None:
+    """A cap changes what the agent can know, so it is offered only where it would touch few results."""
+    cap = next((cap for cap in _CAPS if (results["size"] > cap).sum() <= _FEW_RESULTS * len(results)), None)
+    large = results.filter(pl.col("size") > (cap or float("inf")))
+    size, total = (float(rows["size"].sum()) for rows in (large, results))
+    if cap is None or size <= total / 2:
+        return None
+    tools = large.group_by("tool").agg(pl.col("size").sum()).sort("size", "tool")
+    return Outsized(cap, tools["tool"][-1], len(large), len(results), size / total, large["result_chars"].has_nulls())

@@ -1,0 +1,69 @@
+"""What was spent, at what rate, and where it went."""
+
+from datetime import timedelta
+
+import msgspec
+import polars as pl
+
+from sawtooth_analysis.tables import Tables
+
+LONG_CONTEXT_TOKENS = 200_000
+DEAREST_TASKS = 5
+MIN_DAYS = 7  # of a rate. Fewer would be all weekdays, or all weekend.
+_MONTH = timedelta(days=365.25 / 12)
+
+
+class Spend(msgspec.Struct, frozen=True, kw_only=True):
+    """Of the finished tasks that have a cost. The four parts add up to it; the figures after them overlap."""
+
+    cost_usd: float
+    tasks: int
+    usd_per_month: float | None
+    cache_read_usd: float
+    new_input_usd: float  # sent afresh, or written to the cache
+    output_usd: float
+    other_calls_usd: float  # summarisers and side calls
+    long_context_usd: float
+    dearest_tasks_usd: float
+    idle_gaps_usd: float  # sending again what the cache dropped in a pause
+    from_transcripts: bool
+
+
+def per_month(usd: float, period: timedelta) -> float | None:
+    return usd * (_MONTH / period) if period >= timedelta(days=MIN_DAYS - 0.5) else None
+
+
+def find_spend(tables: Tables, period: timedelta) -> Spend | None:
+    """None if no task has a cost."""
+    tasks = tables.tasks.filter(~pl.col("running")).drop_nulls("cost_usd")
+    if not (total := float(tasks["cost_usd"].sum())):
+        return None
+    tier = ("price_id", "input_rate")
+    cost = pl.col("cost_usd") - pl.col("compaction_cost_usd").fill_null(0)
+    steps, read, output, long, idle = (
+        tables.steps.lazy()
+        .join(tasks.lazy(), on="task_id", how="semi")
+        .join(tables.rates.lazy().select(*tier, "output_rate").unique(tier), on=tier)
+        .select(
+            steps=cost.sum(),
+            read=(pl.col("context_read_tokens") * pl.col("cache_read_rate")).sum(),
+            output=(pl.col("reply_tokens") * pl.col("output_rate")).sum(),
+            long=cost.filter(pl.col("context_tokens") > LONG_CONTEXT_TOKENS).sum(),
+            idle=pl.col("miss_cost_usd").filter(pl.col("miss_cause") == "idle gap").sum(),
+        )
+        .collect()
+        .row(0)
+    )
+    return Spend(
+        cost_usd=total,
+        tasks=len(tasks),
+        usd_per_month=per_month(total, period),
+        cache_read_usd=read,
+        new_input_usd=steps - read - output,
+        output_usd=output,
+        other_calls_usd=max(total - steps, 0),
+        long_context_usd=long,
+        dearest_tasks_usd=float(tasks["cost_usd"].top_k(DEAREST_TASKS).sum()),
+        idle_gaps_usd=idle,
+        from_transcripts=bool(tasks["from_transcript"].any()),
+    )
