@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.tables import Tables
 from sawtooth_reports.escape import markdown
-from sawtooth_reports.outline import outline
+from sawtooth_reports.outline import outline, shown_agents
 
 _TEMPLATES = Environment(
     loader=PackageLoader("sawtooth_reports"),
@@ -27,4 +27,6 @@ def render(report: Report, tables: Tables, format: Literal["html", "markdown"]) 
         return _MARKDOWN.get_template("report.md").render(page=outline(report))
     from sawtooth_reports.svg import draw
 
-    return _TEMPLATES.get_template("report.html").render(page=outline(report), drawings=draw(report, tables))
+    return _TEMPLATES.get_template("report.html").render(
+        page=outline(report), drawings=draw(shown_agents(report), tables)
+    )

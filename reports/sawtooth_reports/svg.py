@@ -7,10 +7,9 @@ import vl_convert
 from markupsafe import Markup
 
 from sawtooth_analysis.advice import curves
-from sawtooth_analysis.advice.health import AgentHealth, Report
+from sawtooth_analysis.advice.health import AgentHealth
 from sawtooth_analysis.tables import Tables
 from sawtooth_reports import charts
-from sawtooth_reports.outline import shown_agents
 
 _PAGE_PIXELS = 900
 _STYLE = {
@@ -26,10 +25,10 @@ class Drawing:
     width_percent: int
 
 
-def draw(report: Report, tables: Tables) -> list[list[Drawing]]:
-    """For each agent that the outline shows."""
+def draw(agents: list[AgentHealth], tables: Tables) -> list[list[Drawing]]:
+    """For each of the agents."""
     own = {(agent, model): part for agent, model, part in tables.finished().by_agent()}
-    return [list(_drawings(agent, own[agent.agent, agent.model])) for agent in shown_agents(report)]
+    return [list(_drawings(agent, own[agent.agent, agent.model])) for agent in agents]
 
 
 def _drawings(agent: AgentHealth, tables: Tables) -> Iterator[Drawing]:
