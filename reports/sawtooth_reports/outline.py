@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from sawtooth_analysis.advice.alerts import SEVERITIES, Alert, Severity
 from sawtooth_analysis.advice.fixes import Fix
 from sawtooth_analysis.advice.health import AgentHealth, Report
-from sawtooth_analysis.advice.metrics import MIN_TASKS, Comparison
+from sawtooth_analysis.advice.metrics import Comparison
 from sawtooth_analysis.advice.waste import Waste
 from sawtooth_reports import wording
 from sawtooth_reports.wording.alerts import WordedAlert, worded
@@ -236,7 +236,7 @@ def _change(changes: list[Comparison]) -> str:
     if not changes:
         return "It has no tasks in the period before."
     if all(change.verdict == "too_few" for change in changes):
-        return f"Against the period before: too few tasks to tell. Each period needs {MIN_TASKS}."
+        return "Against the period before: too few tasks to tell."
 
     def moved(change: Comparison) -> str:
         metric = LABELS[change.name]
@@ -246,7 +246,9 @@ def _change(changes: list[Comparison]) -> str:
         return f"{metric.title.lower()} {before} to {after} ({change.verdict})"
 
     clear = [moved(change) for verdict in ("worse", "better") for change in changes if change.verdict == verdict]
-    return f"Against the period before: {', '.join(clear) or 'no clear change'}."
+    unsure = [LABELS[c.name].title.lower() for c in changes if c.verdict == "too_few" and not c.lack]
+    otherwise = f"too few tasks to tell for {', '.join(unsure)}" if unsure else "no clear change"
+    return f"Against the period before: {', '.join(clear) or otherwise}."
 
 
 def _facts(agent: AgentHealth) -> Iterator[str | None]:
@@ -259,6 +261,11 @@ def _facts(agent: AgentHealth) -> Iterator[str | None]:
     yield from wording.agent.notes(agent)
     yield from wording.advice.assumptions(agent.recommendation.assumptions)
     yield wording.success.message(agent.success_test)
+    yield wording.success.left_out(agent.success_coverage)
+    if repeats := agent.waste.repeats:
+        yield wording.notes.repeats(repeats)
+    if rework := agent.waste.rework:
+        yield wording.alerts.rework_found(rework)
     if runs := agent.waste.subagents:
         yield wording.notes.subagents(runs)
 
@@ -267,7 +274,7 @@ def comparisons(changes: list[Comparison], before: str, after: str) -> Table:
     def row(change: Comparison) -> Sequence[str]:
         show = LABELS[change.name].show
         interval = "" if change.low is None else f"{show(change.low)} to {show(change.high)}"
-        verdict = change.verdict.replace("_", " ")
+        verdict = wording.metrics.judgement(change)[0].lower()
         return LABELS[change.name].title, show(change.before), show(change.after), interval, verdict
 
     return Table(

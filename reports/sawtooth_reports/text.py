@@ -110,7 +110,10 @@ def compare(result: Compared) -> str:
             f"Before: {before} ({counted(contrast.tasks_before, 'task')})."
             f" After: {after} ({counted(contrast.tasks_after, 'task')})."
         )
-        lines = [heading(contrast.agent, contrast.model), *indent(sides, *map(wording.notes.note, contrast.warnings))]
+        lines = [
+            heading(contrast.agent, contrast.model),
+            *indent(sides, *map(wording.notes.note, contrast.warnings), *wording.metrics.coverage(contrast)),
+        ]
         blocks.append(_join([*lines, *table(*comparisons(contrast.metrics, "Before", "After"))]))
     return "\n".join([*blocks, _join(map(wording.notes.note, result.notes))] if result.notes else blocks)
 

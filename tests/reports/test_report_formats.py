@@ -8,6 +8,7 @@ from html import unescape
 from html.parser import HTMLParser
 from zoneinfo import ZoneInfo
 
+import polars as pl
 import pytest
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from msgspec.structs import replace
 from building import START, agent, analyse, chat, chats, report, simulate, tool
 from sawtooth.notify.publishing import RenderedReport
 from sawtooth_analysis.advice.metrics import Comparison
+from sawtooth_analysis.options import Prices
 from sawtooth_analysis.selection import Selection
 from sawtooth_reports.archive import file_name, past_reports
 from sawtooth_reports.escape import markdown
@@ -149,3 +151,22 @@ def test_a_change_too_small_to_show_is_called_slight(raised):
     slight = Comparison("cached_share", 0.926, 0.934, 0.002, 0.014, "better", 50, 50)
     [section] = outline(replace(whole, agents=[replace(whole.agents[0], changes=[slight])])).agents
     assert section.change == "Against the period before: cached share about 93% in both (slightly better)."
+
+
+def test_every_format_prices_repeats_without_a_compaction_and_says_what_success_leaves_out():
+    def task(last, outcome):
+        steps = (part for size in (1_000, 2_000, 3_000) for part in (chat(size, out=0), tool("read", {"path": "a"})))
+        return agent(*steps, chat(last, out=0), more={} if outcome is None else {"task.success": outcome})
+
+    tables = analyse(task(4_000, True), task(4_000, None), task(None, False), prices=Prices(input=100, output=0))
+    found = report(tables)
+    # Steps of 2k and 3k ask for the repeats. Their results, of 1k each, are carried for 2 steps and 1.
+    assert found.agents[0].waste.repeats.tools[0].repeated == 6
+    assert report(tables.where(pl.col("final_context_tokens") > 0)).agents[0].waste.repeats.cost_usd == pytest.approx(
+        2 * (5_000 + 3_000) * 100 / 1e6
+    )
+    for format in FORMATS:
+        written = RenderedReport(found, tables, "report", START).content(format).decode()
+        said = " ".join(written.replace("\\", "").split())
+        assert "6 of 9 tool calls with known arguments (67%) repeat an earlier one" in said
+        assert "1 of 3 tasks. It leaves out 1 with no outcome and 1 whose last step gives no size" in said

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Literal
 
 import msgspec
 import polars as pl
@@ -55,6 +56,24 @@ class NothingToCompare(msgspec.Struct, frozen=True):
     values: list[str]
 
 
+class OneSided(msgspec.Struct, frozen=True):
+    """A model with no task on the other side. Figures do not compare across models."""
+
+    model: str | None
+    side: Literal["before", "after"]
+    tasks: int
+
+
+class NotCompared(msgspec.Struct, frozen=True):
+    """An agent's tasks that are on neither side."""
+
+    agent: str
+    by: str
+    running: int
+    without_value: int
+    other_values: int
+
+
 class Contrast(msgspec.Struct, frozen=True, kw_only=True):
     agent: str
     model: str | None
@@ -63,29 +82,38 @@ class Contrast(msgspec.Struct, frozen=True, kw_only=True):
     tasks_before: int
     tasks_after: int
     metrics: list[Comparison]
-    warnings: list[MixChanged | ModelChanged]
+    warnings: list[MixChanged | ModelChanged | OneSided]
 
 
 class Compared(msgspec.Struct, frozen=True):
     agents: list[Contrast]
-    notes: list[NothingToCompare]
+    notes: list[NothingToCompare | NotCompared]
 
 
 def compare(tables: Tables, sides: Sides) -> Compared:
+    """Every task is in one contrast, or in a note."""
     contrasts: list[Contrast] = []
-    notes = []
-    for (agent,), tasks in tables.finished().tasks.sort("agent", "started_at").group_by("agent", maintain_order=True):
+    notes: list[NothingToCompare | NotCompared] = []
+    for (agent,), own in tables.tasks.sort("agent", "started_at").group_by("agent", maintain_order=True):
+        tasks = own.filter(~pl.col("running"))
+        without_value = other_values = 0
         if sides.split:
             is_after = pl.col("ended_at") >= sides.split.astimezone(UTC)
             contrasts += _contrasts(agent, tasks.filter(~is_after), tasks.filter(is_after), (sides.split,) * 2)
-            continue
-        tasks = tasks.with_columns(side=sides.by if sides.by in OWN_COLUMNS else label(sides.by))
-        values = _in_order(tasks)
-        if len(names := _two_of(values, sides)) < 2:
-            notes.append(NothingToCompare(agent, sides.by, values))
-        else:
-            before, after = (tasks.filter(side=name) for name in names)
-            contrasts += _contrasts(agent, before, after, names, by_model=sides.by == "model")
+        elif len(tasks):
+            tasks = tasks.with_columns(side=sides.by if sides.by in OWN_COLUMNS else label(sides.by))
+            values = _in_order(tasks)
+            if len(names := _two_of(values, sides)) < 2:
+                notes.append(NothingToCompare(agent, sides.by, values))
+            else:
+                before, after = (tasks.filter(side=name) for name in names)
+                contrasts += _contrasts(agent, before, after, names, by_model=sides.by == "model")
+                without_value, other_values = (
+                    tasks["side"].null_count(),
+                    tasks["side"].count() - len(before) - len(after),
+                )
+        if any(counts := (len(own) - len(tasks), without_value, other_values)):
+            notes.append(NotCompared(agent, sides.by, *counts))
     return Compared(contrasts, notes)
 
 
@@ -116,14 +144,19 @@ def _contrasts(
         for side in (before, after)
     ]
     pairs = [(model, model) for model in models[1] if model in models[0]]
-    if not pairs:
-        pairs = [((models[0] or models[1])[0], (models[1] or models[0])[0])]
+    if not pairs and all(models):
+        pairs = [(models[0][0], models[1][0])]
+    paired = {model for pair in pairs for model in pair}
+    pairs += [(model, model) for model in (*models[1], *models[0]) if model not in paired]
     for old_model, model in pairs:
         old, new = (
             before.filter(pl.col("model").eq_missing(old_model)),
             after.filter(pl.col("model").eq_missing(model)),
         )
         switched = [ModelChanged(old_model, model)] if old_model != model and not by_model else []
+        alone = (
+            [] if len(old) and len(new) else [OneSided(model, "after" if len(new) else "before", len(old) + len(new))]
+        )
         yield Contrast(
             agent=agent,
             model=model,
@@ -132,7 +165,7 @@ def _contrasts(
             tasks_before=len(old),
             tasks_after=len(new),
             metrics=compare_metrics(old, new, long_from(pl.concat([old, new]))),
-            warnings=[*_mix_changes(old, new), *switched],
+            warnings=[*_mix_changes(old, new), *switched, *alone],
         )
 
 

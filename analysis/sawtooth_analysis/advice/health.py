@@ -64,6 +64,7 @@ class AgentHealth(Policy, frozen=True, kw_only=True):
     figures: list[metrics.Figure]
     changes: list[metrics.Comparison]  # against the period before; empty if that has no tasks
     success_by_context: list[success.ContextBucket]
+    success_coverage: success.Coverage
     success_by_length: list[success.Group]
     success_by_compactions: list[success.Group]
     success_test: success.SuccessTest
@@ -178,6 +179,7 @@ def _health(agent: Agent, evidence: Evidence, earlier: pl.DataFrame, selection: 
         figures=metrics.figures(tasks, long_steps),
         changes=metrics.compare_metrics(earlier, tasks, long_steps) if len(earlier) else [],
         success_by_context=success.by_context(tasks),
+        success_coverage=success.coverage(tasks),
         success_by_length=success.by_length(tasks),
         success_by_compactions=success.by_compactions(tasks),
         success_test=agent.current.success_test,

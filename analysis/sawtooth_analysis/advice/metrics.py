@@ -1,7 +1,8 @@
 """The figures by which an agent is followed and compared."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import msgspec
@@ -14,27 +15,69 @@ Verdict = Literal["better", "worse", "no_change", "too_few"]
 MIN_TASKS = 10  # on each side of a comparison
 
 
+Lack = Literal["tasks", "outcomes", "long_outcomes", "successes", "usage", "prices", "arguments", "cache_counts"]
+_HAS: dict[Lack, pl.Expr] = {
+    "tasks": pl.lit(True),
+    "outcomes": pl.col("success").is_not_null(),
+    "long_outcomes": pl.col("is_long"),
+    "successes": pl.col("success"),
+    "usage": pl.col("input_tokens") > 0,
+    "prices": pl.col("cost_usd").is_not_null(),
+    "arguments": pl.col("comparable_tool_calls") > 0,
+    "cache_counts": pl.col("cache_read_tokens").is_not_null(),
+}
+
+
 @dataclass(frozen=True)
 class Metric:
     """The sum of `top` over the sum of `bottom`, across the tasks that have both."""
 
     top: pl.Expr
     bottom: pl.Expr
+    needs: tuple[Lack, ...] = ()
+    # A change matters from the larger of these: an amount, and a share of the value before.
+    least_change: float = 0
+    least_share: float = 0
     more_is_better: bool = False
     is_success_rate: bool = False
 
+    def matters(self, before: float) -> float:
+        return max(self.least_change, self.least_share * before)
+
+    def verdict(self, before: Ratio, after: Ratio, interval: tuple[float, float] | None) -> Verdict:
+        """It is `no_change` only where the interval rules out any change that matters."""
+        if interval is None or min(before.tasks, after.tasks) < MIN_TASKS:
+            return "too_few"
+        low, high = interval
+        if low > 0 or high < 0:
+            return "better" if (low > 0) == self.more_is_better else "worse"
+        return "no_change" if max(-low, high) <= self.matters(before.value or 0) else "too_few"
+
 
 _ONE, _SUCCESS, _COST = pl.lit(1), pl.col("success"), pl.col("cost_usd")
+_SUCCESS_RATE = Metric(_SUCCESS, _ONE, ("outcomes",), least_change=0.05, more_is_better=True, is_success_rate=True)
 METRICS = {
-    "success_rate": Metric(_SUCCESS, _ONE, more_is_better=True, is_success_rate=True),
-    "long_task_success_rate": Metric(
-        pl.when("is_long").then(_SUCCESS), _ONE, more_is_better=True, is_success_rate=True
+    "success_rate": _SUCCESS_RATE,
+    "long_task_success_rate": replace(
+        _SUCCESS_RATE, top=pl.when("is_long").then(_SUCCESS), needs=("outcomes", "long_outcomes")
     ),
-    "cost_per_task": Metric(_COST, _ONE),
-    "cost_per_success": Metric(_COST, _SUCCESS),
-    "compactions_per_task": Metric(pl.col("compactions"), _ONE),
-    "repeated_call_rate": Metric(pl.col("repeated_tool_calls"), pl.col("comparable_tool_calls")),
-    "cached_share": Metric(pl.col("cache_read_tokens"), pl.col("input_tokens"), more_is_better=True),
+    "cost_per_task": Metric(_COST, _ONE, ("usage", "prices"), least_share=0.2),
+    "cost_per_success": Metric(_COST, _SUCCESS, ("usage", "prices", "outcomes", "successes"), least_share=0.2),
+    "compactions_per_task": Metric(pl.col("compactions"), _ONE, least_change=0.1, least_share=0.2),
+    "repeated_call_rate": Metric(
+        pl.col("repeated_tool_calls"),
+        pl.col("comparable_tool_calls"),
+        ("arguments",),
+        least_change=0.02,
+        least_share=0.2,
+    ),
+    "cached_share": Metric(
+        pl.col("cache_read_tokens"),
+        pl.col("input_tokens"),
+        ("usage", "cache_counts"),
+        least_change=0.05,
+        more_is_better=True,
+    ),
 }
 
 
@@ -55,6 +98,7 @@ class Comparison(msgspec.Struct, frozen=True):
     verdict: Verdict
     tasks_before: int
     tasks_after: int
+    lack: Lack | None = None  # why a side has no figure
 
     @property
     def is_known(self) -> bool:
@@ -87,21 +131,29 @@ def trend(tasks: pl.DataFrame, long_steps: int, every: str) -> pl.DataFrame:
 
 
 def compare_metrics(before: pl.DataFrame, after: pl.DataFrame, long_steps: int) -> list[Comparison]:
-    return [
-        _compare(name, metric, _measure(before, metric, long_steps), _measure(after, metric, long_steps))
-        for name, metric in METRICS.items()
-    ]
+    sides = [tasks.with_columns(is_long=pl.col("steps") >= long_steps) for tasks in (before, after)]
+    return [compare_metric(name, sides, _newcombe if METRICS[name].is_success_rate else difference) for name in METRICS]
 
 
-def _compare(name: str, metric: Metric, before: Ratio, after: Ratio) -> Comparison:
-    interval = (_newcombe if metric.is_success_rate else difference)(before, after)
-    verdict: Verdict = "no_change"
-    if interval is None or min(before.tasks, after.tasks) < MIN_TASKS:
-        verdict = "too_few"
-    elif interval[0] > 0 or interval[1] < 0:
-        verdict = "better" if (interval[0] > 0) == metric.more_is_better else "worse"
+def compare_metric(
+    name: str, sides: Sequence[pl.DataFrame], interval_of: Callable[[Ratio, Ratio], tuple[float, float] | None]
+) -> Comparison:
+    metric = METRICS[name]
+    before, after = found = [ratio(tasks, metric.top, metric.bottom) for tasks in sides]
+    interval = interval_of(before, after)
     low, high = interval or (None, None)
-    return Comparison(name, before.value, after.value, low, high, verdict, before.tasks, after.tasks)
+    lack = next((_lack(tasks, metric) for tasks, own in zip(sides, found, strict=True) if own.value is None), None)
+    verdict = metric.verdict(before, after, interval)
+    return Comparison(name, before.value, after.value, low, high, verdict, before.tasks, after.tasks, lack)
+
+
+def _lack(tasks: pl.DataFrame, metric: Metric) -> Lack | None:
+    """The first need that no task is left to meet."""
+    needs: tuple[Lack, ...] = ("tasks", *metric.needs)
+    for need in needs:
+        if (tasks := tasks.filter(_HAS[need])).is_empty():
+            return need
+    return None
 
 
 def _newcombe(before: Ratio, after: Ratio) -> tuple[float, float] | None:

@@ -47,6 +47,15 @@ class Group(Rate, frozen=True, kw_only=True):
     below: int | None
 
 
+class Coverage(msgspec.Struct, frozen=True):
+    """The tasks in the buckets of final context, and why the others are not."""
+
+    tasks: int
+    without_outcome: int
+    without_final_context: int  # of those with an outcome
+    without_any_context: int  # of those again. The buckets of peak context lack only these.
+
+
 class Effect(msgspec.Struct, frozen=True):
     """A change in the share of tasks that succeed, with its 95% interval."""
 
@@ -98,6 +107,12 @@ def by_context(tasks: pl.DataFrame) -> list[ContextBucket]:
         for basis in ("final", "peak")
         for n, rate in _rates(tasks, pl.col(f"{basis}_context_tokens") // width)
     ]
+
+
+def coverage(tasks: pl.DataFrame) -> Coverage:
+    judged = tasks.drop_nulls("success")
+    final, peak = judged["final_context_tokens"], judged["peak_context_tokens"]
+    return Coverage(final.count(), len(tasks) - len(judged), final.null_count(), peak.null_count())
 
 
 def long_from(tasks: pl.DataFrame) -> int:

@@ -27,6 +27,23 @@ class Rework(msgspec.Struct, frozen=True, kw_only=True):
     cost_usd: float | None
 
 
+class RepeatedTool(msgspec.Struct, frozen=True):
+    tool: str
+    calls: int
+    repeated: int
+    cost_usd: float | None
+
+
+class Repeats(msgspec.Struct, frozen=True):
+    """All repeated tool calls, whatever came before them. Rework is a part of these."""
+
+    calls: int  # that show their arguments
+    repeated: int
+    priced: int  # of the repeated
+    cost_usd: float | None
+    tools: list[RepeatedTool]
+
+
 class Misses(msgspec.Struct, frozen=True):
     cause: str
     steps: int
@@ -61,6 +78,7 @@ class SubAgents(msgspec.Struct, frozen=True):
 
 
 class Waste(msgspec.Struct, frozen=True):
+    repeats: Repeats | None
     rework: Rework | None
     cache_misses: list[Misses]
     compaction_kinds: list[Kind]
@@ -70,7 +88,14 @@ class Waste(msgspec.Struct, frozen=True):
 
 def find_waste(tables: Tables, calls: pl.DataFrame, rework_steps: int) -> Waste:
     """`calls` is from `weigh_tool_calls`."""
-    return Waste(rework(calls, rework_steps), _misses(tables), _kinds(tables), _tools(calls), _subagents(tables))
+    return Waste(
+        _repeats(tables, calls),
+        rework(calls, rework_steps),
+        _misses(tables),
+        _kinds(tables),
+        _tools(calls),
+        _subagents(tables),
+    )
 
 
 def weigh_tool_calls(tables: Tables) -> pl.DataFrame:
@@ -101,6 +126,21 @@ def weigh_tool_calls(tables: Tables) -> pl.DataFrame:
         .with_columns(cost_usd=pl.col("cost_usd") * pl.col("step_share") + pl.col("carry_cost_usd").fill_null(0))
         .drop("row", "size", "step_share", "result_tokens", "carry_rate")
     )
+
+
+def _repeats(tables: Tables, weighed: pl.DataFrame) -> Repeats | None:
+    """None if no call shows its arguments. A call outside any step counts, but has no cost."""
+    name = pl.col("tool").fill_null("unnamed")
+    counts = tables.tool_calls.drop_nulls("repeated").group_by(name).agg(pl.len(), pl.col("repeated").sum())
+    costs = weighed.filter("repeated").group_by(name).agg(known_sum("cost_usd"), priced=pl.col("cost_usd").count())
+    tools = counts.join(costs, on="tool", how="left").sort(
+        "cost_usd", "repeated", "tool", descending=True, nulls_last=True
+    )
+    top = tools.filter(pl.col("repeated") > 0).drop("priced").head(_TOP_TOOLS)
+    calls, repeated, priced, cost = tools.select(pl.col("len", "repeated", "priced").sum(), known_sum("cost_usd")).row(
+        0
+    )
+    return Repeats(calls, repeated, priced, cost, [RepeatedTool(*row) for row in top.iter_rows()]) if calls else None
 
 
 def rework(calls: pl.DataFrame, steps: int) -> Rework | None:

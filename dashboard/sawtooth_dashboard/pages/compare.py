@@ -33,8 +33,8 @@ def show(page: Page) -> None:
     with controls[0]:
         agent = filters.choice("Agent", "of", listing.agents_to_compare(tasks))
     # The comparison reads only the tasks, so the other frames need no filtering.
-    own = replace(tables, tasks=tasks.filter(agent=agent))
-    values = {name: listing.values(own.tasks, name) for name in OWN_COLUMNS}
+    own = replace(tables, tasks=tables.tasks.filter(agent=agent))
+    values = {name: listing.values(tasks.filter(agent=agent), name) for name in OWN_COLUMNS}
     with controls[1]:
         ways = [*(name for name in values if len(values[name]) > 1), "date"]
         way = filters.choice("Compare", "by", ways, _WAYS.__getitem__)
@@ -50,12 +50,19 @@ def show(page: Page) -> None:
             after = filters.choice("After", "after", values[way], default=usual[1])
         sides = Sides(way, before, after)
 
-    contrasts = [found for found in compare(own, sides).agents if found.tasks_before and found.tasks_after]
+    compared = compare(own, sides)
+    contrasts = [found for found in compared.agents if found.tasks_before and found.tasks_after]
     if not contrasts:
         ui.empty(
             "All of this agent's tasks lie on one side of that date."
             if sides.split
             else f"Choose two different {way}s."
+        )
+    else:
+        alone = (note for found in compared.agents if found not in contrasts for note in found.warnings)
+        ui.write(
+            *(ui.line(wording.notes.note(note)) for note in alone),
+            *(ui.line(wording.notes.note(note)) for note in compared.notes),
         )
     for contrast in contrasts:
         with st.container(border=True):
@@ -76,13 +83,14 @@ def _figures(contrast: Contrast, *, is_simulated: bool) -> None:
             ("", "Before", "After", "Change (95% interval)", ""),
             (_row(change) for change in contrast.metrics if change.is_known),
         ),
+        *map(ui.aside, wording.metrics.coverage(contrast)),
     )
 
 
 def _answer(change: Comparison) -> str:
     metric = LABELS[change.name]
     if change.before is None or change.after is None:
-        return f"{metric.title} is unknown."
+        return f"{metric.title} is unknown: {wording.metrics.judgement(change)[0].lower()}."
     if change.verdict in ("better", "worse"):
         way = "rose" if change.after > change.before else "fell"
         return f"{metric.title} {way} from {metric.show(change.before)} to {metric.show(change.after)}."
@@ -95,7 +103,7 @@ def _row(change: Comparison) -> tuple[str, ...]:
     interval = " to ".join(ends)
     if "%" in interval:
         interval = interval.replace("%", "") + " points"
-    verdict = ui.badge(*wording.metrics.CHANGES[change.verdict])
+    verdict = ui.badge(*wording.metrics.judgement(change))
     return metric.title, metric.show(change.before), metric.show(change.after), interval, verdict
 
 

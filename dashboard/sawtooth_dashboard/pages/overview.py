@@ -163,9 +163,7 @@ def _figures(found: AgentResults) -> None:
             covers = metric.lack if figure.value is None else f"over {counted(figure.tasks, 'task')}"
             ui.write(ui.fact(metric.title, metric.show(figure.value), covers))
             if change and change.before is not None:
-                ui.write(
-                    ui.aside(ui.badge(*wording.metrics.CHANGES[change.verdict]), f"was {metric.show(change.before)}")
-                )
+                ui.write(ui.aside(ui.badge(*wording.metrics.judgement(change)), f"was {metric.show(change.before)}"))
             if found.trend[name].count() > 1:
                 ui.chart(charts.trend(found.trend, name), f"{metric.title} over time")
     meanings = (

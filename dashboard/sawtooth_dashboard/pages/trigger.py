@@ -85,7 +85,10 @@ def _success(page: Page, health: AgentHealth) -> None:
         return
     ui.chart(charts.success_by_context(health.success_by_context, basis), "The share of tasks that succeed, by context")
     ui.write(
-        ui.aside("Hard tasks grow larger and fail more anyway, so a fall alone proves nothing."),
+        ui.aside(
+            "Hard tasks grow larger and fail more anyway, so a fall alone proves nothing.",
+            wording.success.left_out(health.success_coverage),
+        ),
         ui.line(ui.tag("strong", "", "Allowing for length:"), wording.success.message(health.success_test)),
     )
 

@@ -8,8 +8,9 @@ from sawtooth_analysis.results import AgentResults
 from sawtooth_dashboard import ui
 from sawtooth_dashboard.page import Page
 from sawtooth_reports import charts, wording
-from sawtooth_reports.words import counted, dollars, percent, tokens
+from sawtooth_reports.words import dollars, percent, tokens
 
+_TOOLS_NAMED = 5
 _CAUSES = {
     "compaction": "The history was rewritten, so the cache had to be too.",
     "idle gap": f"Over {IDLE_SECONDS // 60} minutes passed between steps, and the cache may have expired.",
@@ -23,9 +24,11 @@ _CAUSES = {
 def show(page: Page) -> None:
     found = page.open_agent("Waste")
     waste = found.health.waste
-    repeats, misses = st.columns(2, border=True)
-    with repeats:
-        _repeats(found)
+    with st.container(border=True):
+        _repeats(waste)
+    rework, misses = st.columns(2, border=True)
+    with rework:
+        _rework(found)
     with misses:
         _misses(found)
     with st.container(border=True):
@@ -35,9 +38,27 @@ def show(page: Page) -> None:
             _compactions(waste)
 
 
-def _repeats(found: AgentResults) -> None:
+def _repeats(waste: Waste) -> None:
+    ui.heading(
+        "Repeated tool calls",
+        "The same tool and arguments as an earlier call.",
+        "Some are needed, such as tests that are run again after an edit.",
+    )
+    if not (repeats := waste.repeats):
+        ui.empty("No tool call shows its arguments. The Data page says what would supply them.")
+        return
+    ui.write(ui.line(wording.notes.repeats(repeats)))
+    rows = [
+        (own.tool, f"{own.calls:,}", f"{own.repeated:,}", percent(own.repeated / own.calls), dollars(own.cost_usd))
+        for own in repeats.tools[:_TOOLS_NAMED]
+    ]
+    if rows:
+        ui.write(ui.table(("Tool", "Calls", "Repeated", "Share", "Cost of the repeats"), rows))
+
+
+def _rework(found: AgentResults) -> None:
     rework = found.health.waste.rework
-    ui.heading("Work redone after a compaction", "Tool calls with the same tool and arguments as an earlier one.")
+    ui.heading("Work redone after a compaction", "The share of tool calls that are repeats, step by step.")
     if found.repeats.is_empty():
         compacts = len(found.agent.tables.compactions)
         ui.empty(
@@ -50,13 +71,7 @@ def _repeats(found: AgentResults) -> None:
     if rework is None:
         ui.write(ui.line("There are too few calls to tell whether compactions cause repeats."))
         return
-    ui.write(
-        ui.line(
-            f"In the {counted(rework.steps, 'step')} after a compaction, {percent(rework.rate_after)} of calls repeat,"
-            f" against {percent(rework.rate_otherwise)} otherwise.",
-            wording.alerts.extra_calls(rework) if rework.is_clear else "That is no clear rise.",
-        )
-    )
+    ui.write(ui.line(wording.alerts.rework_found(rework)))
 
 
 def _misses(found: AgentResults) -> None:

@@ -127,18 +127,18 @@ def cheaper_trigger(share: float, advice: Recommendation, is_at_fault: bool) -> 
     yield from assumptions(advice.assumptions)
 
 
-def extra_calls(rework: Rework) -> str:
+def rework_found(rework: Rework) -> str:
     cost = f", which cost {dollars(rework.cost_usd)}" if rework.cost_usd else ""
-    return f"That is about {counted(rework.extra_calls, 'extra call')}{cost}."
+    extra = f"about {counted(rework.extra_calls, 'extra call')}{cost}" if rework.is_clear else "no clear rise"
+    return (
+        f"In the {counted(rework.steps, 'step')} after a compaction, {percent(rework.rate_after)} of tool calls"
+        f" repeat an earlier one, against {percent(rework.rate_otherwise)} otherwise. That is {extra}."
+    )
 
 
 def rework_after_compaction(rework: Rework) -> Lines:
     yield "work is redone after compactions"
-    yield (
-        f"In the {counted(rework.steps, 'step')} after a compaction, {percent(rework.rate_after)} of tool calls"
-        f" repeat an earlier one, against {percent(rework.rate_otherwise)} otherwise."
-    )
-    yield extra_calls(rework)
+    yield rework_found(rework)
     yield "Have the summary say what was read and found, keep more recent steps, or compact less often."
 
 

@@ -1,10 +1,10 @@
 """The figures by which an agent is followed, and how they compare."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from sawtooth_analysis.advice.compare import Contrast
-from sawtooth_analysis.advice.metrics import Verdict
+from sawtooth_analysis.advice.metrics import Comparison, Lack, Verdict
 from sawtooth_reports.wording.json import json_form, swapped
 from sawtooth_reports.words import counted, dollars, percent
 
@@ -35,8 +35,48 @@ CHANGES: dict[Verdict, tuple[str, Tone]] = {
     "better": ("Better", "good"),
     "worse": ("Worse", "critical"),
     "no_change": ("No clear change", "plain"),
-    "too_few": ("Too few tasks", "plain"),
+    "too_few": ("Too few tasks to tell", "plain"),
 }
+_LACKS: dict[Lack, str] = {
+    "tasks": "no tasks",
+    "outcomes": "no outcomes",
+    "long_outcomes": "no long task with an outcome",
+    "successes": "no success",
+    "usage": "no token counts",
+    "prices": "no price",
+    "arguments": "no tool arguments",
+    "cache_counts": "no cache counts",
+}
+_COVERED = {
+    "success_rate": "no outcome",
+    "cost_per_task": "no price or no token counts",
+    "cached_share": "no cache counts",
+}
+
+
+def judgement(change: Comparison) -> tuple[str, Tone]:
+    """The verdict, or why there is none."""
+    if change.lack is None:
+        return CHANGES[change.verdict]
+    return _LACKS[change.lack].capitalize() + " on one side" * change.is_known, "plain"
+
+
+def coverage(contrast: Contrast) -> Iterator[str]:
+    """The figures that are missing on both sides, and those that leave tasks out."""
+    if not (contrast.tasks_before and contrast.tasks_after):
+        return
+    missing: dict[Lack, list[str]] = {}
+    for change in contrast.metrics:
+        title = LABELS[change.name].title
+        if change.lack and not change.is_known:
+            missing.setdefault(change.lack, []).append(title.lower())
+        elif not change.lack and change.name in _COVERED:
+            before, after = contrast.tasks_before - change.tasks_before, contrast.tasks_after - change.tasks_after
+            if before or after:
+                left_out = f"{counted(before, 'task')} before and {after:,} after"
+                yield f"{title} leaves out {left_out}, with {_COVERED[change.name]}."
+    for lack, titles in missing.items():
+        yield f"Unknown, with {_LACKS[lack]}: {', '.join(titles)}."
 
 
 def seconds(length: float | None) -> str:
@@ -58,3 +98,8 @@ def side_names(contrast: Contrast) -> list[str]:
 def _in_json(contrast: Contrast) -> object:
     before, after = side_names(contrast)
     return swapped(contrast, before={"before": before}, after={"after": after})
+
+
+@json_form.register
+def _comparison_in_json(change: Comparison) -> object:
+    return swapped(change, lack={"reason": change.lack and judgement(change)[0]})

@@ -1,17 +1,17 @@
 """Conclusions that come to a sentence or two, which is also what stands for them in JSON."""
 
-from sawtooth_analysis.advice.compare import MixChanged, ModelChanged, NothingToCompare
+from sawtooth_analysis.advice.compare import MixChanged, ModelChanged, NotCompared, NothingToCompare, OneSided
 from sawtooth_analysis.advice.health import Empty
-from sawtooth_analysis.advice.waste import SubAgents
+from sawtooth_analysis.advice.waste import Repeats, SubAgents
 from sawtooth_analysis.loading.outcome_files import StoredOutcomes
 from sawtooth_analysis.loading.pruning import Pruned
 from sawtooth_analysis.tables import Note, UnclearOutcomes, UnknownEvaluation
 from sawtooth_reports.wording.json import json_form
-from sawtooth_reports.words import counted, tokens
+from sawtooth_reports.words import counted, dollars, percent, tokens
 
 
 @json_form.register
-def note(found: Note | MixChanged | ModelChanged | NothingToCompare) -> str:
+def note(found: Note | MixChanged | ModelChanged | NothingToCompare | NotCompared | OneSided) -> str:
     match found:
         case UnknownEvaluation(name, known):
             return f"No evaluation is named {name}. The traces hold: {', '.join(known[:10]) or 'none'}."
@@ -28,6 +28,15 @@ def note(found: Note | MixChanged | ModelChanged | NothingToCompare) -> str:
             )
         case ModelChanged(before, after):
             return f"The model changed too, from {before} to {after}."
+        case OneSided(model, side, tasks):
+            return (
+                f"{model or 'An unnamed model'} has {counted(tasks, 'task')} {side}, and none on the other side."
+                " To hold it against another model, compare by model."
+            )
+        case NotCompared(agent, by, running, without_value, other_values):
+            parts = {"still running": running, f"with no {by}": without_value, f"of another {by}": other_values}
+            listed = ", ".join(f"{counted(count, 'task')} {why}" for why, count in parts.items() if count)
+            return f"Left out of {agent}: {listed}."
         case NothingToCompare(agent, by, values):
             has = f"only {', '.join(values[-10:])}" if values else "no value"
             return f"{agent} has {has} for {by}, so there is nothing to compare."
@@ -41,6 +50,24 @@ def no_tasks(why: Empty) -> str:
     if why.agents:
         return f"No task fits the filter. The agents are: {', '.join(why.agents[:20])}."
     return "No model or tool call has been loaded. Load traces with `sawtooth ingest`, or try `sawtooth demo`."
+
+
+def repeats(found: Repeats) -> str:
+    if not found.repeated:
+        return f"None of {counted(found.calls, 'tool call')} with known arguments repeats an earlier one."
+    unpriced = found.repeated - found.priced
+    cost = (
+        "Their cost is unknown."
+        if found.cost_usd is None
+        else (
+            f"Asking for them and carrying their results cost {dollars(found.cost_usd)}"
+            + (f", not counting {unpriced:,} with no price." if unpriced else ".")
+        )
+    )
+    return (
+        f"{found.repeated:,} of {counted(found.calls, 'tool call')} with known arguments"
+        f" ({percent(found.repeated / found.calls)}) repeat an earlier one. {cost}"
+    )
 
 
 def subagents(runs: SubAgents) -> str:

@@ -1,13 +1,13 @@
 """What the outcomes say of context and compaction."""
 
-from sawtooth_analysis.advice.success import Group, SuccessTest
+from sawtooth_analysis.advice.success import Coverage, Group, SuccessTest
 from sawtooth_reports.wording.json import json_form, swapped
 from sawtooth_reports.words import counted, tokens
 
 
 def message(test: SuccessTest) -> str:
     if test.status == "no_outcomes":
-        return "No task has an outcome, so success is not weighed."
+        return "No task has both an outcome and a final context size, so success is not weighed."
     if test.is_uniform:
         outcome = "failed" if test.failures else "succeeded"
         return f"All {test.tasks:,} tasks with an outcome {outcome}: there is nothing to weigh."
@@ -31,6 +31,18 @@ def message(test: SuccessTest) -> str:
     if needed := test.tasks_needed:
         found.append(f"A real loss could be missed in {test.tasks:,} tasks: it takes about {needed:,} to show one.")
     return " ".join(found)
+
+
+def left_out(covered: Coverage) -> str | None:
+    parts = {"with no outcome": covered.without_outcome, "whose last step gives no size": covered.without_final_context}
+    if not any(parts.values()) or not (covered.tasks or covered.without_final_context):
+        return None
+    listed = " and ".join(f"{count:,} {why}" for why, count in parts.items() if count)
+    by_peak = covered.without_final_context - covered.without_any_context
+    return (
+        f"Success by final context covers {covered.tasks:,} of {counted(covered.tasks + sum(parts.values()), 'task')}."
+        f" It leaves out {listed}." + f" By peak context, {by_peak:,} of those count too." * bool(by_peak)
+    )
 
 
 def label(group: Group) -> str:
