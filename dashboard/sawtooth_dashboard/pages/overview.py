@@ -74,8 +74,12 @@ def _fixes(report: Report) -> None:
     cards = st.container(gap="xsmall")
     for number, fix in ui.page_of(list(enumerate(report.fixes, 1)), _CARDS, "fixes"):
         section, pasted = outline.fix_section(fix, number), wording.money.setting(fix)
+        place, colon, typed = (pasted or "").partition(": ")
         with cards.container(border=True):
-            lines = (ui.line(ui.code(line) if line == pasted else line) for line in section.lines)
+            lines = (
+                ui.line(place + colon, ui.code(typed)) if typed and line == pasted else ui.line(line)
+                for line in section.lines
+            )
             ui.write(ui.tag("h3", "", section.title), *lines)
 
 

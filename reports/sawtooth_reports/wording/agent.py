@@ -35,7 +35,7 @@ _JUDGEMENTS: dict[Verdict, tuple[str, str, Tone]] = {  # of a trigger in a sente
     "too_high": ("is too high", "Grows too large", "warning"),
     "too_low": ("is too low", "Too often", "warning"),
     "too_few": ("has too few tasks to be judged", "Needs more data", "plain"),
-    "costly": ("is costly", "Costs less", "info"),
+    "costly": ("is costly", "Could cost less", "info"),
     "failing": ("cannot be called right while nearly every task fails", "Most tasks fail", "warning"),
     "compacts_often": ("fires every few steps, so it cannot be called right", "Fires very often", "warning"),
     "unsure": ("shows no fault", "No fault found", "plain"),
