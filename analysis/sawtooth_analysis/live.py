@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
 from datetime import tzinfo
 from functools import lru_cache, partial
@@ -12,13 +12,14 @@ import polars as pl
 from sawtooth_analysis import loading
 from sawtooth_analysis.advice import curves
 from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.loading.cache import Cache
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.results import Results
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
 from sawtooth_ingest.store import Store
 
-_REST = 4  # times as long as the last analysis took, so that a live stream keeps most of the machine
+_REST = 1  # times as long as the last analysis took, so that a live stream keeps half the machine
 _LEAST_REST_SECONDS = 2
 _RUNNING_SECONDS = 60  # a running task ends by falling idle, with no change to the store
 _KEPT_RESULTS = 6  # each holds a copy of its tasks' rows
@@ -30,8 +31,8 @@ class Snapshot:
 
     def __init__(self, everything: Tables, options: Options, zone: tzinfo) -> None:
         self.everything = everything
-        self._whole = Results(options, everything, Selection(zone=zone))
-        _ = self._whole.agents  # every page starts from these, so they are worked out before anyone waits
+        self.whole = Results(options, everything, Selection(zone=zone))
+        _ = self.whole.agents  # every page starts from these, so they are worked out before anyone waits
         self._narrower = lru_cache(_KEPT_RESULTS)(partial(Results, options, everything))
         self.curves_and_policy = lru_cache(_KEPT_CURVES)(partial(_curves_and_policy, options, everything))
         # The store's files also change when nothing was added, which is not worth telling a visitor.
@@ -39,7 +40,7 @@ class Snapshot:
         self.fingerprint = everything.tasks.select("task_id", "ended_at", counts).hash_rows().sum()
 
     def results(self, selection: Selection) -> Results:
-        return self._whole if selection == self._whole.selection else self._narrower(selection)
+        return self.whole if selection == self.whole.selection else self._narrower(selection)
 
 
 def _curves_and_policy(
@@ -51,8 +52,13 @@ def _curves_and_policy(
 
 
 class LiveAnalysis:
-    def __init__(self, store: Store, options: Options, zone: tzinfo) -> None:
-        self._store, self._options, self._zone = store, options, zone
+    """What `summarise` makes of each analysis is kept in the cache, for the next server to open on."""
+
+    def __init__(
+        self, store: Store, options: Options, zone: tzinfo, summarise: Callable[[Results], bytes] = lambda _: b""
+    ) -> None:
+        self._store, self._options, self._zone, self._summarise = store, options, zone, summarise
+        self._summary_key = "summary", options, str(zone)
         self._lock = threading.Lock()
         self._last: Snapshot | None = None
         self._rested_at = 0.0
@@ -65,6 +71,10 @@ class LiveAnalysis:
                 self._start()
             work, last = self._work, self._last
         return last if last and not wait([work], patience_seconds).done else work.result()
+
+    def kept(self) -> bytes:
+        """An earlier server's last summary under these settings. Empty once this one has an analysis of its own."""
+        return b"" if self._work.done() or self._last else Cache(self._store).recall(self._summary_key)
 
     def current(self) -> Snapshot:
         """An analysis that includes all that is stored now, however long that takes."""
@@ -88,7 +98,9 @@ class LiveAnalysis:
 
     def _analyse(self, work: Future[Snapshot]) -> None:
         try:
-            snapshot = Snapshot(loading.load(self._store, self._options), self._options, self._zone)
+            with Cache(self._store) as cache:
+                snapshot = Snapshot(loading.load(self._store, self._options), self._options, self._zone)
+                cache.keep(self._summary_key, self._summarise(snapshot.whole))
         except Exception as error:
             self._rest()
             work.set_exception(error)

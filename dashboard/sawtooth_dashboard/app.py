@@ -8,7 +8,7 @@ from string import Template
 import streamlit as st
 
 from sawtooth_analysis.live import LiveAnalysis, Snapshot
-from sawtooth_dashboard import filters, ui, uploads
+from sawtooth_dashboard import filters, opening, ui, uploads
 from sawtooth_dashboard.context import Context
 from sawtooth_dashboard.page import Page
 from sawtooth_dashboard.pages import compare, data, lab, overview, tasks, trigger, waste, welcome
@@ -43,7 +43,7 @@ MENU = {
 
 def build(context: Context) -> Callable[[], None]:
     """The main function for `st.App`. The analysis starts now, so that the first visitor finds it done."""
-    live = LiveAnalysis(context.store, context.options, context.zone)
+    live = LiveAnalysis(context.store, context.options, context.zone, opening.summarise)
 
     def main() -> None:
         st.set_page_config(page_icon=_HERE / "icon.svg", layout="wide", initial_sidebar_state=250)
@@ -77,8 +77,12 @@ def _show(context: Context, live: LiveAnalysis) -> None:
         lab.show()
         return
     if changed_page or "snapshot" not in st.session_state:
-        with st.spinner("Analysing the traces"):
+        meanwhile = st.empty()
+        with meanwhile.container(), st.spinner("Analysing the traces"):
+            if name == "overview" and not st.query_params:
+                opening.show(live.kept(), context.zone)
             st.session_state["snapshot"] = live.latest(_PATIENCE_SECONDS)
+        meanwhile.empty()
     snapshot: Snapshot = st.session_state["snapshot"]
     is_empty = snapshot.everything.tasks.is_empty()
 

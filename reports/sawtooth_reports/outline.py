@@ -87,7 +87,7 @@ def outline(report: Report) -> Outline:
     is_compared = any(agent.changes for agent in report.agents)
     uncompared = "There are no tasks in the period before, so no change is shown. A shorter period may have some."
     return Outline(
-        headline=_headline(report),
+        headline=headline(report),
         severity=worst(report.alerts),
         period=f"{period(report)}: {task_count(report)}" if report.since and report.until else None,
         spend=list(wording.money.spend(report.spend)) if report.spend else [],
@@ -167,7 +167,7 @@ def _one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-def _headline(report: Report) -> str:
+def headline(report: Report) -> str:
     if not report.agents:
         return "No data, so nothing can be called healthy"
     counts = Counter(alert.severity for alert in report.alerts)

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from typing import Any
 
 import polars as pl
 
@@ -45,9 +46,9 @@ def load(
 
     spans = source.count_spans(store) if store.exists() else 0
     # A small store is derived about as quickly as it would be read back.
-    with Cache.of(store) if cached and spans > partition_spans // 10 else nullcontext() as cache:
+    with Cache(store) if cached and spans > partition_spans // 10 else nullcontext() as cache:
         usual, filed = source.usual_sizes(store), source.filed_outcomes(store)
-        derived = partial(cache.call, derive) if cache else derive
+        derived = partial(cache.call, _derive) if cache else _derive
 
         def analyse(partition: pl.DataFrame | None) -> Part:
             stored = source.read(store, wanted, partition)
@@ -55,10 +56,23 @@ def load(
             return replace(part, tables=part.tables.for_report()) if for_report else part
 
         if not spans or (not any(period) and spans <= partition_spans):
-            return combine([analyse(None)], filed, options, now)
-        traces = partitions.divide(store, options.task_by, period, partition_spans)
-        with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
-            return combine(pool.map(analyse, traces.partition_by("partition") or [traces]), filed, options, now)
+            tables = combine([analyse(None)], filed, options, now)
+        else:
+            traces = partitions.divide(store, options.task_by, period, partition_spans)
+            with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
+                tables = combine(pool.map(analyse, traces.partition_by("partition") or [traces]), filed, options, now)
+        if cache:
+            cache.trim()
+    return tables
+
+
+def _derive(spans: pl.DataFrame, *more: Any) -> Part:
+    """As `derive`, but the result does not keep the spans' texts alive."""
+    part = derive(spans, *more)
+    if part.spans < _FEW_SPANS:
+        return part
+    frames: dict[str, Any] = {name: with_texts_copied(getattr(part.tables, name)) for name in ("tasks", *BY_TASK)}
+    return Part(replace(part.tables, **frames), Stated(*map(with_texts_copied, part.stated)), part.spans)
 
 
 def _concerning(spans: pl.DataFrame, usual: pl.DataFrame) -> pl.DataFrame:
@@ -96,12 +110,10 @@ def combine(parts: Iterable[Part], filed: pl.DataFrame, options: Options, now: d
     pieces: dict[str, list[pl.DataFrame]] = {name: [] for name in ("tasks", "rates", *BY_TASK)}
     said, spans = [], 0
     for part in parts:
-        is_small = part.spans < _FEW_SPANS
-        said.append([frame if is_small else with_texts_copied(frame) for frame in part.stated])
+        said.append(part.stated)
         spans += part.spans
         for name, frames in pieces.items():
-            frame = getattr(part.tables, name)
-            frames.append(frame if is_small else with_constants_folded(with_texts_copied(frame)))
+            frames.append(with_constants_folded(getattr(part.tables, name)))
     stated = Stated(*(pl.concat(frames) for frames in zip(*said, strict=True)))
     outcomes, notes = find_outcomes(stated, filed, options.outcomes, has_spans=spans > 0)
     tasks = with_running(pl.concat(pieces["tasks"]), now - timedelta(minutes=options.idle_minutes))

@@ -8,12 +8,13 @@ import shutil
 import sys
 import time
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import fields
 from hashlib import blake2b
 from io import BytesIO
 from pathlib import Path
+from typing import Self
 from uuid import uuid4
 
 import msgspec
@@ -30,7 +31,7 @@ from sawtooth_ingest.store import Store
 FOLDER = "store.cache"
 _TIMES_THE_STORE = 2  # room for the entries of other settings and periods
 _ABANDONED_SECONDS = 86_400
-_TABLES = [field.name for field in fields(Tables) if field.type is pl.DataFrame]
+_FRAMES = {"tables": [field.name for field in fields(Tables) if field.type is pl.DataFrame], "stated": Stated._fields}
 
 
 def _digest(value: object) -> str:
@@ -55,76 +56,98 @@ _CODE_VERSION = code_version()
 
 
 class Cache:
-    """For one analysis of the store. Whatever goes wrong with its files only costs time."""
+    """For one analysis of the store. Whatever goes wrong with its files only costs time.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._drafts = folder / f"{uuid4().hex}.drafts"
+    Enter it before reading any span. It writes through a folder of drafts, which `clear` takes away too, so that an
+    analysis under way cannot bring pruned tasks back.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._folder = store, store.folder / FOLDER
+        self._drafts = self._folder / f"{uuid4().hex}.drafts"
         self._version = _CODE_VERSION, _digest(prices.price_list())
         self._used: set[Path] = set()
 
-    @classmethod
-    @contextmanager
-    def of(cls, store: Store) -> Iterator["Cache"]:
-        """Enter it before reading any span: `clear` takes the drafts' folder too, so pruned tasks cannot come back."""
-        cache = cls(store.folder / FOLDER)
-        with suppress(OSError):
-            cache._drafts.mkdir(parents=True)
-        try:
-            yield cache
+    def __enter__(self) -> Self:
+        if self._store.exists():
             with suppress(OSError):
-                cache._trim(_TIMES_THE_STORE * store.size_bytes())
-        finally:
-            shutil.rmtree(cache._drafts, ignore_errors=True)
+                self._drafts.mkdir(parents=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self._drafts, ignore_errors=True)
 
     def call(self, derive: Callable[..., Part], *arguments: object) -> Part:
         """The arguments are frames, plain values, or structs and dataclasses of those."""
-        entry = self._folder / f"{_digest([self._version, arguments])}.zip"
+        entry = self._entry(arguments)
         self._used.add(entry)
-        if part := _read(entry):
-            with suppress(OSError):
-                os.utime(entry)
+        if part := _unpack(_read(entry)):
             return part
         part = derive(*arguments)
-        with suppress(OSError):
-            draft = self._drafts / entry.name
-            _write(part, draft)
-            draft.replace(entry)
+        self._write(entry, _pack(part))
         return part
 
-    def _trim(self, room: int) -> None:
+    def keep(self, key: object, value: bytes) -> None:
+        self._write(self._entry(key), [("value", value)])
+
+    def recall(self, key: object) -> bytes:
+        return _read(self._entry(key)).get("value", b"") if self._store.exists() else b""
+
+    def trim(self) -> None:
         """The entries that have gone unused for longest go first, and none that this analysis used."""
-        states = {path: path.stat() for path in self._folder.iterdir()}
-        for path in sorted(states, key=lambda path: -states[path].st_mtime_ns):
-            if path.is_dir():
-                if states[path].st_mtime < time.time() - _ABANDONED_SECONDS:
-                    shutil.rmtree(path)
-            elif (room := room - states[path].st_size) < 0 and path not in self._used:
-                path.unlink()
+        room = _TIMES_THE_STORE * self._store.size_bytes()
+        with suppress(OSError):
+            states = {path: path.stat() for path in self._folder.iterdir()}
+            for path in sorted(states, key=lambda path: -states[path].st_mtime_ns):
+                if path.is_dir():
+                    if states[path].st_mtime < time.time() - _ABANDONED_SECONDS:
+                        shutil.rmtree(path)
+                elif (room := room - states[path].st_size) < 0 and path not in self._used:
+                    path.unlink()
+
+    def _entry(self, key: object) -> Path:
+        return self._folder / f"{_digest([self._version, key])}.zip"
+
+    def _write(self, entry: Path, members: Iterable[tuple[str, bytes]]) -> None:
+        draft = self._drafts / entry.name
+        with suppress(OSError):
+            with zipfile.ZipFile(draft, "w") as archive:
+                for name, value in members:
+                    archive.writestr(name, value)
+            draft.replace(entry)
 
 
 def clear(store: Store) -> None:
     shutil.rmtree(store.folder / FOLDER, ignore_errors=True)
 
 
-def _write(part: Part, path: Path) -> None:
-    frames = {f"tables/{name}": getattr(part.tables, name) for name in _TABLES}
-    frames |= {f"stated/{name}": frame for name, frame in part.stated._asdict().items()}
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("spans", str(part.spans))
-        for name, frame in frames.items():
-            packed = BytesIO()
-            frame.write_parquet(packed, compression_level=1, statistics=False)
-            archive.writestr(f"{name}.parquet", packed.getvalue())
-
-
-def _read(path: Path) -> Part | None:
+def _read(entry: Path) -> dict[str, bytes]:
+    """Empty unless the entry is there and whole."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            tables, stated = (
-                {name: pl.read_parquet(archive.read(f"{folder}/{name}.parquet")) for name in names}
-                for folder, names in (("tables", _TABLES), ("stated", Stated._fields))
-            )
-            return Part(Tables(**tables, notes=()), Stated(**stated), int(archive.read("spans")))
+        with zipfile.ZipFile(entry) as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
     except Exception:  # a damaged archive raises errors of many kinds
+        return {}
+    with suppress(OSError):
+        os.utime(entry)
+    return members
+
+
+def _pack(part: Part) -> Iterator[tuple[str, bytes]]:
+    yield "spans", b"%d" % part.spans
+    for folder, names in _FRAMES.items():
+        for name in names:
+            packed = BytesIO()
+            getattr(getattr(part, folder), name).write_parquet(packed, compression_level=1, statistics=False)
+            yield f"{folder}/{name}.parquet", packed.getvalue()
+
+
+def _unpack(members: dict[str, bytes]) -> Part | None:
+    try:
+        tables, stated = (
+            {name: pl.read_parquet(members[f"{folder}/{name}.parquet"]) for name in names}
+            for folder, names in _FRAMES.items()
+        )
+        return Part(Tables(**tables, notes=()), Stated(**stated), int(members["spans"]))
+    except KeyError:  # it is missing, or damage to its directory hides some members
         return None
