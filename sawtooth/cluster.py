@@ -39,7 +39,7 @@ Client = Any  # Dask is optional
 @dataclass(frozen=True)
 class _Plan:
     traces: pl.DataFrame  # from `partitions.divide`
-    cache_exclusive_emitters: pa.Table
+    cache_evidence: pa.Table
     usual_sizes: pl.DataFrame
 
 
@@ -91,7 +91,7 @@ def analyse(
     plan = submit(_plan, outlines, settings.task_by, partition_spans)
     dealt = [submit(_deal, share, plan) for share in decoded]
     faulty = [submit(getitem, share, 1) for share in decoded]
-    emitters = submit(getattr, plan, "cache_exclusive_emitters")
+    evidence = submit(getattr, plan, "cache_evidence")
     usual = submit(getattr, plan, "usual_sizes")
     del decoded, outlines, plan  # Dask keeps a result for as long as we refer to it
 
@@ -99,7 +99,7 @@ def analyse(
     for share, numbers in zip(dealt, client.gather([submit(list, share) for share in dealt]), strict=True):
         for number in numbers:
             pieces.setdefault(number, []).append(submit(getitem, share, number))
-    parts = [submit(_derive, own, emitters, usual, settings, selection) for own in pieces.values() or [[]]]
+    parts = [submit(_derive, own, evidence, usual, settings, selection) for own in pieces.values() or [[]]]
     del dealt, pieces
     found = loading.combine((part.result() for part in parts), source.filed_outcomes(None), settings, now)
     return found, [file for share in client.gather(faulty) for file in share]
@@ -129,8 +129,8 @@ def _outline(decoded: tuple[pa.Table, list[FileResult]], task_by: str) -> pa.Tab
 
 def _plan(outlines: list[pa.Table], task_by: str, partition_spans: int) -> _Plan:
     with _store_of(outlines) as store, store.connect() as connection:
-        emitters = connection.sql("FROM cache_exclusive_emitters").to_arrow_table()
-        return _Plan(partitions.divide(store, task_by, size=partition_spans), emitters, source.usual_sizes(store))
+        evidence = connection.sql("FROM cache_evidence").to_arrow_table()
+        return _Plan(partitions.divide(store, task_by, size=partition_spans), evidence, source.usual_sizes(store))
 
 
 def _deal(decoded: tuple[pa.Table, list[FileResult]], plan: _Plan) -> dict[int, pa.Table]:
@@ -144,15 +144,15 @@ def _deal(decoded: tuple[pa.Table, list[FileResult]], plan: _Plan) -> dict[int, 
 
 def _derive(
     pieces: list[pa.Table],
-    emitters: pa.Table,
+    evidence: pa.Table,
     usual: pl.DataFrame,
     settings: Settings,
     selection: Selection,
 ) -> derive.Part:
     with _store_of([pa.concat_tables([SPANS.empty_table(), *pieces])]) as store:
         with store.connect() as connection:
-            connection.register("learnt", emitters)
-            connection.execute("INSERT INTO cache_exclusive_emitters FROM learnt EXCEPT FROM cache_exclusive_emitters")
+            connection.register("learnt", evidence)
+            connection.execute("DELETE FROM cache_evidence; INSERT INTO cache_evidence FROM learnt")
         part = derive.derive(source.read(store, derive.attributes_of(settings)), usual, settings)
     return replace(part, tables=replace(selection.apply(part.tables).for_report(), tasks=part.tables.tasks))
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 FILE_NAME = "store.duckdb"
 # Raise this when the dialects learn to read more, so that loading a file again backfills it.
 READER_VERSION = 2
+MAX_CALL_TOKENS = 12_000_000  # above the window of any model
 TRANSCRIPT_SCOPE = "sawtooth.transcript."  # followed by the agent
 
 _TEXT, _COUNT, _FLAG = pa.string(), pa.int64(), pa.bool_()
@@ -84,6 +85,8 @@ SPANS = pa.schema(
         "output_tokens": _COUNT,
         "reasoning_tokens": _COUNT,  # the part of output_tokens that is thinking
         "extra_output_tokens": _COUNT,  # reasoning that output_tokens leaves out
+        "total_tokens": _COUNT,  # this and the next are the emitter's own sums, to check the bill against
+        "stated_cost_usd": pa.float64(),
         "compaction_input_tokens": _COUNT,  # server-side, and not part of the counts above
         "compaction_output_tokens": _COUNT,
         "compaction_cache_read_tokens": _COUNT,

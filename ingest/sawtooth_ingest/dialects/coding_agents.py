@@ -53,6 +53,7 @@ CLAUDE_CODE = Dialect(
         "output_tokens": ("output_tokens",),
         "cache_read_tokens": ("cache_read_tokens",),
         "cache_write_tokens": ("cache_creation_tokens",),
+        "stated_cost_usd": ("cost_usd",),
     },
     tool={
         "tool": ("tool_name",),
@@ -139,6 +140,7 @@ GEMINI_CLI = Dialect(
         "finish_reason": ("finish_reasons",),
         "input_tokens": ("input_token_count",),
         "output_tokens": ("output_token_count",),
+        "total_tokens": ("total_token_count",),
         "extra_output_tokens": ("thoughts_token_count",),
         "reasoning_tokens": ("thoughts_token_count",),
         "cache_read_tokens": ("cached_content_token_count",),

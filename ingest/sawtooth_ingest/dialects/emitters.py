@@ -130,6 +130,7 @@ VERCEL = Dialect(
         "finish_reason": ("ai.response.finishReason",),
         "input_tokens": ("ai.usage.inputTokens", "ai.usage.promptTokens"),
         "output_tokens": ("ai.usage.outputTokens", "ai.usage.completionTokens"),
+        "total_tokens": ("ai.usage.totalTokens",),
         "reasoning_tokens": ("ai.usage.outputTokenDetails.reasoningTokens", "ai.usage.reasoningTokens"),
         "cache_read_tokens": ("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"),
         "cache_write_tokens": ("ai.usage.inputTokenDetails.cacheWriteTokens",),
@@ -239,6 +240,8 @@ OPENINFERENCE = Dialect(
     call={
         **_OPENINFERENCE_USAGE,
         "reasoning_tokens": ("llm.token_count.completion_details.reasoning",),
+        "total_tokens": ("llm.token_count.total",),
+        "stated_cost_usd": ("llm.cost.total",),
         "finish_reason": ("llm.finish_reason",),
         "prompt": ("input.value",),
         "continues": (inside("llm.invocation_parameters", "previous_response_id"),),
@@ -337,11 +340,13 @@ MLFLOW = Dialect(
             for column, key in (
                 ("input_tokens", "input_tokens"),
                 ("output_tokens", "output_tokens"),
+                ("total_tokens", "total_tokens"),
                 ("cache_read_tokens", "cache_read_input_tokens"),
                 ("cache_write_tokens", "cache_creation_input_tokens"),
                 ("cache_write_1h_tokens", "cache_creation_input_tokens_above_1hr"),
             )
         },
+        "stated_cost_usd": (inside("mlflow.llm.cost", "total_cost"),),
         "prompt": ("mlflow.spanInputs",),
         "tools": ("mlflow.chat.tools",),
         "reply": ("mlflow.spanOutputs",),
@@ -368,6 +373,7 @@ MONOCLE = Dialect(
         "model": ("entity.2.name",),
         "input_tokens": (event("metadata", "prompt_tokens"),),
         "output_tokens": (event("metadata", "completion_tokens"),),
+        "total_tokens": (event("metadata", "total_tokens"),),
         "finish_reason": (event("metadata", "finish_reason"),),
     },
     tool={"tool": ("entity.1.name",), "arguments": (event("data.input", "input"),)},
@@ -392,6 +398,8 @@ LANGFUSE = Dialect(
     },
     call={
         "model": (_OBSERVATION + "model.name",),
+        "total_tokens": tuple(inside(_OBSERVATION + "usage_details", key) for key in ("total", "total_tokens")),
+        "stated_cost_usd": (inside(_OBSERVATION + "cost_details", "total"),),
         "prompt": (_OBSERVATION + "input",),
         "reply": (_OBSERVATION + "output",),
     },

@@ -32,10 +32,12 @@ _Converter = Callable[[list[Any]], list[Any]]
 _BY_TYPE: dict[pa.DataType, _Converter] = {
     pa.string(): values.texts,
     pa.int64(): values.counts,
+    pa.float64(): values.each(values.number),
     pa.bool_(): values.each(values.flag),
 }
 _CONVERTERS: dict[str, _Converter] = {
     **{column.name: _BY_TYPE[column.type] for column in SPANS if column.type in _BY_TYPE},
+    **{name: values.tokens for name in SPANS.names if name.endswith("_tokens")},
     "finish_reason": values.first_words,
     "result_chars": values.each(values.size),
     "arguments": values.each(values.arguments),

@@ -66,6 +66,8 @@ STANDARD = Dialect(
             "gen_ai.usage.output_tokens.reasoning",
             "llm.usage.reasoning_tokens",
         ),
+        "total_tokens": ("gen_ai.usage.total_tokens", "llm.usage.total_tokens"),
+        "stated_cost_usd": ("gen_ai.usage.cost", "gen_ai.usage.total_cost", "gen_ai.cost.total_cost", "operation.cost"),
         "cache_write_1h_tokens": (
             "anthropic.usage.cache_creation.ephemeral_1h_input_tokens",
             "gen_ai.usage.cache_creation.1h_input_tokens",

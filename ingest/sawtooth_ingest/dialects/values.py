@@ -10,6 +10,8 @@ from typing import Any
 
 import msgspec
 
+from sawtooth_ingest.formats.values import parse_json, well_formed
+
 MAX_COUNT = 10**10  # far above any real count, and small enough that sums cannot overflow
 MAX_TEXT = 256
 MAX_REPR = 100_000
@@ -60,6 +62,14 @@ def counts(column: list[Any]) -> list[int | None]:
     return column if is_sound else each(count)(column)
 
 
+def tokens(column: list[Any]) -> list[int | None]:
+    """Any number is kept, cut to what sums can hold, so that the analysis can say which it does not believe."""
+    if set(map(type, column)) == {int} and min(column) >= 0 and max(column) <= MAX_COUNT:
+        return column
+    numbers = (None if value is None or isinstance(value, bool) else number(value) for value in column)
+    return [None if found is None else round(max(-MAX_COUNT, min(found, MAX_COUNT))) for found in numbers]
+
+
 def texts(column: list[Any]) -> list[str | None]:
     is_sound = set(map(type, column)) == {str} and all(text(value) == value for value in set(column))
     return column if is_sound else each(text)(column)
@@ -76,13 +86,14 @@ def structured(value: Any) -> Any:
     if not (isinstance(value, str) and value.lstrip()[:1] in ("{", "[")):
         return value
     try:
-        return msgspec.json.decode(value)
-    except (msgspec.DecodeError, RecursionError):
+        return parse_json(value)
+    except (ValueError, RecursionError):
         if len(value) > MAX_REPR:
             return value
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(value)
+            parsed = ast.literal_eval(value)
+        return well_formed(parsed) if "\\ud" in value.lower() else parsed
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return value
 

@@ -152,10 +152,10 @@ def parse_json(content: bytes | str) -> Any:
     try:
         return msgspec.json.decode(content)
     except ValueError:
-        return _well_formed(json.loads(content if isinstance(content, str) else content.decode(errors="replace")))
+        return well_formed(json.loads(content if isinstance(content, str) else content.decode(errors="replace")))
 
 
-def _well_formed(value: object) -> Any:
+def well_formed(value: object) -> Any:
     return json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False, default=str)))
 
 
@@ -168,7 +168,7 @@ def structured(value: Any) -> Any:
         with suppress(*faults), warnings.catch_warnings(action="ignore"):
             # Python's parser needs hundreds of bytes for each item.
             if len(value) < limits.MB or len(_PYTHON_TEXT.sub("", value)) < limits.MB:
-                return _well_formed(ast.literal_eval(value.strip()))
+                return well_formed(ast.literal_eval(value.strip()))
     return value
 
 

@@ -14,13 +14,16 @@ import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
 from sawtooth_ingest.errors import StoreBusyError, StoreError
+from sawtooth_ingest.store import evidence
 from sawtooth_ingest.store.connection import SharedConnection
 from sawtooth_ingest.store.database import Database
 
 WAIT_SECONDS = 60.0
 
-# Containers round times differently, so two copies of a span need not start at the same nanosecond.
+# Two copies of a span need not agree on its start. Searching all of a large store would slow every batch, so there
+# the search covers rounded times, and the analysis chooses between copies that are further apart.
 _START_MARGIN_NS = 60 * 10**9
+SEARCHED_WHOLE_SPANS = 250_000
 
 # Faults of the file or the disk, as against mistakes in a query.
 _STORAGE_FAULTS = (duckdb.OperationalError, duckdb.FatalException)
@@ -33,8 +36,8 @@ _WINNERS = """
                arg_max(position, (reader_version, richness, digest)) AS position
         FROM batch GROUP BY ALL
     ), stored AS (
-        SELECT trace_id, span_id, (reader_version, richness, digest) AS rank
-        FROM spans WHERE start_ns BETWEEN $earliest AND $latest
+        SELECT trace_id, span_id, max((reader_version, richness, digest)) AS rank
+        FROM spans SEMI JOIN best USING (trace_id, span_id) WHERE start_ns BETWEEN $earliest AND $latest GROUP BY ALL
     )
     SELECT position, trace_id, span_id, stored.span_id IS NOT NULL AS replaces
     FROM best LEFT JOIN stored USING (trace_id, span_id)
@@ -42,21 +45,11 @@ _WINNERS = """
     ORDER BY position
 """
 
+_REPLACED = "(FROM spans SEMI JOIN replaced USING (trace_id, span_id) WHERE start_ns BETWEEN $earliest AND $latest)"
 _DELETE_REPLACED = """
     DELETE FROM spans USING replaced
     WHERE start_ns BETWEEN $earliest AND $latest
       AND spans.trace_id = replaced.trace_id AND spans.span_id = replaced.span_id
-"""
-
-# More cached tokens than input tokens prove that this emitter leaves the cache out of its input.
-_LEARN_EMITTERS = """
-    INSERT INTO cache_exclusive_emitters
-    SELECT coalesce(service, ''), coalesce(scope, ''), coalesce(scope_version, ''),
-           coalesce(provider, model, '')
-    FROM batch
-    WHERE kind = 'call'
-      AND coalesce(cache_read_tokens, 0)::HUGEINT + coalesce(cache_write_tokens, 0) > input_tokens
-    EXCEPT FROM cache_exclusive_emitters
 """
 
 _REPLACE_OUTCOMES = """
@@ -123,21 +116,24 @@ class Store:
             if not rows.num_rows:
                 return 0
             starts = pc.min_max(rows["start_ns"]).as_py()
+            [(stored,)] = connection.execute("SELECT count(*) FROM spans").fetchall()
+            margin = _START_MARGIN_NS if stored > SEARCHED_WHOLE_SPANS else 2**63
             period = {
-                "earliest": starts["min"] - _START_MARGIN_NS,
-                "latest": starts["max"] + _START_MARGIN_NS,
+                "earliest": max(starts["min"] - margin, -(2**63)),
+                "latest": min(starts["max"] + margin, 2**63 - 1),
             }
             connection.register("batch", _numbered(rows))
             winners = connection.sql(_WINNERS, params=period).to_arrow_table()
             replaced = winners.filter(winners["replaces"])
             if replaced.num_rows:
                 connection.register("replaced", replaced)
+                connection.execute(evidence.tally(_REPLACED, -1), period)
                 connection.execute(_DELETE_REPLACED, period)
             if winners.num_rows:
                 all_win = winners.num_rows == rows.num_rows
                 connection.register("winners", rows if all_win else rows.take(winners["position"]))
                 connection.execute("INSERT INTO spans BY NAME FROM winners")
-            connection.execute(_LEARN_EMITTERS)
+                connection.execute(evidence.tally("winners"))
             return int(winners.num_rows - replaced.num_rows)
 
     def add_outcomes(self, rows: pa.Table) -> None:

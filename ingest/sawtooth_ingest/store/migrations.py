@@ -1,13 +1,25 @@
 """The tables of the store, its format version, and the way up from each older format."""
 
-import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from sawtooth_ingest.schema import SPANS, STORED_OUTCOMES
+from sawtooth_ingest.store import evidence
 
 # The SQL that takes format 1 to 2, then 2 to 3, and so on. Append one whenever a table changes.
 MIGRATIONS: list[str] = [
-    """
+    f"""
+    CREATE TABLE cache_evidence (
+        service TEXT, scope TEXT, scope_version TEXT, provider TEXT, calls BIGINT, proofs BIGINT, against BIGINT
+    );
+    {evidence.tally("spans")};
+    INSERT INTO cache_evidence SELECT *, 1, 1, 0 FROM (
+        FROM cache_exclusive_emitters
+        EXCEPT SELECT service, scope, scope_version, provider FROM cache_evidence WHERE proofs > 0
+    );
+    DROP TABLE cache_exclusive_emitters;
+    {evidence.VERDICT};
+    ALTER TABLE spans ADD total_tokens BIGINT;
+    ALTER TABLE spans ADD stated_cost_usd DOUBLE;
     ALTER TABLE spans ADD project TEXT;
     ALTER TABLE spans ADD previous_response_id TEXT;
     ALTER TABLE spans ADD miss_reason TEXT;
@@ -17,13 +29,7 @@ MIGRATIONS: list[str] = [
     """,
 ]
 
-_TABLES = {
-    "spans": SPANS,
-    "outcomes": STORED_OUTCOMES,
-    "cache_exclusive_emitters": pa.schema(
-        dict.fromkeys(["service", "scope", "scope_version", "provider"], pa.string())
-    ),
-}
+_TABLES = {"spans": SPANS, "outcomes": STORED_OUTCOMES, "cache_evidence": evidence.TALLIES}
 
 
 def current_format() -> int:
@@ -38,6 +44,7 @@ def stored_format(connection: DuckDBPyConnection) -> int:
 def create_tables(connection: DuckDBPyConnection) -> None:
     for name, schema in _TABLES.items():
         connection.from_arrow(schema.empty_table()).create(name)
+    connection.execute(evidence.VERDICT)
     connection.execute(f"CREATE TABLE store_format AS SELECT {current_format()} AS version")
 
 

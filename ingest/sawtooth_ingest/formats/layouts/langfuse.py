@@ -70,6 +70,7 @@ def _span(trace: Fields, row: Fields) -> Span:
         "langfuse.observation.type": row.text("type").strip().lower(),
         "langfuse.observation.model.name": row.text("model", "provided_model_name"),
         "langfuse.observation.usage_details": _usage(row),
+        "langfuse.observation.cost_details": plain(row.child("cost_details").original),
         "langfuse.observation.input": plain(row.get("input")),
         "langfuse.observation.output": plain(row.get("output")),
         "langfuse.observation.metadata": metadata,
