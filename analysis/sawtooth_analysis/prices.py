@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
 
 from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelInfo, TieredPrices
+from genai_prices.types import ModelInfo, PriceVariant, StartDateConstraint, TieredPrices
 
 from sawtooth_analysis.options import Prices
 
@@ -22,6 +22,7 @@ _ALIASES = {
     "xai": "x-ai",
     "amazon-bedrock": "aws",
 }
+_STANDARD_TIERS = ("default", "standard", "standard_only", "auto", "normal", "on_demand", "none")
 _SELF_HOSTED = re.compile(r"ollama|vllm|lm_?studio|llama\.?cpp", re.IGNORECASE)
 _BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere|deepseek|openai|qwen)\.[a-z]")
 
@@ -72,13 +73,34 @@ def listed_tiers(
     found = find_model(provider, model) if model else None
     if found is None:
         return None
-    context = {
-        "service_tier": service_tier,
-        "speed": speed,
-        "processing": service_tier == "batch" and "batch",
-    }
-    prices = found.get_prices(time, {key: value for key, value in context.items() if value})
+    prices = found.get_prices(time, _context(service_tier, speed))
     return _tiers(*(getattr(prices, f"{name}_mtok", None) for name in RATES))
+
+
+def _context(service_tier: str | None, speed: str | None) -> dict[str, str]:
+    context = {"service_tier": service_tier, "speed": speed, "processing": "batch" if service_tier == "batch" else None}
+    return {key: value for key, value in context.items() if value}
+
+
+def _variants(provider: str | None, model: str | None, tier: str | None, speed: str | None) -> list[PriceVariant]:
+    found = find_model(provider, model) if model else None
+    variants = (found and found.price_variants) or ()
+    return [v for v in variants if v.when.items() <= _context(tier, speed).items() and vars(v.prices)]
+
+
+def unlisted_tier(
+    provider: str | None, model: str | None, time: datetime, service_tier: str | None, speed: str | None
+) -> str | None:
+    """The name of a tier or speed that has rates of its own, if the list has none for it at that time."""
+    name = next((name for name in (speed, service_tier) if name and name.lower() not in _STANDARD_TIERS), None)
+    variants = _variants(provider, model, service_tier, speed) if name else ()
+    return None if any(v.constraint is None or v.constraint.active(time) for v in variants) else name
+
+
+def tier_listed_from(provider: str | None, model: str | None, tier: str | None, speed: str | None) -> datetime | None:
+    constraints = (variant.constraint for variant in _variants(provider, model, tier, speed))
+    first = min((c.start_date for c in constraints if isinstance(c, StartDateConstraint)), default=None)
+    return datetime(first.year, first.month, first.day, tzinfo=UTC) if first else None
 
 
 def stated_tiers(prices: Prices) -> Tiers | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, tzinfo
+from typing import Literal
 
 import msgspec
 import polars as pl
@@ -36,7 +37,17 @@ _NOT_IN_REPORTS = {
 }
 BY_TASK = (
     *("calls", "steps", "compactions", "failed_compactions", "tool_calls", "notes_written"),
-    *("composition", "survival", "watched", "orphaned_results"),
+    *("composition", "survival", "watched", "orphaned_results", "doubts"),
+)
+
+Doubt = Literal[
+    "impossible", "shared_id", "running_totals", "maybe_running_totals", "stated_total", "lost_calls", "stated_cost",
+    "hour_cache", "unlisted_tier",
+]  # fmt: skip
+# `ours` is the figure in the tables, and `theirs` the one that disputes it. `name` is that of a field, a tier or an id.
+DOUBTS = pl.Schema(
+    dict.fromkeys(("task_id", "doubt", "name", "span_id"), pl.String)
+    | {"count": pl.Int64, "ours": pl.Float64, "theirs": pl.Float64}
 )
 
 
@@ -54,7 +65,34 @@ class UnclearOutcomes(msgspec.Struct, frozen=True):
     example: str
 
 
-Note = UnknownEvaluation | UnclearOutcomes
+class UnknownTaskKey(msgspec.Struct, frozen=True):
+    """No span carries the attribute that is to name the tasks."""
+
+    attribute: str
+
+
+class Disputed(msgspec.Struct, frozen=True):
+    """One agent's rows of `doubts`, added up, with the task and span that show it best."""
+
+    agent: str
+    doubt: Doubt
+    name: str | None
+    tasks: int
+    count: int
+    ours: float | None
+    theirs: float | None
+    task_id: str
+    span_id: str
+
+
+class Unconcluded(msgspec.Struct, frozen=True):
+    """A fault of ours kept this agent out of the report."""
+
+    agent: str
+    error: str
+
+
+Note = UnknownEvaluation | UnclearOutcomes | UnknownTaskKey | Disputed | Unconcluded
 
 
 @dataclass(frozen=True)
@@ -72,6 +110,7 @@ class Tables:
     survival: pl.DataFrame
     watched: pl.DataFrame
     orphaned_results: pl.DataFrame
+    doubts: pl.DataFrame  # about the records and the bill
     rates: pl.DataFrame
     notes: tuple[Note, ...]  # for the user
 

@@ -199,10 +199,11 @@ def doctor(flags: FilterFlags, format: TextOrJson = "text", output: Output = Non
 
 
 def _warn_if_doubtful(query: "Query") -> None:
+    from sawtooth_analysis.advice.doubts import disputes
     from sawtooth_analysis.advice.health import why_empty
     from sawtooth_reports import wording
 
-    for note in query.everything.notes:
+    for note in (*query.everything.notes, *disputes(query.selected)):
         warn(wording.notes.note(note))
     if not query.store.exists():
         _warn_of_no_store(query)

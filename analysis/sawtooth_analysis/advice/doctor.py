@@ -6,6 +6,7 @@ import msgspec
 import polars as pl
 
 from sawtooth_analysis.advice.agent import Agent
+from sawtooth_analysis.advice.doubts import disputes
 from sawtooth_analysis.columns import IS_UNDERCOUNTED, THREAD
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import Note, Tables
@@ -42,7 +43,7 @@ def diagnose(tables: Tables, options: Options) -> Diagnosis:
         emitters = own.calls.group_by("emitter").len().sort("len", "emitter", descending=True)["emitter"].to_list()
         gaps = _gaps(Agent(name, model, own, options))
         checkups.append(Checkup(name, model, len(own.tasks), emitters, [gap for gap in gaps if gap.missing]))
-    return Diagnosis(checkups, list(tables.notes))
+    return Diagnosis(checkups, [*tables.notes, *disputes(tables)])
 
 
 def _gaps(agent: Agent) -> Iterator[Gap]:

@@ -11,6 +11,7 @@ from sawtooth_analysis.advice import metrics, success
 from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.alerts import SEVERITIES, Alert, Evidence, find_alerts, no_data
 from sawtooth_analysis.advice.alerts.runaway import runaway_alerts
+from sawtooth_analysis.advice.doubts import disputes
 from sawtooth_analysis.advice.fixes import Fix, find_fixes
 from sawtooth_analysis.advice.follow_up import FollowUp, follow_up
 from sawtooth_analysis.advice.policy import Policy
@@ -130,7 +131,7 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
         until=until and until.astimezone(selection.zone),
         tasks=len(tables.tasks) - running,
         running_tasks=running,
-        notes=list(everything.notes),
+        notes=[*everything.notes, *disputes(tables)],
         filters={
             name: value for name in ("agent", "model", "version", "project") if (value := getattr(selection, name))
         },

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 import polars as pl
 
 from sawtooth_analysis.columns import THREAD, timestamp
-from sawtooth_analysis.derive import cache, tools
+from sawtooth_analysis.derive import bill, cache, tools
+from sawtooth_analysis.derive.belief import believe
 from sawtooth_analysis.derive.calls import find_calls, whole_input
 from sawtooth_analysis.derive.compactions import find_compactions, with_hindsight
 from sawtooth_analysis.derive.content import frames as content
 from sawtooth_analysis.derive.content.reading import read_content
-from sawtooth_analysis.derive.copies import drop_reexports, reconcile_transcripts
+from sawtooth_analysis.derive.copies import drop_doubles, drop_reexports, drop_replays, reconcile_transcripts
 from sawtooth_analysis.derive.cost import price
 from sawtooth_analysis.derive.grouping import group_traces
 from sawtooth_analysis.derive.messages import gather_messages
@@ -61,10 +62,11 @@ def derive(stored: pl.DataFrame, usual: pl.DataFrame, options: Options) -> Part:
     """Each attribute that was asked for is a text column of the `stored` spans, named by `label`."""
     spans, calls, traces = place_in_tasks(stored, options.task_by)
     executed = tools.executed(spans)
-    calls = with_hindsight(assign_threads(_with_settings(calls, spans), executed))
+    calls = with_hindsight(assign_threads(_with_settings(bill.settle_counts(calls), spans), executed))
     names = name_tasks(spans, calls, traces)
     calls = calls.join(names.rename({"agent": "task_agent"}), on="task_id", maintain_order="left")
     calls, rates = price(calls.with_columns(started_at=timestamp("start_ns"), error="error_preview"), options)
+    calls = bill.settle_costs(calls)
 
     readings = read_content(calls.filter(pl.col("step").is_not_null()), options.alerts.stale_steps)
     compactions, failures, steps = find_compactions(calls, spans, readings, usual)
@@ -93,6 +95,9 @@ def derive(stored: pl.DataFrame, usual: pl.DataFrame, options: Options) -> Part:
         content.survival(compactions),
         content.watched(readings, steps),
         content.orphaned_results(calls, readings),
+        bill.find_doubts(spans, calls, steps, traces, options).join(
+            names, on="task_id", how="semi", maintain_order="left"
+        ),
         rates,
         notes=(),
     )
@@ -110,8 +115,8 @@ def _with_settings(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
 
 def place_in_tasks(spans: pl.DataFrame, task_by: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """The spans, the calls and the traces, each with its `task_id`."""
-    spans, reexports = drop_reexports(reconcile_transcripts(whole_input(spans)))
-    spans = place(gather_messages(spans))
+    spans, reexports = drop_reexports(reconcile_transcripts(whole_input(believe(spans))))
+    spans = place(gather_messages(drop_replays(drop_doubles(spans))))
     calls = find_calls(spans)
     traces = group_traces(spans, calls, task_by)
     task_ids = traces.select("trace", "task_id", trace_conversation="conversation_id")

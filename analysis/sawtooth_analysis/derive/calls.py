@@ -9,7 +9,16 @@ from sawtooth_analysis.derive.tree import Tree
 COUNTS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens", "output_tokens")
 _BILLED = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 _USAGE = (*COUNTS, "passes")
-_NOT_OF_CALLS = ("tool", "tool_call_id", "arguments_hash", "arguments_preview", "result_chars", "evaluations")
+_NOT_OF_CALLS = (
+    "tool",
+    "tool_call_id",
+    "arguments_hash",
+    "arguments_preview",
+    "result_chars",
+    "evaluations",
+    "impossible",
+    "impossible_value",
+)
 _HAS_USAGE = pl.col("input_tokens").is_not_null()
 # Two reports of one request may spell its model differently, but not this part.
 _MODEL_FAMILY = pl.col("model").str.to_lowercase().str.extract(r"(opus|sonnet|haiku|gpt-\d|gemini)")
@@ -205,6 +214,7 @@ def _without_nested_usage(calls: pl.DataFrame) -> pl.DataFrame:
         .with_columns(
             **own,
             start_ns=pl.max_horizontal("start_ns", pl.when(ends_inside).then("nested_end")),
+            hosts_calls=pl.col("nested_end").is_not_null(),
             is_nested=pl.col("host_row").is_in(pl.col("row").implode()).fill_null(False),
         )
         .drop(pl.selectors.starts_with("nested_"))

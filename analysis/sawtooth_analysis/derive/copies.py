@@ -8,6 +8,8 @@ from sawtooth_analysis.columns import FROM_TRANSCRIPT
 
 # A log record is written a moment after its work, and may not say when that began.
 LOG_SLACK_NS = 2 * 10**9
+_DOUBLED_CALLS = 3
+_MIN_RESPONSE_ID = 12  # characters
 
 SOURCE = pl.struct("signal", "scope", "emitter", "name")
 _IS_SPAN = pl.col("signal") == "span"
@@ -32,6 +34,56 @@ def drop_reexports(spans: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         .filter(pl.col("trace") != pl.col("original"))
     )
     return spans.filter(~pl.col("trace").is_in(originals["trace"].implode())), originals
+
+
+def drop_doubles(spans: pl.DataFrame) -> pl.DataFrame:
+    """Keep one of each span in a trace that was exported again with new span ids.
+
+    Work that runs in parallel can look alike too, so it takes a second root, or several calls under one parent.
+    """
+    is_root = pl.col("parent_id").is_null()
+    signs = spans.filter(_IS_SPAN, is_root | (pl.col("input_tokens") > 0)).select("trace", "parent_id", *_IDENTITY)
+    doubled = (
+        signs.filter(pl.struct("trace", "start_ns", "end_ns").hash().is_duplicated())
+        .filter(pl.struct(pl.all()).is_duplicated())
+        .unique()
+        .filter(is_root | (pl.len().over("trace") >= _DOUBLED_CALLS))
+    )
+    if doubled.is_empty():
+        return spans
+    copies = (
+        spans.join(doubled, on="trace", how="semi")
+        .filter(pl.col("signal") != "log")
+        .select("trace", "span_id", kept=pl.col("span_id").min().over("trace", "kind", "scope", *_IDENTITY))
+        .filter(pl.col("span_id") != pl.col("kept"))
+    )
+    return (
+        spans.join(copies, on=("trace", "span_id"), how="anti")
+        .join(copies.rename({"span_id": "parent_id"}), on=("trace", "parent_id"), how="left")
+        .with_columns(parent_id=pl.coalesce("kept", "parent_id"))
+        .drop("kept")
+    )
+
+
+def drop_replays(spans: pl.DataFrame) -> pl.DataFrame:
+    """A response that is reported again later, with the same id and counts, was paid for once.
+
+    The tool calls that follow it go too. A mock gives all its responses one id, or short ones, which prove nothing.
+    """
+    response = pl.col("response_id")
+    spans = spans.with_row_index("at")
+    calls = spans.filter(pl.col("kind").is_in(("call", "unlabelled")), pl.col("input_tokens") > 0, ~FROM_TRANSCRIPT)
+    shared = calls.filter(response.str.len_bytes() >= _MIN_RESPONSE_ID, response.is_duplicated())
+    same = ("response_id", "service", "scope", "signal", "name")
+    is_sound = pl.struct("input_tokens", "output_tokens").n_unique() == 1
+    is_later = pl.col("start_ns") > pl.col("end_ns").min()
+    replays = shared.filter((is_sound & is_later).over(same)).filter(response.n_unique().over("trace") > 1)["at"]
+    if replays.is_empty():
+        return spans.drop("at")
+    askers = calls.select("trace", "start_ns", is_replay=pl.col("at").is_in(replays.implode()))
+    tools = spans.filter(kind="tool").select("at", "trace", "start_ns").sort("start_ns")
+    asked = tools.join_asof(askers.sort("start_ns", "is_replay"), on="start_ns", by="trace", check_sortedness=False)
+    return spans.filter(~pl.col("at").is_in(pl.concat([replays, asked.filter("is_replay")["at"]]).implode())).drop("at")
 
 
 def reconcile_transcripts(spans: pl.DataFrame) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from zlib import crc32
 import polars as pl
 
 from sawtooth_analysis.options import Options
-from sawtooth_analysis.prices import RATES, Tiers, listed_tiers, stated_tiers
+from sawtooth_analysis.prices import RATES, Tiers, listed_tiers, stated_tiers, tier_listed_from, unlisted_tier
 
 _RATE_COLUMNS = {f"{name}_rate": pl.Float64 for name in RATES}
 # A few providers charge less at night, and switch on the half hour.
@@ -19,17 +19,20 @@ def price(calls: pl.DataFrame, options: Options) -> tuple[pl.DataFrame, pl.DataF
     """
     calls = calls.with_columns(slot=pl.col("started_at").dt.truncate("30m"))
     keys = calls.select(_KEY).unique()
-    lists = [
-        stated_tiers(stated) if (stated := options.prices_for(agent, model)) else listed_tiers(provider, model, *rest)
-        for agent, provider, model, *rest in keys.iter_rows()
-    ]
+    own = [options.prices_for(agent, model) for agent, _, model, *_ in keys.iter_rows()]
+    asked = [key[1:] for key in keys.iter_rows()]
+    lists = [stated_tiers(stated) if stated else listed_tiers(*key) for stated, key in zip(own, asked, strict=True)]
     ids = {tiers: _price_id(tiers) for tiers in set(lists) if tiers}
     rates = pl.DataFrame(
         [(id_, above, *(rate / 1e6 for rate in tier)) for tiers, id_ in ids.items() for above, tier in tiers],
         {"price_id": pl.Int64, "above_tokens": pl.Int64, **_RATE_COLUMNS},
         orient="row",
     ).sort("above_tokens", "price_id")
-    keys = keys.with_columns(price_id=pl.Series([tiers and ids[tiers] for tiers in lists], dtype=pl.Int64))
+    keys = keys.with_columns(
+        price_id=pl.Series([tiers and ids[tiers] for tiers in lists], dtype=pl.Int64),
+        has_own_prices=pl.Series(map(bool, own), dtype=pl.Boolean),
+        unlisted_tier=pl.Series([unlisted_tier(*key) for key in asked], dtype=pl.String),
+    )
     calls = calls.join(keys, on=_KEY, how="left", nulls_equal=True, maintain_order="left")
 
     calls = _with_rates(calls, rates, pl.col("compaction_input_tokens"))
@@ -46,6 +49,19 @@ def price(calls: pl.DataFrame, options: Options) -> tuple[pl.DataFrame, pl.DataF
         reply_tokens="output_tokens",
         cost_usd=own_cost + pl.col("compaction_cost_usd").fill_null(0),
     ), rates
+
+
+def price_at_listed_tier(calls: pl.DataFrame, options: Options) -> pl.DataFrame:
+    """Give priced calls a `tier_cost_usd`: at the first rates that the list has for their tier, if it has any."""
+    by = ("provider", "model", "service_tier", "speed")
+    keys = calls.select(by).unique()
+    if keys.is_empty():
+        return calls.with_columns(tier_cost_usd="cost_usd")
+    dates = pl.Series([tier_listed_from(*key) for key in keys.iter_rows()], dtype=pl.Datetime("us", "UTC"))
+    later = calls.drop("started_at", "price_id", "has_own_prices", "unlisted_tier", *_RATE_COLUMNS)
+    later = later.join(keys.with_columns(started_at=dates), on=by, nulls_equal=True).drop_nulls("started_at")
+    costs = price(later, options)[0].select("row", tier_cost_usd="cost_usd")
+    return calls.join(costs, on="row", how="left", maintain_order="left")
 
 
 def _price_id(tiers: Tiers) -> int:

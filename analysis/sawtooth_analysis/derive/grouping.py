@@ -4,6 +4,10 @@ import polars as pl
 
 from sawtooth_analysis.columns import FROM_TRANSCRIPT, label
 
+# Among so many runs, such a share that starts afresh shows that they are unrelated.
+_SOME_RUNS, _NEARLY_ALL = 10, 0.8
+_MANY_RUNS, _OFTEN = 100, 0.3
+
 
 def group_traces(spans: pl.DataFrame, calls: pl.DataFrame, task_by: str) -> pl.DataFrame:
     """One row for each trace, with its `task_id`. Of several ids in a trace, the outermost wins."""
@@ -20,11 +24,18 @@ def group_traces(spans: pl.DataFrame, calls: pl.DataFrame, task_by: str) -> pl.D
         start_ns=pl.col("start_ns").min(),
         end_ns=pl.col("end_ns").max(),
         from_transcript=FROM_TRANSCRIPT.any(),
+        compacts=(pl.col("kind") == "compaction").any(),
         has_root=is_root.any(),
         root_failed=(is_root & pl.col("failed")).any(),
     )
     chosen = {"conversation": pl.col("conversation_id"), "trace": pl.lit(None, pl.String)}
-    traces = traces.with_columns(key=chosen.get(task_by, pl.col(label(task_by))))
+    conversation = pl.col("conversation_id")
+    shared_ids = _shared_by_strangers(traces, calls) if task_by == "conversation" else []
+    is_shared = conversation.is_in(shared_ids).fill_null(False)
+    traces = traces.with_columns(
+        key=pl.when(~is_shared).then(chosen.get(task_by, pl.col(label(task_by)))),
+        shared_id=pl.when(is_shared).then(conversation),
+    )
 
     # A trace that only repeats another's calls belongs with that one.
     twins = (
@@ -40,3 +51,34 @@ def group_traces(spans: pl.DataFrame, calls: pl.DataFrame, task_by: str) -> pl.D
         .with_columns(task_id=pl.coalesce("key", "shared", "trace"), is_twin=pl.col("shared").is_not_null())
         .drop("key", "shared", "original")
     )
+
+
+def _shared_by_strangers(traces: pl.DataFrame, calls: pl.DataFrame) -> list[str]:
+    """The conversation ids, such as `default`, under which no history builds up from run to run."""
+    context = pl.col("context_tokens").sort_by("start_ns", "row")
+    named = traces.drop_nulls("conversation_id").filter(pl.len().over("conversation_id") >= _SOME_RUNS)
+    runs = (
+        calls.select("trace", "row", "start_ns", "context_tokens", "role", "tool_row", "in_compaction")
+        .join(named, on="trace", how="semi")
+        .drop_nulls("context_tokens")
+        .group_by("trace")
+        .agg(
+            opening=context.first(),
+            final=context.last(),
+            summarises=(pl.col("in_compaction") | (pl.col("role") == "summariser")).any(),
+            is_main=(pl.col("role").is_null() & pl.col("tool_row").is_null()).any(),
+        )
+        .join(named.filter(~pl.col("from_transcript")), on="trace")
+        .sort("start_ns", "trace")
+    )
+    opening, final = (pl.col(name).filter("is_main") for name in ("opening", "final"))
+    found = runs.group_by("conversation_id").agg(
+        runs=opening.len(),
+        afresh=(opening < 0.85 * final.shift()).mean(),
+        # A chat that forgets each turn's tool results still opens a little higher every time.
+        builds_up=(opening.diff() > 0).mean() >= 0.75,
+        compacts=(pl.col("compacts") | pl.col("summarises")).mean(),
+    )
+    count, afresh = pl.col("runs"), pl.col("afresh") - pl.col("compacts")
+    is_shared = ((count >= _SOME_RUNS) & (afresh >= _NEARLY_ALL)) | ((count >= _MANY_RUNS) & (afresh >= _OFTEN))
+    return found.filter(is_shared, ~pl.col("builds_up"))["conversation_id"].to_list()

@@ -55,6 +55,9 @@ def place(spans: pl.DataFrame) -> pl.DataFrame:
     spans = spans.sort("trace", "start_ns", "span_id").with_columns(row=pl.int_range(pl.len()))
     parents = spans.select("trace", parent_id="span_id", parent="row")
     spans = spans.join(parents, on=("trace", "parent_id"), how="left", maintain_order="left")
+    # Set where the trace is cut off above: the id of the span that never came.
+    spans = spans.with_columns(missing_parent=spans["parent_id"].gather(Tree(spans["parent"]).top()))
+    spans = _without_leaked_parents(_with_orphans_adopted(spans))
     tree = Tree(spans["parent"])
     kind = spans["kind"]
     is_call = kind.is_in(("call", "unlabelled"))
@@ -78,7 +81,52 @@ def place(spans: pl.DataFrame) -> pl.DataFrame:
         same_tool_row=enclosing(kind == "tool", is_call | (kind == "agent")),
         in_compaction=compactions.is_not_null(),
         outer_error_kind=spans["error_kind"].gather(tree.above(spans["error_kind"].ne("rejected"))),
-        # Set where the trace is cut off above: the id of the span that never came.
-        missing_parent=spans["parent_id"].gather(tree.top()),
         trace_spans=pl.len().over("trace"),
     )
+
+
+def _with_orphans_adopted(spans: pl.DataFrame) -> pl.DataFrame:
+    """The children of a lost span go to the innermost agent, or else root, that ran all through them."""
+    own = spans.select("row", "trace", "parent_id", "parent", "kind", "start_ns", "end_ns", "signal").filter(
+        signal="span"
+    )
+    orphans = own.filter(pl.col("parent_id").is_not_null(), pl.col("parent").is_null(), pl.col("kind") != "agent")
+    if orphans.is_empty():
+        return spans
+    guardians = (
+        orphans.group_by("trace", "parent_id")
+        .agg("row", since=pl.col("start_ns").min(), until=pl.col("end_ns").max())
+        .join(own.filter((pl.col("kind") == "agent") | pl.col("parent_id").is_null()), on="trace", suffix="_above")
+        .filter(pl.col("start_ns") <= pl.col("since"), pl.col("end_ns") >= pl.col("until"))
+        .sort(pl.col("end_ns") - pl.col("start_ns"), "row_above")
+        .unique(("trace", "parent_id"), keep="first")
+    )
+    return spans.update(guardians.select("row", parent="row_above").explode("row"), on="row")
+
+
+def _without_leaked_parents(spans: pl.DataFrame) -> pl.DataFrame:
+    """A span whose context was never closed gets what follows it as children. Those move up beside it.
+
+    A tool may start an agent that outlives it, so it has leaked only if it is itself the child of a finished call.
+    """
+    parent = pl.col("parent")
+
+    def of_parent(column: str) -> pl.Expr:
+        return pl.col(column).gather(parent)
+
+    def differs(column: str) -> pl.Expr:
+        return pl.col(column).ne_missing(of_parent(column))
+
+    is_late = (pl.col("signal") == "span") & (pl.col("start_ns") >= of_parent("end_ns"))
+    # A wrapper of a stream may end before the request begins.
+    is_another = differs("input_tokens") & (differs("response_id") | pl.col("response_id").is_null())
+    after_call = (
+        is_late & is_another & of_parent("kind").is_in(("call", "unlabelled")) & (of_parent("input_tokens") > 0)
+    )
+    after_tool = is_late & (of_parent("kind") == "tool") & after_call.gather(parent)
+    moves = spans.select((after_call | after_tool).fill_null(False)).to_series()
+    if not moves.any():
+        return spans
+    tree = Tree(spans["parent"])
+    has_leaked = spans["row"].is_in(spans["parent"].filter(moves).implode())
+    return spans.with_columns(parent=pl.when(moves).then(tree.above(~has_leaked)).otherwise(parent))

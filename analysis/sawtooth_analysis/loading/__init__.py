@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from sawtooth_analysis.columns import with_constants_folded, with_texts_copied
+from sawtooth_analysis.columns import label, with_constants_folded, with_texts_copied
 from sawtooth_analysis.derive import Part, attributes_of, derive
 from sawtooth_analysis.derive.content.frames import with_phrases
 from sawtooth_analysis.derive.outcomes import Stated, are_clear, find_outcomes
@@ -19,7 +19,7 @@ from sawtooth_analysis.loading import partitions, source
 from sawtooth_analysis.loading.cache import Cache
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
-from sawtooth_analysis.tables import BY_TASK, Tables
+from sawtooth_analysis.tables import BY_TASK, Tables, UnknownTaskKey
 from sawtooth_ingest.store import Store
 
 _PARTITIONS_AT_ONCE = 2  # one keeps the cores busy while the other is in Python
@@ -117,6 +117,8 @@ def combine(parts: Iterable[Part], filed: pl.DataFrame, options: Options, now: d
     stated = Stated(*(pl.concat(frames) for frames in zip(*said, strict=True)))
     outcomes, notes = find_outcomes(stated, filed, options.outcomes, has_spans=spans > 0)
     tasks = with_running(pl.concat(pieces["tasks"]), now - timedelta(minutes=options.idle_minutes))
+    if (key := label(options.task_by)) in tasks and options.task_by in attributes_of(options) and len(tasks):
+        notes += [] if tasks[key].count() else [UnknownTaskKey(options.task_by)]
     pieces["watched"] = [with_phrases(pl.concat(pieces["watched"]), options.watch)]
     return Tables(
         tasks=tasks.join(outcomes, on="task_id", how="left").sort("started_at", "task_id"),

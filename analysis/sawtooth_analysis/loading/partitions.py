@@ -34,8 +34,9 @@ def divide(store: Store, task_by: str, period: Period = (None, None), size: int 
         traces, ties = source.ties(store, task_by, *window)
         reexports = traces.select("node", tie=pl.struct("start_ns", "end_ns").hash())
         traces = traces.with_columns(group=_connected(pl.concat([reexports, ties]))[: len(traces)])
-        ended = pl.col("end_ns").cast(pl.Int128)
-        traces = traces.filter(ended.is_between(since, until, closed="left").any().over("group"))
+        # Its last time may not be believed, so a trace may have ended at any time that it covers.
+        began, ended = (pl.col(time).cast(pl.Int128) for time in ("start_ns", "end_ns"))
+        traces = traces.filter(((ended >= since) & (began < until)).any().over("group"))
         if traces.is_empty() or not any(period):
             break
         start, end = source.reach(store, task_by, traces)

@@ -10,7 +10,7 @@ from duckdb import ConstantExpression
 from sawtooth_analysis.columns import SIMULATED, label, with_constants_folded
 from sawtooth_analysis.derive.calls import TWIN_END_NS
 from sawtooth_analysis.derive.copies import LOG_SLACK_NS
-from sawtooth_ingest.schema import SPANS, STORED_OUTCOMES
+from sawtooth_ingest.schema import MAX_CALL_TOKENS, SPANS, STORED_OUTCOMES
 from sawtooth_ingest.store import Store
 
 # The trace id, or for a log record outside any trace something that can stand in for it.
@@ -21,7 +21,8 @@ OUTLINE_COLUMNS = (
     *("service", "signal", "scope", "emitter", "name", "input_tokens", "uncached_input_tokens", "output_tokens"),
     *("cache_read_tokens", "cache_write_tokens", "finish_reason", "parent_id", "agent", "role", "model"),
 )
-_UNUSED = ("attributes", "resource", "reader_version", "richness", "digest")
+_UNUSED = ("attributes", "resource")
+_RANK = ("reader_version", "richness", "digest")
 
 _TRACES = f"""
     SELECT {TRACE} AS trace, hash(trace) AS node, count(*) AS spans,
@@ -66,7 +67,8 @@ _SAME_MOMENT = f"""
         FROM (SELECT *, unnest([0, 1]) AS shift FROM {_CALLS})
     )
     SELECT node, tie FROM slots
-    WHERE tie IN (SELECT tie FROM slots WHERE coalesce(input_tokens, uncached_input_tokens, 0) = 0)
+    WHERE tie IN (SELECT tie FROM slots WHERE coalesce(input_tokens, uncached_input_tokens, 0) <= 0
+                                           OR greatest(input_tokens, uncached_input_tokens, cached) > {MAX_CALL_TOKENS})
     QUALIFY count(DISTINCT hash(signal, scope, emitter, name)) OVER (PARTITION BY tie) > 1
 """
 
@@ -134,7 +136,8 @@ def usual_sizes(store: Store) -> pl.DataFrame:
             SELECT *, coalesce(cache_read_tokens, 0) + coalesce(cache_write_tokens, 0) AS cached,
                    CASE WHEN input_tokens >= cached THEN input_tokens
                         ELSE coalesce(input_tokens, uncached_input_tokens) + cached END AS whole,
-                   CASE WHEN kind IN ('call', 'unlabelled') AND role IS NULL AND whole >= 500 THEN whole END AS size
+                   CASE WHEN kind IN ('call', 'unlabelled') AND role IS NULL AND whole BETWEEN 500 AND {MAX_CALL_TOKENS}
+                        THEN whole END AS size
             FROM spans WHERE kind NOT IN ('tool', 'other') OR parent_id IS NULL
         ), traces AS (
             SELECT {TRACE} AS trace, min(conversation_id) AS conversation, min(service) AS service,
@@ -168,7 +171,7 @@ def read(store: Store, attributes: Iterable[str], partition: pl.DataFrame | None
     names = list(dict.fromkeys((*attributes, SIMULATED)))
     if not store.exists():
         extra = {"excludes_cache": pl.Boolean} | dict.fromkeys(("trace", *map(label, names)), pl.String)
-        return _empty(SPANS).drop(_UNUSED).with_columns(pl.lit(None, t).alias(n) for n, t in extra.items())
+        return _empty(SPANS).drop(*_UNUSED, *_RANK).with_columns(pl.lit(None, t).alias(n) for n, t in extra.items())
     labels = ", ".join(f"{attribute(name)} AS {label(name)}" for name in names)
     query = f"""
         SELECT s.* EXCLUDE ({", ".join(_UNUSED)}), {TRACE} AS trace, e.service IS NOT NULL AS excludes_cache, {labels}
@@ -184,7 +187,7 @@ def read(store: Store, attributes: Iterable[str], partition: pl.DataFrame | None
             first, last = partition.select(pl.col("start_ns").min(), pl.col("last_start_ns").max()).fill_null(0).row(0)
             query += f"WHERE start_ns BETWEEN {first} AND {last} AND {TRACE} IN (FROM wanted)"
         spans = connection.sql(query).to_arrow_table()
-    return _as_frame(spans)
+    return _best_copies(_as_frame(spans))
 
 
 def filed_outcomes(store: Store | None) -> pl.DataFrame:
@@ -192,6 +195,14 @@ def filed_outcomes(store: Store | None) -> pl.DataFrame:
         return _empty(STORED_OUTCOMES)
     with store.connect() as connection:
         return pl.DataFrame(connection.sql("FROM outcomes").to_arrow_table())
+
+
+def _best_copies(spans: pl.DataFrame) -> pl.DataFrame:
+    """A large store may hold two copies of a span that disagree on its start."""
+    ids = pl.struct("trace_id", "span_id")
+    if spans.select(ids.hash().n_unique()).item() < len(spans):
+        spans = spans.sort(_RANK, descending=True).filter(ids.is_first_distinct())
+    return spans.drop(_RANK)
 
 
 def _as_frame(spans: pa.Table) -> pl.DataFrame:

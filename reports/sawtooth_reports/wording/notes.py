@@ -5,7 +5,8 @@ from sawtooth_analysis.advice.health import Empty
 from sawtooth_analysis.advice.waste import Repeats, SubAgents
 from sawtooth_analysis.loading.outcome_files import StoredOutcomes
 from sawtooth_analysis.loading.pruning import Pruned
-from sawtooth_analysis.tables import Note, UnclearOutcomes, UnknownEvaluation
+from sawtooth_analysis.tables import Disputed, Note, UnclearOutcomes, Unconcluded, UnknownEvaluation, UnknownTaskKey
+from sawtooth_reports.wording.doubts import disputed
 from sawtooth_reports.wording.json import json_form
 from sawtooth_reports.words import counted, dollars, percent, tokens
 
@@ -20,6 +21,15 @@ def note(found: Note | MixChanged | ModelChanged | NothingToCompare | NotCompare
                 f"The {source} {name} has {count:,} values that say neither pass nor fail, such as {example}. They are"
                 " left out. For a score, give the least that passes as pass_mark under [outcomes] in the settings."
             )
+        case UnknownTaskKey(attribute):
+            return (
+                f"No span carries the attribute {attribute}, so each trace is a task of its own. Check --task-by, or"
+                " task_by in the settings. Texts of more than 64 characters are not stored."
+            )
+        case Disputed():
+            return disputed(found)
+        case Unconcluded(agent, error):
+            return f"{agent} is left out, because of a fault in Sawtooth: {error}. Please report it."
         case MixChanged(measure, before, after):
             return (
                 f"The mix of tasks changed: they took {tokens(before)}"

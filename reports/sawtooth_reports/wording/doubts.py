@@ -1,0 +1,74 @@
+"""What was not believed, and where the bill is in dispute."""
+
+from sawtooth_analysis.tables import Disputed
+from sawtooth_ingest.dialects.values import MAX_COUNT
+from sawtooth_reports.words import counted, dollars
+
+_TIMES = {"start_ns": "start time", "end_ns": "end time"}
+_YEAR_NS = 365.2425 * 86_400e9
+
+
+def disputed(found: Disputed) -> str:
+    return f"{found.agent}: {_sentences(found)}"
+
+
+def _sentences(found: Disputed) -> str:
+    ours, theirs = found.ours or 0, found.theirs or 0
+    calls, tasks = counted(found.count, "model call"), counted(found.tasks, "task")
+    see = f"See task {found.task_id}."
+    match found.doubt:
+        case "impossible":
+            return (
+                f"{counted(found.count, 'span')} with an impossible {_value(found.name or '', theirs)} (span"
+                f" {found.span_id} of task {found.task_id}). The value is set aside, and enters no figure."
+            )
+        case "shared_id":
+            return (
+                f"the conversation id {found.name} is shared by {counted(found.count, 'run')} with no common history,"
+                " so each is a task of its own. To group them otherwise, name an attribute with --task-by."
+            )
+        case "running_totals":
+            return (
+                f"{calls} in {tasks} carry running totals, not their own usage. They add up to {theirs:,.0f} input"
+                f" tokens, and are counted by their differences, as {ours:,.0f}. {see}"
+            )
+        case "maybe_running_totals":
+            return (
+                f"{calls} in {tasks} look like running totals, but the runs are too short to be sure. They are counted"
+                f" as {ours:,.0f} input tokens. If they are totals, {theirs:,.0f} is right, and the advice is not."
+                f" {see}"
+            )
+        case "stated_total":
+            return (
+                f"the input and output of {calls} come to {ours:,.0f} tokens, but their stated totals to {theirs:,.0f}."
+                f" The cost leaves out the difference, which may be thinking or cached input. {see}"
+            )
+        case "lost_calls":
+            return (
+                f"calls or their usage are missing from {tasks}: the agent's spans state {theirs:,.0f} input tokens,"
+                f" and the calls have {ours:,.0f}, so the cost is too low. A full export queue drops spans: raise"
+                f" OTEL_BSP_MAX_QUEUE_SIZE. {see}"
+            )
+        case "stated_cost":
+            return (
+                f"the stated cost of {calls} is {dollars(theirs)}, but their counts at list prices come to"
+                f" {dollars(ours)}, which is used here. If the prices differ, give yours in the settings. {see}"
+            )
+        case "hour_cache":
+            return (
+                f"the cache outlived long pauses in {tasks}, so it is probably kept for an hour, which the traces do"
+                f" not say. Those steps are priced at {dollars(ours)}; with one-hour writes they cost"
+                f" {dollars(theirs)}. If so, give that rate as cache_write in the settings. {see}"
+            )
+        case "unlisted_tier":
+            later = f" At the tier's later rates they come to {dollars(theirs)}." if found.theirs else ""
+            return (
+                f"{calls} ran on the {found.name} tier, for which the price list has no rates on their dates. They are"
+                f" priced as standard, at {dollars(ours)}.{later} Give the rates in the settings."
+            )
+
+
+def _value(name: str, value: float) -> str:
+    if name in _TIMES:
+        return f"{_TIMES[name]}, such as one in {int(1970 + value / _YEAR_NS)}"
+    return f"{name}, such as {value:,.0f}{' or beyond' * (abs(value) == MAX_COUNT)}"
