@@ -47,6 +47,7 @@ class AgentSection:
     severity: Severity | None  # of its worst alert
     verdict: str
     follow_up: str | None  # on a change of trigger
+    trial: str | None
     change: str | None  # against the period before
     facts: list[str]
     tables: list[Table]
@@ -212,13 +213,14 @@ def _pointer(fix: Fix, number: int) -> str:
 
 
 def _agent_section(agent: AgentHealth, report: Report, is_compared: bool) -> AgentSection:
-    tables = (_figures(agent), _success(agent), *_waste(agent.waste))
+    tables = (*_trial(agent), _figures(agent), _success(agent), *_waste(agent.waste))
     alerts = report.alerts
     return AgentSection(
         heading=heading(agent.agent, agent.model) + " (simulated)" * agent.simulated,
         severity=worst(alert for alert in alerts if (alert.agent, alert.model) == (agent.agent, agent.model)),
         verdict=verdict(agent, report),
         follow_up=" ".join(wording.money.follow_up(agent.follow_up, agent.caveats.zone)) if agent.follow_up else None,
+        trial=wording.trials.summary(agent.trial) if agent.trial else None,
         change=_change(agent.changes) if is_compared else None,
         facts=list(filter(None, _facts(agent))),
         tables=[table for table in map(_without_unknown, tables) if table.rows],
@@ -280,6 +282,12 @@ def comparisons(changes: list[Comparison], before: str, after: str) -> Table:
     return Table(
         ("", before, after, "Change (95% interval)", "Verdict"), [row(change) for change in changes if change.is_known]
     )
+
+
+def _trial(agent: AgentHealth) -> Iterator[Table]:
+    if agent.trial:
+        table = comparisons(agent.trial.metrics, *wording.trials.arm_names(agent.trial))
+        yield Table(("Trial", *table.header[1:]), table.rows)
 
 
 def _figures(agent: AgentHealth) -> Table:

@@ -58,7 +58,7 @@ def report(result: Report) -> str:
     for fix in page.fixes:
         lines += ["", f"FIX {fix.title}", *indent(*fix.lines)]
     for agent in page.agents:
-        lines += ["", agent.heading, *indent(agent.verdict, agent.follow_up, agent.change)]
+        lines += ["", agent.heading, *indent(agent.verdict, agent.follow_up, agent.trial, agent.change)]
     lines += ["", *indent(*page.notes)] if page.notes else []
     lines += _alerts(page.alerts)
     for agent in page.agents:
@@ -82,7 +82,9 @@ def message(result: Report, alerts: Mapping[str, list[WordedAlert]], *, with_age
             blocks.append([f"{status} ({shown.severity}) {shown.title}", *lines])
     if with_agents:
         blocks += filter(None, [page.spend, [f"Fix {fix.title}" for fix in page.fixes]])
-        blocks += [[own.heading, *filter(None, [own.verdict, own.follow_up, own.change])] for own in page.agents]
+        blocks += [
+            [own.heading, *filter(None, [own.verdict, own.follow_up, own.trial, own.change])] for own in page.agents
+        ]
     body = "\n\n".join("\n  ".join(" ".join(line.split()) for line in block) for block in blocks)
     return f"Sawtooth: {page.headline}", inert(printable(body))
 

@@ -13,7 +13,8 @@ from sawtooth_analysis.advice.policy import Policy, find_policy
 from sawtooth_analysis.advice.replay.compaction import Measured, measure
 from sawtooth_analysis.advice.replay.work import find_work
 from sawtooth_analysis.advice.runaways import Runaway, find_runaways, gaps_between
-from sawtooth_analysis.advice.triggers import find_triggers
+from sawtooth_analysis.advice.trials import Trial, find_trial
+from sawtooth_analysis.advice.triggers import Triggers, find_triggers
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import Tables
 
@@ -26,7 +27,7 @@ class Agent:
     model: str | None
     tables: Tables
     options: Options
-    known: tuple[History, Policy] | None = None
+    known: tuple[History, Policy, Trial | None] | None = None
 
     @cached_property
     def framework(self) -> Framework | None:
@@ -42,8 +43,16 @@ class Agent:
         return self.tables.where(~pl.col("task_id").is_in([task.task_id for task in self.runaways]))
 
     @cached_property
+    def triggers(self) -> Triggers:
+        return find_triggers(self.ordinary)
+
+    @cached_property
+    def trial(self) -> Trial | None:
+        return self.known[2] if self.known else find_trial(self.ordinary, self.triggers)
+
+    @cached_property
     def history(self) -> History:
-        return self.known[0] if self.known else find_history(find_triggers(self.ordinary))
+        return self.known[0] if self.known else find_history(self.triggers)
 
     @cached_property
     def policy(self) -> Policy:
@@ -60,7 +69,7 @@ class Agent:
     @cached_property
     def _narrowed(self) -> "Agent | None":
         tables = self.policy.in_force(self.tables)
-        known = self.history, self.policy
+        known = self.history, self.policy, self.trial
         return None if tables is self.tables else Agent(self.name, self.model, tables, self.options, known)
 
     @cached_property
@@ -109,11 +118,16 @@ class Agent:
             "headroom": self.lacks_headroom(policy.fires_at or policy.peak_context_tokens or 0),
             "overflow": len(self.overflows) or (self.tables.failed_compactions["error_kind"] == "overflow").any(),
             "success": context and context.is_harm,
+            "trial": self.trial and self.trial.condemns(policy.fires_at) == "higher",
         }
         return [reason for reason, holds in reasons.items() if holds]
 
     @cached_property
     def too_low(self) -> list[str]:
         compaction = self.success_test.compaction
-        reasons = {"success": compaction and compaction.is_harm, "thrashing": self.compacts_often()}
+        reasons = {
+            "success": compaction and compaction.is_harm,
+            "thrashing": self.compacts_often(),
+            "trial": self.trial and self.trial.condemns(self.policy.fires_at) == "lower",
+        }
         return [reason for reason, holds in reasons.items() if holds]

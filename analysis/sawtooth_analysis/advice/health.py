@@ -20,6 +20,7 @@ from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.runaways import runaways_in
 from sawtooth_analysis.advice.sharing import shared_settings
 from sawtooth_analysis.advice.spend import Spend, find_spend
+from sawtooth_analysis.advice.trials import Trial
 from sawtooth_analysis.advice.waste import Waste, undercount_output
 from sawtooth_analysis.columns import known_sum
 from sawtooth_analysis.options import Options
@@ -62,6 +63,7 @@ class AgentHealth(Policy, frozen=True, kw_only=True):
     recommended_trigger_tokens: int | None
     recommendation: Recommendation
     follow_up: FollowUp | None
+    trial: Trial | None
     figures: list[metrics.Figure]
     changes: list[metrics.Comparison]  # against the period before; empty if that has no tasks
     success_by_context: list[success.ContextBucket]
@@ -177,6 +179,7 @@ def _health(agent: Agent, evidence: Evidence, earlier: pl.DataFrame, selection: 
         recommended_trigger_tokens=advice.trigger_tokens,
         recommendation=advice,
         follow_up=None if evidence.is_replaced else follow_up(agent),
+        trial=agent.trial,
         figures=metrics.figures(tasks, long_steps),
         changes=metrics.compare_metrics(earlier, tasks, long_steps) if len(earlier) else [],
         success_by_context=success.by_context(tasks),

@@ -106,9 +106,13 @@ def _is_scattered(compactions: pl.DataFrame, today: int) -> bool:
     telling = compactions.filter("tells")
     if telling.filter(IS_MARKED, trigger=today).height:
         telling = telling.filter(IS_MARKED)
-    tasks = telling.group_by("position").agg(fired=pl.col("trigger").eq_missing(today).mean()).sort("position")
-    recent = tasks["fired"].tail(_RECENT_TASKS)
-    return recent.sum() < _MIN_SHARE * max(len(recent), 1)
+    tasks = telling.group_by("position").agg(pl.first("trigger"), fired=pl.col("trigger").eq_missing(today).mean()).sort("position")
+    # Beside a lower trigger, most compactions are that one's.
+    share = pl.len().over("trigger") / pl.len()
+    recent = tasks.tail(_RECENT_TASKS)
+    rivals = recent.filter(pl.col("trigger") != today, share >= _MIN_SHARE)["trigger"].unique()
+    fired = tasks.filter(~pl.col("trigger").is_in(rivals.implode()).fill_null(False))["fired"].tail(_RECENT_TASKS)
+    return fired.sum() < _MIN_SHARE * max(len(fired), 1)
 
 
 def _first_under(tasks: pl.DataFrame, last_old: int, first_new: int) -> int:

@@ -3,8 +3,13 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+import numpy.typing as npt
 import polars as pl
 from scipy.special import stdtrit
+
+_ALPHA = 0.05
+_TIGHTEST_TASKS = 600  # of both arms, at which a confidence sequence is at its narrowest
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,11 @@ class Ratio:
 
 def ratio(tasks: pl.DataFrame, top: pl.Expr, bottom: pl.Expr) -> Ratio:
     pairs = tasks.with_columns(_top=top, _bottom=bottom).select("_top", "_bottom").drop_nulls().cast(pl.Float64)
-    tops, bottoms, count = pairs["_top"].to_numpy(), pairs["_bottom"].to_numpy(), len(pairs)
+    return ratio_of(pairs["_top"].to_numpy(), pairs["_bottom"].to_numpy())
+
+
+def ratio_of(tops: npt.NDArray[np.float64], bottoms: npt.NDArray[np.float64]) -> Ratio:
+    count = len(tops)
     if bottoms.sum() <= 0:
         return Ratio(None, math.inf, 0)
     value = float(tops.sum() / bottoms.sum())
@@ -37,3 +46,25 @@ def difference(before: Ratio, after: Ratio) -> tuple[float, float] | None:
         freedom = variance**2 / sum(side.variance**2 / (side.tasks - 1) for side in (before, after))
         margin += float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
     return after.value - before.value - margin, after.value - before.value + margin
+
+
+def pooled(first: Ratio, second: Ratio, *, is_share: bool) -> float:
+    """The variance of their difference, if tasks vary alike on both sides."""
+    tasks = first.tasks + second.tasks
+    if is_share:  # with two more of each outcome, as all may so far be the same
+        share = (sum((side.value or 0) * side.tasks for side in (first, second)) + 2) / (tasks + 4)
+        each = share * (1 - share)
+    else:
+        each = sum(side.variance * side.tasks**2 for side in (first, second)) / tasks
+    return each * (1 / first.tasks + 1 / second.tasks)
+
+
+def sequence_width(first_tasks: float, second_tasks: float) -> float:
+    """How many standard errors make a 95% interval that holds at every look, where 1.96 holds at one.
+
+    It is the asymptotic confidence sequence of Waudby-Smith and others (arXiv 2103.06476).
+    """
+    tasks = 4 * first_tasks * second_tasks / (first_tasks + second_tasks)  # as many as even arms would need
+    tuning = -2 * math.log(_ALPHA)
+    scaled = (tuning + math.log(tuning + 1)) * tasks / _TIGHTEST_TASKS
+    return math.sqrt(2 * (1 + 1 / scaled) * math.log(math.sqrt(scaled + 1) / _ALPHA))

@@ -53,6 +53,7 @@ class Recommendation(msgspec.Struct, frozen=True, kw_only=True):
     modelling_error: float | None = None
     assumptions: Assumptions | None = None
     sweep: list[Prediction] = []
+    needs_trial: bool = False  # before the change is made everywhere
 
     @property
     def trigger_tokens(self) -> int | None:
@@ -103,6 +104,7 @@ def recommend(setting: SharedSetting, change: Change) -> Recommendation:
     lowest = refilled + 2 * leader.options.alerts.thrashing_steps * usual
     if too_low:
         lowest = max(lowest, 1.2 * (advice.today_tokens or 0))
+    lowest = max([lowest, *(agent.trial.allows()[0] for agent in models if agent.trial)])
     safe = [p for p in sweep if p.trigger_tokens in triggers and _is_safe(setting, p.trigger_tokens, large)]
     allowed = [prediction for prediction in safe if prediction.trigger_tokens >= lowest] or safe[-1:]
     if not allowed:
@@ -127,7 +129,7 @@ def _is_safe(setting: SharedSetting, trigger: int, large_growth: float) -> bool:
 def _highest(agent: Agent, large_growth: float) -> float:
     """The summariser must still fit after a large step, or two where the policy fires late."""
     policy = agent.policy
-    limits = [float("inf")]
+    limits = [agent.trial.allows()[1] if agent.trial else float("inf")]
     if policy.window_tokens and not policy.stock_tokens:
         room = large_growth * (1 + policy.fires_late) + _SUMMARY_ROOM
         usable = agent.options.alerts.headroom_share * policy.window_tokens
@@ -170,11 +172,24 @@ def _choose(setting: SharedSetting, advice: Recommendation, allowed: list[Predic
     return msgspec.structs.replace(
         advice,
         change=is_change,
+        needs_trial=is_change and _needs_trial(setting, advice, best),
         best=choice(best),
         cautious=choice([best, *milder][-1]) if is_change else None,
         from_tokens=flat[0].trigger_tokens,
         to_tokens=flat[-1].trigger_tokens,
     )
+
+
+def _needs_trial(setting: SharedSetting, advice: Recommendation, best: Prediction) -> bool:
+    """Where the price of a compaction is assumed or outcomes are at stake, unless a trial runs or has decided."""
+    if any(
+        agent.trial and (not agent.trial.is_over or "trial" in agent.too_low + agent.too_high)
+        for agent in setting.current
+    ):
+        return False
+    is_blamed = any("success" in agent.too_low + agent.too_high for agent in setting.current)
+    has_outcomes = any(agent.tables.tasks["success"].count() for agent in setting.current)
+    return advice.basis == "assumed" or is_blamed or (has_outcomes and best.compactions > advice.actual_compactions)
 
 
 def _without_replay(setting: SharedSetting, advice: Recommendation, lack: Lack) -> Recommendation:

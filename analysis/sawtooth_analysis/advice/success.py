@@ -166,17 +166,17 @@ def assess(tasks: pl.DataFrame, thresholds: Thresholds) -> SuccessTest:
     needed = _tasks_needed(context, won, critical)
     if not is_enough or min(rarer, compacted) < _MIN_OF_EACH:
         needed = max(needed, thresholds.min_outcomes, math.ceil(count * _MIN_OF_EACH / max(min(rarer, compacted), 1)))
-        return result(status="too_few", tasks_needed=_rounded_up(needed))
+        return result(status="too_few", tasks_needed=rounded_up(needed))
 
     final = context[:, 0]
     split = float(np.median(final))
     gap = final[final >= split].mean() - final[final <= split].mean()
     of_context = _Fit(context, won).effect(gap, critical)
     of_compaction = _Fit(terms(pl.col("compactions"), *length), won).effect(1, critical)
-    could_miss = count < _rounded_up(needed) and not (of_context.is_harm or of_compaction.is_harm)
+    could_miss = count < rounded_up(needed) and not (of_context.is_harm or of_compaction.is_harm)
     return result(
         status="tested",
-        tasks_needed=_rounded_up(needed) if could_miss else None,
+        tasks_needed=rounded_up(needed) if could_miss else None,
         falls_with_context=falls,
         split_tokens=round(split * _PER_TOKENS),
         context=of_context,
@@ -229,6 +229,6 @@ def _tasks_needed(terms: Array, won: Array, critical: float) -> int:
     return math.ceil(need)
 
 
-def _rounded_up(count: int) -> int:
+def rounded_up(count: int) -> int:
     unit = 10 ** max(len(str(count)) - 2, 1)
     return int(math.ceil(count / unit) * unit)

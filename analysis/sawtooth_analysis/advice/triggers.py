@@ -77,8 +77,15 @@ def find_triggers(tables: Tables) -> Triggers:
     automatic = automatic.join(tasks.select("task_id", "position"), on="task_id", maintain_order="left")
     evidence = _Evidence(tasks, automatic, steps)
     sizes, are_late = evidence.fit()
-    of_tasks, of_compactions = evidence.assign(sizes, are_late)
-    return Triggers(tasks.with_columns(trigger=of_tasks), automatic.with_columns(trigger=of_compactions))
+    while True:
+        of_tasks, of_compactions = evidence.assign(sizes, are_late)
+        found = Triggers(tasks.with_columns(trigger=of_tasks), automatic.with_columns(trigger=of_compactions))
+        # The fit can split one trigger's compactions between two sizes, which then show as nearly the same.
+        shown = np.log([found.size(number)[0] or np.nan for number in range(len(sizes))])
+        if not len(twins := np.flatnonzero(abs(np.diff(shown)) < 2 * _BLUR)):
+            return found
+        lesser = min(twins[0], twins[0] + 1, key=lambda number: (of_compactions == number).sum())
+        sizes, are_late = np.delete(sizes, lesser), np.delete(are_late, lesser)
 
 
 def _automatic(tables: Tables) -> pl.DataFrame:

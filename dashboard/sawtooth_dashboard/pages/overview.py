@@ -97,6 +97,7 @@ def _card(page: Page, found: AgentResults, height: int) -> None:
             ui.tag("p", "answer", wording.agent.answer(health), ui.badge(*wording.agent.state(health, found.alerts))),
             ui.line(outline.verdict(health, page.results.report)),
             ui.line(*wording.money.follow_up(health.follow_up, page.context.zone)) if health.follow_up else None,
+            ui.line(wording.trials.summary(health.trial), wording.trials.AT_RANDOM) if health.trial else None,
         )
         page.link("trigger", "See the evidence", ":material/arrow_forward:", show=label_of(found))
     with picture:

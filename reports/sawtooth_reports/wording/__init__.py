@@ -1,5 +1,5 @@
 """The words for what the analysis concludes. Importing them all here registers their forms in JSON."""
 
-from sawtooth_reports.wording import advice, agent, alerts, doctor, json, metrics, money, notes, success
+from sawtooth_reports.wording import advice, agent, alerts, doctor, json, metrics, money, notes, success, trials
 
-__all__ = ["advice", "agent", "alerts", "doctor", "json", "metrics", "money", "notes", "success"]
+__all__ = ["advice", "agent", "alerts", "doctor", "json", "metrics", "money", "notes", "success", "trials"]

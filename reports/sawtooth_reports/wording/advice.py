@@ -9,6 +9,7 @@ from sawtooth_analysis.advice.replay.predict import Assumptions, Prediction
 from sawtooth_analysis.advice.setting import Setting
 from sawtooth_analysis.advice.whatif import Outlook
 from sawtooth_reports.wording.json import json_form
+from sawtooth_reports.wording.trials import PROPOSAL
 from sawtooth_reports.words import counted, dollars, percent, tokens
 
 SAME_WORK = "The replay assumes that the agent would have done the same work."
@@ -87,6 +88,8 @@ def how(advice: Recommendation) -> Iterator[str]:
             f"More cautiously, {tokens(cautious.trigger_tokens)}{typed} would have saved"
             f" {dollars(cautious.prediction.saving_usd)}, with {_compactions(cautious)}."
         )
+    if advice.needs_trial:
+        yield PROPOSAL
 
 
 def _basis(advice: Recommendation) -> str:
@@ -227,7 +230,16 @@ def _choice_in_json(choice: Choice | None) -> dict[str, object]:
 def _recommendation_in_json(advice: Recommendation) -> object:
     best = advice.best if advice.change else None
     where = best and best.setting.where
-    shown = ("from_tokens", "to_tokens", "basis", "models", "actual_cost_usd", "modelling_error", "sweep")
+    shown = (
+        "from_tokens",
+        "to_tokens",
+        "basis",
+        "models",
+        "actual_cost_usd",
+        "modelling_error",
+        "sweep",
+        "needs_trial",
+    )
     return {
         "change": advice.change,
         "message": message(advice),

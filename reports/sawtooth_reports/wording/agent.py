@@ -8,7 +8,7 @@ from sawtooth_analysis.advice.alerts import Alert
 from sawtooth_analysis.advice.health import AgentHealth, Verdict
 from sawtooth_analysis.advice.history import MIN_TASKS_TO_REPLACE
 from sawtooth_analysis.advice.policy import Policy
-from sawtooth_reports.wording import money
+from sawtooth_reports.wording import money, trials
 from sawtooth_reports.wording.advice import message
 from sawtooth_reports.wording.json import json_form, swapped
 from sawtooth_reports.wording.metrics import Tone
@@ -109,12 +109,15 @@ def notes(health: AgentHealth) -> Iterator[str]:
     if found := health.follow_up:
         since = counted(found.tasks, "task")
         yield f"{money.changed(found, health.caveats.zone)} The verdict and alerts cover the {since} since."
+    if health.trial:
+        yield from trials.caveats(health.trial)
     for other in health.beside:
         size = money.trigger_size(other.trigger_tokens)
         share = f", {percent(other.trigger_tokens / window)} of the window" if window and other.trigger_tokens else ""
+        change = f" It counts as a change once {MIN_TASKS_TO_REPLACE} or more tasks in a row show it."
         yield (
             f"{counted(other.tasks, 'task')} ran under a second trigger: {size}{share}. The verdict and alerts leave"
-            f" that out. It counts as a change once {MIN_TASKS_TO_REPLACE} or more tasks in a row show it."
+            f" that out{', but for the trial.' if health.trial else '.' + change}"
         )
     if health.trigger_tokens and health.fires_at != health.trigger_tokens:
         fires = f"fires at about {tokens(health.fires_at)}" if health.fires_at else "tasks run on past that"

@@ -13,8 +13,9 @@ from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.recommend import Recommendation
 from sawtooth_analysis.advice.runaways import Runaway
 from sawtooth_analysis.advice.success import SuccessTest
+from sawtooth_analysis.advice.trials import Trial
 from sawtooth_analysis.advice.waste import Rework
-from sawtooth_reports.wording import agent, notes, success
+from sawtooth_reports.wording import agent, notes, success, trials
 from sawtooth_reports.wording.advice import assumptions, recommendation
 from sawtooth_reports.wording.json import json_form, swapped
 from sawtooth_reports.words import counted, dollars, percent, tokens
@@ -50,6 +51,7 @@ def trigger_too_high(
     compactions: int,
     tasks: int,
     harm: SuccessTest | None,
+    trial: Trial | None,
     advice: Recommendation,
 ) -> Lines:
     yield "the compaction trigger is too high" if compacts else "the context needs compaction"
@@ -63,11 +65,17 @@ def trigger_too_high(
         yield f"{' and '.join(refused)} overflowed, in {counted(tasks, 'task')}."
     if harm:
         yield f"{success.message(harm)} {_OBSERVATIONAL}"
+    if trial:
+        yield f"{trials.summary(trial)} {trials.AT_RANDOM}"
     yield from recommendation(advice)
 
 
 def trigger_too_low(
-    policy: Policy, steps_apart: float | None, harm: SuccessTest | None, advice: Recommendation | None
+    policy: Policy,
+    steps_apart: float | None,
+    harm: SuccessTest | None,
+    trial: Trial | None,
+    advice: Recommendation | None,
 ) -> Lines:
     yield "the compaction trigger is too low"
     if policy.fires_at:
@@ -76,6 +84,8 @@ def trigger_too_low(
         yield f"Compactions come every {counted(steps_apart, 'step')}."
     if harm:
         yield f"{success.message(harm)} {_OBSERVATIONAL}"
+    if trial:
+        yield f"{trials.summary(trial)} {trials.AT_RANDOM}"
     if advice:
         yield from recommendation(advice)
     else:

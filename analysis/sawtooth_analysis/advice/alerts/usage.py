@@ -24,6 +24,7 @@ def trigger_too_high(evidence: Evidence) -> Finding | None:
         compactions=len(tables.failed_compactions.filter(error_kind="overflow")),
         tasks=len(tables.tasks),
         harm=agent.success_test if "success" in reasons else None,
+        trial=agent.trial if "trial" in reasons else None,
         advice=evidence.advice,
     )
 
@@ -34,12 +35,13 @@ def trigger_too_low(evidence: Evidence) -> Finding | None:
         return None
     gap = agent.steps_between_compactions().to_frame().select(pl.first().median()).item()
     return Finding(
-        "critical" if "success" in reasons else "warning",
+        "warning" if reasons == ["thrashing"] else "critical",
         agent.tables.compactions,
         reasons,
         policy=agent.policy,
         steps_apart=gap if "thrashing" in reasons else None,
         harm=agent.success_test if "success" in reasons else None,
+        trial=agent.trial if "trial" in reasons else None,
         advice=None if agent.too_high else evidence.advice,
     )
 
