@@ -101,7 +101,7 @@ def draw(random, size, tasks, lower_share):
 
 def verdicts(name, seen, ordinary=False):
     metric = METRICS[name]
-    return [metric.verdict(*arms, difference(*arms) if ordinary else interval(metric, *arms)) for arms in seen]
+    return [metric.verdict(*arms, difference(*arms) if ordinary else interval(name, *arms)) for arms in seen]
 
 
 def is_false(said):

@@ -9,6 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from sawtooth_analysis.advice.alerts import Alert
 from sawtooth_analysis.advice.compare import Compared
 from sawtooth_analysis.advice.doctor import Diagnosis
 from sawtooth_analysis.advice.health import Report
@@ -16,7 +17,7 @@ from sawtooth_analysis.advice.whatif import Outlook, WhatIf
 from sawtooth_reports import wording
 from sawtooth_reports.escape import inert, printable
 from sawtooth_reports.outline import AlertSection, alert_section, comparisons, heading, outline
-from sawtooth_reports.wording.alerts import WordedAlert
+from sawtooth_reports.wording.alerts import WordedAlert, worded
 from sawtooth_reports.words import counted, dollars, tokens
 
 WIDTH = 110
@@ -85,8 +86,18 @@ def message(result: Report, alerts: Mapping[str, list[WordedAlert]], *, with_age
         blocks += [
             [own.heading, *filter(None, [own.verdict, own.follow_up, own.trial, own.change])] for own in page.agents
         ]
-    body = "\n\n".join("\n  ".join(" ".join(line.split()) for line in block) for block in blocks)
-    return f"Sawtooth: {page.headline}", inert(printable(body))
+    return f"Sawtooth: {page.headline}", _body(blocks)
+
+
+def urgent_message(alerts: Sequence[Alert]) -> tuple[str, str]:
+    """The title and body of alerts that are sent without a report."""
+    said = list(map(worded, alerts))
+    blocks = ([f"NEW ({own.severity}) {own.agent}: {own.title}", *own.message.splitlines()] for own in said)
+    return f"Sawtooth: {said[0].title}", _body(blocks)
+
+
+def _body(blocks: Iterable[Iterable[str]]) -> str:
+    return inert(printable("\n\n".join("\n  ".join(" ".join(line.split()) for line in block) for block in blocks)))
 
 
 def whatif(result: WhatIf) -> str:

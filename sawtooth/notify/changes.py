@@ -1,8 +1,10 @@
 """Which alerts are new, ongoing or resolved for a channel."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from sawtooth_analysis.advice.alerts import SEVERITIES, Severity
+from sawtooth_analysis.advice.alerts.runaway import RUNAWAY_TASK
 from sawtooth_analysis.advice.health import Report
 from sawtooth_reports.wording.alerts import WordedAlert, worded
 
@@ -19,13 +21,21 @@ class Changes:
         return self.new + self.ongoing + self.unjudged
 
 
-def find_changes(report: Report, sent: list[WordedAlert], min_severity: Severity | None) -> Changes:
-    """An alert that was told stays ongoing until it is gone, even below `min_severity`."""
+def find_changes(
+    report: Report, sent: list[WordedAlert], min_severity: Severity | None, told_tasks: Collection[str] = ()
+) -> Changes:
+    """An alert that was told stays ongoing until it is gone, even below `min_severity`.
+
+    A runaway task is news once. That it has left the period resolves nothing, so that is not told.
+    """
     changes = Changes([], [], [], [])
-    earlier = {_identity(alert): alert for alert in sent}
+    earlier = {_identity(alert): alert for alert in sent if alert.rule != RUNAWAY_TASK}
     for alert in map(worded, report.alerts):
         rank, was = SEVERITIES.index(alert.severity), earlier.pop(_identity(alert), None)
-        if was and rank <= SEVERITIES.index(was.severity):
+        is_told = alert.rule == RUNAWAY_TASK and all(task_id in told_tasks for task_id in alert.task_ids)
+        if is_told and rank < SEVERITIES.index(min_severity or "info"):
+            continue
+        if is_told or (was and rank <= SEVERITIES.index(was.severity)):
             changes.ongoing.append(alert)
         elif rank >= SEVERITIES.index(min_severity or "info"):
             changes.new.append(alert)

@@ -7,7 +7,7 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -19,14 +19,17 @@ from apprise.plugins.email import NotifyEmail
 
 from sawtooth.notify import files
 from sawtooth.notify.changes import find_changes
-from sawtooth_analysis.advice.alerts import Severity
+from sawtooth_analysis.advice.alerts import SEVERITIES, Severity
+from sawtooth_analysis.advice.alerts.runaway import RUNAWAY_TASK, runaway_alerts, severity_of
 from sawtooth_analysis.advice.health import Report
+from sawtooth_analysis.advice.runaways import Runaway
 from sawtooth_ingest.errors import InputError
 from sawtooth_reports.outline import worst
-from sawtooth_reports.text import message
+from sawtooth_reports.text import message, urgent_message
 from sawtooth_reports.wording.alerts import WordedAlert
 
 RETRIES, RETRY_SECONDS = 2, 2.0  # an address can set its own, with ?retry=5&wait=10
+_REMEMBERED_TASKS = 10_000
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _HTTP_STATUS = re.compile(r"\berror=(\d{3})\b")
 _TYPES = {
@@ -49,6 +52,28 @@ class Channel:
     label: str
     service: apprise.NotifyBase = field(repr=False)
     memory: Path
+    task_memory: Path  # of the runaway tasks, for all topics together
+
+    def told_tasks(self) -> list[str]:
+        return files.recall(self.task_memory, list[str]) or []
+
+    def remember_tasks(self, task_ids: Iterable[str]) -> None:
+        told = self.told_tasks()
+        if new := [task_id for task_id in task_ids if task_id not in told]:
+            files.save(self.task_memory, msgspec.json.encode([*told, *new][-_REMEMBERED_TASKS:]))
+
+    def notify(
+        self, title: str, body: str, severity: Severity | None, attachment: AttachMemory | None = None
+    ) -> str | None:
+        """Returns what went wrong."""
+        result = apprise.Apprise(self.service).notify(
+            body,
+            title,
+            _TYPES[severity],
+            body_format=apprise.NotifyFormat.TEXT,
+            attach=attachment if isinstance(self.service, NotifyEmail) else None,
+        )
+        return None if result else _reason(result)
 
 
 @dataclass(frozen=True)
@@ -66,9 +91,9 @@ class Recipients:
         for number, address in enumerate(addresses, 1):
             url = _VARIABLE.sub(_from_environment, address).strip()
             service = _service(url, number)
-            key = hashlib.sha256(f"{topic} {url}".encode(errors="replace")).hexdigest()[:16]
+            keys = (hashlib.sha256(f"{of} {url}".encode(errors="replace")).hexdigest()[:16] for of in (topic, "/tasks"))
             label = f"address {number} ({service.service_name})"
-            channels.append(Channel(label, service, store_folder / "notified" / f"{key}.json"))
+            channels.append(Channel(label, service, *(store_folder / "notified" / f"{key}.json" for key in keys)))
         return cls(channels, min_severity, changes_only)
 
     def send(self, report: Report, file_name: str, html: bytes) -> list[str]:
@@ -82,25 +107,38 @@ class Recipients:
                 failures.append(f"What {channel.label} was told cannot be kept in {channel.memory}: {error.strerror}.")
         return failures
 
+    def tell(self, tasks: Sequence[Runaway]) -> tuple[set[str], list[str]]:
+        """Sends each channel the runaway tasks that it has not heard of. Returns their ids, and what went wrong."""
+        sent, failures = set[str](), []
+        least = SEVERITIES.index(self.min_severity or "info")
+        for channel in self.channels:
+            told = set(channel.told_tasks())
+            new = [task for task in tasks if task.task_id not in told and SEVERITIES.index(severity_of(task)) >= least]
+            if not new:
+                continue
+            alerts = list(runaway_alerts(new))
+            if reason := channel.notify(*urgent_message(alerts), worst(alerts)):
+                failures.append(f"The alert was not delivered to {channel.label}: {reason}.")
+            else:
+                channel.remember_tasks(task.task_id for task in new)
+                sent.update(task.task_id for task in new)
+        return sent, failures
+
     def _send(self, channel: Channel, report: Report, file_name: str, html: bytes) -> str | None:
         sent = files.recall(channel.memory, _Sent) or _Sent()
         if sent.file_name == file_name:
             return None
-        changes = find_changes(report, sent.alerts, self.min_severity)
+        changes = find_changes(report, sent.alerts, self.min_severity, channel.told_tasks())
         if changes.new or changes.resolved or (not self.changes_only and (changes.ongoing or not self.min_severity)):
             ongoing = [] if self.changes_only else changes.ongoing
             alerts = {"NEW": changes.new, "RESOLVED": changes.resolved, "ONGOING": ongoing}
             title, body = message(report, alerts, with_agents=not self.changes_only)
             attachment = AttachMemory(html, file_name, "text/html")  # type: ignore[no-untyped-call]
-            result = apprise.Apprise(channel.service).notify(
-                body,
-                title,
-                _TYPES[worst(report.alerts)],
-                body_format=apprise.NotifyFormat.TEXT,
-                attach=attachment if isinstance(channel.service, NotifyEmail) else None,
+            if reason := channel.notify(title, body, worst(report.alerts), attachment):
+                return reason
+            channel.remember_tasks(
+                task for alert in changes.new if alert.rule == RUNAWAY_TASK for task in alert.task_ids
             )
-            if not result:
-                return _reason(result)
         files.save(channel.memory, msgspec.json.encode(_Sent(file_name, changes.open)))
         return None
 

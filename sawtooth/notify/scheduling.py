@@ -1,4 +1,4 @@
-"""The work that the server does by the clock: scheduled reports, and pruning to the retention."""
+"""What the server does by the clock: scheduled reports, the watch for runaway tasks, and pruning."""
 
 import logging
 import threading
@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from sawtooth.notify import files
 from sawtooth.notify.delivery import Recipients
 from sawtooth.notify.publishing import RenderedReport
+from sawtooth.notify.watching import Watch
 from sawtooth.settings import Schedule, Settings, time_zone
 from sawtooth_analysis.advice import health
 from sawtooth_analysis.loading import load_selected
@@ -25,7 +26,7 @@ from sawtooth_ingest.errors import InputError, StoreError
 from sawtooth_ingest.store import Store
 from sawtooth_reports import wording
 
-_PRUNING_CRON = "30 3 * * *"
+_PRUNING_CRON, _WATCH_CRON = "30 3 * * *", "* * * * *"
 _SOONEST_RETRY, _LATEST_RETRY = timedelta(minutes=1), timedelta(hours=1)
 _SECOND = timedelta(seconds=1)
 _FINISH_SECONDS = 20  # for a run under way when the server stops; one cut short runs again at the next start
@@ -38,7 +39,7 @@ class Job:
     title: str
     cron: str
     zone: ZoneInfo
-    work: Callable[[datetime], str]  # takes the time at which it came due, and says what it did
+    work: Callable[[datetime], str]  # takes the time at which it came due, and says what it did, if anything
     record: Path  # of the time up to which it is done
     _wake_at: datetime | None = None
 
@@ -65,13 +66,18 @@ class Job:
             if done is None:  # a new job has missed nothing
                 files.save(self.record, msgspec.json.encode(now))
             elif done < due <= now:
-                _log.info("Ran the %s. %s", self.title, self.work(due))
+                if said := self.work(due):
+                    _log.info("Ran the %s. %s", self.title, said)
                 files.save(self.record, msgspec.json.encode(due))
 
 
 def jobs(store: Store, settings: Settings) -> list[Job]:
     """Raises InputError for an address that cannot be used, so that it is not first noticed at night."""
-    found = [_reporting(store, settings, name, schedule) for name, schedule in settings.schedules.items()]
+    recipients = {name: _recipients(store, name, schedule) for name, schedule in settings.schedules.items()}
+    found = [_reporting(store, settings, name, own) for name, own in recipients.items()]
+    if audiences := [(settings.schedules[name].agent, own) for name, own in recipients.items() if own.channels]:
+        watch, record = Watch(store, settings, audiences), store.folder / "jobs" / "runaways.json"
+        found.append(Job("watch for runaway tasks", _WATCH_CRON, settings.zone, watch.run, record))
     if retention := settings.retention:
 
         def work(due: datetime) -> str:
@@ -82,13 +88,17 @@ def jobs(store: Store, settings: Settings) -> list[Job]:
     return found
 
 
-def _reporting(store: Store, settings: Settings, name: str, schedule: Schedule) -> Job:
-    zone = time_zone(schedule.timezone or settings.timezone)
+def _recipients(store: Store, name: str, schedule: Schedule) -> Recipients:
     addresses = [schedule.notify] if isinstance(schedule.notify, str) else schedule.notify
     try:
-        recipients = Recipients.of(addresses, store.folder, name, schedule.min_severity, schedule.changes_only)
+        return Recipients.of(addresses, store.folder, name, schedule.min_severity, schedule.changes_only)
     except InputError as error:
         raise InputError(f"In [schedules.{name}]: {error}") from None
+
+
+def _reporting(store: Store, settings: Settings, name: str, recipients: Recipients) -> Job:
+    schedule = settings.schedules[name]
+    zone = time_zone(schedule.timezone or settings.timezone)
     copies = [(Path(schedule.output).expanduser(), format) for format in schedule.formats] if schedule.output else []
 
     def work(due: datetime) -> str:

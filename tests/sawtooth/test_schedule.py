@@ -109,7 +109,7 @@ def test_a_report_covers_its_period_and_a_retry_reaches_only_who_missed_it(tmp_p
             formats = ["json", "markdown"]
             notify = ["{hook.url}1", "{hook.url}2"]
         """
-        [daily] = jobs(store, settings(text))
+        daily, _ = jobs(store, settings(text))
         daily.tick(START + DAY)
         hook.refusals += [503] * 3
         daily.tick(START + DAY + 9 * HOUR)

@@ -106,7 +106,11 @@ def _is_scattered(compactions: pl.DataFrame, today: int) -> bool:
     telling = compactions.filter("tells")
     if telling.filter(IS_MARKED, trigger=today).height:
         telling = telling.filter(IS_MARKED)
-    tasks = telling.group_by("position").agg(pl.first("trigger"), fired=pl.col("trigger").eq_missing(today).mean()).sort("position")
+    tasks = (
+        telling.group_by("position")
+        .agg(pl.first("trigger"), fired=pl.col("trigger").eq_missing(today).mean())
+        .sort("position")
+    )
     # Beside a lower trigger, most compactions are that one's.
     share = pl.len().over("trigger") / pl.len()
     recent = tasks.tail(_RECENT_TASKS)

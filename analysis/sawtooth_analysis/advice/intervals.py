@@ -8,7 +8,6 @@ import numpy.typing as npt
 import polars as pl
 from scipy.special import stdtrit
 
-_ALPHA = 0.05
 _TIGHTEST_TASKS = 600  # of both arms, at which a confidence sequence is at its narrowest
 
 
@@ -59,12 +58,12 @@ def pooled(first: Ratio, second: Ratio, *, is_share: bool) -> float:
     return each * (1 / first.tasks + 1 / second.tasks)
 
 
-def sequence_width(first_tasks: float, second_tasks: float) -> float:
-    """How many standard errors make a 95% interval that holds at every look, where 1.96 holds at one.
+def sequence_width(first_tasks: float, second_tasks: float, alpha: float) -> float:
+    """How many standard errors make an interval that holds at every look, but for a chance of `alpha`.
 
     It is the asymptotic confidence sequence of Waudby-Smith and others (arXiv 2103.06476).
     """
     tasks = 4 * first_tasks * second_tasks / (first_tasks + second_tasks)  # as many as even arms would need
-    tuning = -2 * math.log(_ALPHA)
+    tuning = -2 * math.log(alpha)
     scaled = (tuning + math.log(tuning + 1)) * tasks / _TIGHTEST_TASKS
-    return math.sqrt(2 * (1 + 1 / scaled) * math.log(math.sqrt(scaled + 1) / _ALPHA))
+    return math.sqrt(2 * (1 + 1 / scaled) * math.log(math.sqrt(scaled + 1) / alpha))

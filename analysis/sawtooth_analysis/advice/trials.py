@@ -11,14 +11,15 @@ import numpy as np
 import polars as pl
 
 from sawtooth_analysis.advice.intervals import Ratio, pooled, sequence_width
-from sawtooth_analysis.advice.metrics import METRICS, MIN_TASKS, Comparison, Metric, Verdict, compare_metric
+from sawtooth_analysis.advice.metrics import METRICS, MIN_TASKS, Comparison, Verdict, compare_metric
 from sawtooth_analysis.advice.success import rounded_up
 from sawtooth_analysis.advice.triggers import NO_TRIGGER, Array, Triggers
 from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN
 from sawtooth_analysis.tables import Tables
 
 Assignment = Literal["stated_trigger", "version", "compactions"]
-MEASURES = ("success_rate", "cost_per_task", "repeated_call_rate")
+# Each with its share of a 5% chance that any is ever wrong.
+MEASURES = {"success_rate": 0.025, "cost_per_task": 0.0125, "repeated_call_rate": 0.0125}
 _MIN_ARM = 5
 _MIN_WITNESSES, _AGREEING = 3, 0.9  # for a label to stand for an arm
 _MIN_SWITCHES, _MIXED = 4, 1 / 3  # from one arm to the other; the second as a share of what chance would give
@@ -137,20 +138,20 @@ def _side_by_side(is_lower: Array) -> tuple[int, int] | None:
     return (start, stop) if is_mixed and min(lower, higher) >= _MIN_ARM else None
 
 
-def interval(metric: Metric, higher: Ratio, lower: Ratio) -> tuple[float, float] | None:
-    """The 95% confidence sequence for `lower` less `higher`."""
+def interval(name: str, higher: Ratio, lower: Ratio) -> tuple[float, float] | None:
+    """The confidence sequence for `lower` less `higher`."""
     variance = higher.variance + lower.variance
     if higher.value is None or lower.value is None or math.isinf(variance):
         return None
     # A small arm that has not yet met a dear or failed task would seem far too sure of itself.
-    variance = max(variance, pooled(higher, lower, is_share=metric.is_success_rate))
-    margin = sequence_width(higher.tasks, lower.tasks) * math.sqrt(variance) + 1e-9 * higher.value
+    variance = max(variance, pooled(higher, lower, is_share=METRICS[name].is_success_rate))
+    margin = sequence_width(higher.tasks, lower.tasks, MEASURES[name]) * math.sqrt(variance) + 1e-9 * higher.value
     return lower.value - higher.value - margin, lower.value - higher.value + margin
 
 
 def _judge(tasks: pl.DataFrame, higher: int | None, lower: int | None, assigned_by: Assignment, is_over: bool) -> Trial:
     arms = [tasks.filter(is_lower=is_lower) for is_lower in (False, True)]
-    metrics = [compare_metric(name, arms, partial(interval, METRICS[name])) for name in MEASURES]
+    metrics = [compare_metric(name, arms, partial(interval, name)) for name in MEASURES]
     success, cost, _ = metrics
     deciding = cost if success.lack or (success.verdict == "no_change" and not cost.lack) else success
     growth = _growth_needed(deciding) if deciding.verdict == "too_few" else None
@@ -174,8 +175,9 @@ def _growth_needed(change: Comparison) -> float | None:
         return None
     seen, counts = abs(change.high + change.low) / 2, (change.tasks_before, change.tasks_after)
     wanted = max(seen, METRICS[change.name].matters(change.before or 0) - seen)
-    error = (change.high - change.low) / 2 / sequence_width(*counts)
+    width = partial(sequence_width, alpha=MEASURES[change.name])
+    error = (change.high - change.low) / 2 / width(*counts)
     growth = max(1.05, MIN_TASKS / min(counts))
-    while error * sequence_width(*(growth * count for count in counts)) > wanted * math.sqrt(growth):
+    while error * width(*(growth * count for count in counts)) > wanted * math.sqrt(growth):
         growth *= 1.05
     return growth

@@ -21,7 +21,7 @@ from sawtooth_reports.wording.json import json_form, swapped
 from sawtooth_reports.words import counted, dollars, percent, tokens
 
 Lines = Iterator[str]
-_RUNAWAYS_NAMED = 5
+_RUNAWAYS_NAMED, _RUNAWAYS_LISTED = 5, 20
 _OBSERVATIONAL = "This is observed, not a controlled trial: confirm it on part of the traffic."
 
 
@@ -98,7 +98,10 @@ def runaway_task(tasks: list[Runaway]) -> Lines:
     yield f"{subject} {'is' if len(tasks) == 1 else 'are'} running away" if is_running else f"{subject} ran away"
     yield from map(_runaway, tasks[:_RUNAWAYS_NAMED])
     if rest := tasks[_RUNAWAYS_NAMED:]:
-        yield f"There are {len(rest):,} more."
+        yield (
+            f"Also: {', '.join(task.task_id for task in rest[:_RUNAWAYS_LISTED])}"
+            + f" and {len(rest) - _RUNAWAYS_LISTED:,} more" * (len(rest) > _RUNAWAYS_LISTED)
+        )
     if is_running:
         yield "Look at it now, and stop it if it is stuck."
     if any(task.steps_apart is not None for task in tasks):

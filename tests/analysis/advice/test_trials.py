@@ -78,8 +78,8 @@ def test_unlabelled_arms_hold_the_tasks_that_came_to_the_lower_trigger(fleet):
     assert counts(trial) == ("compactions", [32, 32], 32)
     assert [arm["success_rate"] for arm in trial["arms"]] == [0.5, 0.5]
     assert (trial["verdict"], trial["decided_by"]) == ("too_few", "success_rate")
-    # Ruling out 5 points at a rate of a half takes 4 * 0.25 * (3.2 / 0.05) ** 2 tasks, and a third are left out.
-    assert trial["more_tasks_needed"] == pytest.approx(6_000, rel=0.1)
+    # Ruling out 5 points at a rate of a half takes 4 * 0.25 * (3.4 / 0.05) ** 2 tasks, and a third are left out.
+    assert trial["more_tasks_needed"] == pytest.approx(6_800, rel=0.1)
     assert "leaves out 32 tasks" in trial["message"]
 
 
@@ -117,7 +117,7 @@ def test_like_arms_of_unlike_size_seldom_get_a_verdict_at_any_look(name):
         draws = random.random((2, 900)) < 0.9 if metric.is_success_rate else random.lognormal(size=(2, 900))
         for look in range(1, 31):
             arms = [ratio_of(own[: n * look] * 1.0, np.ones(n * look)) for own, n in zip(draws, (30, 4), strict=True)]
-            if metric.verdict(*arms, interval(metric, *arms)) in ("better", "worse"):
+            if metric.verdict(*arms, interval(name, *arms)) in ("better", "worse"):
                 wrong += 1
                 break
     assert wrong <= 5

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
-from sawtooth_analysis.advice.alerts.evidence import MAX_TASK_IDS, Alert
+from sawtooth_analysis.advice.alerts.evidence import MAX_TASK_IDS, Alert, Severity
 from sawtooth_analysis.advice.runaways import Runaway
 
 RUNAWAY_TASK = "runaway_task"
+
+
+def severity_of(task: Runaway) -> Severity:
+    return "critical" if task.running else "warning"
 
 
 def runaway_alerts(tasks: Iterable[Runaway]) -> Iterator[Alert]:
@@ -16,7 +20,7 @@ def runaway_alerts(tasks: Iterable[Runaway]) -> Iterator[Alert]:
     for (agent, model), own in by_agent.items():
         yield Alert(
             rule=RUNAWAY_TASK,
-            severity="critical" if any(task.running for task in own.values()) else "warning",
+            severity=severity_of(next(iter(own.values()))),
             agent=agent,
             model=model,
             reasons=sorted({reason for task in own.values() for reason in task.reasons}),
