@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
-from itertools import accumulate, groupby
+from itertools import accumulate, chain, groupby
 from operator import getitem
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,6 +25,7 @@ from sawtooth_analysis.selection import Selection
 from sawtooth_ingest.decoding import FileResult, decode_files
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.files import STANDARD_INPUT, find_files, named
+from sawtooth_ingest.load import sift
 from sawtooth_ingest.schema import SPANS, widen
 from sawtooth_ingest.store import Store
 
@@ -84,13 +85,14 @@ def analyse(
     """Every task, with what a report needs of the selected ones. Also returns the files that had problems."""
     if STANDARD_INPUT in places:
         raise InputError("A cluster cannot read standard input. Name files that its workers can reach.")
-    files = find_files(place if "://" in place else Path(place).absolute() for place in places)
+    given = [place if "://" in place else str(Path(place).absolute()) for place in places]
+    files = find_files(given)
     submit = partial(client.submit, pure=False)
     decoded = [submit(_decode, names, settings) for names in _shares(files, share_bytes)]
     outlines = [submit(_outline, share, settings.task_by) for share in decoded]
     plan = submit(_plan, outlines, settings.task_by, partition_spans)
     dealt = [submit(_deal, share, plan) for share in decoded]
-    faulty = [submit(getitem, share, 1) for share in decoded]
+    results = [submit(getitem, share, 1) for share in decoded]
     evidence = submit(getattr, plan, "cache_evidence")
     usual = submit(getattr, plan, "usual_sizes")
     del decoded, outlines, plan  # Dask keeps a result for as long as we refer to it
@@ -102,7 +104,8 @@ def analyse(
     parts = [submit(_derive, own, evidence, usual, settings, selection) for own in pieces.values() or [[]]]
     del dealt, pieces
     found = loading.combine((part.result() for part in parts), source.filed_outcomes(None), settings, now)
-    return found, [file for share in client.gather(faulty) for file in share]
+    sifted = sift(chain.from_iterable(client.gather(results)), given)
+    return found, [file for file, is_stray in sifted if file.problems and not is_stray]
 
 
 def _is_installed() -> None:
@@ -115,11 +118,11 @@ def _shares(files: dict[str, int], share_bytes: int) -> list[list[str]]:
 
 
 def _decode(names: list[str], settings: Settings) -> tuple[pa.Table, list[FileResult]]:
-    batches, faulty = [], []
+    batches, results = [], []
     for rows, ended in decode_files(named(names), previews=settings.previews, watch=settings.watch, processes=0):
         batches.append(widen(rows))
-        faulty += [result for result in ended if result.problems]
-    return pa.concat_tables(batches), faulty
+        results += [result for result in ended if result.problems or result.is_transcript]
+    return pa.concat_tables(batches), results
 
 
 def _outline(decoded: tuple[pa.Table, list[FileResult]], task_by: str) -> pa.Table:

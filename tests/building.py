@@ -12,6 +12,7 @@ from sawtooth_analysis.advice import health
 from sawtooth_analysis.loading import load
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
+from sawtooth_analysis.tables import Unconcluded
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.span import Span
@@ -119,6 +120,31 @@ def log(name, attributes, at, **fields):
     return Span("", f"{next(_ids):016x}", None, name, time, time, attributes, is_log=True, **fields)
 
 
+def as_otlp(span):
+    """One line of OTLP/JSON."""
+
+    def value(item):
+        if isinstance(item, list):
+            return {"arrayValue": {"values": list(map(value, item))}}
+        return {{str: "stringValue", bool: "boolValue", int: "intValue", float: "doubleValue"}[type(item)]: item}
+
+    def pairs(attributes):
+        return [{"key": key, "value": value(item)} for key, item in attributes.items()]
+
+    record = {"traceId": span.trace_id, "attributes": pairs(span.attributes)}
+    if span.is_log:
+        signal, items, record = "Logs", "logRecords", record | {"eventName": span.name, "timeUnixNano": span.end_ns}
+    else:
+        signal, items = "Spans", "spans"
+        record |= {"spanId": span.span_id, "parentSpanId": span.parent_id or "", "name": span.name}
+        record |= {"startTimeUnixNano": span.start_ns, "endTimeUnixNano": span.end_ns}
+        record |= {"status": {"code": 2 * span.failed}}
+    scoped = [{"scope": {"name": span.scope or ""}, items: [record]}]
+    return json.dumps(
+        {f"resource{signal}": [{"resource": {"attributes": pairs(span.resource)}, f"scope{signal}": scoped}]}
+    )
+
+
 def analyse(*traces, now=NOW, **options):
     """The tables of some traces, each a tree or a list of spans. Trees run an hour apart."""
     spans = [
@@ -148,7 +174,9 @@ def simulate(*agents, tasks=30, seed=1, evidence="marker"):
 
 
 def report(tables, selection=None, **options):
-    return health.report(tables.for_report(), selection or Selection(), Options(**options), NOW)
+    result = health.report(tables.for_report(), selection or Selection(), Options(**options), NOW)
+    assert not [note for note in result.notes if isinstance(note, Unconcluded)]
+    return result
 
 
 def alerts(tables, selection=None, **options):

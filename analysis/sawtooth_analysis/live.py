@@ -12,6 +12,7 @@ import polars as pl
 from sawtooth_analysis import loading
 from sawtooth_analysis.advice import curves
 from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.faults import FAULTS
 from sawtooth_analysis.loading.cache import Cache
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.results import Results
@@ -101,9 +102,9 @@ class LiveAnalysis:
             with Cache(self._store) as cache:
                 snapshot = Snapshot(loading.load(self._store, self._options), self._options, self._zone)
                 cache.keep(self._summary_key, self._summarise(snapshot.whole))
-        except Exception as error:
+        except FAULTS as error:
             self._rest()
-            work.set_exception(error)
+            work.set_exception(error if isinstance(error, Exception) else RuntimeError(error))
         else:
             self._last = snapshot
             self._rest()

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
 
-from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, PriceVariant, StartDateConstraint, TieredPrices
 
 from sawtooth_analysis.options import Prices
+from sawtooth_analysis.price_list import snapshot
 
 RATES = ("input", "cache_read", "cache_write", "cache_write_1h", "output")
 # Each tier: the size that a request must pass, then dollars per million tokens in the order of RATES.
@@ -29,7 +29,7 @@ _BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere|dee
 
 def price_list() -> str:
     """All that the list in use says, to tell it from another."""
-    return repr(get_snapshot().providers)
+    return repr(snapshot().providers)
 
 
 @lru_cache(maxsize=4096)
@@ -39,7 +39,7 @@ def find_model(provider: str | None, model: str) -> ModelInfo | None:
         return None
     for provider_id, name in _spellings(provider and provider.lower(), model.lower().removesuffix("[1m]")):
         try:
-            return get_snapshot().find_provider_model(name, None, _ALIASES.get(provider_id or "", provider_id), None)[1]
+            return snapshot().find_provider_model(name, None, _ALIASES.get(provider_id or "", provider_id), None)[1]
         except LookupError:
             continue
     return None

@@ -42,7 +42,7 @@ BY_TASK = (
 
 Doubt = Literal[
     "impossible", "shared_id", "running_totals", "maybe_running_totals", "stated_total", "lost_calls", "stated_cost",
-    "hour_cache", "unlisted_tier",
+    "hour_cache", "unlisted_tier", "no_cache_rate",
 ]  # fmt: skip
 # `ours` is the figure in the tables, and `theirs` the one that disputes it. `name` is that of a field, a tier or an id.
 DOUBTS = pl.Schema(
@@ -86,7 +86,7 @@ class Disputed(msgspec.Struct, frozen=True):
 
 
 class Unconcluded(msgspec.Struct, frozen=True):
-    """A fault of ours kept this agent out of the report."""
+    """A fault of ours kept this agent, or some of its models, out of the report."""
 
     agent: str
     error: str

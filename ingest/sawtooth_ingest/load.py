@@ -58,22 +58,11 @@ class Loader:
         return self._sift(self._read(files), given or [name for name, _ in files])
 
     def _sift(self, results: Iterator[FileResult], given: Sequence[str | PathLike[str]]) -> Iterator[FileResult]:
-        """Agents keep all sorts of files beside their transcripts. In such a folder or archive, those are no fault."""
-        places, with_transcripts = {PurePath(shown(place)) for place in given}, set[PurePath]()
-        doubtful: list[tuple[FileResult, set[PurePath]]] = []
-        for result in results:
-            path = PurePath(result.name)
-            holders = places.intersection(path.parents)
-            with_transcripts |= holders if result.is_transcript else set()
-            if result.is_foreign and holders and path not in places:
-                doubtful.append((result, holders))
-            else:
+        for result, is_stray in sift(results, given):
+            self.passed_over += is_stray
+            if not is_stray:
                 self.files.append(result)
                 yield result
-        faulty = [result for result, holders in doubtful if holders.isdisjoint(with_transcripts)]
-        self.passed_over += len(doubtful) - len(faulty)
-        self.files += faulty
-        yield from faulty
 
     def _read(self, files: list[tuple[str, Opener]]) -> Iterator[FileResult]:
         decoded = decode_files(files, previews=self._previews, watch=self._watch, processes=workers.available())
@@ -91,3 +80,22 @@ class Loader:
             rows = pa.concat_tables(self._waiting, promote_options="default").combine_chunks()
             self._waiting, self._waiting_rows, self._waiting_bytes = [], 0, 0
             self.new_spans += self._store.add(widen(rows))
+
+
+def sift(results: Iterable[FileResult], given: Sequence[str | PathLike[str]]) -> Iterator[tuple[FileResult, bool]]:
+    """Each result, and whether to pass it over.
+
+    Agents keep all sorts of files beside their transcripts. In such a folder or archive, those are no fault.
+    """
+    places, with_transcripts = {PurePath(shown(place)) for place in given}, set[PurePath]()
+    doubtful: list[tuple[FileResult, set[PurePath]]] = []
+    for result in results:
+        path = PurePath(result.name)
+        holders = places.intersection(path.parents)
+        with_transcripts |= holders if result.is_transcript else set()
+        if result.is_foreign and holders and path not in places:
+            doubtful.append((result, holders))
+        else:
+            yield result, False
+    for result, holders in doubtful:
+        yield result, not holders.isdisjoint(with_transcripts)

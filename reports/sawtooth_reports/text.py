@@ -138,4 +138,4 @@ def doctor(result: Diagnosis) -> str:
         lines = [f"{heading(checkup.agent, checkup.model)}: {counted(checkup.tasks, 'task')}, read as {emitters}"]
         lines += indent(*(" ".join(gap.sentences()) for gap in wording.doctor.gaps(checkup)))
         blocks.append(_join(lines if checkup.gaps else [*lines, "  Nothing is missing."]))
-    return "\n".join(blocks)
+    return "\n".join([*blocks, _join([wording.doctor.price_list(result.price_list)])] if blocks else [])

@@ -23,6 +23,7 @@ for command in (
     reading.export,
     reading.doctor,
     loading.prune,
+    loading.prices,
     lab.simulate,
 ):
     app.command()(command)
@@ -52,7 +53,9 @@ def main() -> None:
     except (StoreError, OSError) as error:
         warn(str(error))
         sys.exit(FAILED)
-    except Exception as error:
+    except (SystemExit, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # a panic in Polars is no Exception
         if os.environ.get("SAWTOOTH_DEBUG"):
             raise
         warn(f"This is a fault in Sawtooth: {error!r}. Set SAWTOOTH_DEBUG=1 to see where, and please report it.")

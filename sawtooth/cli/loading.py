@@ -130,3 +130,18 @@ def prune(
         if not store.exists():
             raise InputError(f"There is no store in {store.folder}. Name one with --store.")
         write(wording.notes.pruned(pruning.prune(store, settings, before, now, dry_run=dry_run)) + "\n")
+
+
+def prices(
+    update: Annotated[bool, typer.Option("--update", help="Download the latest list from genai-prices.")] = False,
+    url: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Download it from this mirror instead.")] = None,
+) -> None:
+    """Say how old the price list is, or download a newer one."""
+    from sawtooth_analysis import price_list
+    from sawtooth_reports import wording
+
+    if url and not update:
+        raise InputError("--url says where --update downloads from. Give both.")
+    if update:
+        price_list.update(url)
+    write(wording.doctor.price_list(price_list.edition()) + "\n")

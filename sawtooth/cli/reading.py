@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from sawtooth.cli.loading import load_files
-from sawtooth.cli.output import ALERT_REACHED, BAD_INPUT, warn, write
+from sawtooth.cli.output import ALERT_REACHED, BAD_INPUT, FAILED, warn, write
 from sawtooth.cli.shared import FilterFlags, Local, Output, StatedTrigger, takes
 from sawtooth.settings import AGE, ReportFormat, Severity
 from sawtooth_ingest.errors import InputError
@@ -55,6 +55,7 @@ def report(
     """The health report: is the trigger right, and what should it be?"""
     from sawtooth.notify.publishing import RenderedReport, format_of
     from sawtooth_analysis.advice import health
+    from sawtooth_analysis.tables import Unconcluded
 
     format = format or format_of(output)
     if cluster and local:
@@ -84,6 +85,8 @@ def report(
     write(rendered.content(format), output)
     if notify:
         rendered.publish(flags.folder, recipients)
+    if any(isinstance(note, Unconcluded) for note in result.notes):
+        raise typer.Exit(FAILED)
     if unread:
         raise typer.Exit(BAD_INPUT)
     if fail_on and any(alert.severity in (fail_on, "critical") for alert in rendered.report.alerts):
@@ -183,7 +186,10 @@ def export(
     if format == "parquet" and output is None and sys.stdout.isatty():
         raise InputError("Parquet is not text. Name a file with --output.")
     query = flags.query()
-    write(encode(query.table(table), format), output)
+    content = encode(query.table(table), format)
+    # Text is made safe for a terminal. A file or a pipe gets the names as they are.
+    is_shown = format != "parquet" and str(output or "-") == "-" and sys.stdout.isatty()
+    write(content.decode() if is_shown else content, output)
     _warn_if_doubtful(query)
 
 

@@ -30,6 +30,7 @@ from sawtooth_reports.wording.alerts import WordedAlert
 
 RETRIES, RETRY_SECONDS = 2, 2.0  # an address can set its own, with ?retry=5&wait=10
 _REMEMBERED_TASKS = 10_000
+_SPLIT_CHARS = 1_000  # a service that takes fewer, such as SMS, would get dozens of pieces
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _HTTP_STATUS = re.compile(r"\berror=(\d{3})\b")
 _TYPES = {
@@ -166,6 +167,12 @@ def _service(url: str, number: int) -> apprise.NotifyBase:
         raise InputError(
             f"Address {number} to notify is not one that Apprise can use. Write a webhook as jsons://host/path, e-mail"
             " as mailtos://user:password@host?to=you@example.com, and Slack as the URL of its incoming webhook."
+        )
+    # By default Apprise sends a long message as it is, and the service refuses it.
+    has_limit = service.body_maxlen != apprise.NotifyBase.body_maxlen  # e-mail and plain webhooks state none
+    if has_limit and service.overflow_mode == apprise.OverflowMode.UPSTREAM and "overflow=" not in url:
+        service.overflow_mode = (
+            apprise.OverflowMode.SPLIT if service.body_maxlen >= _SPLIT_CHARS else apprise.OverflowMode.TRUNCATE
         )
     return service
 

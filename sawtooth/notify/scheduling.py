@@ -19,6 +19,7 @@ from sawtooth.notify.publishing import RenderedReport
 from sawtooth.notify.watching import Watch
 from sawtooth.settings import Schedule, Settings, time_zone
 from sawtooth_analysis.advice import health
+from sawtooth_analysis.faults import FAULTS
 from sawtooth_analysis.loading import load_selected
 from sawtooth_analysis.loading.pruning import prune
 from sawtooth_analysis.selection import Selection, parse_time
@@ -54,7 +55,7 @@ class Job:
         self._wake_at = self.next_due(now).astimezone(UTC)
         try:
             self._run_if_due(due, now)
-        except Exception as error:
+        except FAULTS as error:
             self._wake_at = min(self._wake_at, now + min(max(now - due, _SOONEST_RETRY), _LATEST_RETRY))
             is_expected = isinstance(error, InputError | StoreError | OSError)
             _log.error("The %s failed, and will be tried again. %s", self.title, error, exc_info=not is_expected)

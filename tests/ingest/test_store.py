@@ -256,3 +256,9 @@ def test_a_file_in_place_of_the_folder_is_reported(tmp_path, path, message):
     with pytest.raises(StoreError, match=message):
         Store(tmp_path / path).add(rows(span(1)))
     assert (tmp_path / "notes").read_text() == "mine"
+
+
+def test_a_copy_that_starts_a_day_later_is_the_same_span(store):
+    store.add(rows(span(1, start_ns=10**18)))
+    assert store.add(rows(span(1, start_ns=10**18 + 86_400 * 10**9, richness=9))) == 0
+    assert query(store, "SELECT richness FROM spans") == [(9,)]

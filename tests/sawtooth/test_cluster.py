@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from building import NOW, START, analyse_files
+from building import NOW, START, analyse_files, as_otlp
 from entangled import entangled
 from sawtooth import cluster
 from sawtooth.settings import Settings
@@ -20,6 +20,7 @@ from sawtooth_analysis.advice import health
 from sawtooth_analysis.selection import Selection
 from sawtooth_ingest.errors import InputError
 from sawtooth_reports.wording.json import as_json
+from transcribing import Claude
 
 CAPTURED = sorted(Path(__file__).parents[1].glob("fixtures/captured/*/traces*"))
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
@@ -46,29 +47,6 @@ def files(tmp_path_factory):
     for number in range(5):
         (folder / f"{number}.jsonl").write_text("\n".join(map(as_otlp, spans[number::5])))
     return [*map(str, sorted(folder.iterdir())), *map(str, CAPTURED)]
-
-
-def as_otlp(span):
-    def value(item):
-        if isinstance(item, list):
-            return {"arrayValue": {"values": list(map(value, item))}}
-        return {{str: "stringValue", bool: "boolValue", int: "intValue", float: "doubleValue"}[type(item)]: item}
-
-    def pairs(attributes):
-        return [{"key": key, "value": value(item)} for key, item in attributes.items()]
-
-    record = {"traceId": span.trace_id, "attributes": pairs(span.attributes)}
-    if span.is_log:
-        signal, items, record = "Logs", "logRecords", record | {"eventName": span.name, "timeUnixNano": span.end_ns}
-    else:
-        signal, items = "Spans", "spans"
-        record |= {"spanId": span.span_id, "parentSpanId": span.parent_id or "", "name": span.name}
-        record |= {"startTimeUnixNano": span.start_ns, "endTimeUnixNano": span.end_ns}
-        record |= {"status": {"code": 2 * span.failed}}
-    scoped = [{"scope": {"name": span.scope or ""}, items: [record]}]
-    return json.dumps(
-        {f"resource{signal}": [{"resource": {"attributes": pairs(span.resource)}, f"scope{signal}": scoped}]}
-    )
 
 
 def rounded(text):
@@ -123,6 +101,17 @@ def test_the_report_is_the_same_when_a_worker_is_killed_midway(local, files):
         assert not work.done()
         found = work.result()
     assert report(found, Selection(), Settings()) == report(analyse_files(*files), Selection(), Settings())
+
+
+def test_other_files_are_passed_over_only_beside_transcripts(local, tmp_path):
+    Claude("s1").steps(900).write(tmp_path / "sessions" / "s1.jsonl")
+    (tmp_path / "alone").mkdir()
+    for folder in ("sessions", "alone"):
+        (tmp_path / folder / "agent.meta.json").write_text('{"agentType": "Explore"}')
+    with cluster.connect(local.scheduler_address) as client:
+        places = [str(tmp_path / "sessions"), str(tmp_path / "alone")]
+        _, faulty = cluster.analyse(client, places, Settings(), Selection(), NOW, share_bytes=1)
+    assert [Path(file.name).parent.name for file in faulty] == ["alone"]
 
 
 def test_without_dask_the_message_says_what_to_install(monkeypatch):

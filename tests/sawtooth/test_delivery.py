@@ -181,3 +181,14 @@ def test_a_reader_that_stops_early_changes_neither_the_delivery_nor_the_exit_sta
         variables = environment(PYTHONUNBUFFERED="")
         result = subprocess.run(words, cwd=tmp_path, env=variables, stdout=pipe, stderr=subprocess.PIPE, timeout=120)
     assert (result.returncode, result.stderr, len(hook.received)) == (0, b"", 1)
+
+
+@pytest.mark.parametrize(("limit", "is_whole"), [(2_000, True), (160, False)])
+def test_a_long_message_is_fitted_to_the_service(hook, calm, tmp_path, monkeypatch, limit, is_whole):
+    monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.body_maxlen", limit)
+    recipients = Recipients.of([hook.url], tmp_path, "topic", None, False)
+    alerts = [replace(alert("a", title="word " * 60), agent=f"agent-{n}") for n in range(20)]
+    assert recipients.send(replace(calm, alerts=alerts), "1", b"") == []
+    pieces = [sent["message"] for sent in hook.received]
+    assert max(map(len, pieces)) <= limit
+    assert " ".join(pieces).count("word") == 20 * 60 if is_whole else len(pieces) == 1

@@ -9,6 +9,7 @@ from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.doubts import disputes
 from sawtooth_analysis.columns import IS_UNDERCOUNTED, THREAD
 from sawtooth_analysis.options import Options
+from sawtooth_analysis.price_list import Edition, edition
 from sawtooth_analysis.tables import Note, Tables
 
 _CONTENT_GAPS = ("absent", "redacted", "cut", "partial", "provider", "unreadable")
@@ -34,6 +35,7 @@ class Checkup(msgspec.Struct, frozen=True):
 class Diagnosis(msgspec.Struct, frozen=True):
     agents: list[Checkup]
     notes: list[Note]
+    price_list: Edition
 
 
 def diagnose(tables: Tables, options: Options) -> Diagnosis:
@@ -43,7 +45,7 @@ def diagnose(tables: Tables, options: Options) -> Diagnosis:
         emitters = own.calls.group_by("emitter").len().sort("len", "emitter", descending=True)["emitter"].to_list()
         gaps = _gaps(Agent(name, model, own, options))
         checkups.append(Checkup(name, model, len(own.tasks), emitters, [gap for gap in gaps if gap.missing]))
-    return Diagnosis(checkups, [*tables.notes, *disputes(tables)])
+    return Diagnosis(checkups, [*tables.notes, *disputes(tables)], edition())
 
 
 def _gaps(agent: Agent) -> Iterator[Gap]:

@@ -8,7 +8,7 @@ from sawtooth_analysis.tables import Disputed, Tables
 _MIN_SHARE = 0.03  # of the agent's bill or tokens
 _MIN_TASK_SHARE = 0.1  # of the tokens of any one task
 _MIN_SUSPECTS, _MIN_SUSPECT_SHARE = 3, 0.25
-_IN_DOLLARS = ("stated_cost", "hour_cache")
+_IN_DOLLARS = ("stated_cost", "hour_cache", "no_cache_rate")
 _IN_TOKENS = ("stated_total", "lost_calls")
 
 

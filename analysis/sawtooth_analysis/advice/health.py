@@ -1,5 +1,6 @@
 """The health report: everything that is concluded about a period, as plain data for any front end."""
 
+import os
 from dataclasses import replace
 from datetime import datetime, timedelta, tzinfo
 from typing import Literal
@@ -18,14 +19,16 @@ from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.recommend import MIN_TASKS, Recommendation, recommend
 from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.runaways import runaways_in
-from sawtooth_analysis.advice.sharing import shared_settings
+from sawtooth_analysis.advice.sharing import settings_by_agent
 from sawtooth_analysis.advice.spend import Spend, find_spend
 from sawtooth_analysis.advice.trials import Trial
 from sawtooth_analysis.advice.waste import Waste, undercount_output
 from sawtooth_analysis.columns import known_sum
+from sawtooth_analysis.faults import FAULTS
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
-from sawtooth_analysis.tables import Note, Tables
+from sawtooth_analysis.tables import Note, Tables, Unconcluded
+from sawtooth_ingest.errors import InputError
 
 _USUAL_PERIOD = timedelta(days=7)
 _MOSTLY_FAILING = 0.2  # the share of tasks that succeed
@@ -105,21 +108,30 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
     fixes: list[Fix] = []
     alerts: list[Alert] = []
     runaways = runaways_in(everything, selection, now, options.alerts)
-    for setting in shared_settings(tables, options):
-        advice = recommend(setting, Change())
-        fixes += find_fixes(setting, advice, start, end)
-        for agent in setting.all_models:
-            own = earlier.filter(pl.col("agent") == agent.name, pl.col("model").eq_missing(agent.model))
-            sides = (own, agent.tables.tasks) if before else _last_two_periods(agent.tables.tasks)
-            evidence = Evidence(agent.current, advice, *sides)
-            healths.append(_health(agent, evidence, own, selection))
-            alerts += find_alerts(evidence)
-            runaways += agent.runaways
-        del setting, agent, evidence  # or their frames would be held beside the next agent's
+    unconcluded: list[Unconcluded] = []
+    for name, settings in settings_by_agent(tables, options):
+        try:
+            for setting in settings:
+                advice = recommend(setting, Change())
+                fixes += find_fixes(setting, advice, start, end)
+                for agent in setting.all_models:
+                    own = earlier.filter(pl.col("agent") == agent.name, pl.col("model").eq_missing(agent.model))
+                    sides = (own, agent.tables.tasks) if before else _last_two_periods(agent.tables.tasks)
+                    evidence = Evidence(agent.current, advice, *sides)
+                    healths.append(_health(agent, evidence, own, selection))
+                    alerts += find_alerts(evidence)
+                    runaways += agent.runaways
+                del setting, agent, evidence  # or their frames would be held beside the next agent's
+        except InputError:
+            raise
+        except FAULTS as error:
+            if os.environ.get("SAWTOOTH_DEBUG"):
+                raise
+            unconcluded.append(Unconcluded(name, repr(error)))
 
     alerts[:0] = runaway_alerts(runaways)
     running = int(tables.tasks["running"].sum())
-    if not healths:
+    if not (healths or unconcluded):
         alerts.append(no_data(selection.agent, running=running, empty=why_empty(everything, selection)))
     else:
         silent = earlier.join(tables.tasks, on="agent", how="anti").group_by("agent").len().sort("agent")
@@ -133,7 +145,7 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
         until=until and until.astimezone(selection.zone),
         tasks=len(tables.tasks) - running,
         running_tasks=running,
-        notes=[*everything.notes, *disputes(tables)],
+        notes=[*unconcluded, *everything.notes, *disputes(tables)],
         filters={
             name: value for name in ("agent", "model", "version", "project") if (value := getattr(selection, name))
         },

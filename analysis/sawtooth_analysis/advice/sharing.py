@@ -78,20 +78,30 @@ def replay_of(agent: Agent, lenders: Sequence[Agent], change: Change) -> Replay 
 
 
 def shared_settings(tables: Tables, options: Options) -> Iterator[SharedSetting]:
+    for _, settings in settings_by_agent(tables, options):
+        yield from settings
+
+
+def settings_by_agent(tables: Tables, options: Options) -> Iterator[tuple[str, Iterator[SharedSetting]]]:
+    """An agent's settings are worked out as they are taken, so a failure there leaves the next agent to come."""
     for name, parts in groupby(tables.finished().by_agent(), key=lambda part: part[0]):
-        left = _by_recent_use([Agent(name, model, own, options) for _, model, own in parts])
-        while left:
-            leader, *others = left
-            setting, left = SharedSetting([leader], []), []
-            for agent in others:
-                is_alike = _could_share(leader, agent)
-                if not is_alike and _times(agent)[1] < _times(leader)[0]:
-                    setting.replaced.append(agent)
-                elif is_alike or (leader.framework and leader.framework.is_coding_agent):
-                    setting.models.append(agent)
-                else:
-                    left.append(agent)
-            yield setting
+        yield name, _settings_of(Agent(*part, options) for part in parts)
+
+
+def _settings_of(models: Iterator[Agent]) -> Iterator[SharedSetting]:
+    left = _by_recent_use(list(models))
+    while left:
+        leader, *others = left
+        setting, left = SharedSetting([leader], []), []
+        for agent in others:
+            is_alike = _could_share(leader, agent)
+            if not is_alike and _times(agent)[1] < _times(leader)[0]:
+                setting.replaced.append(agent)
+            elif is_alike or (leader.framework and leader.framework.is_coding_agent):
+                setting.models.append(agent)
+            else:
+                left.append(agent)
+        yield setting
 
 
 def _by_recent_use(models: list[Agent]) -> list[Agent]:

@@ -48,7 +48,7 @@ def _up_to_stated_totals(calls: pl.DataFrame) -> pl.DataFrame:
 
 
 def _without_running_totals(calls: pl.DataFrame) -> pl.DataFrame:
-    """Some emitters put the usage so far on each call. A run too short to be sure of is only marked."""
+    """Some emitters put the usage so far on each call. Without a long run to prove it, a task is only marked."""
     line = pl.struct("task_id", "branch", "model")
     run = pl.col("run")
 
@@ -66,7 +66,8 @@ def _without_running_totals(calls: pl.DataFrame) -> pl.DataFrame:
     size = pl.col("own_input")
     rows = rows.filter((((size.diff() >= 0).mean() >= _RISING_SHARE) & (size.min() >= size.first() / 2)).over(run))
     is_cache_summed = (size < _READ + _WRITTEN).any().over(run)
-    settled = rows.filter(pl.len().over(run) >= _SURE_CALLS).select(
+    sure = rows.filter(pl.len().over(run) >= _SURE_CALLS)
+    settled = rows.join(sure, on="task_id", how="semi", maintain_order="left").select(
         "row",
         *(pl.when(is_cache_summed).then(own(name).clip(0)).otherwise(name).alias(name) for name in _CACHE),
         input_tokens=size,
@@ -100,6 +101,7 @@ def find_doubts(
     summed = calls.drop_nulls("running_total")
     is_settled = (pl.col("running_total") != _INPUT).any().over("task_id")
     tiers = price_at_listed_tier(listed.drop_nulls("unlisted_tier"), options)
+    usual_discount = 0.9 * _READ * pl.col("input_rate")
     counted = _INPUT + _OUTPUT
     # The values differ in kind, so one stands as the example.
     impossible = spans.drop_nulls("impossible").with_columns(
@@ -114,6 +116,7 @@ def find_doubts(
         _rows("lost_calls", _short_of_agents(spans, calls), _INPUT, "stated"),
         _rows("stated_cost", stated, _COST, "stated_cost_usd"),
         _rows("hour_cache", _outliving_the_cache(steps), _COST, _COST + _HOUR_PREMIUM),
+        _rows("no_cache_rate", calls.filter("lacks_cache_rate", _READ > 0), _COST, _COST - usual_discount, "model"),
         _rows("unlisted_tier", tiers, _COST, "tier_cost_usd", "unlisted_tier"),
     )
     return pl.concat(found).sort("task_id", "doubt", "name")

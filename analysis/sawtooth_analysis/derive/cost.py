@@ -31,6 +31,7 @@ def price(calls: pl.DataFrame, options: Options) -> tuple[pl.DataFrame, pl.DataF
     keys = keys.with_columns(
         price_id=pl.Series([tiers and ids[tiers] for tiers in lists], dtype=pl.Int64),
         has_own_prices=pl.Series(map(bool, own), dtype=pl.Boolean),
+        lacks_cache_rate=pl.Series([stated and stated.cache_read is None for stated in own], dtype=pl.Boolean),
         unlisted_tier=pl.Series([unlisted_tier(*key) for key in asked], dtype=pl.String),
     )
     calls = calls.join(keys, on=_KEY, how="left", nulls_equal=True, maintain_order="left")
@@ -58,7 +59,7 @@ def price_at_listed_tier(calls: pl.DataFrame, options: Options) -> pl.DataFrame:
     if keys.is_empty():
         return calls.with_columns(tier_cost_usd="cost_usd")
     dates = pl.Series([tier_listed_from(*key) for key in keys.iter_rows()], dtype=pl.Datetime("us", "UTC"))
-    later = calls.drop("started_at", "price_id", "has_own_prices", "unlisted_tier", *_RATE_COLUMNS)
+    later = calls.drop("started_at", "price_id", "has_own_prices", "lacks_cache_rate", "unlisted_tier", *_RATE_COLUMNS)
     later = later.join(keys.with_columns(started_at=dates), on=by, nulls_equal=True).drop_nulls("started_at")
     costs = price(later, options)[0].select("row", tier_cost_usd="cost_usd")
     return calls.join(costs, on="row", how="left", maintain_order="left")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 
 import msgspec
 
@@ -98,10 +99,23 @@ def _read_value(value: object, batch: Batch) -> None:
         batch.strays.append(Problem(_NO_SPAN, batch.place))
 
 
+def _may_nest(value: object) -> bool:
+    return value.lstrip().startswith(("{", "[")) if isinstance(value, str) else isinstance(value, list | dict)
+
+
+@lru_cache(maxsize=1024)
+def _is_foreign(names: tuple[str, ...]) -> bool:
+    """A flat object's format follows from its names, and a program's log has the same ones on every line."""
+    row = Fields(dict.fromkeys(names, "value"))
+    return format_of(row) is None and not row.has(*_METRICS)
+
+
 def _read_known(value: object, batch: Batch) -> int:
     """Reads whatever is of a known format, and counts the rest."""
     if isinstance(value, list):
         return sum(_read_known(item, batch) for item in value)
+    if isinstance(value, dict) and value and not any(map(_may_nest, value.values())) and _is_foreign(tuple(value)):
+        return 1
     row = Fields(value)
     if known := row.original and format_of(row):
         batch.is_recognised = True

@@ -1,6 +1,6 @@
 """Reads an object or a row whose shape is not guaranteed."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from sawtooth_ingest.errors import InputError
@@ -12,6 +12,11 @@ from sawtooth_ingest.span import Attributes
 @lru_cache(maxsize=4096)
 def _fold(name: str) -> str:
     return name.replace("_", "").replace(" ", "").lower()
+
+
+@cache
+def _fold_all(names: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(map(_fold, names))
 
 
 class Fields:
@@ -27,7 +32,7 @@ class Fields:
 
     def has(self, *names: str) -> bool:
         """Whether any of these is present, even if empty."""
-        return any(_fold(name) in self._folded for name in names)
+        return not _fold_all(names).isdisjoint(self._folded)
 
     def get(self, *names: str) -> Any:
         for name in names:

@@ -119,7 +119,7 @@ def _connect(path: Path, deadline: float, *, read_only: bool = False) -> DuckDBP
             return duckdb.connect(path, read_only=read_only, config=_SETTINGS)
         except duckdb.IOException as error:
             # Held by a program that does not know our lock, such as DuckDB's shell.
-            if "Could not set lock" not in str(error):
+            if not any(words in str(error) for words in ("Could not set lock", "File is already open in")):
                 raise
             if time.monotonic() > deadline:
                 raise TimeoutError from error

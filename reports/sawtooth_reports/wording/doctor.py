@@ -3,7 +3,9 @@
 import msgspec
 
 from sawtooth_analysis.advice.doctor import Checkup
+from sawtooth_analysis.price_list import Edition
 from sawtooth_reports.wording.json import json_form, swapped
+from sawtooth_reports.words import counted
 
 _CAPTURE = {
     "gen_ai": "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY, or set"
@@ -53,7 +55,9 @@ _GAPS = {
     ),
     "prices": (
         "prices", "model calls", "cost, what-if and the recommendation",
-        "In the settings, give prices = {{ input = ..., output = ... }} under {models}.",
+        "Run `sawtooth prices --update`. Or in the settings, give prices = {{ input = ..., output = ...,"
+        " cache_read = ..., cache_write = ... }} under {models}, in dollars per million tokens. A cache rate that is"
+        " left out is the input rate, which can make the bill several times too high.",
     ),
     "arguments": ("tool arguments", "tool calls", "repeated tool calls and rework", "{arguments}"),
     "absent": ("captured messages", "steps", _CONTENT, "{messages}"),
@@ -115,6 +119,13 @@ def gaps(checkup: Checkup) -> list[WordedGap]:
         fix = fix.format(*gap.names, models=", ".join(f'[models."{name}"]' for name in gap.names[:5]), **cures)
         worded.append(WordedGap(lack, gap.missing, gap.total, unit, affects, fix))
     return worded
+
+
+def price_list(edition: Edition) -> str:
+    source = f"in {edition.file}" if edition.file else "that came with Sawtooth"
+    age = f"was last checked on {edition.last_checked}" if edition.last_checked else "has no date"
+    models = counted(edition.models, "model")
+    return f"The price list {source} has {models}, and {age}. `sawtooth prices --update` fetches the latest."
 
 
 @json_form.register

@@ -60,11 +60,16 @@ def _sentences(found: Disputed) -> str:
                 f" not say. Those steps are priced at {dollars(ours)}; with one-hour writes they cost"
                 f" {dollars(theirs)}. If so, give that rate as cache_write in the settings. {see}"
             )
-        case "unlisted_tier":
-            later = f" At the tier's later rates they come to {dollars(theirs)}." if found.theirs else ""
+        case "no_cache_rate":
             return (
-                f"{calls} ran on the {found.name} tier, for which the price list has no rates on their dates. They are"
-                f" priced as standard, at {dollars(ours)}.{later} Give the rates in the settings."
+                f"your prices for {found.name} give no cache_read, so cached input is charged in full. The cost of"
+                f" {calls} is {dollars(ours)}, and would be {dollars(theirs)} at the usual tenth. Add that rate."
+            )
+        case "unlisted_tier":
+            later = f" At the tier's later rates it would be {dollars(theirs)}." if found.theirs else ""
+            return (
+                f"{calls} ran on the {found.name} tier, for which the price list has no rates on those dates. The cost"
+                f" is given at standard rates, {dollars(ours)}.{later} Give the rates in the settings."
             )
 
 

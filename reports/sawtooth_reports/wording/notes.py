@@ -29,7 +29,10 @@ def note(found: Note | MixChanged | ModelChanged | NothingToCompare | NotCompare
         case Disputed():
             return disputed(found)
         case Unconcluded(agent, error):
-            return f"{agent} is left out, because of a fault in Sawtooth: {error}. Please report it."
+            return (
+                f"The report on {agent} is missing or incomplete, because of a fault in Sawtooth: {error}. Set"
+                " SAWTOOTH_DEBUG=1 to see where, and please report it."
+            )
         case MixChanged(measure, before, after):
             return (
                 f"The mix of tasks changed: they took {tokens(before)}"

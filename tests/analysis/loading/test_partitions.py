@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from msgspec.structs import replace
 
 from building import NOW, START, agent, chats, trace
 from entangled import DAY, assert_same, entangled
@@ -76,3 +77,18 @@ def test_a_chain_of_ties_is_one_partition_however_long(store):
     store.add(to_rows(span for n in [*range(200), *range(300, 400)] for span in link(n)))
     sizes = partitions.divide(store, "conversation", size=1).group_by("partition").agg(pl.len())
     assert sorted(sizes["len"]) == [100, 200]
+
+
+def test_copies_that_a_large_store_holds_apart_count_once(store, monkeypatch):
+    monkeypatch.setattr("sawtooth_ingest.store.SEARCHED_WHOLE_SPANS", 0)
+    spans = trace(agent(*chats(900, 1_000)))
+    store.add(to_rows(spans))
+    assert store.add(to_rows([replace(spans[0], start_ns=spans[0].start_ns - 3_600 * 10**9)])) == 1
+    assert load(store, Options()).tasks["steps"].to_list() == [2]
+
+
+def test_a_task_with_an_end_in_2100_belongs_to_its_own_period(store):
+    root, call = trace(agent(*chats(900)))
+    store.add(to_rows([root, replace(call, end_ns=4_102_444_800 * 10**9)]))
+    period = days(0, 1)
+    assert len(period.apply(load(store, Options(), period=(period.since, period.until))).tasks) == 1

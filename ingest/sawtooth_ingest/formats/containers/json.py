@@ -15,6 +15,9 @@ from sawtooth_ingest.formats.record import Record
 
 _CONTENT = re.compile(rb"[^\s,\]]")
 _ARRAY_OF_OBJECTS = re.compile(rb'\[\s*+(?:\[\s*+)?\{\s*+"')
+# Lines of a log often start with a bracket too, and are skipped together.
+_OPENING = rb'(?:\{\s*+["}]|\[\s*+[\[{\]])'
+_OBJECT = re.compile(rb'\{\s*+["}]')
 # The console exporter does not start a new line if the program left one open.
 _CONSOLE_SPAN = rb'\{(?<!\A\{)(?<!": \{)[ \t]*+[\r\n]{1,3} {4}"(?:name|body)": '
 # Python and JavaScript write these, and msgspec refuses them. Each stand-in has the same length.
@@ -70,7 +73,7 @@ def split(source: Source) -> Iterator[Record]:
 
 def _object_line(source: Source) -> int:
     """The length of the next line if it seems to be one object. The decoder checks it in any case."""
-    if bytes(source.peek(1)) != b"{":
+    if not _OBJECT.match(source.peek(64)):
         return 0
     size = source.line_length(min(_UNCHECKED_LINE_BYTES, limits.MAX_RECORD_BYTES))
     return size if bytes(source.peek(size)[-8:]).rstrip().endswith(b"}") else 0
@@ -111,4 +114,4 @@ def _damage_length(source: Source, fault: int, indent: bytes) -> int:
     swallowed = bytes(source.peek(fault)).rfind(b"\n" + indent + b"{")
     if swallowed > 0:
         return swallowed
-    return source.distance_to(re.compile(rb"[\r\n][ \t]{0,%d}[\[{]|%s" % (len(indent), _CONSOLE_SPAN)))
+    return source.distance_to(re.compile(rb"[\r\n][ \t]{0,%d}%s|%s" % (len(indent), _OPENING, _CONSOLE_SPAN)))
