@@ -1,29 +1,31 @@
 """How long the dashboard takes to answer, in a real browser, with a million simulated spans in the store.
 
-    python benchmarks/dashboard.py [--spans N] [--store FOLDER]
+    python benchmarks/dashboard.py [--spans N] [--store FOLDER] [--start-only]
 
-It needs Chromium on PATH. A store that `--store` names is filled once and kept.
+It needs Chromium on PATH. A store that `--store` names is filled once and kept. `--start-only` leaves out the pages.
 """
 
 import argparse
 import math
 import os
+import re
 import shutil
 import socket
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 from playwright.sync_api import Page, sync_playwright
 
-from sawtooth_analysis import loading
-from sawtooth_analysis.options import Options
+from sawtooth_analysis.loading import cache, source
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
 from sawtooth_samples import write_demo
@@ -94,32 +96,62 @@ def browse(tab: Page, url: str) -> dict[str, list[float]]:
     return times
 
 
-def run(folder: Path) -> None:
-    with Store(folder) as store:
-        with store.connect() as connection:
-            [(spans,)] = connection.execute("SELECT count(*) FROM spans").fetchall()
-        start = time.perf_counter()
-        tasks = len(loading.load(store, Options()).tasks)
-        print(f"{spans:,} spans in {tasks:,} tasks; loading.load takes {time.perf_counter() - start:.1f} s")
+@contextmanager
+def serving(folder: Path) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-m", "sawtooth", "serve", "--store", str(folder), "--port", str(port)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as server:
+        try:
+            assert server.stderr is not None
+            server.stderr.readline()  # it is listening
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.terminate()
+
+
+def send_task(tab: Page, url: str) -> float:
+    """The seconds from posting a task of one call until the open Overview counts it."""
+    counted = re.search(r"([\d,]+) tasks ·", tab.get_by_test_id("stMain").inner_text())
+    assert counted, "the Overview does not count its tasks"
+    said = {"gen_ai.operation.name": {"stringValue": "chat"}, "gen_ai.usage.input_tokens": {"intValue": 900}}
+    span = {
+        "traceId": uuid4().hex,
+        "spanId": uuid4().hex[:16],
+        "name": "chat",
+        "startTimeUnixNano": time.time_ns() - 10**9,
+        "endTimeUnixNano": time.time_ns(),
+        "attributes": [{"key": key, "value": value} for key, value in said.items()],
+    }
+    start = time.perf_counter()
+    assert tab.request.post(f"{url}/v1/traces", data={"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}).ok
+    tab.get_by_text(f"{int(counted[1].replace(',', '')) + 1:,} tasks ·").wait_for(timeout=300_000)
+    return time.perf_counter() - start
+
+
+def run(folder: Path, start_only: bool) -> None:
+    with Store(folder) as store:
+        print(f"{source.count_spans(store):,} spans")
+        cache.clear(store)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         )
         tab = browser.new_page(viewport={"width": 1366, "height": 800})
         start = time.perf_counter()
-        with subprocess.Popen(command, stderr=subprocess.PIPE) as server:
-            try:
-                assert server.stderr is not None
-                server.stderr.readline()  # it is listening
-                timed(tab, partial(tab.goto, url, timeout=300_000), *_PAGES["Overview"])
-                print(f"From starting the server to the drawn Overview: {time.perf_counter() - start:.1f} s")
-                times = browse(tab, url)
-            finally:
-                server.terminate()
+        with serving(folder) as url:
+            timed(tab, partial(tab.goto, url, timeout=300_000), *_PAGES["Overview"])
+            print(f"From the first start to the drawn Overview: {time.perf_counter() - start:.1f} s")
+            tab.goto("about:blank")
+        start = time.perf_counter()
+        with serving(folder) as url:
+            tab.goto(url, timeout=300_000)
+            tab.get_by_test_id("stMain").locator("h1").first.wait_for(timeout=300_000)
+            print(f"From a restart to the last verdicts: {time.perf_counter() - start:.1f} s")
+            timed(tab, lambda: None, *_PAGES["Overview"])
+            print(f"From a restart to the drawn Overview: {time.perf_counter() - start:.1f} s")
+            times = {} if start_only else browse(tab, url)
+            print(f"From sending a span until the Overview shows it: {send_task(tab, url):.1f} s")
     print(f"{'Seconds':<26}{'first':>7}{'median':>8}{'worst':>7}")
     for name, (first, *later) in times.items():
         print(f"{name:<26}{first:>7.2f}{statistics.median(later):>8.2f}{max(later):>7.2f}")
@@ -130,12 +162,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--spans", type=int, default=1_000_000)
     parser.add_argument("--store", type=Path)
+    parser.add_argument("--start-only", action="store_true")
     arguments = parser.parse_args()
     with TemporaryDirectory() as scratch:
         folder = arguments.store or Path(scratch)
         if not Store(folder).exists():
             fill(folder, arguments.spans)
-        run(folder)
+        run(folder, arguments.start_only)
 
 
 if __name__ == "__main__":

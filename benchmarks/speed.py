@@ -74,15 +74,20 @@ def report(store: Path, tasks: int, *period: str) -> Run:
     return measured
 
 
+def conclusions(measured: Run) -> object:
+    """Sums of floats differ in their last digits with the order in which threads finish."""
+    return json.loads(measured.output, parse_float=lambda text: f"{float(text):.6g}") | {"generated_at": None}
+
+
 def yardstick(traces: Path) -> Run:
     return run(sys.executable, "-c", YARDSTICK, traces)
 
 
 def against(work: str, measured: Run, base: Run, name: str, most: float, most_gb: int | None = None) -> Row:
-    ratio = measured.seconds / base.seconds
+    ratio, cpu_ratio = measured.seconds / base.seconds, measured.cpu_seconds / base.cpu_seconds
     return Row(
         work,
-        f"{measured}: {ratio:.2f} times {name} ({base.seconds:.1f} s)",
+        f"{measured}: {ratio:.2f} times {name} ({base.seconds:.1f} s), {cpu_ratio:.2f} in CPU time",
         f"{most:g} times" + f", {most_gb} GB" * bool(most_gb),
         ratio <= most and (most_gb is None or measured.peak_mb < most_gb * 1000),
     )
@@ -91,6 +96,7 @@ def against(work: str, measured: Run, base: Run, name: str, most: float, most_gb
 class Benchmark:
     def __init__(self, folder: Path, scale: float, mlflow: Path | None, keep: bool) -> None:
         self._folder, self._scale, self._mlflow, self._keep = folder, scale, mlflow, keep
+        self._lean_workload = Workload()
 
     def lean(self) -> Iterator[Row]:
         loaded, base = self._lean
@@ -100,7 +106,23 @@ class Benchmark:
         yield Row("Size of that store", f"{size:.0f} bytes a span", "150 bytes", size <= 150)
 
     def report(self) -> Iterator[Row]:
-        yield against("The JSON report on that store, from cold", self._lean_report, self._lean[1], "the yardstick", 1)
+        (loaded, base), first = self._lean, self._lean_report
+        yield against("The first JSON report on that store", first, base, "the yardstick", 0.9, 1)
+        again = report(loaded.store, loaded.totals.tasks)
+        require(conclusions(again) == conclusions(first), "the cache changed the report")
+        yield against("The same report again", again, base, "the yardstick", 0.25)
+
+        more = self._write("more", self._lean_workload, 5_000)
+        run(*SAWTOOTH, "ingest", more, "--store", loaded.store)
+        grown = report(loaded.store, loaded.totals.tasks)
+        yield against("The report after 1% more spans", grown, base, "the yardstick", 0.4)
+
+    def many_agents(self) -> Iterator[Row]:
+        names = self._scaled(2_000)
+        loads = [self._load(f"agents{n}", Workload(steps=3, agents=n), 12_000) for n in (1, names)]
+        one, many = (report(loaded.store, loaded.totals.tasks) for loaded in loads)
+        work = f"The report on {loads[1].totals.spans:,} spans under {names:,} agent names"
+        yield against(work, many, one, "one name's", 3)
 
     def fat(self) -> Iterator[Row]:
         loaded, base = self._beside_yardstick("fat", Workload(content=True), 20_000)
@@ -111,8 +133,10 @@ class Benchmark:
         yield against(work, loaded.ingest, base, "the yardstick", 6)
 
     def large(self) -> Iterator[Row]:
-        small, loaded = self._lean[0], self._load("large", Workload(), 5_000_000)
-        yield against(f"Ingest {loaded.totals.spans:,} spans", loaded.ingest, small.ingest, "a tenth of them", 11, 2)
+        small, loaded = self._lean[0], self._load("large", Workload(agents=1), 5_000_000)
+        yield against(
+            f"Ingest {loaded.totals.spans:,} spans of one agent", loaded.ingest, small.ingest, "a tenth of them", 11, 2
+        )
         measured = report(loaded.store, loaded.totals.tasks)
         yield against("The report on those", measured, self._lean_report, "a tenth of them", 11, 2)
 
@@ -178,7 +202,7 @@ class Benchmark:
 
     @cached_property
     def _lean(self) -> tuple[Loaded, Run]:
-        return self._beside_yardstick("lean", Workload(), 500_000)
+        return self._beside_yardstick("lean", self._lean_workload, 500_000)
 
     @cached_property
     def _lean_report(self) -> Run:

@@ -69,11 +69,17 @@ class Totals:
 
 
 class Workload:
-    """The same arguments give the same bytes. Tasks have `steps` steps, or else from 1 to 199."""
+    """The same arguments give the same bytes. Tasks have `steps` steps, or else from 1 to 199.
 
-    def __init__(self, *, steps: int | None = None, content: bool = False, seconds_apart: float = 60) -> None:
+    They are of three agents on two models, or else of `agents` agents in turn, on one model.
+    """
+
+    def __init__(
+        self, *, steps: int | None = None, agents: int | None = None, content: bool = False, seconds_apart: float = 60
+    ) -> None:
         self.totals = Totals()
         self._steps, self._content, self._seconds_apart = steps, content, seconds_apart
+        self._agents = agents
         self._random = random.Random(1)
         self._words = ["".join(self._random.choices(string.ascii_lowercase, k=2 + n % 8)) for n in range(5_000)]
 
@@ -89,6 +95,8 @@ class Workload:
         rng, totals = self._random, self.totals
         trace, root = f"{rng.getrandbits(128):032x}", f"{rng.getrandbits(64):016x}"
         agent, (provider, model) = rng.choice(["coder", "researcher", "support"]), rng.choice(_MODELS)
+        if self._agents:
+            agent, (provider, model) = f"agent-{totals.tasks % self._agents}", _MODELS[0]
         owner = _OWNER % (agent, f"conv-{trace[:12]}")
         began = now = START_NS + int(totals.tasks * self._seconds_apart) * 10**9
         totals.tasks += 1
