@@ -21,8 +21,8 @@ class Ratio:
 
 
 def ratio(tasks: pl.DataFrame, top: pl.Expr, bottom: pl.Expr) -> Ratio:
-    pairs = tasks.with_columns(_top=top, _bottom=bottom).select("_top", "_bottom").drop_nulls().cast(pl.Float64)
-    return ratio_of(pairs["_top"].to_numpy(), pairs["_bottom"].to_numpy())
+    pairs = tasks.lazy().with_columns(_top=top, _bottom=bottom).select("_top", "_bottom").drop_nulls().cast(pl.Float64)
+    return ratio_of(*(column.to_numpy() for column in pairs.collect(engine="in-memory")))
 
 
 def ratio_of(tops: npt.NDArray[np.float64], bottoms: npt.NDArray[np.float64]) -> Ratio:

@@ -105,12 +105,9 @@ class Comparison(msgspec.Struct, frozen=True):
         return self.before is not None or self.after is not None
 
 
-def _measure(tasks: pl.DataFrame, metric: Metric, long_steps: int) -> Ratio:
-    return ratio(tasks.with_columns(is_long=pl.col("steps") >= long_steps), metric.top, metric.bottom)
-
-
 def figures(tasks: pl.DataFrame, long_steps: int) -> list[Figure]:
-    measured = {name: _measure(tasks, metric, long_steps) for name, metric in METRICS.items()}
+    tasks = tasks.with_columns(is_long=pl.col("steps") >= long_steps)
+    measured = {name: ratio(tasks, metric.top, metric.bottom) for name, metric in METRICS.items()}
     return [Figure(name, found.value, found.tasks) for name, found in measured.items()]
 
 

@@ -8,6 +8,7 @@ import polars as pl
 from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.replay.predict import Assumptions, Prediction
+from sawtooth_analysis.advice.replay.work import can_be_replayed
 from sawtooth_analysis.advice.setting import Setting, can_be_set, setting_for
 from sawtooth_analysis.advice.sharing import SharedSetting
 
@@ -76,6 +77,8 @@ def recommend(setting: SharedSetting, change: Change) -> Recommendation:
         today_tokens=leader.policy.fires_at,
         direction="lower" if too_high else "raise" if too_low else None,
     )
+    if sum(len(agent.tables.steps) for agent in models) < MIN_STEPS:  # spares thousands of small agents their work
+        return _without_replay(setting, advice, "steps" if any(can_be_replayed(a.tables) for a in models) else "prices")
     replays = {agent.model: replay for agent in models if (replay := setting.replay(agent, change))}
     if not replays or sum(len(replay.work) for replay in replays.values()) < MIN_STEPS:
         return _without_replay(setting, advice, "steps" if replays else "prices")

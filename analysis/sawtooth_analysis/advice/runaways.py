@@ -47,6 +47,8 @@ def gaps_between(compactions: pl.DataFrame, *, with_clearing: bool = False) -> p
 
 def find_runaways(tasks: pl.DataFrame, compactions: pl.DataFrame, limits: Thresholds) -> list[Runaway]:
     """The dearest first. Each task is held against the finished ones of its agent and model."""
+    if len(tasks) < limits.min_tasks and compactions.is_empty():
+        return []
     paces = (
         gaps_between(compactions)
         .group_by("task_id")
@@ -54,6 +56,8 @@ def find_runaways(tasks: pl.DataFrame, compactions: pl.DataFrame, limits: Thresh
     )
     found = []
     for own in _with_peers(tasks).join(paces, on="task_id", how="left").partition_by("peers", "model"):
+        if len(own) < limits.min_tasks and not own["pace"].count():
+            continue
         finished = own.filter(~pl.col("running"))
         thrashes = _thrashes(finished, limits)
         spent = pl.col("cost_usd" if (finished["cost_usd"] > 0).any() else "input_tokens")

@@ -86,6 +86,8 @@ def wilson(successes: int, tasks: int) -> tuple[float, float]:
 
 
 def _rates(tasks: pl.DataFrame, key: pl.Expr) -> list[tuple[int, dict[str, float]]]:
+    if not tasks["success"].count():
+        return []
     counts = (
         tasks.drop_nulls("success").group_by(key=key).agg(pl.len(), pl.col("success").sum()).drop_nulls().sort("key")
     )

@@ -130,6 +130,8 @@ def weigh_tool_calls(tables: Tables) -> pl.DataFrame:
 
 def _repeats(tables: Tables, weighed: pl.DataFrame) -> Repeats | None:
     """None if no call shows its arguments. A call outside any step counts, but has no cost."""
+    if not tables.tool_calls["repeated"].count():
+        return None
     name = pl.col("tool").fill_null("unnamed")
     counts = tables.tool_calls.drop_nulls("repeated").group_by(name).agg(pl.len(), pl.col("repeated").sum())
     costs = weighed.filter("repeated").group_by(name).agg(known_sum("cost_usd"), priced=pl.col("cost_usd").count())
@@ -140,11 +142,13 @@ def _repeats(tables: Tables, weighed: pl.DataFrame) -> Repeats | None:
     calls, repeated, priced, cost = tools.select(pl.col("len", "repeated", "priced").sum(), known_sum("cost_usd")).row(
         0
     )
-    return Repeats(calls, repeated, priced, cost, [RepeatedTool(*row) for row in top.iter_rows()]) if calls else None
+    return Repeats(calls, repeated, priced, cost, [RepeatedTool(*row) for row in top.iter_rows()])
 
 
 def rework(calls: pl.DataFrame, steps: int) -> Rework | None:
     """None if too few calls show their arguments."""
+    if calls["repeated"].count() < 2 * _MIN_CALLS:
+        return None
     calls = calls.drop_nulls("repeated")
     after = calls.filter(pl.col("steps_since") <= steps)
     # Early in a thread there is little to repeat, so later steps are the fairer baseline.
@@ -200,6 +204,8 @@ def _misses(tables: Tables) -> list[Misses]:
 def broken_calls(tables: Tables) -> pl.DataFrame:
     """Requests refused for a split tool call, each with the `kind` of the compaction before it, if any."""
     broken = tables.calls.filter(pl.col("error_kind") == "broken_conversation").select(*THREAD, "after_step")
+    if broken.is_empty():
+        return broken.with_columns(kind=pl.lit(None, pl.String))
     return broken.sort("after_step").join_asof(
         tables.compactions.select(*THREAD, "after_step", "kind").sort("after_step"),
         on="after_step",
@@ -209,6 +215,8 @@ def broken_calls(tables: Tables) -> pl.DataFrame:
 
 
 def _kinds(tables: Tables) -> list[Kind]:
+    if tables.compactions.is_empty() and tables.failed_compactions.is_empty():
+        return []
     medians = ("freed_tokens", "cost_usd", "pause_seconds", "payback_steps")
     counts = ("fired", "failed", "broken")
     rows = pl.concat(
@@ -242,6 +250,8 @@ def _tools(calls: pl.DataFrame) -> list[ToolLoad]:
 
 def _subagents(tables: Tables) -> SubAgents | None:
     """A sub-agent explores what its context grows by, and hands back its last reply."""
+    if not tables.tasks["subagent_runs"].sum():
+        return None
     context = pl.col("context_tokens").drop_nulls()
     runs = (
         tables.steps.filter(~IS_MAIN)

@@ -22,12 +22,21 @@ _KEPT = (
 _REREAD_STEPS = 10  # doubled for as long as re-reading goes on beyond it
 
 
+def can_be_replayed(tables: Tables) -> bool:
+    """Whether a priced task has a step of its main thread with both a size and a price."""
+    priced = tables.tasks.drop_nulls("cost_usd")["task_id"].implode()
+    is_known = pl.col("context_tokens").is_not_null() & pl.col("cost_usd").is_not_null()
+    return bool(tables.steps.select((IS_MAIN & is_known & pl.col("task_id").is_in(priced)).any()).item())
+
+
 def find_work(tables: Tables, policy: Policy, fired: pl.DataFrame, tool_calls: pl.DataFrame) -> pl.DataFrame | None:
     """The priced steps, longest thread first, with the `growth` that they would have had under any trigger.
 
     That still holds any refill which is no exact repeat. `reread` is the growth that was. None if no step has both a
     size and a price. `tool_calls` is from `waste.weigh_tool_calls`.
     """
+    if not can_be_replayed(tables):
+        return None
     of_subagents = tables.compactions.filter(~IS_MAIN, ~pl.col("manual"), IS_DEEP)
     moved = pl.concat(rows.select(*THREAD, step=pl.col("after_step") + 1, moves=1) for rows in (fired, of_subagents))
     deep = tables.compactions.filter(IS_DEEP).select(*THREAD, step=pl.col("after_step") + 1, is_deep=True)
@@ -41,8 +50,6 @@ def find_work(tables: Tables, policy: Policy, fired: pl.DataFrame, tool_calls: p
     # Sub-agents that ran on past the trigger have a policy of their own.
     if policy.fires_at and (steps.filter(~IS_MAIN)["context_tokens"] > 1.25 * policy.fires_at).any():
         steps = steps.filter(IS_MAIN)
-    if steps.filter(IS_MAIN).is_empty():
-        return None
     steps = _with_redo(_with_cache(_with_growth(steps, policy)), tool_calls)
     measured = tables.composition.select(*STEP, "new_result_tokens")
     redone = pl.col("redo_results").shift().over(EACH_THREAD).fill_null(0)
