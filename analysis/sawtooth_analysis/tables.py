@@ -125,6 +125,9 @@ class Tables:
     def by_agent(self) -> Iterator[tuple[str, str | None, "Tables"]]:
         """The tasks of each agent and main model. Context sizes and prices do not compare across either."""
         keys = self.tasks.select("task_id", "agent", "model")
+        if keys.n_unique(["agent", "model"]) == 1:
+            yield keys[0, "agent"], keys[0, "model"], self
+            return
         # Only row numbers, so that one agent's copy of the frames is held at a time.
         rows = {
             name: getattr(self, name)
