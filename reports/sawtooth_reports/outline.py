@@ -261,7 +261,8 @@ def _facts(agent: AgentHealth) -> Iterator[str | None]:
     yield f"{counted(agent.tasks, 'task')}, {counted(agent.compactions, 'compaction')}, cost {dollars(agent.cost_usd)}."
     yield f"Window {window}, trigger {trigger}, floor {tokens(agent.floor_tokens)}."
     yield from wording.agent.notes(agent)
-    yield from wording.advice.assumptions(agent.recommendation.assumptions)
+    if (assumed := agent.recommendation.assumptions) and assumed.model == agent.model:
+        yield from wording.advice.assumptions(assumed)
     yield wording.success.message(agent.success_test)
     yield wording.success.left_out(agent.success_coverage)
     if repeats := agent.waste.repeats:

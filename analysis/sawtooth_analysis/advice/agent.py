@@ -15,9 +15,10 @@ from sawtooth_analysis.advice.replay.work import find_work
 from sawtooth_analysis.advice.runaways import Runaway, find_runaways, gaps_between
 from sawtooth_analysis.advice.trials import Trial, find_trial
 from sawtooth_analysis.advice.triggers import Triggers, find_triggers
-from sawtooth_analysis.options import Options
+from sawtooth_analysis.options import Options, parse_tokens
 from sawtooth_analysis.tables import Tables
 
+_MOSTLY_FAILING = 0.2  # the share of tasks that succeed
 _PAST_STOCK = 1.04  # a framework's own trigger is seen to fire up to this much later
 
 
@@ -28,6 +29,7 @@ class Agent:
     tables: Tables
     options: Options
     known: tuple[History, Policy, Trial | None] | None = None
+    moved_to: int | None = None  # the trigger that its other models have changed to
 
     @cached_property
     def framework(self) -> Framework | None:
@@ -52,7 +54,12 @@ class Agent:
 
     @cached_property
     def history(self) -> History:
-        return self.known[0] if self.known else find_history(self.triggers)
+        if self.known:
+            return self.known[0]
+        stated = self.options.trigger_for(self.name)
+        typed = parse_tokens(stated) if stated else None
+        offset = (self.framework and self.framework.offset_tokens) or 0
+        return find_history(self.triggers, [size for size in (self.moved_to, typed, typed and typed - offset) if size])
 
     @cached_property
     def policy(self) -> Policy:
@@ -71,6 +78,22 @@ class Agent:
         tables = self.policy.in_force(self.tables)
         known = self.history, self.policy, self.trial
         return None if tables is self.tables else Agent(self.name, self.model, tables, self.options, known)
+
+    def under(self, trigger: int | None) -> "Agent":
+        """The same agent, with only the tasks that ran under this other policy."""
+        ids = [task_id for task_id, own in self.policy.other_tasks.items() if own == trigger]
+        options = msgspec.structs.replace(self.options, window=self.policy.window_tokens, trigger=None, agents={})
+        return Agent(self.name, self.model, self.tables.where(pl.col("task_id").is_in(ids)), options)
+
+    @property
+    def beside(self) -> list["Agent"]:
+        """Under each other policy that is still in use."""
+        return [self.under(other.trigger_tokens) for other in self.policy.beside]
+
+    @cached_property
+    def earlier(self) -> "Agent | None":
+        """Before its trigger changed."""
+        return self.under(self.policy.previous_trigger_tokens) if self.policy.trigger_changed_at else None
 
     @cached_property
     def tool_calls(self) -> pl.DataFrame:
@@ -105,6 +128,11 @@ class Agent:
         gaps, limits = self.steps_between_compactions(with_clearing=with_clearing), self.options.alerts
         return len(gaps) >= limits.min_compactions and (gaps <= limits.thrashing_steps).sum() >= len(gaps) / 2
 
+    @property
+    def mostly_fails(self) -> bool:
+        outcomes = self.tables.tasks["success"].drop_nulls()
+        return len(outcomes) > 2 and outcomes.sum() <= _MOSTLY_FAILING * len(outcomes)
+
     def lacks_headroom(self, trigger: int) -> bool:
         """A framework's stock trigger has what it needs, however near the window."""
         window, stock = self.policy.window_tokens, self.policy.stock_tokens or 0
@@ -125,9 +153,13 @@ class Agent:
     @cached_property
     def too_low(self) -> list[str]:
         compaction = self.success_test.compaction
+        # Clearing is meant to be frequent, but not so that work is redone or tasks fail.
+        overclears = self.compacts_often(with_clearing=True) and (
+            self.mostly_fails or (self.waste.rework and self.waste.rework.is_clear)
+        )
         reasons = {
             "success": compaction and compaction.is_harm,
-            "thrashing": self.compacts_often(),
+            "thrashing": self.compacts_often() or overclears,
             "trial": self.trial and self.trial.condemns(self.policy.fires_at) == "lower",
         }
         return [reason for reason, holds in reasons.items() if holds]

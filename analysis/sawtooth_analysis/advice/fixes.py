@@ -10,9 +10,9 @@ import polars as pl
 
 from sawtooth_analysis.advice.frameworks import Framework
 from sawtooth_analysis.advice.recommend import Recommendation
-from sawtooth_analysis.advice.replay.changes import HOUR_SECONDS, result_sizes
-from sawtooth_analysis.advice.replay.engine import Change
-from sawtooth_analysis.advice.replay.predict import UNREACHED, Prediction
+from sawtooth_analysis.advice.replay.changes import HOUR_SECONDS, has_lifetimes, lifetime_today, result_sizes
+from sawtooth_analysis.advice.replay.engine import UNREACHED, Change
+from sawtooth_analysis.advice.replay.predict import Prediction
 from sawtooth_analysis.advice.sharing import SharedSetting
 from sawtooth_analysis.advice.spend import per_month
 from sawtooth_analysis.columns import IDLE_SECONDS
@@ -21,6 +21,7 @@ Kind = Literal["trigger", "cache_ttl", "cap_tool_results"]
 
 _CAPS = (5_000, 10_000, 20_000, 50_000)
 _FEW_RESULTS = 0.05
+_STRAY = 0.005  # of the bill
 _WORTH_FIXING = 0.03  # of the bill that the trigger leaves
 
 
@@ -53,7 +54,13 @@ def find_fixes(setting: SharedSetting, advice: Recommendation, since: datetime, 
     if advice.lack or not advice.actual_cost_usd:
         return
     leader, made = setting.leader, list[Kind]()
-    started = max(since, min(agent.tables.tasks["started_at"][0] for agent in setting.current))
+    # A stray early task must not stretch the period.
+    tasks = pl.concat(agent.tables.tasks.select("started_at", "cost_usd") for agent in setting.current).sort(
+        "started_at"
+    )
+    started = max(
+        since, tasks.filter(pl.col("cost_usd").cum_sum() >= _STRAY * pl.col("cost_usd").sum())["started_at"][0]
+    )
 
     def fix(kind: Kind, gains: list[Prediction], **what: object) -> Fix:
         saving = sum(gain.saving_usd for gain in gains)
@@ -84,17 +91,17 @@ def find_fixes(setting: SharedSetting, advice: Recommendation, since: datetime, 
                 before, setting.trigger_on(agent, trigger) if trigger else agent.policy.fires_at or UNREACHED
             )
             for agent, before, after in pairs
-            if before and after and after.changes_anything(before)
+            if before and after
         ]
 
     least_usd = _WORTH_FIXING * (advice.actual_cost_usd - (advice.saving_usd or 0))
-    for seconds in (HOUR_SECONDS, IDLE_SECONDS):
-        found = fix("cache_ttl", gains(Change(cache_seconds=seconds)), cache_seconds=seconds)
+    if leader.work is not None and has_lifetimes(leader.work, leader.tables.rates):
+        other = IDLE_SECONDS if lifetime_today(leader.work, leader.tables.tasks) == HOUR_SECONDS else HOUR_SECONDS
+        found = fix("cache_ttl", gains(Change(cache_seconds=other)), cache_seconds=other)
         if found.saving_usd >= least_usd and found.low > 0:
             yield found
-            change = Change(cache_seconds=seconds)
+            change = Change(cache_seconds=other)
             made.append("cache_ttl")
-            break
     if outsized := _outsized(pl.concat(result_sizes(agent.tool_calls) for agent in setting.current)):
         found = fix("cap_tool_results", gains(replace(change, cap_tokens=outsized.cap_tokens)), outsized=outsized)
         if found.saving_usd >= least_usd and found.low > 0:

@@ -3,13 +3,12 @@
 from datetime import datetime
 
 import msgspec
-import polars as pl
 
 from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.metrics import Comparison, Verdict, compare_metrics
 from sawtooth_analysis.advice.recommend import MIN_TASKS
-from sawtooth_analysis.advice.replay.engine import Change
-from sawtooth_analysis.advice.replay.predict import UNREACHED, Prediction
+from sawtooth_analysis.advice.replay.engine import UNREACHED, Change
+from sawtooth_analysis.advice.replay.predict import Prediction
 from sawtooth_analysis.advice.sharing import replay_of
 from sawtooth_analysis.advice.success import long_from
 
@@ -32,11 +31,9 @@ class FollowUp(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def follow_up(agent: Agent) -> FollowUp | None:
-    policy, since = agent.policy, agent.current
-    if policy.trigger_changed_at is None:
+    policy, since, earlier = agent.policy, agent.current, agent.earlier
+    if policy.trigger_changed_at is None or earlier is None:
         return None
-    old = [task_id for task_id, trigger in policy.other_tasks.items() if trigger == policy.previous_trigger_tokens]
-    earlier = Agent(agent.name, agent.model, agent.tables.where(pl.col("task_id").is_in(old)), agent.options)
     tasks = earlier.tables.tasks, since.tables.tasks
     changes = {change.name: change for change in compare_metrics(*tasks, long_from(agent.tables.tasks))}
     found = FollowUp(

@@ -22,6 +22,7 @@ class Framework:
     # Its own window, if any, from the model, the model's input limit and the observed trigger.
     window: Callable[[str | None, int | None, int | None], int | None] = lambda model, listed, trigger: None
     stock: Callable[[int], float] | None = None  # its trigger in a window, which the setting can only lower
+    keeps_share: bool = False  # of the history, rather than a fixed amount
     lifetime: str | None = None  # the setting for the main conversation's cache, which takes the `ttl`
     is_coding_agent: bool = False  # one line then holds for all of the user's models
 
@@ -68,6 +69,7 @@ FRAMEWORKS = (
         "in ~/.gemini/settings.json",
         offset_tokens=0,
         window=lambda model, listed, trigger: 1_048_576,
+        keeps_share=True,
         is_coding_agent=True,
     ),
     # Their setting is a reserve below each model's window, so one value would thrash on a model with a smaller one.

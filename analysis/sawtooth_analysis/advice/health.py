@@ -31,7 +31,6 @@ from sawtooth_analysis.tables import Note, Tables, Unconcluded
 from sawtooth_ingest.errors import InputError
 
 _USUAL_PERIOD = timedelta(days=7)
-_MOSTLY_FAILING = 0.2  # the share of tasks that succeed
 # "replaced": the agent has moved to another model and trigger. "unsure": no fault is found, but too little is known.
 Verdict = Literal[
     "unmeasured", "replaced", "too_high", "too_low", "too_few", "costly", "failing", "compacts_often", "unsure", "right"
@@ -117,7 +116,7 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
                 for agent in setting.all_models:
                     own = earlier.filter(pl.col("agent") == agent.name, pl.col("model").eq_missing(agent.model))
                     sides = (own, agent.tables.tasks) if before else _last_two_periods(agent.tables.tasks)
-                    evidence = Evidence(agent.current, advice, *sides)
+                    evidence = Evidence(agent.current, advice, *sides, agent.beside)
                     healths.append(_health(agent, evidence, own, selection))
                     alerts += find_alerts(evidence)
                     runaways += agent.runaways
@@ -205,7 +204,6 @@ def _health(agent: Agent, evidence: Evidence, earlier: pl.DataFrame, selection: 
 
 def _verdict(evidence: Evidence) -> Verdict:
     agent, advice = evidence.agent, evidence.advice
-    outcomes = agent.tables.tasks["success"].drop_nulls()
     holds: dict[Verdict, object] = {
         "unmeasured": agent.policy.peak_context_tokens is None,
         "replaced": evidence.is_replaced,
@@ -213,7 +211,7 @@ def _verdict(evidence: Evidence) -> Verdict:
         "too_low": agent.too_low,
         "too_few": len(agent.tables.tasks) < MIN_TASKS,
         "costly": (advice.saving_usd or 0) > 0,
-        "failing": len(outcomes) >= MIN_TASKS and outcomes.sum() <= _MOSTLY_FAILING * len(outcomes),
+        "failing": agent.mostly_fails,
         "compacts_often": agent.compacts_often(with_clearing=True),
         "unsure": advice.change or advice.lack or not agent.policy.window_tokens,
     }

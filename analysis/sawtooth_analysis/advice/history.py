@@ -1,5 +1,6 @@
 """Which trigger is in force today, since when, and which others run beside it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -14,6 +15,7 @@ MIN_TASKS_TO_REPLACE = 5  # fewer at a new size may be a canary
 _MIN_OLD_TASKS = 2
 _EARLY_WEIGHT = 4
 _BY_CHANCE = 0.001
+_AS_EXPECTED = 0.1
 _MIN_SHARE = 0.4  # of the recent witnesses
 _IS_AUTOMATIC = IS_MARKED & pl.col("tells")  # wherever it fired
 
@@ -38,11 +40,16 @@ class History:
     beside: list[Beside] = field(default_factory=list)
 
 
-def find_history(triggers: Triggers) -> History:
-    """Only the tasks that show their trigger are witnesses. The others would have run alike under any."""
+def find_history(triggers: Triggers, expected: Sequence[int] = ()) -> History:
+    """Only the tasks that show their trigger are witnesses. The others would have run alike under any.
+
+    If the last witness shows an `expected` size, it needs no others to replace the old trigger.
+    """
     witnesses = triggers.tasks.drop_nulls("trigger")
     shown = witnesses["trigger"].to_numpy()
-    live = [int(number) for number in np.unique(shown) if not _is_replaced(shown == number)]
+    live = _live(shown)
+    if len(live) > 1 and (latest := triggers.size(shown[-1])[0]):
+        live = [int(shown[-1])] if any(abs(latest / size - 1) < _AS_EXPECTED for size in expected) else live
     without_trigger = History(triggers.compactions.filter(_IS_AUTOMATIC))
     if not live:
         return without_trigger
@@ -51,7 +58,8 @@ def find_history(triggers: Triggers) -> History:
     # The change is where the tasks since agree best with today's trigger.
     split = _start_of(shown == today, 1)
     old = shown[:split]
-    previous = _leading(old[old != today]) if split else today
+    older = old[old != today]
+    previous = _leading(older[np.isin(older, _live(older))]) if split else today
     has_changed = previous not in live and (old == previous).sum() >= _MIN_OLD_TASKS
     if has_changed:  # machines change over on different days, and it begins with the first few
         after_first = int(np.argmax(shown == previous)) + 1
@@ -82,6 +90,10 @@ def find_history(triggers: Triggers) -> History:
     )
 
 
+def _live(shown: Array) -> list[int]:
+    return [int(number) for number in np.unique(shown) if not _is_replaced(shown == number)]
+
+
 def _start_of(is_new: Array, weight: float) -> int:
     """Where the stretch up to the end begins in which the new, at that weight, most outnumber the rest."""
     return len(is_new) - 1 - int(np.argmax(np.cumsum(np.where(is_new, weight, -1)[::-1])))
@@ -90,7 +102,8 @@ def _start_of(is_new: Array, weight: float) -> int:
 def _leading(shown: Array) -> int:
     """The commonest of late. Of two with like shares it is the higher trigger, which is the one that can overflow."""
     numbers, counts = np.unique(shown[-_RECENT_TASKS:], return_counts=True)
-    return int(numbers[counts >= min(counts.max(), _MIN_SHARE * counts.sum())][-1])
+    leading = numbers[counts >= min(counts.max(), _MIN_SHARE * counts.sum())]
+    return NO_TRIGGER if NO_TRIGGER in leading else int(leading[-1])
 
 
 def _is_replaced(is_its: Array) -> bool:

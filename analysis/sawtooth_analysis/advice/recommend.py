@@ -124,7 +124,9 @@ def _top(agent: Agent) -> float:
 
 
 def _is_safe(setting: SharedSetting, trigger: int, large_growth: float) -> bool:
-    return can_be_set(setting.leader, trigger) and all(
+    # The setting may pass the leader's stock trigger for the sake of a model with a larger window.
+    widest = max(setting.current, key=lambda agent: agent.policy.stock_tokens or 0)
+    return can_be_set(widest, trigger) and all(
         setting.trigger_on(agent, trigger) <= _highest(agent, large_growth) for agent in setting.current
     )
 

@@ -1,7 +1,7 @@
 """The models of one agent that share one setting, and so get one answer."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import groupby
 from math import inf
@@ -10,9 +10,10 @@ import msgspec
 import polars as pl
 
 from sawtooth_analysis.advice.agent import Agent
+from sawtooth_analysis.advice.history import MIN_TASKS_TO_REPLACE
 from sawtooth_analysis.advice.replay.compaction import settle
-from sawtooth_analysis.advice.replay.engine import Change
-from sawtooth_analysis.advice.replay.predict import UNREACHED, Prediction, Replay
+from sawtooth_analysis.advice.replay.engine import UNREACHED, Change
+from sawtooth_analysis.advice.replay.predict import Prediction, Replay
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import Tables
 
@@ -42,7 +43,8 @@ class SharedSetting:
 
     def replay(self, agent: Agent, change: Change) -> Replay | None:
         """Over the tasks that ran under today's policy. None if their steps have no sizes or no prices."""
-        return replay_of(agent.current, [other.current for other in self.all_models], change)
+        lenders = [own for model in self.all_models for own in (model.current, model.earlier) if own]
+        return replay_of(agent.current, lenders, change)
 
     def trigger_on(self, agent: Agent, trigger: int) -> int:
         """Where a model would fire under the setting that gives the leader this trigger."""
@@ -94,6 +96,8 @@ def _settings_of(models: Iterator[Agent]) -> Iterator[SharedSetting]:
         leader, *others = left
         setting, left = SharedSetting([leader], []), []
         for agent in others:
+            if leader.policy.trigger_changed_at and agent.policy.beside:
+                agent = replace(agent, moved_to=leader.policy.fires_at)
             is_alike = _could_share(leader, agent)
             if not is_alike and _times(agent)[1] < _times(leader)[0]:
                 setting.replaced.append(agent)
@@ -110,7 +114,10 @@ def _by_recent_use(models: list[Agent]) -> list[Agent]:
     tasks = pl.concat(agent.tables.tasks.select("model", "started_at", "steps") for agent in models)
     recent = tasks.sort("started_at").tail(_RECENT_TASKS)
     steps = dict(recent.group_by("model").agg(pl.col("steps").sum()).iter_rows())
-    return sorted(models, key=lambda agent: (-steps.get(agent.model, 0), -len(agent.tables.tasks)))
+    latest = set(recent["model"].tail(MIN_TASKS_TO_REPLACE))
+    return sorted(
+        models, key=lambda agent: (agent.model not in latest, -steps.get(agent.model, 0), -len(agent.tables.tasks))
+    )
 
 
 def _could_share(*pair: Agent) -> bool:

@@ -9,8 +9,8 @@ from sawtooth_analysis.advice.frameworks import Framework
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.recommend import Recommendation, recommend
 from sawtooth_analysis.advice.replay.changes import has_lifetimes
-from sawtooth_analysis.advice.replay.engine import Change
-from sawtooth_analysis.advice.replay.predict import UNREACHED, Assumptions, Prediction
+from sawtooth_analysis.advice.replay.engine import UNREACHED, Change
+from sawtooth_analysis.advice.replay.predict import Assumptions, Prediction
 from sawtooth_analysis.advice.setting import Setting, can_be_set, setting_for
 from sawtooth_analysis.advice.sharing import SharedSetting, shared_settings
 from sawtooth_analysis.options import Options, Tokens, parse_tokens
@@ -94,7 +94,8 @@ def _outlook(
         tokens = policy.fires_at
 
     (prediction,), error = replay.predict([tokens or UNREACHED])
-    is_settable = asked is not None and tokens and change.keep_tool_results is None and can_be_set(agent, tokens)
+    is_one_value = asked is not None and (len(setting.models) == 1 or parse_tokens(asked) is not None)
+    is_settable = is_one_value and tokens and change.keep_tool_results is None and can_be_set(agent, tokens)
     return msgspec.structs.replace(
         outlook,
         trigger_tokens=tokens,

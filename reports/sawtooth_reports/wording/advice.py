@@ -70,10 +70,13 @@ def placing(setting: Setting, trigger: int) -> Iterator[str]:
         yield f"That goes {setting.where}.{differs} {UNDO}"
     elif setting.tokens != trigger:
         yield f"To make it fire at {tokens(trigger)}, type {setting.tokens} where it is set."
+    if setting.corrected_for:
+        stated, fired = map(tokens, setting.corrected_for)
+        yield f"That allows for {stated} having fired at {fired}. It holds only if these tasks ran under that."
     if setting.may_fire_elsewhere:
         yield (
-            f"{setting.framework} goes by its own estimate of the size, so that may fire elsewhere. State today's"
-            " value as the trigger, and this one is corrected."
+            f"{setting.framework} goes by its own estimate of the size, so that may fire elsewhere. State the value"
+            " that these tasks ran under as the trigger, and this one is corrected."
         )
 
 
@@ -123,9 +126,10 @@ def assumptions(assumed: Assumptions | None) -> Iterator[str]:
         return
     if not assumed.is_measured:
         held = f"only {counted(assumed.compactions, 'compaction')}" if assumed.compactions else "no compaction"
-        others = "the agent's other models and " * assumed.has_other_models
+        others = "the agent's other tasks and " * assumed.has_lenders
         yield (
-            f"The traces hold {held} that a trigger set off. Going by {others}public coding agents, one is assumed to"
+            f"The traces of {assumed.model or 'its model'} hold {held} that today's trigger set off."
+            f" Going by {others}public coding agents, one is assumed to"
             f" leave {tokens(assumed.floor_tokens)} tokens, and {tokens(assumed.refill_tokens)} more to be read again."
         )
     if assumed.summary_tokens is not None:

@@ -69,6 +69,8 @@ def no_trigger(policy: Policy) -> str:
 
 
 def verdict(health: AgentHealth) -> str:
+    if health.verdict in ("failing", "compacts_often") and not health.recommendation.change:
+        return f"{judgement(health)} Cost is no reason to change it, but try a higher one on part of the traffic."
     advises = health.verdict not in ("unmeasured", "replaced")
     return judgement(health) + f" {message(health.recommendation)}" * advises
 
@@ -116,7 +118,7 @@ def notes(health: AgentHealth) -> Iterator[str]:
         share = f", {percent(other.trigger_tokens / window)} of the window" if window and other.trigger_tokens else ""
         change = f" It counts as a change once {MIN_TASKS_TO_REPLACE} or more tasks in a row show it."
         yield (
-            f"{counted(other.tasks, 'task')} ran under a second trigger: {size}{share}. The verdict and alerts leave"
+            f"{counted(other.tasks, 'task')} ran under a second trigger: {size}{share}. The verdict and advice leave"
             f" that out{', but for the trial.' if health.trial else '.' + change}"
         )
     if health.trigger_tokens and health.fires_at != health.trigger_tokens:

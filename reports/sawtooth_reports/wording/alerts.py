@@ -52,9 +52,11 @@ def trigger_too_high(
     tasks: int,
     harm: SuccessTest | None,
     trial: Trial | None,
-    advice: Recommendation,
+    advice: Recommendation | None,
 ) -> Lines:
     yield "the compaction trigger is too high" if compacts else "the context needs compaction"
+    if advice is None:
+        yield f"This is about {counted(tasks, 'task')} under a second policy, beside the one that most run under."
     size, window = policy.fires_at or policy.peak_context_tokens, policy.window_tokens
     share = f", {percent(size / window)} of the {tokens(window)} window" if size and window else ""
     if policy.fires_at:
@@ -67,7 +69,7 @@ def trigger_too_high(
         yield f"{success.message(harm)} {_OBSERVATIONAL}"
     if trial:
         yield f"{trials.summary(trial)} {trials.AT_RANDOM}"
-    yield from recommendation(advice)
+    yield from recommendation(advice) if advice else ["Give these the same trigger as the rest."]
 
 
 def trigger_too_low(

@@ -91,7 +91,7 @@ def steps(fix: Fix) -> Iterator[str]:
 
 
 def trigger_size(trigger: int | None) -> str:
-    return tokens(trigger) if trigger else "one that no task reached"
+    return tokens(trigger) if trigger else "none that fires"
 
 
 def changed(found: FollowUp, zone: tzinfo) -> str:
@@ -105,7 +105,7 @@ def follow_up(found: FollowUp, zone: tzinfo) -> Iterator[str]:
         lead = {
             "better": "It helped",
             "worse": "It costs more",
-            "no_change": "No clear gain",
+            "no_change": "No clear difference",
             "too_few": "Too few tasks to tell",
         }
         foretold = found.predicted_saving_usd

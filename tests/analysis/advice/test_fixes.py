@@ -125,3 +125,11 @@ def test_of_many_agents_the_text_shows_the_dearest_and_says_that_the_names_look_
     assert (len(result.agents), "run-00000010 on" in said, "run-00000002 on" in said) == (16, True, False)
     assert "Not shown: 4 more" in said
     assert "look like ids" in said
+
+
+def test_a_lifetime_that_the_latest_tasks_already_have_is_no_fix():
+    idle = replace(WASTEFUL, steps=30, trigger_tokens=40_000, idle_rate=0.2, outsized_rate=0)
+    assert "cache_ttl" in [fix.fix for fix in report(simulate(idle, tasks=4)).fixes]
+    assert "cache_ttl" not in [
+        fix.fix for fix in report(simulate(idle, replace(idle, cache_seconds=3_600), tasks=4)).fixes
+    ]

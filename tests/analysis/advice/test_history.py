@@ -100,3 +100,32 @@ def test_a_changed_trigger_is_reported_in_any_time_zone():
     found = health.report(tables, Selection(zone=ZoneInfo("America/Los_Angeles")), Options(), NOW)
     assert plain(found)["agents"][0]["trigger_changed_at"] == "2026-05-31T22:00:00-07:00"
     assert "on 2026-05-31" in documents.render(found, tables, "html")
+
+
+@pytest.mark.parametrize("other", [None, 190_000])
+def test_a_second_policy_that_is_too_high_raises_the_alert(other):
+    tables = fleet(*[other, 60_000, 60_000] * 4)
+    assert said(tables)["trigger_tokens"] == pytest.approx(60_000, rel=0.04)
+    assert "4 tasks under a second policy" in alerts(tables)["trigger_too_high"].message
+
+
+def test_a_second_change_is_followed_up_against_the_trigger_just_before():
+    found = said(fleet(*[160_000] * 8, *[100_000] * 6, *[60_000] * 6))["follow_up"]
+    assert (found["from_tokens"], found["to_tokens"]) == pytest.approx((100_000, 60_000), rel=0.06)
+
+
+def test_stating_a_new_trigger_confirms_the_few_tasks_that_show_it():
+    found = said(fleet(*[160_000] * 8, 60_000, 60_000), trigger="60k")
+    assert (found["fires_at"], found["follow_up"]["tasks"]) == (60_000, 2)
+
+
+def test_an_agent_whose_trigger_was_removed_borrows_from_its_earlier_compactions():
+    assumed = report(fleet(*[60_000] * 5, *[None] * 5)).agents[0].recommendation.assumptions
+    assert (assumed.has_lenders, assumed.floor_tokens) == (True, pytest.approx(20_000, abs=1_500))
+
+
+def test_compactions_at_no_one_size_are_no_misfit_of_the_replay():
+    random = Random(1)
+    tasks = (sawing(random, *(random.uniform(50_000, 170_000) for _ in range(3))) for _ in range(10))
+    found = said(analyse(*tasks))
+    assert (found["trigger_tokens"], found["recommendation"]["modelling_error"]) == (None, pytest.approx(0, abs=0.02))

@@ -190,6 +190,17 @@ def test_a_summariser_without_cache_counts_widens_the_range_down_to_the_true_bil
     assert "how much of the summariser's input was cached" in outlook.assumptions[1]
 
 
+def test_the_range_allows_for_a_floor_that_is_a_share_of_the_history():
+    def keeping_a_third(trigger):
+        sizes = accumulate(
+            range(150), lambda size, _: size + 3_000 if size < trigger else 5_000 + size // 3, initial=5_000
+        )
+        return analyse(*[agent(*chats(*sizes))] * 3)
+
+    outlook = predict(keeping_a_third(150_000), 80_000)
+    assert outlook.low <= bill(keeping_a_third(80_000)) < 0.9 * outlook.predicted_cost_usd
+
+
 def test_the_printed_assumptions_follow_the_size_of_the_summary():
     assert "writes 6k tokens" in predict(ran(50_000, "drop"), 80_000, summary_tokens=6_000).assumptions[1]
 

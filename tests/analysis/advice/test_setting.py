@@ -6,8 +6,11 @@ from random import Random
 import pytest
 
 from building import analyse, report, sawing, simulate, trace
+from sawtooth_analysis.advice.replay.engine import Change
+from sawtooth_analysis.advice.whatif import whatif
+from sawtooth_analysis.options import Options
 from sawtooth_reports.wording.json import plain
-from sawtooth_samples import Agent
+from sawtooth_samples import Agent, Tactics
 
 
 def tasks(trigger, name="coder", count=4, first=0, scope="", **settings):
@@ -51,11 +54,13 @@ def test_agent_framework_is_given_both_thresholds_so_that_it_does_not_raise():
 @pytest.mark.parametrize(
     ("known_by", "stated", "typed"),
     [
-        ({"scope": "opentelemetry.instrumentation.langchain"}, "75k", lambda trigger: trigger / 2),
+        ({"scope": "opentelemetry.instrumentation.langchain"}, "100k", lambda trigger: trigger * 2 / 3),
         ({"name": "claude-code"}, "183k", lambda trigger: trigger + 33_000),  # as typed
         ({"name": "claude-code"}, "150k", lambda trigger: trigger + 33_000),  # as it fires
         ({"name": "claude-code"}, "200k", lambda trigger: trigger + 50_000),
         ({"name": "claude-code"}, "100k", lambda trigger: trigger + 33_000),  # it has not taken effect
+        ({"scope": "opentelemetry.instrumentation.langchain"}, "50k", lambda trigger: trigger),  # nor has this
+        ({"name": "claude-code"}, "500k", lambda trigger: trigger + 33_000),  # the window decides
     ],
 )
 def test_a_stated_value_corrects_the_setting_and_leaves_the_advice_alone(known_by, stated, typed):
@@ -120,3 +125,27 @@ def test_a_task_or_two_get_no_verdict():
 def test_a_trigger_never_looks_right_when_nearly_every_task_fails(success_rate, verdict):
     tables = simulate(replace(Agent("simulated", steps=60, trigger_tokens=45_000), success_rate=success_rate), tasks=8)
     assert verdict in plain(report(tables))["agents"][0]["verdict"]
+
+
+def test_the_model_that_runs_now_leads_even_with_fewer_tasks():
+    found = said(*tasks(150_000, count=8), *tasks(60_000, count=5, first=8, model="claude-opus-4-5"))
+    assert (found["agents"][0]["recommendation"]["models"], found["fixes"]) == (["claude-opus-4-5"], [])
+
+
+def test_a_model_with_few_tasks_follows_the_change_that_another_shows():
+    opus = {"name": "claude-code", "model": "claude-opus-4-5"}
+    before = *tasks(160_000, "claude-code"), *tasks(160_000, first=0.5, **opus)
+    found = said(*before, *tasks(80_000, "claude-code", count=8, first=4), *tasks(80_000, count=2, first=8.5, **opus))
+    assert [health["follow_up"]["tasks"] for health in found["agents"]] == [2, 8]
+
+
+@pytest.mark.parametrize(("trigger", "typed"), [(120_000, "153000"), (190_000, "")])
+def test_what_if_gives_a_setting_only_where_one_gives_that_trigger(trigger, typed):
+    (outlook,) = plain(whatif(analyse(*tasks(165_000, "claude-code", count=2)), Options(), trigger, Change()))["agents"]
+    assert (outlook["setting"] or "").rpartition("=")[2] == typed
+
+
+def test_clearing_every_few_steps_is_too_low_where_the_tasks_fail():
+    tactics = Tactics(keep_tool_results=1)
+    tables = simulate(Agent("simulated", growth_tokens=4_000, trigger_tokens=20_000, tactics=tactics), tasks=8)
+    assert "is too low" in plain(report(tables))["agents"][0]["verdict"]

@@ -33,6 +33,7 @@ class Evidence:
     advice: Recommendation
     earlier: pl.DataFrame  # the tasks of the period before `recent`
     recent: pl.DataFrame
+    beside: Sequence[Agent] = ()  # under each other policy that is still in use
 
     @property
     def is_replaced(self) -> bool:

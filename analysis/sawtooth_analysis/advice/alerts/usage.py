@@ -9,10 +9,10 @@ from sawtooth_analysis.columns import known_sum
 
 
 def trigger_too_high(evidence: Evidence) -> Finding | None:
-    agent = evidence.agent
-    if evidence.is_replaced or not (reasons := agent.too_high):
+    agent = next((agent for agent in (evidence.agent, *evidence.beside) if agent.too_high), None)
+    if evidence.is_replaced or agent is None:
         return None
-    policy, tables = agent.policy, agent.tables
+    policy, tables, reasons = agent.policy, agent.tables, agent.too_high
     largest = tables.tasks.sort(pl.col("success").fill_null(True), -pl.col("peak_context_tokens"), nulls_last=True)
     return Finding(
         "warning" if reasons == ["headroom"] else "critical",
@@ -25,7 +25,7 @@ def trigger_too_high(evidence: Evidence) -> Finding | None:
         tasks=len(tables.tasks),
         harm=agent.success_test if "success" in reasons else None,
         trial=agent.trial if "trial" in reasons else None,
-        advice=evidence.advice,
+        advice=evidence.advice if agent is evidence.agent else None,
     )
 
 
@@ -33,7 +33,12 @@ def trigger_too_low(evidence: Evidence) -> Finding | None:
     agent = evidence.agent
     if evidence.is_replaced or not (reasons := agent.too_low):
         return None
-    gap = agent.steps_between_compactions().to_frame().select(pl.first().median()).item()
+    gap = (
+        agent.steps_between_compactions(with_clearing=not agent.compacts_often())
+        .to_frame()
+        .select(pl.first().median())
+        .item()
+    )
     return Finding(
         "warning" if reasons == ["thrashing"] else "critical",
         agent.tables.compactions,

@@ -7,6 +7,7 @@ from sawtooth_analysis.advice.replay.work import STEP
 from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, IS_MAIN
 
 HOUR_SECONDS = 3_600
+_LATEST_TASKS = 3
 _LEAST_CHARS_PER_TOKEN = 2
 _LASTS_AN_HOUR = (pl.col("write_1h_share").sum() > pl.col("write_share").sum() / 2).over(EACH_THREAD)
 
@@ -15,6 +16,13 @@ def has_lifetimes(work: pl.DataFrame, rates: pl.DataFrame) -> bool:
     """Whether the cache is written to, and the provider sells a longer one."""
     longer = rates.filter(pl.col("cache_write_1h_rate") > pl.col("cache_write_rate"))
     return not work.filter(pl.col("write_share") > 0).join(longer, on="price_id", how="semi").is_empty()
+
+
+def lifetime_today(work: pl.DataFrame, tasks: pl.DataFrame) -> int:
+    """That of the last few tasks."""
+    latest = work.filter(IS_MAIN).join(tasks.tail(_LATEST_TASKS), on="task_id", how="semi", maintain_order="left")
+    hourly = latest.with_columns(hourly=_LASTS_AN_HOUR).filter(previous=0)["hourly"]
+    return HOUR_SECONDS if hourly.sum() > len(hourly) / 2 else IDLE_SECONDS
 
 
 def with_lifetime(work: pl.DataFrame, seconds: int, *, main_only: bool) -> pl.DataFrame:

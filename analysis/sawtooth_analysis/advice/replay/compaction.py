@@ -1,4 +1,4 @@
-"""What one compaction involves: as measured on the agent, then on its other models, then on public coding agents."""
+"""What one compaction involves: as measured on the agent, then on its other tasks, then on public coding agents."""
 
 import math
 from collections.abc import Sequence
@@ -68,7 +68,7 @@ class Compaction:
 
     own: Measured
     is_measured: bool  # on enough compactions of its own
-    has_other_models: bool  # with compactions to borrow from
+    has_lenders: bool  # other models or earlier tasks, with compactions to borrow from
     floor: Estimate
     refill: Estimate
     cached_tokens: float  # the prefix that stays in the cache
@@ -88,12 +88,21 @@ class Compaction:
         summariser = self.summariser
         return replace(self, summariser=summariser and replace(summariser, read_share=summariser.read_share * ratio))
 
-    def scenarios(self) -> tuple[Array, Array]:
-        """The floors and the refills: as expected, then at their plausible least and most, taken together."""
-        errors = np.array([self.floor.error, self.refill.error])
-        floor, refill = np.outer(errors**2 / max(np.hypot(*errors), 1), [0, -_Z, _Z])
-        least_floor = min(self.own.opening_tokens, self.floor.tokens)
-        return np.maximum(self.floor.tokens + floor, least_floor), np.maximum(self.refill.tokens + refill, 0)
+    def scenarios(self, triggers: Array, today: int | None, *, keeps_share: bool) -> tuple[Array, Array]:
+        """The floors and the refills by trigger: as expected, then at their plausible least and most, taken together.
+
+        What is kept beside the summary may be a fixed amount or a share of the history. One trigger cannot tell which.
+        """
+        opening, errors = self.own.opening_tokens, np.array([self.floor.error, self.refill.error])
+        floor, refill = np.outer(errors**2 / max(np.hypot(*errors), 1), [0, -_Z, _Z])[..., None]
+        more = np.zeros_like(triggers)
+        if today and today > opening:
+            summary = self.summariser.output_tokens if self.summariser and not self.summariser.is_assumed else 0
+            kept = max(self.floor.tokens - opening - summary, 0)
+            more = kept * ((triggers - opening) / (today - opening) - 1)
+        by_share = np.array([more] * 3 if keeps_share else [0 * more, np.minimum(more, 0), np.maximum(more, 0)])
+        floors = np.maximum(self.floor.tokens + floor + by_share, min(opening, self.floor.tokens))
+        return floors, np.maximum(self.refill.tokens + refill, 0) + 0 * floors
 
     @property
     def refill_tokens(self) -> float:
@@ -106,11 +115,11 @@ def refill_share(age: Array, steps: int) -> Array:
     return share
 
 
-def settle(own: Measured, other_models: Sequence[Measured], enough: int) -> Compaction:
+def settle(own: Measured, lenders: Sequence[Measured], enough: int) -> Compaction:
     """Weigh each source by how sure it is."""
     if own.tasks < enough and not own.compactions:  # its few tasks may be resumed ones, which open large
-        own = replace(own, opening_tokens=max([own, *other_models], key=lambda model: model.tasks).opening_tokens)
-    others = [other for other in other_models if other.compactions]
+        own = replace(own, opening_tokens=max([own, *lenders], key=lambda model: model.tasks).opening_tokens)
+    others = [other for other in lenders if other.compactions]
     is_measured = own.compactions >= enough
 
     def borrowed(estimate: Estimate | None, repeats: float = 0) -> Estimate | None:
@@ -131,7 +140,7 @@ def settle(own: Measured, other_models: Sequence[Measured], enough: int) -> Comp
     return Compaction(
         own=own,
         is_measured=is_measured,
-        has_other_models=bool(others),
+        has_lenders=bool(others),
         floor=above._replace(tokens=own.opening_tokens + above.tokens),
         refill=refill._replace(tokens=max(refill.tokens, 0)),
         cached_tokens=own.opening_tokens * cached_share * (own.hit_share > 0),

@@ -17,6 +17,7 @@ from sawtooth_analysis.advice.triggers import Array
 from sawtooth_analysis.columns import EACH_THREAD
 from sawtooth_analysis.prices import RATES
 
+UNREACHED = 10**9  # a trigger that stands for none
 _READ = (
     *("growth", "context_tokens", "is_cut", "is_reset", "age", "is_miss", "read", "lag"),
     *("price", "output", "redo", "write_share", "write_1h_share"),
@@ -81,6 +82,7 @@ class Engine:
     rates: pl.DataFrame
     policy: Policy
     compaction: Compaction
+    keeps_share: bool  # a compaction is known to keep a share of the history
     keep: int | None = None
 
     def totals(self, triggers: Sequence[float], scenarios: int) -> list[Totals]:
@@ -109,7 +111,11 @@ class Engine:
 
         trigger = np.array([np.inf, *[*triggers] * scenarios], dtype=float)
         is_recorded = np.arange(len(trigger)) == 0
-        floor, refill = (np.r_[0, np.repeat(each[:scenarios], len(triggers))] for each in self.compaction.scenarios())
+        reached = np.minimum(triggers, self.policy.window_tokens or UNREACHED).astype(float)
+        each = self.compaction.scenarios(reached, self.policy.fires_at, keeps_share=self.keeps_share)
+        floor, refill = (np.r_[0, sizes[:scenarios].ravel()] for sizes in each)
+        # Where no trigger shows, to set none is to leave the compactions where they were.
+        cuts_as_recorded = is_recorded | ((trigger == UNREACHED) & (self.policy.fires_at is None))
         backstop = self.policy.fires_at or self.policy.window_tokens or np.inf
         summarise_at = np.maximum(trigger, backstop) if clears else trigger
         shares = refill_share(np.arange(own.refill_steps + 2), own.refill_steps)
@@ -138,7 +144,7 @@ class Engine:
                 reread = cleared * np.minimum(removable / (own.freed_tokens or np.inf), 1)
 
             checked = np.where(cleared, size, last) if fires_late else size
-            cut = np.where(is_recorded, at["is_cut"], (checked > summarise_at) & (size > floor) & (number > 0))
+            cut = np.where(cuts_as_recorded, at["is_cut"], (checked > summarise_at) & (size > floor) & (number > 0))
             size = np.where(is_recorded, at["context_tokens"], size)
             summariser = None
             if cut.any():

@@ -11,11 +11,10 @@ import polars as pl
 from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.replay.changes import has_lifetimes, with_cap, with_lifetime
 from sawtooth_analysis.advice.replay.compaction import Compaction, share_of_hits
-from sawtooth_analysis.advice.replay.engine import Change, Engine, Totals
+from sawtooth_analysis.advice.replay.engine import UNREACHED, Change, Engine, Totals
 from sawtooth_analysis.advice.success import Z95
 from sawtooth_analysis.columns import IS_MAIN, THREAD
 
-UNREACHED = 10**9  # a trigger that stands for none
 _SAME_TRIGGER = 0.03  # an observed trigger is known no better than this
 # For all that the replay simplifies: a share of the predicted change, and of the bill for each halving or doubling.
 _DOUBT, _DOUBT_BY_DISTANCE = 0.05, 0.02
@@ -39,9 +38,10 @@ class Prediction(msgspec.Struct, frozen=True):
 class Assumptions(msgspec.Struct, frozen=True, kw_only=True):
     """What a replay puts in for a compaction, and how much of that the traces show."""
 
+    model: str | None
     is_measured: bool
     compactions: int
-    has_other_models: bool
+    has_lenders: bool
     floor_tokens: float
     refill_tokens: float
     summary_tokens: float | None  # of a summariser that is assumed
@@ -59,7 +59,9 @@ class Replay:
         self.tasks = len(priced)
         self.actual_cost_usd = float(priced["cost_usd"].sum())
         self.actual_compactions = int(priced["compactions"].sum())
-        self._as_recorded = Engine(work, rates, agent.policy, compaction)
+        self._as_recorded = Engine(
+            work, rates, agent.policy, compaction, bool(agent.framework and agent.framework.keeps_share)
+        )
         if change.summary_tokens:
             compaction = compaction.with_summary(change.summary_tokens)
         if change.cache_seconds and has_lifetimes(work, rates):
@@ -70,15 +72,16 @@ class Replay:
         if change.cap_tokens:
             work = with_cap(work, agent.tool_calls, change.cap_tokens)
         self.compaction = compaction
-        self._engine = Engine(work, rates, agent.policy, compaction, change.keep_tool_results)
+        self._engine = replace(self._as_recorded, work=work, compaction=compaction, keep=change.keep_tool_results)
 
     @property
     def assumptions(self) -> Assumptions:
         compaction, summariser = self.compaction, self.compaction.summariser
         return Assumptions(
+            model=self._agent.model,
             is_measured=compaction.is_measured,
             compactions=compaction.own.compactions,
-            has_other_models=compaction.has_other_models,
+            has_lenders=compaction.has_lenders,
             floor_tokens=compaction.floor.tokens,
             refill_tokens=compaction.refill_tokens,
             summary_tokens=summariser.output_tokens if summariser and summariser.is_assumed else None,
@@ -112,10 +115,6 @@ class Replay:
         """What this change saves beyond the other's, with both at one trigger."""
         before, after = (replay._engine.totals([trigger], scenarios=3)[1] for replay in (other, self))
         return self._predict(trigger, before, after, 0, moves_trigger=False)
-
-    def changes_anything(self, other: "Replay") -> bool:
-        compared = ("growth", "is_miss", "write_1h_share")
-        return not self._engine.work.select(compared).equals(other._engine.work.select(compared))
 
     def _predict(
         self, trigger: int, recorded: Totals, tried: Totals, misfit: float, *, moves_trigger: bool = True
