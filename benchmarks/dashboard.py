@@ -80,14 +80,13 @@ def browse(tab: Page, url: str) -> dict[str, list[float]]:
         times.setdefault(name, []).append(timed(tab, action, text, charts))
 
     def choose_agent(name: str) -> None:
-        tab.get_by_test_id("stSidebar").get_by_role("combobox").first.click()
-        tab.get_by_role("option", name=name).click()
+        tab.get_by_test_id("stSidebar").get_by_role("combobox").first.select_option(label=name)
 
     for _ in range(1 + _ROUNDS):
         measure("Open in a new tab", partial(tab.goto, url), *_PAGES["Overview"])
         measure("One task, from an alert", tab.get_by_role("link", name="steps, $").first.click, "Pays back in", 2)
         timed(tab, menu.first.click, *_PAGES["Overview"])
-        measure("Filter by agent", partial(choose_agent, "catalog"), "This agent", 6)
+        measure("Filter by agent", partial(choose_agent, "simulated-catalog-agent"), "This agent", 6)
         timed(tab, partial(choose_agent, "All agents"), *_PAGES["Overview"])
         for name, foot in _PAGES.items():
             measure(name, menu.filter(has_text=name).click, *foot)

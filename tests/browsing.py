@@ -22,9 +22,9 @@ LATE = Agent("late", steps=45, steps_spread=0.2, growth_tokens=6_000, trigger_to
 STEADY = replace(EXACT, name="steady", steps=15, trigger_tokens=20_000)
 
 
-def trace_file(folder, agent, tasks, *, seed=1, start=START, edit=lambda text: text):
+def trace_file(folder, agent, tasks, *, seed=1, start=START, edit=lambda text: text, **how):
     path = folder / f"traces-{seed}.jsonl"
-    write(path, agent, run(agent, tasks=tasks, seed=seed, start=start, days=4))
+    write(path, agent, run(agent, tasks=tasks, seed=seed, start=start, days=4), **how)
     path.write_text(edit(path.read_text()))
     return path
 
@@ -51,7 +51,7 @@ def go(visitor, page):
     return visitor
 
 
-def visit(main, page="overview", **params):
+def visit(main, page="overview", /, **params):
     visitor = AppTest.from_function(script, args=(main,), default_timeout=60)
     # Or each visit would search every installed package for components, which takes longer than most pages.
     visitor._bidi_component_manager = BidiComponentManager()
@@ -59,9 +59,20 @@ def visit(main, page="overview", **params):
     return go(visitor, page)
 
 
+def finished(visitor):
+    """Sends an upload, and waits for its job."""
+    if "job" in visitor.run().session_state:
+        visitor.session_state["job"].result.exception(60)
+    return visitor.run()
+
+
+def markup(block):
+    return " ".join(element.proto.body for element in block.get("html"))
+
+
 def text(visitor):
-    bodies = (element.proto.body for element in visitor.main.get("html"))
-    return " ".join(html.unescape(re.sub("<[^>]+>", " ", " ".join(bodies))).split())
+    shown = re.sub(r"(?s)<(script|select)\b.*?</\1>", " ", markup(visitor.main))
+    return " ".join(html.unescape(re.sub("<[^>]+>", " ", shown)).split())
 
 
 def report_of(store, **selected):

@@ -12,12 +12,14 @@ from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.alerts import SEVERITIES, Alert
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.replay.engine import Change
-from sawtooth_analysis.advice.replay.predict import Replay
+from sawtooth_analysis.advice.replay.predict import Prediction, Replay
 from sawtooth_analysis.advice.sharing import SharedSetting, shared_settings
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
 
+_OFFERED_TASKS = 50
+_LIKE_TODAY = 0.05
 _TREND_PERIODS = ((timedelta(days=2), "1h"), (timedelta(days=60), "1d"), (timedelta(days=400), "1w"))
 
 
@@ -46,6 +48,30 @@ class AgentResults:
     @cached_property
     def replay(self) -> Replay | None:
         return self._shared[0].replay(self.agent, Change())
+
+    @cached_property
+    def sweep(self) -> dict[int, Prediction]:
+        """By trigger, without a round one that can hardly be told from today's."""
+        advice = self.health.recommendation
+        today, named = advice.today_tokens or 0, (advice.today_tokens, advice.trigger_tokens)
+        every = {prediction.trigger_tokens: prediction for prediction in advice.sweep}
+        return {size: own for size, own in every.items() if size in named or abs(size - today) > _LIKE_TODAY * size}
+
+    @property
+    def cheapest_trigger(self) -> int:
+        return min(self.health.recommendation.sweep, key=lambda prediction: prediction.cost_usd).trigger_tokens
+
+    @property
+    def first_trigger_to_try(self) -> int:
+        wanted = self.health.recommendation.trigger_tokens or max(self.sweep)
+        return min(self.sweep, key=lambda size: abs(size - wanted))
+
+    @cached_property
+    def tasks_to_replay(self) -> dict[str, int]:
+        """The steps of those that grew most, by id."""
+        tasks = self.agent.current.tables.tasks.drop_nulls(("cost_usd", "growth_tokens"))
+        longest = tasks.sort("growth_tokens", "task_id", descending=True).head(_OFFERED_TASKS)
+        return dict(longest.select("task_id", "steps").iter_rows())
 
     @cached_property
     def repeats(self) -> pl.DataFrame:

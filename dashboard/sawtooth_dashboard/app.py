@@ -8,7 +8,7 @@ from string import Template
 import streamlit as st
 
 from sawtooth_analysis.live import LiveAnalysis, Snapshot
-from sawtooth_dashboard import filters, opening, ui, uploads
+from sawtooth_dashboard import filters, opening, ui, uploads, url
 from sawtooth_dashboard.context import Context
 from sawtooth_dashboard.page import Page
 from sawtooth_dashboard.pages import compare, data, lab, overview, tasks, trigger, waste, welcome
@@ -49,6 +49,7 @@ def build(context: Context) -> Callable[[], None]:
         st.set_page_config(page_icon=_HERE / "icon.svg", layout="wide", initial_sidebar_state=250)
         st.logo(_HERE / "logo.svg", size="large")
         st.html(_STYLE)
+        url.follow()
         try:
             _show(context, live)
         except StoreError as error:
@@ -65,19 +66,21 @@ def _show(context: Context, live: LiveAnalysis) -> None:
         )
         for name, entry in MENU.items()
     }
-    pages["lab"] = st.Page(lambda: None, title="Lab", icon=":material/science:", url_path="lab")
+    pages["lab"] = st.Page(lambda: None, title="Lab", url_path="lab", visibility="hidden")
     name = st.navigation(list(pages.values())).url_path or "overview"
     changed_page = st.session_state.get("page") != name
     st.session_state["page"] = name
-    _start_at_top(name + " task" * ("task" in st.query_params))
+    _start_at_top(name + " task" * ("task" in st.query_params) + f" {hash(st.query_params.get('page'))}")
     if changed_page:
         uploads.forget()
-        filters.restore()
+    uploads.collect()
+    with st.container():
+        uploads.status()
     if name == "lab":  # it needs no store, so it does not wait for one
         lab.show()
         return
+    meanwhile = st.empty()  # in every run, or the controls below it would move and lose the focus
     if changed_page or "snapshot" not in st.session_state:
-        meanwhile = st.empty()
         with meanwhile.container(), st.spinner("Analysing the traces"):
             if name == "overview" and not st.query_params:
                 opening.show(live.kept(), context.zone)
@@ -89,7 +92,10 @@ def _show(context: Context, live: LiveAnalysis) -> None:
     with st.sidebar:
         selection = filters.selection(snapshot.everything.tasks, context.zone)
         _poll(live, snapshot, follows=is_empty or name == "overview")
-    page = Page(context, live, snapshot, snapshot.results(selection), pages)
+        page = Page(context, live, snapshot, snapshot.results(selection), pages)
+        if name != "data" and any(job.has_failed for job in context.jobs()):
+            page.link("data", "A scheduled job failed", ":material/error:")
+        page.link("lab", "Lab: a simulated agent", ":material/science:")
     if is_empty and name != "data":
         welcome.show(page)
     elif MENU[name].needs_finished_tasks and not page.results.agents:

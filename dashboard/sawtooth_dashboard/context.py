@@ -1,11 +1,13 @@
 """What the dashboard is given when it starts, and the options that it needs of Streamlit."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from pathlib import Path
 
 from sawtooth_analysis.options import Options
 from sawtooth_ingest.store import Store
+from sawtooth_reports.archive import JobState
 
 _LIGHT = {
     "primaryColor": "#2a6cbb",
@@ -47,3 +49,5 @@ class Context:
     zone: tzinfo  # in which times are shown
     previews: bool  # whether uploads keep the first characters of tool arguments and errors
     reports_folder: Path | None  # where scheduled reports are kept
+    jobs: Callable[[], Sequence[JobState]] = tuple  # what the server does by the clock
+    has_token: bool = False

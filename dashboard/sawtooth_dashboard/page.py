@@ -7,7 +7,8 @@ import streamlit as st
 
 from sawtooth_analysis.live import LiveAnalysis, Snapshot
 from sawtooth_analysis.results import AgentResults, Results
-from sawtooth_dashboard import filters, ui
+from sawtooth_analysis.selection import Selection
+from sawtooth_dashboard import ui, url
 from sawtooth_dashboard.context import Context
 from sawtooth_reports import wording
 from sawtooth_reports.words import counted
@@ -25,19 +26,21 @@ class Page:
     results: Results
     menu: Mapping[str, st.Page]
 
+    @property
+    def unfiltered(self) -> Results:
+        return self.snapshot.results(Selection(zone=self.context.zone))
+
     def link(self, to: str, label: str, icon: str | None = None, **params: str) -> None:
         """`label` is Markdown, so it never holds a name from the traces."""
-        st.page_link(self.menu[to], label=label, icon=icon, query_params=filters.in_url() | params)
-
-    def go(self, to: str, **params: str) -> None:
-        st.switch_page(self.menu[to], query_params=filters.in_url() | params)
+        st.page_link(self.menu[to], label=label, icon=icon, query_params=url.carried() | params)
 
     def pick_agent(self) -> AgentResults:
         """The agent and model to look at, among those that the filters leave. There is at least one."""
         by_label = {label_of(found): found for found in self.results.agents}
         if len(by_label) == 1:
             return self.results.agents[0]
-        return by_label[filters.choice("Agent and model", "show", list(by_label), hide_label=True, width=440)]
+        shown = url.choice("Agent and model", "show", list(by_label), clears=("try", "of"), hide_label=True, width=440)
+        return by_label[shown]
 
     def open_agent(self, title: str) -> AgentResults:
         """Head a page that is about one agent and model."""

@@ -5,26 +5,29 @@ So whatever may hold such a name goes through these functions, which write escap
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, tzinfo
 from html import escape
 from typing import TypeVar
 
 import streamlit as st
 
-from sawtooth_reports.charts import Chart
+from sawtooth_reports.charts.parts import IS_NARROW, Chart
 from sawtooth_reports.wording.metrics import Tone
 
 T = TypeVar("T")
+_COLUMNS_ON_A_PHONE = 3
 
 
 class Html(str):
     """Text that is already HTML."""
 
 
-def tag(name: str, style: str, *parts: str | None) -> Html:
+def tag(name: str, kind: str, /, *parts: str | None, **attributes: str) -> Html:
     inner = " ".join(part if isinstance(part, Html) else escape(part) for part in parts if part)
-    return Html(f'<{name} class="{style}">{inner}</{name}>' if style else f"<{name}>{inner}</{name}>")
+    attributes |= {"class": kind} if kind else {}
+    listed = "".join(f' {key}="{escape(value)}"' for key, value in attributes.items())
+    return Html(f"<{name}{listed}>{inner}</{name}>")
 
 
 def write(*parts: Html | None) -> None:
@@ -89,27 +92,44 @@ def facts(*each: Html) -> None:
     write(tag("div", "facts", *each))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1) -> Html:
-    """The columns after the first `text_columns` are figures, set to the right."""
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1, labels: Sequence[str] = ()
+) -> Html:
+    """The columns after the first `text_columns` are figures, set to the right.
+
+    On a phone, each row of a wide table becomes a card, whose cells are named by `labels` or else by the header.
+    """
 
     def row(cell: str, cells: Sequence[str]) -> Html:
-        return tag("tr", "", *(tag(cell, "figure" * (n >= text_columns), text) for n, text in enumerate(cells)))
+        named = enumerate(zip(cells, labels or header, strict=True))
+        return tag(
+            "tr",
+            "",
+            *(tag(cell, "figure" * (n >= text_columns), text, **{"data-label": name}) for n, (text, name) in named),
+        )
 
-    return tag("div", "scroll", tag("table", "", row("th", header), *(row("td", cells) for cells in rows)))
+    kind = "wide" * (len(header) > _COLUMNS_ON_A_PHONE)
+    return tag("div", "scroll", tag("table", kind, row("th", header), *(row("td", cells) for cells in rows)))
 
 
 def tighten(drawn: Chart) -> Chart:
     """Streamlit's own spacing leaves a small chart more margin than plot."""
     drawn.padding = {"top": 4, "bottom": 2, "left": 1, "right": 2}
+    stacking = f"{IS_NARROW} ? {{bottom: {{direction: 'vertical', margin: 2}}}} : {{}}"  # of several legends
     drawn.config = {
         "axis": {"labelPadding": 5, "titlePadding": 6, "titleFontSize": 12},
-        "legend": {"offset": 4, "padding": 0},
+        "legend": {"offset": 4, "padding": 0, "layout": {"expr": stacking}},
     }
     return drawn
 
 
 def chart(drawn: Chart, description: str) -> None:
     st.altair_chart(tighten(drawn), width="stretch", alt=description)
+
+
+def download(label: str, name: str, make: Callable[[], bytes | str]) -> None:
+    """The file is made only when the button is pressed."""
+    st.download_button(label, make, name, icon=":material/download:", on_click="ignore", key=f"download {name}")
 
 
 def when(moment: datetime, zone: tzinfo, pattern: str = "%Y-%m-%d %H:%M") -> str:

@@ -1,104 +1,201 @@
 """Upload traces and outcomes, and say what became of each file."""
 
 import io
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 
 import streamlit as st
 
-from sawtooth_analysis.loading.outcome_files import file_outcomes
+from sawtooth_analysis.live import LiveAnalysis, Snapshot
+from sawtooth_analysis.loading.outcome_files import file_outcomes, remove_outcomes
 from sawtooth_dashboard import ui
+from sawtooth_dashboard.context import Context
 from sawtooth_dashboard.page import Page
 from sawtooth_ingest.decoding import FileResult
-from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.errors import InputError, StoreError
 from sawtooth_ingest.load import Loader
 from sawtooth_reports import wording
 from sawtooth_reports.wording.metrics import Tone
 from sawtooth_reports.words import counted
 
 FORMATS = "OTLP as JSON or protobuf, or an export from Langfuse, Phoenix, MLflow, Jaeger and others; zipped or not."
+_PROGRESS_SECONDS = 0.5
+_STATES: dict[str, Tone] = {
+    "Not loaded": "critical",
+    "Partly loaded": "warning",
+    "No model calls": "warning",
+    "Loaded": "good",
+}
+
+Report = Callable[[float, str], None]  # takes the share that is done, and what is under way
+
+
+class Job:
+    """A change to the store, in a thread of its own: Streamlit ends a page's thread at the next click."""
+
+    def __init__(self, work: Callable[[Report], list[ui.Html]], live: LiveAnalysis) -> None:
+        self.progress = 0.0, "Reading"
+        self.result: Future[tuple[list[ui.Html], Snapshot]] = Future()
+        threading.Thread(target=self._run, args=(work, live), name="sawtooth-upload", daemon=True).start()
+
+    def _report(self, share: float, doing: str) -> None:
+        self.progress = share, doing
+
+    def _run(self, work: Callable[[Report], list[ui.Html]], live: LiveAnalysis) -> None:
+        try:
+            said = work(self._report)
+            self._report(1, "Analysing")
+            self.result.set_result((said, live.current()))
+        except Exception as error:
+            self.result.set_exception(error)
 
 
 class _WithProgress(io.BytesIO):
-    """Tells `report` each further hundredth of itself that has been read."""
+    """Tells `report` what share of itself has been read."""
 
-    def __init__(self, content: bytes, report: Callable[[float], object]) -> None:
+    def __init__(self, content: bytes, report: Callable[[float], None]) -> None:
         super().__init__(content)
         self._size, self._report = max(len(content), 1), report
-        self._done = self._hundredths = 0  # not the position, as a zip is read from its end
+        self._done = 0  # not the position, as a zip is read from its end
 
     def read(self, size: int | None = -1, /) -> bytes:
-        if (hundredths := min(100 * self._done // self._size, 100)) > self._hundredths:
-            self._hundredths = hundredths
-            self._report(hundredths / 100)
+        self._report(min(self._done / self._size, 1))
         self._done += len(data := super().read(size))
         return data
 
 
 def traces(page: Page) -> None:
-    files = st.file_uploader(
-        "Trace files", accept_multiple_files=True, key=_key("traces"), label_visibility="collapsed"
+    def start() -> None:
+        if files := [(file.name, file.getvalue()) for file in st.session_state[key]]:
+            _start(page, partial(_load_traces, page.context, files))
+            _empty_controls()
+
+    key = _key("traces")
+    st.file_uploader(
+        "Trace files",
+        accept_multiple_files=True,
+        key=key,
+        on_change=start,
+        disabled="job" in st.session_state,
+        label_visibility="collapsed",
     )
-    if not files:
-        return
-    bar = st.progress(0.0)
-    context = page.context
+
+
+def _load_traces(context: Context, files: list[tuple[str, bytes]], report: Report) -> list[ui.Html]:
+    def report_on(number: int, share: float) -> None:
+        report((number + share) / len(files), f"Reading file {number + 1} of {len(files)}")
+
     with Loader(context.store, previews=context.previews, watch=context.options.watch) as loader:
-        for number, file in enumerate(files):
-
-            def report(share: float, number: int = number) -> None:
-                bar.progress((number + share) / len(files), f"Reading file {number + 1} of {len(files)}")
-
-            report(0)
-            loader.read(file.name, _WithProgress(file.getvalue(), report))
-    bar.progress(1.0, "Analysing")
+        for number, (name, content) in enumerate(files):
+            loader.read(name, _WithProgress(content, partial(report_on, number)))
+    by_state = {state: [result for result in loader.files if _state(result) == state] for state in _STATES}
     read = sum(result.spans for result in loader.files)
     total = f"Read {counted(read, 'span')} from {counted(len(loader.files), 'file')}; {loader.new_spans:,} new."
-    _finish(page, [*(said for result in loader.files for said in _describe(result)), ui.aside(total)])
+    counts = (ui.badge(f"{state}: {len(own):,}", _STATES[state]) for state, own in by_state.items() if own)
+    each = (said for own in by_state.values() for result in own for said in _describe(result))
+    return [ui.line(ui.tag("strong", "", total), *counts), ui.tag("div", "scroll", *each)]
+
+
+def _state(result: FileResult) -> str:
+    if result.problems:  # a warning too, which is all that a file cut short gets
+        return "Partly loaded" if result.spans else "Not loaded"
+    return "Loaded" if result.calls else "No model calls"
 
 
 def _describe(result: FileResult) -> list[ui.Html]:
-    tone: Tone = "good" if result.complete else "warning" if result.spans else "critical"
-    state = {"good": "Loaded", "warning": "Partly loaded", "critical": "Not loaded"}[tone]
-    head = ui.line(ui.badge(state, tone), f"{result.name}: {counted(result.spans, 'span')}")
+    state = _state(result)
+    head = ui.line(ui.badge(state, _STATES[state]), f"{result.name}: {counted(result.spans, 'span')}")
     return [head, *(ui.aside(ui.sentence(message)) for message in result.messages())]
 
 
 def outcomes(page: Page) -> None:
-    place = st.container()
+    def start() -> None:
+        file, column, pass_mark = (st.session_state[key] for key in keys)
+        if file:
+            _start(page, partial(_load_outcomes, page.context, file.name, file.getvalue(), column, pass_mark))
+
+    keys, is_busy = [_key(name) for name in ("outcomes", "column", "pass mark")], "job" in st.session_state
+    st.file_uploader("Outcomes file", key=keys[0], on_change=start, disabled=is_busy, label_visibility="collapsed")
     with st.container(horizontal=True):
-        column = st.text_input("Column with the outcome", "success")
-        pass_mark = st.number_input("Least score that passes", value=None, placeholder="Only for scores")
-    file = place.file_uploader("Outcomes file", key=_key("outcomes"), label_visibility="collapsed")
-    if not file:
-        return
-    context, content = page.context, io.BytesIO(file.getvalue())
-    try:
-        with place.spinner("Matching outcomes to tasks"):
-            done = file_outcomes(context.store, context.options, file.name, content, column=column, pass_mark=pass_mark)
-    except InputError as error:
-        # The file stays, so that putting the column or the mark right loads it.
-        ui.write(ui.line(ui.badge("Not loaded", "critical"), ui.sentence(str(error))))
+        st.text_input("Outcome column", "success", key=keys[1], on_change=start, disabled=is_busy)
+        hint = "The least score that passes"
+        st.number_input("Pass mark", value=None, placeholder=hint, key=keys[2], on_change=start, disabled=is_busy)
+
+
+def _load_outcomes(
+    context: Context, name: str, content: bytes, column: str, pass_mark: float | None, report: Report
+) -> list[ui.Html]:
+    report(0, "Matching outcomes to tasks")
+    done = file_outcomes(context.store, context.options, name, io.BytesIO(content), column=column, pass_mark=pass_mark)
+    if not done.tasks:
+        state = ui.badge("No task matched", "warning")
+    elif pass_mark is not None and not done.passed:
+        state = ui.badge("None reaches the pass mark", "warning")
     else:
-        _finish(page, [ui.line(ui.badge("Loaded", "good"), f"{file.name}: {wording.notes.stored_outcomes(done)}")])
+        state = ui.badge("Loaded", "good")
+    return [ui.line(state, f"{name}: {wording.notes.stored_outcomes(done)}")]
 
 
-def results() -> None:
-    """What the last upload did, until the visitor leaves the page."""
-    if said := st.session_state.get("uploaded"):
+def outcome_removal(page: Page) -> None:
+    def start() -> None:
+        if name := st.session_state[key]:
+            _start(page, partial(_remove_outcomes, page.context, name))
+
+    key = _key("removed")
+    with st.form("removal", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
+        st.text_input("Remove an uploaded outcome", placeholder="Any id of its task, or: all", key=key)
+        st.form_submit_button("Remove", on_click=start, disabled="job" in st.session_state)
+
+
+def _remove_outcomes(context: Context, name: str, report: Report) -> list[ui.Html]:
+    report(0, "Removing outcomes")
+    return [ui.line(wording.notes.removed_outcomes(remove_outcomes(context.store, context.options, [name])))]
+
+
+def collect() -> None:
+    """Take over what a finished job did. Call it before the page reads its snapshot."""
+    if not ((job := st.session_state.get("job")) and job.result.done()):
+        return
+    del st.session_state["job"]
+    try:
+        st.session_state["uploaded"], st.session_state["snapshot"] = job.result.result()
+    except (InputError, StoreError) as error:
+        # The file stays, so that putting the column or the mark right loads it.
+        st.session_state["uploaded"] = [ui.line(ui.badge("Not loaded", "critical"), ui.sentence(str(error)))]
+    else:
+        _empty_controls()
+
+
+def status() -> None:
+    """On whichever page is open: the job under way, or what the last one did until the visitor moves on."""
+    if job := st.session_state.get("job"):
+        _progress(job)
+    elif said := st.session_state.get("uploaded"):
         with st.container(border=True):
-            ui.write(ui.tag("div", "scroll", *said))
+            ui.write(*said)
+
+
+@st.fragment(run_every=_PROGRESS_SECONDS)
+def _progress(job: Job) -> None:
+    if job.result.done():
+        st.rerun()
+    st.progress(*job.progress)
 
 
 def forget() -> None:
     st.session_state.pop("uploaded", None)
 
 
+def _start(page: Page, work: Callable[[Report], list[ui.Html]]) -> None:
+    st.session_state["job"] = Job(work, page.live)
+
+
 def _key(name: str) -> str:
-    # A new key is the only way to empty an uploader.
     return f"{name}-{st.session_state.get('uploads', 0)}"
 
 
-def _finish(page: Page, said: list[ui.Html]) -> None:
-    snapshot = page.live.current()
-    st.session_state.update(uploaded=said, uploads=st.session_state.get("uploads", 0) + 1, snapshot=snapshot)
-    st.rerun()
+def _empty_controls() -> None:
+    # A new key is the only way to empty an uploader.
+    st.session_state["uploads"] = st.session_state.get("uploads", 0) + 1

@@ -40,6 +40,7 @@ class FileResult:
     complete: bool = True  # everything in it could be read
     is_transcript: bool = False
     is_foreign: bool = False
+    calls: int = 0  # the spans that report a model call
 
     def note(self, problems: list[Problem]) -> None:
         self.complete &= all(problem.is_warning for problem in problems)
@@ -165,6 +166,8 @@ def _judge(route: _Route, decoded: _Decoded) -> tuple[pa.Table, list[FileResult]
     ended: list[FileResult] = []
     batches = iter(decoded.batches)
     counts: list[bool] = []  # for each span
+    kinds = decoded.rows["kind"].to_numpy() if "kind" in decoded.rows.column_names else np.array([], object)
+    callers = np.sort(decoded.owners[np.flatnonzero(kinds == "call")])
     for file, is_end in route:
         if is_end:
             ended += () if file.within.is_given_up else _conclude(file)
@@ -174,6 +177,7 @@ def _judge(route: _Route, decoded: _Decoded) -> tuple[pa.Table, list[FileResult]
         counts += [is_wanted] * spans
         if is_wanted:
             file.result.spans += spans
+            file.result.calls += int(np.ptp(callers.searchsorted([len(counts) - spans, len(counts)])))
             file.result.note(file.reading.judge(batch, spans > 0))
     return decoded.rows if all(counts) else decoded.rows.filter(np.array(counts)[decoded.owners]), ended
 

@@ -4,18 +4,20 @@
 def tokens(count: float | None) -> str:
     if count is None:
         return "unknown"
+    if abs(count) % 1000 == 500 and 1000 < abs(count) < 999_000:  # as near to one thousand as to the next
+        return f"{count / 1000:g}k"
     for size, unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if abs(count) >= 0.9995 * size:
             return f"{count / size:.{3 if abs(count) >= 99.5 * size or unit != 'k' else 2}g}{unit}"
     return f"{count:.0f}"
 
 
-def dollars(amount: float | None) -> str:
+def dollars(amount: float | None, *, at_least: bool = False) -> str:
     if amount is None:
         return "unknown"
     size = abs(amount)
     digits = 0 if size >= 100 else 2 if size >= 0.1 or size == 0 else 3 if size >= 0.01 else 4
-    return f"{'-' if amount < 0 else ''}${size:,.{digits}f}"
+    return f"{'at least ' * at_least}{'-' if amount < 0 else ''}${size:,.{digits}f}"
 
 
 def percent(share: float | None) -> str:

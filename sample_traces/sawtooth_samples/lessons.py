@@ -1,6 +1,7 @@
 """The lab's experiments: the ready-made ones, and how a visitor's is run."""
 
 import threading
+import zlib
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,7 +13,7 @@ from sawtooth_ingest.errors import InputError
 from sawtooth_samples import lab
 
 MAX_TOTAL_STEPS = 24_000  # policies * tasks * steps: the server has traces to receive meanwhile
-FILE_NAME = "simulated-traces.binpb.gz"
+_SUFFIX = ".binpb.gz"
 _KEPT_RESULTS = 8
 _RUNNING = threading.Lock()
 
@@ -78,6 +79,12 @@ class Result:
     task_curves: list[tuple[curves.TaskCurves, Policy]]  # for each policy
     traces: bytes
 
+    @property
+    def file_name(self) -> str:
+        """Names the policies. The digits tell apart experiments that differ only in their setup."""
+        policies = "-vs-".join(trial.policy.replace("=", "").replace(",", "_") for trial in self.findings.policies)
+        return f"simulated-{policies}-{zlib.crc32(repr(self.findings.setup).encode()):08x}{_SUFFIX}"
+
 
 @lru_cache(_KEPT_RESULTS)
 def run(policies: tuple[str, ...], setup: lab.Setup) -> Result:
@@ -92,7 +99,7 @@ def run(policies: tuple[str, ...], setup: lab.Setup) -> Result:
         raise InputError("Another experiment is running. Try again in a few seconds.")
     try:
         with TemporaryDirectory() as folder:
-            path = Path(folder, FILE_NAME)
+            path = Path(folder, f"traces{_SUFFIX}")
             done = lab.experiment(policies, setup, path)
             drawn = {own[0]: curves.with_policy(*own, done.options) for own in done.tables.by_agent()}
             return Result(done.findings, [drawn[trial.agent] for trial in done.findings.policies], path.read_bytes())

@@ -71,7 +71,7 @@ def serve(
             warn("Press Ctrl-C to stop.")
             _log_to_standard_error()
             with scheduling.running(jobs), following(store, settings) if local else nullcontext():
-                server.run(listener, store, settings)
+                server.run(listener, store, settings, jobs)
 
 
 def demo(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -74,6 +75,8 @@ class RenderedReport:
             except OSError as error:
                 failures.append(f"The report cannot be saved in {folder}: {error.strerror}.")
         failures += recipients.send(self.report, self._file_name("html"), self.content("html"))
+        with suppress(OSError):  # a folder that cannot be written to is among the failures already
+            archive.delete_old(kept[0], self.name)
         if failures:
             raise PublishingError("\n".join(failures + [f"The report is in {path}." for path in saved[:1]]))
         return saved[0]

@@ -26,6 +26,7 @@ from sawtooth_analysis.selection import Selection, parse_time
 from sawtooth_ingest.errors import InputError, StoreError
 from sawtooth_ingest.store import Store
 from sawtooth_reports import wording
+from sawtooth_reports.archive import JobState, Run
 
 _PRUNING_CRON, _WATCH_CRON = "30 3 * * *", "* * * * *"
 _SOONEST_RETRY, _LATEST_RETRY = timedelta(minutes=1), timedelta(hours=1)
@@ -59,6 +60,15 @@ class Job:
             self._wake_at = min(self._wake_at, now + min(max(now - due, _SOONEST_RETRY), _LATEST_RETRY))
             is_expected = isinstance(error, InputError | StoreError | OSError)
             _log.error("The %s failed, and will be tried again. %s", self.title, error, exc_info=not is_expected)
+            self._note(Run(now, True, str(error) if is_expected else "An unexpected error. The server's log has it."))
+
+    def state(self, now: datetime) -> JobState:
+        last = files.recall(self.record.with_suffix(".last"), Run)
+        return JobState(self.title, last, self._wake_at or self.next_due(now))
+
+    def _note(self, run: Run) -> None:
+        with suppress(OSError):  # the log has it too
+            files.save(self.record.with_suffix(".last"), msgspec.json.encode(run))
 
     def _run_if_due(self, due: datetime, now: datetime) -> None:
         # Two servers may share a store. The one without the lock leaves the run to the other.
@@ -69,6 +79,7 @@ class Job:
             elif done < due <= now:
                 if said := self.work(due):
                     _log.info("Ran the %s. %s", self.title, said)
+                self._note(Run(now, False, said or "There was nothing to report."))
                 files.save(self.record, msgspec.json.encode(due))
 
 

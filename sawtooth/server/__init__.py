@@ -5,8 +5,9 @@ import errno
 import os
 import signal
 import socket
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from starlette.middleware import Middleware
 from streamlit.web.bootstrap import load_config_options
 
 from sawtooth.notify.publishing import archive_of
+from sawtooth.notify.scheduling import Job
 from sawtooth.server import guard
 from sawtooth.settings import Settings
 from sawtooth_dashboard import app, context
@@ -88,14 +90,23 @@ def listen(host: str, port: int, token: str | None = None, behind_proxy: bool = 
     return Listener(listening, allowed_hosts, token)
 
 
-def run(listener: Listener, store: Store, settings: Settings) -> None:
+def run(listener: Listener, store: Store, settings: Settings, jobs: Sequence[Job] = ()) -> None:
     """Serves until Ctrl-C or SIGTERM. `App.run` is not used, as it insists on making the socket itself."""
     host, port = listener.socket.getsockname()[:2]
     own = {"server.address": host, "server.port": port, "server.fileWatcherType": "none", "logger.level": "warning"}
     load_config_options(context.STREAMLIT_OPTIONS | guard.STREAMLIT_OPTIONS | own)
     receiver = Receiver(store, previews=settings.previews, watch=settings.watch)
+    given = app.Context(
+        store,
+        settings,
+        settings.zone,
+        settings.previews,
+        archive_of(store.folder),
+        jobs=lambda: [job.state(datetime.now(UTC)) for job in jobs],
+        has_token=listener.token is not None,
+    )
     application = st.App(
-        app.build(app.Context(store, settings, settings.zone, settings.previews, archive_of(store.folder))),
+        app.build(given),
         routes=receiver.routes(),
         middleware=[Middleware(guard.Guard, allowed_hosts=listener.allowed_hosts, token=listener.token)],
     )

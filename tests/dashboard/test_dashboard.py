@@ -1,6 +1,8 @@
 """The pages, run by AppTest over real stores of simulated tasks."""
 
+import gzip
 import io
+import json
 import re
 import time
 import zipfile
@@ -10,14 +12,15 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from browsing import LATE, START, STEADY, add, context_of, report_of, text, trace_file, visit
+from browsing import LATE, START, STEADY, add, context_of, finished, markup, report_of, text, trace_file, visit
 from sawtooth_analysis import live, loading
 from sawtooth_analysis.options import Options
 from sawtooth_dashboard import app
+from sawtooth_dashboard.pages import tasks as tasks_page
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
 from sawtooth_reports import wording
-from sawtooth_reports.archive import file_name
+from sawtooth_reports.archive import JobState, Run, file_name
 from sawtooth_reports.outline import outline
 from sawtooth_reports.words import dollars, tokens
 from sawtooth_samples import write_demo
@@ -45,6 +48,10 @@ def main(two_agents):
     return app.build(context_of(two_agents))
 
 
+def listed(visitor):
+    return re.findall(r"task-\w+", text(visitor))
+
+
 def test_the_overview_says_what_the_report_says_with_the_worst_agent_first(main, two_agents):
     said, report = text(visit(main)), report_of(two_agents)
     late, steady = report.agents
@@ -70,26 +77,23 @@ def test_the_demo_has_one_agent_too_high_one_too_low_with_rework_and_one_healthy
     assert "Critical The compaction trigger is too high simulated-catalog-agent" in said
     assert "Warning The compaction trigger is too low simulated-research-agent" in said
     assert "Warning Work is redone after compactions simulated-research-agent" in said
-    assert "simulated-support-agent on" not in said  # as every alert names its agent
+    assert not re.search(r"(Critical|Warning) [\w ]+ simulated-support-agent", said)
 
 
 def test_projects_are_a_filter_only_where_there_are_transcripts(main, store, tmp_path):
-    assert "project" not in [box.key for box in visit(main).selectbox]
+    assert "All projects" not in markup(visit(main).sidebar)
     with Loader(store) as loader:
         for name, project in enumerate(("shop", "shop", "shop", "blog", "blog")):
             session = Claude(str(name), cwd=f"/work/{project}").steps(10_000, 12_000)
             loader.read_path(session.write(tmp_path / f"{name}.jsonl"))
     visitor = visit(app.build(context_of(store)), project="shop")
     assert "3 tasks ·" in text(visitor)
-    assert "2 tasks ·" in text(visitor.selectbox("project").select("blog").run())
+    assert '<option value="blog">' in markup(visitor.sidebar)
 
 
-def test_filters_come_from_the_url_and_go_back_into_it(main):
-    visitor = visit(main, agent="steady", version="2.0")
-    assert "11 tasks ·" in text(visitor)
-    visitor.selectbox("version").select("1.0").run()
-    assert "10 tasks ·" in text(visitor)
-    assert visitor.query_params["version"] in ("1.0", ["1.0"])
+def test_filters_come_from_the_url(main):
+    assert "11 tasks ·" in text(visit(main, agent="steady", version="2.0"))
+    assert "10 tasks ·" in text(visit(main, agent="steady", version="1.0"))
 
 
 def test_a_period_includes_its_last_day_by_the_clock_of_the_zone(two_agents):
@@ -117,12 +121,37 @@ def test_a_stale_or_mistyped_link_is_explained(main, page, params, said):
 
 
 def test_the_list_puts_failures_first_and_can_be_searched(main):
-    visitor = visit(main, "tasks")
-    outcomes = list(visitor.dataframe[0].value["Outcome"])
+    outcomes = re.findall("Failed|Passed", text(visit(main, "tasks")))
     assert outcomes == sorted(outcomes)
-    assert set(outcomes) == {"failed", "passed"}
-    visitor.text_input("search").input("STEADY 2.0").run()
-    assert len(visitor.dataframe[0].value) == 11
+    assert set(outcomes) == {"Failed", "Passed"}
+    assert len(listed(visit(main, "tasks", search="STEADY 2.0"))) == 11
+
+
+def test_the_list_is_sorted_and_paged_by_the_url(main, two_agents, monkeypatch):
+    monkeypatch.setattr(tasks_page, "_ROWS", 5)
+    dearest = loading.load(two_agents, Options()).tasks.sort("cost_usd", descending=True)["task_id"]
+    assert listed(visit(main, "tasks", sort="-cost", page="2")) == list(dearest[5:10])
+
+
+def test_a_tasks_trigger_does_not_depend_on_the_filters(main, two_agents):
+    task_id = loading.load(two_agents, Options()).tasks.filter(agent="late").sort("steps")["task_id"][0]
+    drawn = (visit(main, "tasks", task=task_id, **only).get("vega_lite_chart")[0] for only in ({}, {"agent": "steady"}))
+    whole, filtered = (re.findall(r"trigger \d+k", str(chart.proto)) for chart in drawn)
+    assert whole == filtered == [f"trigger {tokens(report_of(two_agents).agents[0].fires_at)}"]
+
+
+def test_a_running_task_is_not_named_after_its_sub_agent_and_its_trace_id_finds_it_later(store, tmp_path):
+    request = json.loads(trace_file(tmp_path, replace(LATE, steps=12, subagent_rate=0.3), 1).read_text())
+    scope = request["resourceSpans"][0]["scopeSpans"][0]
+    spans = sorted(scope["spans"], key=lambda span: int(span["endTimeUnixNano"]))
+    subagent = next(n for n, span in enumerate(spans) if span["name"].startswith("invoke_agent"))
+    for arrived in (subagent + 1, subagent + 2, len(spans)):
+        scope["spans"] = spans[:arrived]
+        with Loader(store) as loader:
+            loader.read("live", io.BytesIO(json.dumps(request).encode()))
+        [(task_id, agent)] = loading.load(store, Options()).tasks.select("task_id", "agent").rows()
+        assert agent == "late"
+    assert text(visit(app.build(context_of(store)), "tasks", task=spans[0]["traceId"])).startswith(task_id)
 
 
 def test_a_task_shows_its_largest_step_and_its_compaction(main, two_agents):
@@ -143,23 +172,31 @@ def test_a_sub_agents_thread_can_be_drawn(main, two_agents):
 def test_the_slider_starts_at_the_recommendation_and_gives_the_reports_figures(main, two_agents):
     advice = report_of(two_agents).agents[0].recommendation
     visitor = visit(main, "trigger")
-    assert visitor.select_slider[0].value == advice.trigger_tokens
+    assert f"All 12 tasks at {tokens(advice.trigger_tokens)}" in text(visitor)
     assert f"Saving {dollars(advice.saving_usd)}" in text(visitor)
     other = advice.sweep[1]
-    visitor.select_slider[0].set_value(other.trigger_tokens).run()
+    visitor = visit(main, "trigger", **{"try": str(other.trigger_tokens)})
     assert f"All 12 tasks at {tokens(other.trigger_tokens)} {dollars(other.cost_usd)}" in text(visitor)
 
 
 @pytest.mark.parametrize("params", [{}, {"by": "date", "split": "2026-03-08"}, {"version": "2.0"}])
 def test_compare_opens_on_the_agent_that_has_two_versions(main, params):
     said = text(visit(main, "compare", **params))
-    assert "steady on claude-sonnet-4-5 · 10 tasks before, 11 after" in said
+    before, after = ("before 2026-03-08", "from 2026-03-08") if "by" in params else ("version 1.0", "version 2.0")
+    assert f"steady on claude-sonnet-4-5 · {before} (10 tasks), then {after} (11)" in said
     assert "Compactions per task 0.00 1.00 +1.00 to +1.00 Worse" in said
 
 
-def test_two_models_can_be_compared(store):
+def test_two_agents_can_be_compared(main):
+    assert "late (12 tasks), then steady (21)" in text(visit(main, "compare", of="late", by="agent"))
+
+
+def test_compare_opens_on_the_two_models_that_have_enough_tasks(store):
+    add(store, replace(STEADY, model="claude-opus-4-5"), 1, seed=3, start=START.replace(day=20))
     add(add(store, STEADY, 10), replace(STEADY, model="claude-haiku-4-5"), 10, seed=2, start=START.replace(day=9))
-    assert "Cost per task fell from $" in text(visit(app.build(context_of(store)), "compare"))
+    said = text(visit(app.build(context_of(store)), "compare"))
+    assert "Cost per task fell from $" in said
+    assert "claude-sonnet-4-5 (10 tasks), then claude-haiku-4-5 (10)" in said
 
 
 def without(name):
@@ -195,15 +232,53 @@ def test_an_empty_store_offers_three_ways_in_and_stays_empty(store):
     assert not store.exists()
 
 
-def test_each_uploaded_file_gets_its_own_result(store, tmp_path):
-    good = trace_file(tmp_path, STEADY, 2).read_bytes()
-    files = [("good.jsonl", good), ("torn.jsonl", b'{"resourceSpans": [oops\n' + good), ("notes.txt", b"hello\n")]
+def test_an_empty_store_shows_the_tokens_header_the_schedules_and_past_reports(store):
+    state = JobState("report 'daily'", Run(START, True, "The webhook answered 500."), START.replace(day=3))
+    context = replace(context_of(store), has_token=True, jobs=lambda: [state])
+    context.reports_folder.mkdir(parents=True)
+    (context.reports_folder / (name := file_name("daily", START, ".html"))).write_text("report")
+    visitor = visit(app.build(context))
+    assert "OTEL_EXPORTER_OTLP_HEADERS=Authorization=Bearer%20TOKEN" in visitor.code[0].value
+    assert "Failed The report 'daily' 2026-03-02 00:00: The webhook answered 500. Next run 2026-03-03" in text(visitor)
+    assert visitor.selectbox("past").options == [name]
+
+
+def test_what_is_loaded_has_a_total(main, two_agents):
+    calls = loading.load(two_agents, Options()).tasks["llm_calls"].sum()
+    assert f"Total 33 33 {calls:,}" in text(visit(main, "data"))
+
+
+def test_a_summary_without_its_call_costs_at_least_the_new_cache(store):
+    add(store, STEADY, 1, evidence="drop")
+    tables = loading.load(store, Options())
+    said = text(visit(app.build(context_of(store)), "tasks", task=tables.tasks["task_id"][0]))
+    assert f"at least {dollars(tables.compactions['rewrite_cost_usd'][0])}" in said
+    assert "the summariser's call is not in the traces" in said
+    assert "at least $" in text(visit(app.build(context_of(store)), "waste"))
+
+
+def test_each_uploaded_file_gets_its_own_result_with_the_total_and_the_failures_first(store, tmp_path):
+    good = trace_file(tmp_path, STEADY, 4).read_bytes()
+    packed = gzip.compress(good)
+    files = {
+        "good.jsonl": good,
+        "torn.jsonl": b'{"resourceSpans": [oops\n' + good,
+        "half.jsonl": good[: len(good) * 5 // 8],
+        "half.jsonl.gz": packed[: len(packed) * 5 // 8],
+        "web.jsonl": re.sub(rb"gen_ai|chat|invoke_agent|execute_tool", b"web", good),
+        "notes.txt": b"hello\n",
+    }
     visitor = visit(app.build(context_of(store)), "data")
-    visitor.file_uploader[0].set_value([(*file, "text/plain") for file in files]).run()
-    said = text(visitor)
-    assert re.search(r"Loaded good.jsonl: (\d+) spans Partly loaded torn.jsonl: \1 spans torn.jsonl, line 1", said)
-    assert "Not loaded notes.txt" in said
-    assert "steady Simulated claude-sonnet-4-5 2 " in said
+    visitor.file_uploader[0].set_value([(*file, "text/plain") for file in files.items()])
+    said = text(finished(visitor))
+    assert re.match(r"Read \d+ spans from 6 files; \d+ new. Not loaded: 1 Partly loaded: 3 No model calls: 1 Loa", said)
+    assert re.findall(r"(Not loaded|Partly loaded|No model calls|Loaded) (\S+): \d", said) == [
+        ("Not loaded", "notes.txt"),
+        *(("Partly loaded", name) for name in ("torn.jsonl", "half.jsonl", "half.jsonl.gz")),
+        ("No model calls", "web.jsonl"),
+        ("Loaded", "good.jsonl"),
+    ]
+    assert re.search(r"torn.jsonl: (\d+) spans torn.jsonl, line 1.* good.jsonl: \1 spans", said)
 
 
 def test_an_uploaded_archive_gets_a_result_for_each_member(store, tmp_path):
@@ -211,19 +286,36 @@ def test_an_uploaded_archive_gets_a_result_for_each_member(store, tmp_path):
         archive.write(trace_file(tmp_path, STEADY, 2), "week/good.jsonl")
         archive.writestr("week/notes.txt", "hello")
     visitor = visit(app.build(context_of(store)), "data")
-    visitor.file_uploader[0].set_value(("runs.zip", packed.getvalue(), "application/zip")).run()
-    assert re.search(r"Loaded runs.zip/week/good.jsonl: (\d+) spans Not loaded runs.zip/week/notes.txt.* Read \1 spans from 2 files", text(visitor))  # fmt: skip
+    visitor.file_uploader[0].set_value(("runs.zip", packed.getvalue(), "application/zip"))
+    assert re.search(r"Read (\d+) spans from 2 files.* Not loaded runs.zip/week/notes.txt.* Loaded runs.zip/week/good.jsonl: \1 spans", text(finished(visitor)))  # fmt: skip
 
 
 def test_outcomes_under_another_column_load_once_it_is_named(store):
     add(store, STEADY, 2, edit=without("task.success"))
     task_id = loading.load(store, Options()).tasks["task_id"][0]
     visitor = visit(app.build(context_of(store)), "data")
-    visitor.file_uploader[1].set_value(("marks.csv", f"task_id,won\n{task_id},true\n".encode(), "text/csv")).run()
-    assert "Not loaded marks.csv" in text(visitor)
-    visitor.text_input[0].input("won").run()
-    assert "1 matched a task" in text(visitor)
+    visitor.file_uploader[1].set_value(("marks.csv", f"task_id,won\n{task_id},true\n".encode(), "text/csv"))
+    assert "Not loaded marks.csv" in text(finished(visitor))
+    visitor.text_input[0].input("won")
+    assert "1 matched a task" in text(finished(visitor))
     assert "1 of 2 tasks lack outcomes" in text(visitor)
+    assert "steady Simulated claude-sonnet-4-5 2 1 " in text(visitor)
+
+
+def test_a_pass_mark_holds_for_one_file_and_an_outcome_can_be_removed(store):
+    task_id = loading.load(add(store, STEADY, 1), Options()).tasks["task_id"][0]
+    visitor = visit(app.build(context_of(store)), "data")
+
+    def upload(score):
+        visitor.file_uploader[1].set_value(("marks.csv", f"task_id,success\n{task_id},{score}".encode(), "text/csv"))
+        return text(finished(visitor))
+
+    visitor.number_input[0].set_value(7).run()
+    assert "None reaches the pass mark marks.csv: Stored 1 outcome with a pass mark of 7" in upload(3)
+    assert re.search("Loaded marks.csv: Stored 1 outcome: .* Of the 1 task, 1 passed", upload(1))
+    visitor.text_input[1].input(task_id)
+    visitor.button[0].click()
+    assert "Removed 1 outcome." in text(finished(visitor))
 
 
 def test_past_reports_are_listed_newest_first(store):
@@ -232,7 +324,7 @@ def test_past_reports_are_listed_newest_first(store):
     names = [file_name("weekly", START.replace(day=day), ".html") for day in (2, 9)]
     for name in names:
         (folder / name).write_text("report")
-    assert visit(app.build(context_of(store)), "data").main.selectbox[2].options == names[::-1]
+    assert visit(app.build(context_of(store)), "data").selectbox("past").options == names[::-1]
 
 
 def test_a_damaged_store_gets_a_message(store):
@@ -250,8 +342,8 @@ def test_new_data_waits_for_a_visitor_who_is_at_work(store, monkeypatch):
     deadline = time.monotonic() + 30
     while not working.run().sidebar.button:
         assert time.monotonic() < deadline
-    assert len(working.dataframe[0].value) == 2
-    assert len(working.sidebar.button[0].click().run().dataframe[0].value) == 3
+    assert len(listed(working)) == 2
+    assert len(listed(working.sidebar.button[0].click().run())) == 3
     assert "3 tasks ·" in text(watching.run())
 
 

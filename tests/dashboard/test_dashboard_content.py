@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from browsing import STEADY, context_of, text, trace_file, visit
+from browsing import STEADY, context_of, finished, text, trace_file, visit
 from building import agent, chat, node, refused, trace
 from prompting import SUMMARY, SYSTEM, TASK, exchange, exchanges, growing, step
 from sawtooth_analysis import loading
@@ -84,5 +84,6 @@ def test_an_upload_is_searched_for_watched_phrases(store, tmp_path):
     usage = '{"key":"gen_ai.usage.input_tokens"'
     path = trace_file(tmp_path, STEADY, 1, edit=lambda text: text.replace(usage, f"{json.dumps(messages)},{usage}", 1))
     visitor = visit(app.build(context_of(store, watch=(RULE,))), "data")
-    visitor.file_uploader[0].set_value(("one.jsonl", path.read_bytes(), "text/plain")).run()
+    visitor.file_uploader[0].set_value(("one.jsonl", path.read_bytes(), "text/plain"))
+    finished(visitor)
     assert loading.load(store, Options(watch=(RULE,))).watched.select("phrase", "first_step").rows() == [(RULE, 1)]

@@ -17,13 +17,13 @@ from sawtooth_samples.tactics import ASSUMPTIONS
 def visitor(tmp_path):
     """On the lesson about clearing. Fails the test if the page writes to the store."""
     with Store(tmp_path / "store") as store:
-        opened = visit(app.build(context_of(store)), "lab", lesson="clear")
-        opened.select_slider[0].set_value(25)
+        opened = visit(app.build(context_of(store)), "lab", lesson="clear", tasks="25")
         yield opened
         assert not store.exists()
 
 
-def run(visitor):
+def run(visitor, **params):
+    visitor.query_params.update(params)
     visitor.button[0].click().run()
     assert not visitor.exception
     return text(visitor)
@@ -38,22 +38,18 @@ def test_the_lessons_are_those_of_the_manual():
 
 @pytest.mark.slow
 def test_a_changed_lesson_gives_the_labs_figures_with_the_assumptions(visitor):
-    visitor.selectbox("clear B Summary size").select("2k")
-    visitor.button_group("clear B switches").set_value(["notes", "pin"])
-    said = run(visitor)
+    said = run(visitor, b_summary="2k", b_notes="on", b_pin="on")
     findings = lab.experiment(["clear=8", "trigger=20k,clear=1,summary=2k,pin,notes"], lab.Setup(tasks=25)).findings
     for trial in findings.policies:
         success, cost = (figure.value for figure in trial.figures[:2])
         assert f"{percent(success)} succeed, {dollars(cost)} a task Simulated {trial.policy} " in said
     assert all(assumption in said for assumption in ASSUMPTIONS)
-    visitor.selectbox("clear A Trigger").select("32k").run()
-    assert "succeed," not in text(visitor)
+    visitor.query_params["a_trigger"] = "32k"
+    assert "succeed," not in text(visitor.run())
 
 
 def test_too_much_work_is_refused(visitor):
-    visitor.select_slider[0].set_value(200)
-    visitor.select_slider[1].set_value(80)
-    assert "about 32,000 steps, and this page runs up to 24,000" in run(visitor)
+    assert "about 32,000 steps, and this page runs up to 24,000" in run(visitor, tasks="200", steps="80")
 
 
 def test_a_second_experiment_does_not_start_beside_the_first(visitor):
@@ -62,5 +58,4 @@ def test_a_second_experiment_does_not_start_beside_the_first(visitor):
 
 
 def test_a_trigger_above_the_window_is_explained(visitor):
-    visitor.select_slider[3].set_value("32k")
-    assert "within the window (32k)" in run(visitor)
+    assert "within the window (32k)" in run(visitor, window="32k")

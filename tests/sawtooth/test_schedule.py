@@ -13,6 +13,8 @@ from sawtooth.settings import read_settings
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
+from sawtooth_reports import archive
+from sawtooth_reports.archive import JobState, Run
 from storing import query
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -87,13 +89,27 @@ def test_a_run_that_fails_is_tried_again_ever_more_rarely_and_later_runs_go_ahea
         runs.append(due)
         if due.day == 1:
             raise ZeroDivisionError
+        return "Done."
 
     daily = job("0 8 * * *", work=work)
     live(daily, START, 8 * HOUR + 8 * MINUTE)
     assert len(runs) == 5  # at once, and 1, 2, 4 and 8 minutes late
     assert "The job failed" in caplog.text
+    failed = daily.state(START + 8 * HOUR + 9 * MINUTE)
+    assert (failed.has_failed, failed.next_at) == (True, START + 8 * HOUR + 16 * MINUTE)
     live(daily, START + DAY + 8 * HOUR, 2 * HOUR)
+    restarted = job("0 8 * * *").state(START + DAY + 10 * HOUR)
+    assert restarted == JobState("job", Run(START + DAY + 8 * HOUR, False, "Done."), START + 2 * DAY + 8 * HOUR)
     assert runs[5:] == [START + DAY + 8 * HOUR]
+
+
+def test_only_the_latest_reports_of_one_name_are_kept(tmp_path):
+    names = [archive.file_name("daily", START + day * DAY, ".html") for day in range(archive.KEPT_REPORTS + 2)]
+    others = [archive.file_name("shop-daily", START, ".html"), "mine-daily.html"]
+    for name in names + others:
+        (tmp_path / name).touch()
+    archive.delete_old(tmp_path, "daily")
+    assert {path.name for path in tmp_path.iterdir()} == {*names[2:], *others}
 
 
 def test_a_report_covers_its_period_and_a_retry_reaches_only_who_missed_it(tmp_path, settings, hook):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import polars as pl
@@ -29,12 +29,12 @@ class Sides:
     split: datetime | None = None
 
     def selections(self, both: Selection) -> tuple[Selection, Selection]:
-        """Of each side, when split by time, model or version."""
+        """Of each side, when split by time or by a name that a selection has."""
         if self.split:
             return replace(both, until=self.split), replace(both, since=self.split)
-        if self.by == "model":
-            return replace(both, model=self.before), replace(both, model=self.after)
-        return replace(both, version=self.before), replace(both, version=self.after)
+        before: dict[str, Any] = {self.by: self.before}
+        after: dict[str, Any] = {self.by: self.after}
+        return replace(both, **before), replace(both, **after)
 
 
 class MixChanged(msgspec.Struct, frozen=True):

@@ -42,24 +42,24 @@ def values(tasks: pl.DataFrame, column: str) -> list[str]:
     return tasks[column].drop_nulls().unique().sort().to_list()
 
 
-def agents_to_compare(tasks: pl.DataFrame) -> list[str]:
-    """Those with two versions come first."""
-    has_one = pl.col("version").drop_nulls().n_unique() < 2
-    return tasks.group_by("agent").agg(has_one).sort("version", "agent")["agent"].to_list()
+def named(tables: Tables, name: str) -> Tables:
+    """The task with this id, else the one with this trace: a running task's id changes when its root span arrives."""
+    is_own, has_trace = pl.col("task_id") == name, pl.col("trace_ids").list.contains(name.lower())
+    ids = tables.tasks.filter(is_own | has_trace).sort(~is_own, "task_id")["task_id"].head(1)
+    return tables.where(pl.col("task_id").is_in(ids.implode()))
 
 
 def inventory(tables: Tables) -> pl.DataFrame:
-    """A row for each agent and main model, running tasks included."""
-    return (
-        tables.tasks.group_by("agent", "model")
-        .agg(
-            pl.col("running", "llm_calls", "tool_calls").sum(),
-            known_sum("cost_usd"),
-            simulated=pl.col("simulated").any(),
-            tasks=pl.len(),
-            outcomes=pl.col("success").count(),
-            first=pl.col("started_at").min(),
-            last=pl.col("ended_at").max(),
-        )
-        .sort("agent", "model")
+    """A row for each agent and main model, running tasks included. Several are followed by a total, with no agent."""
+    figures = (
+        pl.col("running", "llm_calls", "tool_calls").sum(),
+        known_sum("cost_usd"),
+        pl.col("cost_usd").null_count().alias("unpriced"),
+        pl.col("simulated").any(),
+        pl.len().alias("tasks"),
+        pl.col("success").count().alias("outcomes"),
+        pl.col("started_at").min().alias("first"),
+        pl.col("ended_at").max().alias("last"),
     )
+    each = tables.tasks.group_by("agent", "model").agg(*figures).sort("agent", "model")
+    return pl.concat([each, tables.tasks.select(*figures)], how="diagonal") if len(each) > 1 else each

@@ -45,9 +45,9 @@ def events(task: Tables, thread: str) -> pl.DataFrame:
 
 def errors_after(task: Tables, thread: str, step: int) -> tuple[pl.Series, pl.Series]:
     """Of the model calls, and of the compactions, that failed after a step. A summariser's is its compaction's."""
-    after = {"thread": thread, "after_step": step}
-    calls = task.calls.filter("failed", pl.col("role") != "summariser", **after)
-    return calls["error"], task.failed_compactions.filter(**after)["error"]
+    after = pl.col("thread") == thread, pl.col("after_step").clip(1) == step  # where `events` marks them
+    calls = task.calls.filter("failed", pl.col("role") != "summariser", *after)
+    return calls["error"], task.failed_compactions.filter(*after)["error"]
 
 
 def composition(task: Tables, thread: str) -> pl.DataFrame:

@@ -60,6 +60,7 @@ class Kind(msgspec.Struct, frozen=True):
     cost_usd: float | None
     pause_seconds: float | None
     payback_steps: float | None
+    rewrite_cost_usd: float | None  # the part of the cost that is known without the summariser's call
 
 
 class ToolLoad(msgspec.Struct, frozen=True):
@@ -217,7 +218,7 @@ def broken_calls(tables: Tables) -> pl.DataFrame:
 def _kinds(tables: Tables) -> list[Kind]:
     if tables.compactions.is_empty() and tables.failed_compactions.is_empty():
         return []
-    medians = ("freed_tokens", "cost_usd", "pause_seconds", "payback_steps")
+    medians = ("freed_tokens", "cost_usd", "pause_seconds", "payback_steps", "rewrite_cost_usd")
     counts = ("fired", "failed", "broken")
     rows = pl.concat(
         [

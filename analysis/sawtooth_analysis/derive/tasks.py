@@ -13,9 +13,13 @@ _COUNTS = ("steps", "llm_calls", "compactions", "tool_calls", "subagent_runs", "
 
 def name_tasks(spans: pl.DataFrame, calls: pl.DataFrame, traces: pl.DataFrame) -> pl.DataFrame:
     """The `agent` of each task: the outermost name above its main thread, else the service's."""
-    main = calls.filter(IS_MAIN).sort(pl.col("role") != "step", "start_ns", "row").select("task_id", "outer_agent")
-    tools = spans.filter(pl.col("kind") == "tool").select("task_id", "outer_agent")
-    named = pl.concat([main, tools]).group_by("task_id").agg(pl.col("outer_agent").drop_nulls().first())
+    columns, cut_at = ("task_id", "outer_agent", "missing_parent"), pl.col("missing_parent")
+    main = calls.filter(IS_MAIN).sort(pl.col("role") != "step", "start_ns", "row").select(columns)
+    tools = spans.filter(kind="tool", branch="").select(columns)
+    # Until the root span arrives, a sub-agent is the outermost one of its own piece of the trace.
+    is_in_first_piece = cut_at.is_null() | cut_at.first().is_null() | (cut_at == cut_at.first())
+    name = pl.col("outer_agent").filter(is_in_first_piece).drop_nulls().first()
+    named = pl.concat([main, tools]).group_by("task_id").agg(name)
     services = traces.sort("is_twin", "start_ns", "trace").group_by("task_id").agg(pl.col("service").first())
     return named.join(services, on="task_id").select(
         "task_id", "service", agent=pl.coalesce("outer_agent", "service", pl.lit("unnamed agent"))

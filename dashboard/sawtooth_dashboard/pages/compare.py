@@ -4,17 +4,24 @@ from dataclasses import replace
 
 import streamlit as st
 
-from sawtooth_analysis.advice import listing
-from sawtooth_analysis.advice.compare import OWN_COLUMNS, Contrast, Sides, compare
+from sawtooth_analysis.advice.compare import Contrast, Sides
 from sawtooth_analysis.advice.metrics import Comparison
+from sawtooth_analysis.advice.pairs import Pairs, agents_to_compare
 from sawtooth_analysis.selection import Selection
-from sawtooth_dashboard import filters, ui
-from sawtooth_dashboard.page import Page
+from sawtooth_dashboard import filters, ui, url
+from sawtooth_dashboard.page import Page, label_of
 from sawtooth_reports import charts, wording
 from sawtooth_reports.wording.metrics import LABELS
 from sawtooth_reports.words import counted
 
-_WAYS = {"version": "Two versions", "model": "Two models", "project": "Two projects", "date": "Before and after a date"}
+_WAYS = {
+    "version": "Two versions",
+    "model": "Two models",
+    "project": "Two projects",
+    "agent": "Two agents",
+    "date": "Before and after a date",
+}
+_SIDES = ("before", "after", "split")
 _ANSWERS = ("success_rate", "cost_per_task")
 
 
@@ -27,30 +34,29 @@ def show(page: Page) -> None:
     # Versions are chosen here, so the filter on them is set aside.
     selection = replace(page.results.selection, version=None)
     tables = page.snapshot.results(selection).tables
-    tasks = tables.tasks.filter(running=False)
+    shown = [found.health.agent for found in page.results.agents if label_of(found) == st.query_params.get("show")]
 
     controls = st.columns((3, 2.5, 2.5, 2.5))
     with controls[0]:
-        agent = filters.choice("Agent", "of", listing.agents_to_compare(tasks))
-    # The comparison reads only the tasks, so the other frames need no filtering.
-    own = replace(tables, tasks=tables.tasks.filter(agent=agent))
-    values = {name: listing.values(tasks.filter(agent=agent), name) for name in OWN_COLUMNS}
+        agents = agents_to_compare(tables)
+        pairs = Pairs(
+            tables, url.choice("Agent", "of", agents, default=next(iter(shown), None), clears=("by", *_SIDES))
+        )
     with controls[1]:
-        ways = [*(name for name in values if len(values[name]) > 1), "date"]
-        way = filters.choice("Compare", "by", ways, _WAYS.__getitem__)
+        way = url.choice("Compare", "by", pairs.ways(), _WAYS.__getitem__, clears=_SIDES)
     if way == "date":
         with controls[2]:
-            split = filters.day("First day after the change", "split", page.results.usual_split(own.tasks))
+            split = url.day("First day after the change", "split", page.results.usual_split(pairs.tasks))
         sides = Sides(split=filters.midnight(split, selection.zone))
     else:
-        usual = wording.metrics.side_names(compare(own, Sides(way)).agents[0])
+        usual = pairs.usual(way)
         with controls[2]:
-            before = filters.choice("Before", "before", values[way], default=usual[0])
+            before = url.choice("Before", "before", pairs.values(way), default=usual[0])
         with controls[3]:
-            after = filters.choice("After", "after", values[way], default=usual[1])
+            after = url.choice("After", "after", pairs.values(way), default=usual[1])
         sides = Sides(way, before, after)
 
-    compared = compare(own, sides)
+    compared = pairs.compare(sides)
     contrasts = [found for found in compared.agents if found.tasks_before and found.tasks_after]
     if not contrasts:
         ui.empty(
@@ -66,21 +72,25 @@ def show(page: Page) -> None:
         )
     for contrast in contrasts:
         with st.container(border=True):
-            _figures(contrast, is_simulated=own.tasks["simulated"].any())
-            _curves(page, contrast, sides.selections(replace(selection, agent=agent)))
+            names = [(f"{way} " * (way == "version")) + name for name in wording.metrics.side_names(contrast)]
+            _figures(contrast, names, way, is_simulated=pairs.tasks["simulated"].any())
+            _curves(page, contrast, names, sides.selections(replace(selection, agent=pairs.agent)))
 
 
-def _figures(contrast: Contrast, *, is_simulated: bool) -> None:
+def _figures(contrast: Contrast, names: list[str], way: str, *, is_simulated: bool) -> None:
+    who = {"agent": contrast.model, "model": contrast.agent}.get(
+        way, wording.agent.label(contrast.agent, contrast.model)
+    )
+    sides = f"{names[0]} ({counted(contrast.tasks_before, 'task')}), then {names[1]} ({contrast.tasks_after:,})"
     ui.heading(
         " ".join(_answer(change) for change in contrast.metrics if change.name in _ANSWERS),
-        f"{wording.agent.label(contrast.agent, contrast.model)} · {counted(contrast.tasks_before, 'task')} before,"
-        f" {contrast.tasks_after:,} after",
+        " · ".join(filter(None, (who, sides))),
         ui.simulated(is_simulated),
     )
     ui.write(
         *(ui.notice(wording.notes.note(warning), "warning") for warning in contrast.warnings),
         ui.table(
-            ("", "Before", "After", "Change (95% interval)", ""),
+            ("", *names, "Change (95% interval)", ""),
             (_row(change) for change in contrast.metrics if change.is_known),
         ),
         *map(ui.aside, wording.metrics.coverage(contrast)),
@@ -107,12 +117,12 @@ def _row(change: Comparison) -> tuple[str, ...]:
     return metric.title, metric.show(change.before), metric.show(change.after), interval, verdict
 
 
-def _curves(page: Page, contrast: Contrast, selections: tuple[Selection, Selection]) -> None:
+def _curves(page: Page, contrast: Contrast, names: list[str], selections: tuple[Selection, Selection]) -> None:
     sides = [page.snapshot.curves_and_policy(selection, selection.model or contrast.model) for selection in selections]
     if not all(curves.tasks for curves, _ in sides):
         return
     peak = max(policy.peak_context_tokens or 0 for _, policy in sides)
-    for column, name, (curves, policy) in zip(st.columns(2, gap="large"), ("Before", "After"), sides, strict=True):
+    for column, name, (curves, policy) in zip(st.columns(2, gap="large"), names, sides, strict=True):
         with column:
             ui.heading(name)
             ui.chart(

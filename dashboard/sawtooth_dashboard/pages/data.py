@@ -1,8 +1,6 @@
 """Data in and out: uploads, what is loaded, what it lacks, and downloads."""
 
-from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Literal, get_args
 
 import streamlit as st
@@ -14,8 +12,8 @@ from sawtooth_analysis.results import Results
 from sawtooth_analysis.tables import PUBLIC_COLUMNS
 from sawtooth_dashboard import ui, uploads
 from sawtooth_dashboard.page import Page
+from sawtooth_dashboard.pages import schedules
 from sawtooth_reports import wording
-from sawtooth_reports.archive import past_reports
 from sawtooth_reports.documents import render
 from sawtooth_reports.words import counted, dollars
 
@@ -27,7 +25,6 @@ _REPORTS: dict[Literal["html", "markdown"], tuple[str, str]] = {
 
 def show(page: Page) -> None:
     ui.title("Data", "The store is in", ui.code(str(page.context.store.folder)))
-    uploads.results()
     traces, outcomes = st.columns(2, border=True)
     with traces:
         ui.heading("Upload traces", uploads.FORMATS)
@@ -40,6 +37,8 @@ def show(page: Page) -> None:
             "with a column task_id, trace_id or conversation_id.",
         )
         uploads.outcomes(page)
+        uploads.outcome_removal(page)
+    schedules.show(page.context)
     if page.snapshot.everything.tasks.is_empty():
         return
     with st.container(border=True):
@@ -50,18 +49,20 @@ def show(page: Page) -> None:
     with tables:
         _tables(page.results)
     with reports:
-        _reports(page.results, page.context.reports_folder)
+        _reports(page.results)
 
 
 def _loaded(page: Page) -> None:
     ui.heading("What is loaded", "The whole store, whatever the filters.")
     rows = (
         (
-            ui.tag("span", "", own["agent"], ui.simulated(own["simulated"])),
-            own["model"] or "unnamed",
+            ui.tag("span", "", own["agent"], ui.simulated(own["simulated"]))
+            if own["agent"] is not None
+            else ui.tag("strong", "", "Total"),
+            "" if own["agent"] is None else own["model"] or "unnamed",
             f"{own['tasks']:,}" + f" ({own['running']:,} running)" * bool(own["running"]),
             *(f"{own[name]:,}" for name in ("outcomes", "llm_calls", "tool_calls")),
-            dollars(own["cost_usd"]),
+            dollars(own["cost_usd"], at_least=own["unpriced"] > 0),
             *(ui.when(own[end], page.context.zone, "%Y-%m-%d") for end in ("first", "last")),
         )
         for own in listing.inventory(page.snapshot.everything).iter_rows(named=True)
@@ -96,24 +97,15 @@ def _tables(results: Results) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         name = st.selectbox("Table", list(PUBLIC_COLUMNS))
         format: export.Format = st.selectbox("Format", get_args(export.Format))
-        _download(
+        ui.download(
             "Download",
             f"{name}.{format}",
             lambda: export.encode(results.tables.public(name, results.selection.zone), format),
         )
 
 
-def _reports(results: Results, folder: Path | None) -> None:
+def _reports(results: Results) -> None:
     ui.heading("Download the report", "The verdicts, alerts and figures that the filters cover, in one file.")
     with st.container(horizontal=True):
         for format, (name, suffix) in _REPORTS.items():
-            _download(name, f"sawtooth-report.{suffix}", partial(render, results.report, results.tables, format))
-    if past := past_reports(folder) if folder else []:
-        with st.container(horizontal=True, vertical_alignment="bottom"):
-            path = st.selectbox("Past scheduled reports", past, format_func=lambda path: path.name)
-            _download("Download", path.name, path.read_bytes)
-
-
-def _download(text: str, name: str, make: Callable[[], bytes | str]) -> None:
-    """The file is made only when the button is pressed."""
-    st.download_button(text, make, name, icon=":material/download:", on_click="ignore", key=f"download {name}")
+            ui.download(name, f"sawtooth-report.{suffix}", partial(render, results.report, results.tables, format))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import streamlit as st
 
-from sawtooth_dashboard import filters, ui
+from sawtooth_dashboard import ui, url
 from sawtooth_ingest.errors import InputError
 from sawtooth_reports import charts, wording
 from sawtooth_reports.wording.metrics import LABELS
@@ -25,6 +25,11 @@ _SWITCHES = {
     "subagents": "Sub-agents",
     "retrieval": "Retrieval",
 }
+# The parameters that hold changes to a lesson
+_CHANGES = [
+    "policies",
+    *(f"{name}_{part}" for name in _NAMES.lower() for part in ("trigger", "clear", "summary", *_SWITCHES)),
+]
 _MEANINGS = (
     "At the trigger, the agent clears old tool results, then summarises, then truncates (drops the oldest messages),"
     " until there is room. A pinned task and notes survive all three. Sub-agents work in contexts of their own, and"
@@ -39,11 +44,11 @@ def show() -> None:
         "Try policies before you have traces. No model is called: the results follow from the assumptions below.",
     )
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        lesson = filters.choice(
-            "Start from a lesson", "lesson", list(LESSONS), lambda name: LESSONS[name].title, width=480
+        lesson = url.choice(
+            "Start from a lesson", "lesson", list(LESSONS), lambda name: LESSONS[name].title, clears=_CHANGES, width=480
         )
         choices = LESSONS[lesson].policies
-        count = st.selectbox("Policies", (1, 2, 3), len(choices) - 1, key=f"{lesson} policies", width=90)
+        count = int(url.choice("Policies", "policies", ("1", "2", "3"), default=str(len(choices)), width=90))
         with st.popover("Tasks and prices"):
             setup = _setup()
         is_asked = st.button("Run", type="primary", icon=":material/play_arrow:")
@@ -52,7 +57,7 @@ def show() -> None:
         st.columns(count, border=True), _NAMES, (*choices, PolicyChoice(), PolicyChoice()), strict=False
     ):
         with column:
-            policies.append(_controls(name, choice, key=f"{lesson} {name}").words)
+            policies.append(_controls(name, choice).words)
 
     asked = tuple(policies), setup
     place = st.container()
@@ -77,40 +82,33 @@ def show() -> None:
 
 def _setup() -> Setup:
     return Setup(
-        tasks=st.select_slider("Tasks for each policy", (25, 50, 100, 200), 100),
-        steps=st.select_slider("Steps of an average task", (10, 20, 40, 80, 160), 40),
-        growth=st.select_slider("Tokens that a step adds", ("1k", "2k", "4k", "8k"), "4k"),
-        window=st.select_slider("Window", ("32k", "128k", "200k", "400k", "1M"), "200k"),
-        model=st.selectbox("Prices of", ("claude-sonnet-4-5", "claude-haiku-4-5", "claude-opus-4-5", "gpt-5")),
-        seed=st.number_input("Seed", 1, 1_000_000),
+        tasks=int(url.choice("Tasks for each policy", "tasks", ("25", "50", "100", "200"), default="100")),
+        steps=int(url.choice("Steps of an average task", "steps", ("10", "20", "40", "80", "160"), default="40")),
+        growth=url.choice("Tokens that a step adds", "growth", ("1k", "2k", "4k", "8k"), default="4k"),
+        window=url.choice("Window", "window", ("32k", "128k", "200k", "400k", "1M"), default="200k"),
+        model=url.choice("Prices of", "prices", ("claude-sonnet-4-5", "claude-haiku-4-5", "claude-opus-4-5", "gpt-5")),
+        seed=int(url.choice("Seed", "seed", [str(seed) for seed in range(1, 101)])),
     )
 
 
-def _controls(name: str, start: PolicyChoice, key: str) -> PolicyChoice:
-    def pick(label: str, options: Sequence[str], value: str, form: str = "{}") -> str:
-        return st.selectbox(
-            label, options, options.index(value), lambda size: form.format(size) if size else "Off", f"{key} {label}"
-        )
+def _controls(name: str, start: PolicyChoice) -> PolicyChoice:
+    def pick(label: str, part: str, sizes: Sequence[str], form: str = "{}") -> str:
+        names = {size or "off": form.format(size) if size else "Off" for size in sizes}
+        size = url.choice(label, prefix + part, list(names), names.__getitem__, default=getattr(start, part))
+        return "" if size == "off" else size
 
+    prefix = f"{name.lower()}_"
     ui.heading(f"Policy {name}")
     left, middle, right = st.columns(3, gap="xsmall")
     with left:
-        trigger = pick("Trigger", _TRIGGERS, start.trigger)
+        trigger = pick("Trigger", "trigger", _TRIGGERS)
     with middle:
-        clear = pick("Clearing", _KEPT_RESULTS, start.clear, "Keep {}")
+        clear = pick("Clearing", "clear", _KEPT_RESULTS, "Keep {}")
     with right:
-        summary = pick("Summary size", _BUDGETS, start.summary)
-    switches = st.pills(
-        f"Tactics of policy {name}",
-        list(_SWITCHES),
-        selection_mode="multi",
-        default=start.switches,
-        format_func=_SWITCHES.__getitem__,
-        key=f"{key} switches",
-        label_visibility="collapsed",
-        wrap=True,
-    )
-    choice = PolicyChoice(tuple(switches), summary, clear, trigger)
+        summary = pick("Summary size", "summary", _BUDGETS)
+    labels = {prefix + switch: label for switch, label in _SWITCHES.items()}
+    on = url.switches(labels, [prefix + switch for switch in start.switches])
+    choice = PolicyChoice(tuple(switch.removeprefix(prefix) for switch in on), summary, clear, trigger)
     if not choice.edits:
         ui.write(ui.aside("Nothing happens at the trigger, so a task that reaches the window fails."))
     return choice
@@ -137,13 +135,8 @@ def _results(result: Result) -> None:
                 charts.TASK_CURVES_KEY,
             )
         )
-        st.download_button(
-            "Simulated traces (OTLP)",
-            lambda: result.traces,
-            lessons.FILE_NAME,
-            icon=":material/download:",
-            on_click="ignore",
-        )
+        ui.download("Simulated traces (OTLP)", result.file_name, lambda: result.traces)
+    ui.write(ui.aside("Once loaded, each policy is an agent, and Compare sets any two agents against each other."))
 
 
 def _headline(name: str, trial: Trial) -> str:

@@ -7,7 +7,7 @@ from sawtooth_analysis.advice.alerts import Alert
 from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.advice.success import long_from
 from sawtooth_analysis.results import AgentResults
-from sawtooth_dashboard import ui, uploads
+from sawtooth_dashboard import ui
 from sawtooth_dashboard.page import Page, label_of
 from sawtooth_reports import charts, outline, wording
 from sawtooth_reports.wording.metrics import LABELS
@@ -22,7 +22,6 @@ _FIGURES = ("compactions_per_task", "cost_per_task", "long_task_success_rate", "
 def show(page: Page) -> None:
     report, shown = page.results.report, page.results.agents
     ui.title(_headline(report, shown), _coverage(report))
-    uploads.results()
     ui.write(*(ui.notice(wording.notes.note(note)) for note in report.notes))
     if report.spend:
         ui.write(*map(ui.line, wording.money.spend(report.spend)))

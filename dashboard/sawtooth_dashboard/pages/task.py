@@ -6,10 +6,10 @@ import msgspec
 import polars as pl
 import streamlit as st
 
-from sawtooth_analysis.advice import timeline
+from sawtooth_analysis.advice import listing, timeline
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.tables import Tables
-from sawtooth_dashboard import filters, ui
+from sawtooth_dashboard import ui, url
 from sawtooth_dashboard.page import Page
 from sawtooth_dashboard.pages import content
 from sawtooth_reports import wording
@@ -20,7 +20,7 @@ Row = dict[str, Any]
 
 
 def show(page: Page, task_id: str) -> None:
-    task = page.snapshot.everything.where(pl.col("task_id") == task_id)
+    task = listing.named(page.snapshot.everything, task_id)
     if task.tasks.is_empty():
         ui.title("No such task")
         ui.empty(f"The store holds no task with the id {task_id}.")
@@ -34,11 +34,11 @@ def show(page: Page, task_id: str) -> None:
             heading = st.container()
             threads = ["main", *runs["thread"]]
             thread = (
-                filters.choice("Thread", "thread", threads, _thread_name, hide_label=True, width=260)
+                url.choice("Thread", "thread", threads, _thread_name, hide_label=True, width=260)
                 if len(runs)
                 else "main"
             )
-        steps, policy = timeline.steps(task, thread), page.results.policy_of(task)
+        steps, policy = timeline.steps(task, thread), page.unfiltered.policy_of(task)
         if thread != "main":
             policy = msgspec.structs.replace(policy, window_tokens=None, fires_at=None)
         with heading:
@@ -70,8 +70,12 @@ def _thread_name(thread: str) -> str:
     return "Main thread" if thread == "main" else f"Sub-agent: {thread}"
 
 
-def _header(page: Page, task: Row) -> None:
+def outcome(task: Row) -> ui.Html:
     outcomes = {True: ui.badge("Passed", "good"), False: ui.badge("Failed", "critical"), None: ui.badge("No outcome")}
+    return ui.badge("Running", "info") if task["running"] else outcomes[task["success"]]
+
+
+def _header(page: Page, task: Row) -> None:
     about = (
         wording.agent.label(task["agent"], task["model"]),
         task["version"] and f"version {task['version']}",
@@ -80,7 +84,7 @@ def _header(page: Page, task: Row) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         ui.title(
             task["task_id"],
-            ui.badge("Running", "info") if task["running"] else outcomes[task["success"]],
+            outcome(task),
             ui.simulated(task["simulated"]),
             " · ".join(filter(None, about)),
         )
@@ -129,7 +133,7 @@ def _step(page: Page, task: Tables, steps: pl.DataFrame, picked: int | None) -> 
     ui.heading(
         f"Step {step['step']:,}" + ("" if len(chosen) else ", the largest"),
         f"{ui.when(step['started_at'], page.context.zone, '%H:%M:%S')} · span {step['span_id']}.",
-        "Click the chart for another step.",
+        "Click the chart, or a mark on it, for another step.",
     )
     sizes = ("context", "cached", "fresh", "output")
     ui.facts(
@@ -189,14 +193,15 @@ def _compactions(compactions: pl.DataFrame) -> None:
                 cut["kind"] + ", by hand" * bool(cut["manual"]),
                 tokens(cut["tokens_before"]),
                 tokens(cut["tokens_after"]),
-                dollars(cut["cost_usd"]),
+                wording.metrics.compaction_cost(cut["cost_usd"], cut["rewrite_cost_usd"]),
                 wording.metrics.seconds(cut["pause_seconds"]),
                 wording.metrics.steps(cut["payback_steps"]),
             )
             for cut in compactions.iter_rows(named=True)
         )
         ui.write(
-            ui.table(("After step", "Kind", "Before", "After", "Cost", "Pause", "Pays back in"), rows, text_columns=2)
+            ui.table(("After step", "Kind", "Before", "After", "Cost", "Pause", "Pays back in"), rows, text_columns=2),
+            *map(ui.aside, wording.metrics.why_unknown(compactions.select("cost_usd", "pause_seconds").iter_rows())),
         )
 
 

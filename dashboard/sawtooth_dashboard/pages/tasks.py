@@ -1,92 +1,114 @@
 """The list of tasks, or the one that the URL names."""
 
+import math
+from datetime import tzinfo
+from typing import Any
+
 import polars as pl
 import streamlit as st
-from streamlit import column_config as columns
 
 from sawtooth_analysis.advice import listing
 from sawtooth_analysis.advice.health import why_empty
-from sawtooth_dashboard import ui
+from sawtooth_dashboard import ui, url
 from sawtooth_dashboard.page import Page
 from sawtooth_dashboard.pages import task
-from sawtooth_reports import theme, wording
-from sawtooth_reports.words import counted
+from sawtooth_reports import wording
+from sawtooth_reports.words import counted, dollars, tokens
 
-_ROW_PIXELS = 36
-_ROWS = 15
+_ROWS = 50
+# Each heading, with its name in the URL and its column.
+_COLUMNS = {
+    "Task": ("task", "task_id"),
+    "Agent": ("agent", "agent"),
+    "Model": ("model", "model"),
+    "Outcome": ("outcome", "success"),
+    "Context errors": ("errors", "errors"),
+    "Steps": ("steps", "steps"),
+    "Peak": ("peak", "peak_context_tokens"),
+    "Compactions": ("compactions", "compactions"),
+    "Repeats": ("repeats", "repeated_tool_calls"),
+    "Cost": ("cost", "cost_usd"),
+    "Started": ("started", "started_at"),
+}
+_MEANINGS = (
+    "Context errors are overflows, failed compactions, and histories cut inside a tool call. Peak is the largest"
+    " context, in tokens. Repeats are tool calls with the same tool and arguments as an earlier one."
+)
 
 
 def show(page: Page) -> None:
     if task_id := st.query_params.get("task"):
         task.show(page, task_id)
         return
-    tasks = page.results.tasks
+    tasks, sort = page.results.tasks, st.query_params.get("sort", "")
+    column = dict(_COLUMNS.values()).get(sort.removeprefix("-"))
     ui.title(
-        "Tasks, worst first",
-        "Failures first, then tasks with errors, then the most costly. Click a row to open it, or a heading to sort.",
+        "Tasks" if column else "Tasks, worst first",
+        url.link("Put the worst first again.", sort="", page="")
+        if column
+        else "Failures first, then tasks with context errors, then the most costly.",
+        "Click a row to open it, or a heading to sort.",
         ui.simulated(tasks["simulated"].any()),
     )
     if tasks.is_empty():
         ui.empty(wording.notes.no_tasks(why_empty(page.snapshot.everything, page.results.selection)))
         return
     with st.container(horizontal=True, vertical_alignment="center"):
-        text = st.text_input(
-            "Search",
-            placeholder="Search by task id, trace id, agent, model or version",
-            icon=":material/search:",
-            label_visibility="collapsed",
-            key="search",
-            persist_state="session",
-            width=440,
-        )
-        found = listing.search(tasks, text)
+        found = listing.search(tasks, url.text("Search by task id, trace id, agent, model or version", "search", 440))
         ui.write(ui.aside(f"{len(found):,} of " * (len(found) < len(tasks)) + counted(len(tasks), "task")))
     if found.is_empty():
         ui.empty("No task has all of those words.")
-    elif cells := _table(found, str(page.context.zone)):
-        page.go("tasks", task=found["task_id"][cells[0][0]])
+        return
+    if column:
+        found = found.sort(column, descending=sort.startswith("-"), nulls_last=True, maintain_order=True)
+    _list(found, sort, page.context.zone)
 
 
-def _table(tasks: pl.DataFrame, zone: str) -> list[tuple[int, str]]:
-    """Returns the cell that was clicked, if any. Figures stay numbers, so that they sort as such."""
-    is_small, is_cheap = tasks.select(
-        pl.col("peak_context_tokens").median() < 20_000, pl.col("cost_usd").median() < 0.1
-    ).row(0)
-    outcome = pl.col("success").replace_strict({True: "passed", False: "failed"}, return_dtype=pl.String)
-    shown = tasks.select(
-        Task="task_id",
-        Agent="agent",
-        Model="model",
-        Context="curve",
-        Outcome=pl.when("running").then(pl.lit("running")).otherwise(outcome),
-        Errors="errors",
-        Steps="steps",
-        Peak=pl.col("peak_context_tokens") / 1000,
-        Compactions="compactions",
-        Repeats="repeated_tool_calls",
-        Cost="cost_usd",
-        Started=pl.col("started_at").dt.convert_time_zone(zone).dt.replace_time_zone(None),
+def _list(tasks: pl.DataFrame, sort: str, zone: tzinfo) -> None:
+    pages = math.ceil(len(tasks) / _ROWS)
+    at = next((number for number in range(1, pages + 1) if str(number) == st.query_params.get("page")), 1)
+    # There is room for one of agent and model.
+    titles = [title for title in _COLUMNS if title != ("Agent" if tasks["agent"].n_unique() == 1 else "Model")]
+    rows = (_cells(row, zone) for row in tasks.slice((at - 1) * _ROWS, _ROWS).iter_rows(named=True))
+    table = ui.table(
+        [_heading(title, sort) for title in titles],
+        ([cells[title] for title in titles] for cells in rows),
+        text_columns=3,
+        labels=titles,
     )
-    # There is room for one of agent and model, and none for a column that says nothing.
-    unused = ["Agent" if tasks["agent"].n_unique() == 1 else "Model", *["Outcome"] * (not shown["Outcome"].count())]
-    event = st.dataframe(
-        shown.drop(unused),
-        column_config={
-            "Task": columns.TextColumn(width=135),
-            "Context": columns.AreaChartColumn(width=110, y_min=0, color=theme.CONTEXT),
-            "Errors": columns.NumberColumn(help="Overflows, failed compactions, and histories cut inside a tool call"),
-            "Peak": columns.NumberColumn(
-                format="%.1fk" if is_small else "%.0fk", help="The largest context, in tokens"
-            ),
-            "Repeats": columns.NumberColumn(help="Tool calls with the same tool and arguments as an earlier one"),
-            "Cost": columns.NumberColumn(format="$%.3f" if is_cheap else "$%.2f"),
-            "Started": columns.DatetimeColumn(format="YYYY-MM-DD HH:mm"),
-        },
-        placeholder="unknown",
-        row_height=_ROW_PIXELS,
-        height=_ROW_PIXELS * (_ROWS + 1) if len(shown) > _ROWS else "content",
-        on_select="rerun",
-        selection_mode="single-cell",
-        key="list",
+    turns = (
+        url.link("Previous", page=str(at - 1)) if at > 1 else None,
+        f"Page {at:,} of {pages:,}",
+        url.link("Next", page=str(at + 1)) if at < pages else None,
     )
-    return event["selection"]["cells"]
+    ui.write(ui.tag("div", "tasks", table), ui.tag("p", "turns", *turns) if pages > 1 else None, ui.aside(_MEANINGS))
+
+
+def _heading(title: str, sort: str) -> ui.Html:
+    name = _COLUMNS[title][0]
+    arrow = {name: "\u00a0↑", f"-{name}": "\u00a0↓"}.get(sort, "")
+    return url.link(title + arrow, sort=name if sort == f"-{name}" else f"-{name}", page="")
+
+
+def _cells(row: dict[str, Any], zone: tzinfo) -> dict[str, str]:
+    repeats = row["repeated_tool_calls"]
+    return {
+        "Task": ui.tag("span", "opener", _thumbnail(row["curve"] or []), url.link(row["task_id"], task=row["task_id"])),
+        "Agent": row["agent"],
+        "Model": row["model"] or "unnamed",
+        "Outcome": task.outcome(row),
+        "Context errors": f"{row['errors']:,}",
+        "Steps": f"{row['steps']:,}",
+        "Peak": tokens(row["peak_context_tokens"]),
+        "Compactions": f"{row['compactions']:,}",
+        "Repeats": "unknown" if repeats is None else f"{repeats:,}",
+        "Cost": dollars(row["cost_usd"]),
+        "Started": ui.when(row["started_at"], zone),
+    }
+
+
+def _thumbnail(curve: list[int]) -> ui.Html:
+    """A box clipped to the curve, as Streamlit strips SVG."""
+    top, last = max([*curve, 1]), max(len(curve) - 1, 1)
+    corners = ("0 100%", *(f"{n / last:.0%} {1 - size / top:.0%}" for n, size in enumerate(curve)), "100% 100%")
+    return ui.tag("span", "thumbnail", style=f"clip-path: polygon({','.join(corners)})")

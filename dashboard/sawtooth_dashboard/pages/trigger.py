@@ -4,12 +4,11 @@ import streamlit as st
 
 from sawtooth_analysis.advice.health import AgentHealth
 from sawtooth_analysis.results import AgentResults
-from sawtooth_dashboard import filters, ui
-from sawtooth_dashboard.page import Page, label_of
+from sawtooth_dashboard import ui, url
+from sawtooth_dashboard.page import Page
 from sawtooth_reports import charts, wording
 from sawtooth_reports.words import counted, dollars, percent, tokens
 
-_OFFERED_TASKS = 50
 _NOT_THE_CHEAPEST = (
     "The advice also weighs the doubt, room to work, the number of compactions, and what the framework allows."
 )
@@ -26,7 +25,7 @@ def show(page: Page) -> None:
     _policy(health)
     cost, success = st.columns((4, 5), border=True)
     with cost:
-        _cost(health)
+        _cost(found)
     with success:
         _success(page, health)
     with st.container(border=True):
@@ -55,15 +54,14 @@ def _policy(health: AgentHealth) -> None:
     )
 
 
-def _cost(health: AgentHealth) -> None:
-    advice = health.recommendation
+def _cost(found: AgentResults) -> None:
+    advice = found.health.recommendation
     ui.heading("What each trigger would have cost", "The same tasks, replayed. The band is the likely range.")
     if not advice.sweep:
         ui.empty(wording.advice.message(advice))
         return
     ui.chart(charts.cost_by_trigger(advice), "The cost of the tasks at each trigger")
-    cheapest = min(advice.sweep, key=lambda prediction: prediction.cost_usd).trigger_tokens
-    passed_over = advice.change and cheapest != advice.trigger_tokens
+    passed_over = advice.change and found.cheapest_trigger != advice.trigger_tokens
     ui.write(ui.aside(_NOT_THE_CHEAPEST if passed_over else None, *wording.advice.all_assumptions(advice.assumptions)))
 
 
@@ -71,14 +69,7 @@ def _success(page: Page, health: AgentHealth) -> None:
     with st.container(horizontal=True):
         ui.heading("Success by size of context", "Each bar is the 95% interval." if health.success_by_context else None)
         if health.success_by_context:
-            basis = st.segmented_control(
-                "Context",
-                ("final", "peak"),
-                default="final",
-                required=True,
-                format_func=str.capitalize,
-                label_visibility="collapsed",
-            )
+            basis = url.choice("Context", "basis", ("final", "peak"), str.capitalize, hide_label=True, width=100)
     if not health.success_by_context:
         ui.empty("No task has both an outcome and a context size, so the advice rests on cost and room alone.")
         page.link("data", "Upload outcomes", ":material/upload:")
@@ -93,27 +84,19 @@ def _success(page: Page, health: AgentHealth) -> None:
     )
 
 
-@st.fragment
 def _try(found: AgentResults) -> None:
     health, advice = found.health, found.health.recommendation
     ui.heading("Try another trigger", "A recorded task, redrawn with the same work and the compactions moved.")
     if not (advice.sweep and (replay := found.replay)):
         ui.empty("There is nothing to replay yet. " + wording.advice.message(advice))
         return
-    sweep = {prediction.trigger_tokens: prediction for prediction in advice.sweep}
-    start = min(sweep, key=lambda size: abs(size - (advice.trigger_tokens or max(sweep))))
-    tasks = found.agent.current.tables.tasks.drop_nulls(("cost_usd", "growth_tokens"))
-    longest = tasks.sort("growth_tokens", "task_id", descending=True).head(_OFFERED_TASKS)
-    steps = dict(longest.select("task_id", "steps").iter_rows())
-
+    sweep, steps = found.sweep, found.tasks_to_replay
     slider, chooser = st.columns((3, 2), gap="large")
-    trigger = start
-    if len(sweep) > 1:
-        trigger = slider.select_slider(
-            "Trigger", list(sweep), start, format_func=tokens, key=f"trigger {label_of(found)}"
-        )
+    with slider:
+        stops = {str(size): tokens(size) + ", as today" * (size == advice.today_tokens) for size in sweep}
+        trigger = int(url.slider("Trigger", "try", stops, str(found.first_trigger_to_try)))
     with chooser:
-        task_id = filters.choice(
+        task_id = url.choice(
             "Task, of those that grew most",
             "replay",
             list(steps),
@@ -123,7 +106,7 @@ def _try(found: AgentResults) -> None:
 
     predicted, actual = sweep[trigger], advice.actual_cost_usd
     saving = predicted.saving_usd
-    replayed = counted(len(tasks), "task") if len(advice.models) == 1 else f"tasks of {len(advice.models)} models"
+    replayed = counted(replay.tasks, "task") if len(advice.models) == 1 else f"tasks of {len(advice.models)} models"
     ui.facts(
         ui.fact(
             f"All {replayed} at {tokens(trigger)}",

@@ -112,10 +112,18 @@ def _compactions(waste: Waste) -> None:
             f"{kind.fired:,}",
             f"{kind.failed:,}",
             tokens(kind.freed_tokens),
-            dollars(kind.cost_usd),
+            wording.metrics.compaction_cost(kind.cost_usd, kind.rewrite_cost_usd),
             wording.metrics.seconds(kind.pause_seconds),
             wording.metrics.steps(kind.payback_steps),
         )
         for kind in waste.compaction_kinds
     )
     ui.write(ui.table(("Kind", "Fired", "Failed", "Tokens freed", "Cost", "Pause", "Pays back in"), rows))
+    ui.write(
+        *map(
+            ui.aside,
+            wording.metrics.why_unknown(
+                (kind.cost_usd, kind.pause_seconds) for kind in waste.compaction_kinds if kind.fired
+            ),
+        )
+    )

@@ -6,6 +6,7 @@ import streamlit as st
 
 from sawtooth_dashboard import ui, uploads
 from sawtooth_dashboard.page import Page
+from sawtooth_dashboard.pages import schedules
 from sawtooth_reports import wording
 
 
@@ -20,7 +21,6 @@ def show(page: Page) -> None:
             " that would save. The store has no task yet. There are three ways to start.",
         )
     )
-    uploads.results()
     with st.container(border=True):
         ui.heading("Upload trace files", uploads.FORMATS)
         uploads.traces(page)
@@ -28,16 +28,21 @@ def show(page: Page) -> None:
     with live:
         ui.heading("Send traces live", "Point your agent's OTLP exporter here. This page changes when spans arrive.")
         address = urlsplit(st.context.url or "")._replace(path="", query="").geturl()
-        st.code(f"OTEL_EXPORTER_OTLP_ENDPOINT={address}\nOTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf", language=None)
+        settings = {"ENDPOINT": address, "PROTOCOL": "http/protobuf"}
+        if page.context.has_token:
+            settings["HEADERS"] = "Authorization=Bearer%20TOKEN"
+            ui.write(ui.aside("In place of TOKEN, put the token that you signed in with."))
+        lines = (f"OTEL_EXPORTER_OTLP_{name}={value}" for name, value in settings.items())
+        st.code("\n".join(lines), language=None, wrap_lines=True)
     with samples:
         ui.heading("Try the samples", "Three simulated agents, in a store of their own.")
         st.code("sawtooth demo", language=None)
         page.link("lab", "Or try a policy in the Lab", ":material/science:")
+    schedules.show(page.context)
 
 
 def show_nothing_finished(page: Page) -> None:
     ui.title("No finished task to show")
-    uploads.results()
     for alert in page.results.report.alerts:
         ui.empty(wording.alerts.worded(alert).message)
     if page.results.report.running_tasks:

@@ -5,7 +5,7 @@ import polars as pl
 
 from sawtooth_analysis.advice.curves import thin_with_gaps
 from sawtooth_reports import theme
-from sawtooth_reports.charts.parts import Chart, largest, layered, step_axis, tips, token_axis, worded
+from sawtooth_reports.charts.parts import LEGEND, Chart, largest, layered, step_axis, tips, token_axis, worded
 from sawtooth_reports.words import tokens
 
 _SLICES = 120
@@ -47,7 +47,7 @@ def composition(steps: pl.DataFrame, *, height: int = 280) -> Chart:
             alt.X2("until:Q"),
             token_axis("top", 1.05 * largest(bars["top"])),
             alt.Y2("base:Q"),
-            alt.Color("Part:N", scale=colours, legend=alt.Legend(orient="bottom", title=None, symbolType="square")),
+            alt.Color("Part:N", scale=colours, legend=alt.Legend(**LEGEND, symbolType="square")),
             tooltip=tips("Step", "Part", "Tokens"),
         ),
         height=height,

@@ -22,6 +22,8 @@ from sawtooth_reports.charts.parts import (
 from sawtooth_reports.wording.metrics import LABELS
 from sawtooth_reports.words import counted, dollars, percent, tokens
 
+_BUCKET_PIXELS = 58  # of the widest label
+
 
 def success_by_context(buckets: Sequence[ContextBucket], basis: str = "final", *, height: int = 260) -> Chart:
     """Each bucket's share of successes and its 95% interval, with the number of tasks under it."""
@@ -39,11 +41,17 @@ def success_by_context(buckets: Sequence[ContextBucket], basis: str = "final", *
         for bucket in buckets
         if bucket.basis == basis
     ]
-    axis = alt.Axis(
-        labelAngle=0, labelExpr="split(datum.label, '|')", labelFontSize=11, labelFlush=False, labelOverlap=False
-    )
+    # Where a bucket is narrow, each word gets a line.
+    broken = "replace(replace(datum.label, '-', '-|'), ' ', '|')"
+    lines = f"split(width < {_BUCKET_PIXELS * len(rows)} ? {broken} : datum.label, '|')"
+    axis = alt.Axis(labelAngle=0, labelExpr=lines, labelFontSize=11, labelFlush=False, labelOverlap=False)
     base = alt.Chart({"values": rows}).encode(
-        alt.X("bucket:N", sort=None, axis=axis, title=f"The task's {basis} context (tokens)"),
+        alt.X(
+            "bucket:N",
+            sort=[str(row["bucket"]) for row in rows],
+            axis=axis,
+            title=f"The task's {basis} context (tokens)",
+        ),
         tooltip=tips("Context", "Success", "Tasks", "95% interval"),
     )
     y = alt.Y("share:Q", title="Success", scale=alt.Scale(domain=(0, 1)), axis=alt.Axis(format="%", tickCount=4))

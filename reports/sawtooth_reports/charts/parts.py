@@ -14,6 +14,8 @@ Chart = alt.LayerChart
 TRIGGER_DASH, RECOMMENDED_DASH = [8, 3], [2, 3]
 DOLLAR_LABELS = "format(datum.value, datum.value % 1 == 0 ? '$,d' : datum.value < 0.1 ? '$.4~f' : '$,.2f')"
 TOKEN_LABELS = "replace(format(datum.value, '~s'), 'G', 'B')"
+IS_NARROW = "containerSize()[0] < 640"
+LEGEND: dict[str, Any] = {"orient": "bottom", "title": None, "columns": alt.expr(f"{IS_NARROW} ? 2 : 0")}
 
 _FAR = 1.7  # a level this many times above the rest would flatten the curve
 _LABEL_PIXELS = 14

@@ -10,6 +10,7 @@ from sawtooth_analysis.advice.policy import Policy
 from sawtooth_reports import theme
 from sawtooth_reports.charts.parts import (
     DOLLAR_LABELS,
+    LEGEND,
     Chart,
     ceiling,
     largest,
@@ -32,8 +33,8 @@ _EVENTS = {
     "note written": (theme.NOTE, "square"),
     "watched phrase left": (theme.COMPACTION, "circle"),
 }
-_LEGEND: dict[str, Any] = {"orient": "bottom", "title": None, "symbolOpacity": 1, "clipHeight": 14}
-_LANE_PIXELS = 11
+_LEGEND: dict[str, Any] = {**LEGEND, "symbolOpacity": 1, "clipHeight": 14}
+_LANE_PIXELS = 13
 
 
 def sawtooth(
@@ -41,10 +42,13 @@ def sawtooth(
 ) -> Chart:
     """`steps` and `events` are from `timeline`. At least one step has a size."""
     top, x = ceiling(largest(steps["context_tokens"]), policy), step_axis(largest(steps["step"]))
+    step = pl.col("step")
     rows = thin_with_gaps(steps, _SLICES).select(
         "step",
         "context_tokens",
         "cached_tokens",
+        left=(step + step.shift().fill_null(step - 1)) / 2,
+        right=(step + step.shift(-1).fill_null(step + 1)) / 2,
         Step="step",
         Context=worded("context_tokens", tokens),
         Cached=worded("cached_tokens", tokens),
@@ -52,7 +56,8 @@ def sawtooth(
         Cost=worded("cost_usd", dollars),
     )
     base = alt.Chart(rows).encode(x)
-    picked = alt.selection_point(PICKED, fields=["step"], nearest=True, toggle=False, empty=False)
+    # It takes the `step` of whichever mark is clicked. With `nearest`, it would hear only of clicks within the plot.
+    picked = alt.selection_point(PICKED, fields=["step"], toggle=False, empty=False)
     has_dots = len(rows) == 1 or rows["context_tokens"].has_nulls()  # a step on its own makes no line
     return layered(
         *_areas(base, top, is_split=rows["cached_tokens"].count() > 0),
@@ -60,14 +65,16 @@ def sawtooth(
             y="context_tokens:Q"
         ),
         *levels(policy, top, height),
+        alt.Chart(steps.select("step"))
+        .mark_rule(color=theme.NEUTRAL, strokeWidth=2)
+        .encode(x)
+        .transform_filter(picked),
+        alt.Chart(rows)
+        .mark_rect(opacity=0, clip=True, cursor="pointer")
+        .encode(alt.X("left:Q"), alt.X2("right:Q"), tooltip=tips("Step", "Context", "Cached", "Fresh", "Cost"))
+        .add_params(picked),
         *_compactions(compactions),
         *_events(events),
-        base.mark_rule(color=theme.NEUTRAL, strokeWidth=2, cursor="pointer")
-        .encode(
-            opacity=alt.when(picked).then(alt.value(0.9)).otherwise(alt.value(0)),
-            tooltip=tips("Step", "Context", "Cached", "Fresh", "Cost"),
-        )
-        .add_params(picked),
         height=height,
     )
 
@@ -89,14 +96,19 @@ def _areas(base: alt.Chart, top: float, *, is_split: bool) -> list[alt.Chart]:
 def _compactions(compactions: pl.DataFrame) -> list[alt.Chart]:
     if compactions.is_empty():
         return []
-    rows = compactions.select(step=pl.col("after_step") + 0.5, kind=pl.format("compaction ({})", "kind"))
+    rows = compactions.select(
+        step="after_step", at=pl.col("after_step") + 0.5, kind=pl.format("compaction ({})", "kind")
+    )
     kinds = sorted(compactions["kind"].unique())
     scale = alt.Scale(domain=[f"compaction ({kind})" for kind in kinds], range=[_DASHES[kind] for kind in kinds])
     legend = alt.Legend(**_LEGEND, symbolType="stroke", symbolStrokeColor=theme.COMPACTION, symbolSize=500)
     return [
         alt.Chart(rows)
         .mark_rule(color=theme.COMPACTION, strokeWidth=1.5, clip=True)
-        .encode(alt.X("step:Q"), alt.StrokeDash("kind:N", scale=scale, legend=legend))
+        .encode(alt.X("at:Q"), alt.StrokeDash("kind:N", scale=scale, legend=legend)),
+        alt.Chart(rows)
+        .mark_rule(opacity=0, strokeWidth=_LANE_PIXELS, clip=True, cursor="pointer")
+        .encode(alt.X("at:Q"), tooltip=[alt.Tooltip("kind:N", title="Event")]),
     ]
 
 
@@ -109,7 +121,15 @@ def _events(events: pl.DataFrame) -> list[alt.Chart]:
     lanes = {name: -_LANE_PIXELS * (lane + 0.5) for lane, name in enumerate(names)}
     return [
         alt.Chart(events.with_columns(lane=pl.col("event").replace_strict(lanes)))
-        .mark_point(filled=True, size=70, opacity=1, y=alt.expr("datum.lane"))
+        .mark_point(
+            filled=True,
+            size=70,
+            opacity=1,
+            stroke="transparent",
+            strokeWidth=8,
+            cursor="pointer",
+            y=alt.expr("datum.lane"),
+        )
         .encode(
             alt.X("step:Q"),
             alt.Color("event:N", scale=alt.Scale(domain=names, range=colours), legend=alt.Legend(**_LEGEND)),

@@ -7,7 +7,7 @@ import polars as pl
 
 from sawtooth_analysis.advice.waste import Misses, Rework, ToolLoad
 from sawtooth_reports import theme
-from sawtooth_reports.charts.parts import Chart, largest, layered, tips, worded
+from sawtooth_reports.charts.parts import IS_NARROW, Chart, largest, layered, tips, worded
 from sawtooth_reports.words import counted, dollars, percent, tokens
 
 _BAR_PIXELS = 30
@@ -56,7 +56,13 @@ def _bars(bars: Sequence[tuple[str, float, str, float | None, str]]) -> Chart:
     base = alt.Chart({"values": rows}).encode(
         # With a rounded scale, Vega misjudges how far the longest bar's label overhangs, and clips it.
         alt.X("size:Q", axis=None, scale=alt.Scale(nice=False)),
-        alt.Y("Name:N", sort=None, title=None, axis=alt.Axis(labelLimit=220, ticks=False, domain=False)),
+        # Without a stated order, a chart that gets new data keeps the order of the old.
+        alt.Y(
+            "Name:N",
+            sort=[name for name, *_ in bars],
+            title=None,
+            axis=alt.Axis(labelLimit=alt.expr(f"{IS_NARROW} ? 130 : 220"), ticks=False, domain=False),
+        ),
         tooltip=tips("Name", "Size", "Count"),
     )
     return layered(

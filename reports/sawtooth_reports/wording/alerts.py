@@ -64,7 +64,7 @@ def trigger_too_high(
     else:
         yield agent.no_trigger(policy) + (f", and the context reaches {tokens(size)} tokens{share}." if size else ".")
     if refused := [counted(n, noun) for n, noun in ((requests, "request"), (compactions, "compaction")) if n]:
-        yield f"{' and '.join(refused)} overflowed, in {counted(tasks, 'task')}."
+        yield f"Over {counted(tasks, 'task')}, {' and '.join(refused)} overflowed."
     if harm:
         yield f"{success.message(harm)} {_OBSERVATIONAL}"
     if trial:
@@ -245,8 +245,8 @@ def stale_tool_output(steps: int, share: float, size: float, tasks: int) -> Line
         f" the context, about {tokens(size)} tokens. That is over {counted(tasks, 'task')}."
     )
     yield (
-        "Cap their size, or clear old ones. Clearing rewrites the cache, so price it first with"
-        " `sawtooth whatif --keep-tool-results 3`."
+        "Cap their size, or clear old ones. Clearing rewrites the cache, so price it first."
+        " The command `sawtooth whatif --keep-tool-results 3` does that."
     )
 
 

@@ -1,6 +1,6 @@
 """The figures by which an agent is followed, and how they compare."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from sawtooth_analysis.advice.compare import Contrast
@@ -10,6 +10,11 @@ from sawtooth_reports.words import counted, dollars, percent
 
 Tone = Literal["critical", "warning", "info", "good", "plain"]
 PAYBACK = "A compaction pays back once the smaller context has saved what the summary and the new cache cost."
+_UNKNOWN_COST = (
+    "The whole cost, and so the payback, is unknown where the summariser's call is not in the traces, or a call has no"
+    ' price or size. "At least" is what writing the cache again cost.'
+)
+_UNKNOWN_PAUSE = "The pause is unknown where no span times the compaction."
 
 
 class Label(NamedTuple):
@@ -81,6 +86,16 @@ def coverage(contrast: Contrast) -> Iterator[str]:
 
 def seconds(length: float | None) -> str:
     return "unknown" if length is None else "under 1 s" if length < 1 else f"{length:,.0f} s"
+
+
+def compaction_cost(cost_usd: float | None, rewrite_cost_usd: float | None) -> str:
+    return dollars(rewrite_cost_usd, at_least=True) if cost_usd is None and rewrite_cost_usd else dollars(cost_usd)
+
+
+def why_unknown(costs_and_pauses: Iterable[tuple[float | None, float | None]]) -> list[str]:
+    """To go under a table of compactions."""
+    columns = zip((_UNKNOWN_COST, _UNKNOWN_PAUSE), zip(*costs_and_pauses, strict=True), strict=False)
+    return [reason for reason, values in columns if None in values]
 
 
 def steps(count: float | None) -> str:
