@@ -57,7 +57,8 @@ def as_tables(runs):
 
     def frame(rows, names, **constants):
         columns = {name: pl.lit(value) for name, value in (constants | {"thread": "main"}).items()}
-        return pl.DataFrame(rows, ["task_id", *names.split()], orient="row").with_columns(**columns)
+        schema = {"task_id": pl.String} | dict.fromkeys(names.split(), None if rows else pl.Int64)
+        return pl.DataFrame(rows, schema, orient="row").with_columns(**columns)
 
     steps = frame(steps, "step context_tokens reply_tokens follows_compaction", role="step", trigger_tokens=None)
     marked = {"kind": "summary", "evidence": "marker", "manual": False, "overflowed": False, "idle_seconds": 0}
@@ -70,8 +71,7 @@ def as_tables(runs):
 
 
 def pool(agent, lower, size):
-    """The same tasks under each trigger, with `is_lower` as the compactions show it, and `harmed` for the outcome
-    if each compaction cost 0.5 log-odds."""
+    """The same tasks under each trigger. `harmed` is the outcome if each compaction costs 0.5 log-odds."""
     arms = [replace(agent, trigger_tokens=trigger) for trigger in (agent.trigger_tokens, lower)]
     tables = as_tables(task for arm in arms for task in run(arm, tasks=size, seed=1, start=START, days=LOOKS))
     triggers = find_triggers(tables)

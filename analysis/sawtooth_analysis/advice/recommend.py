@@ -55,6 +55,7 @@ class Recommendation(msgspec.Struct, frozen=True, kw_only=True):
     assumptions: Assumptions | None = None
     sweep: list[Prediction] = []
     needs_trial: bool = False  # before the change is made everywhere
+    awaits_trial: bool = False  # one runs, and has not yet cleared or blamed either arm
 
     @property
     def trigger_tokens(self) -> int | None:
@@ -178,6 +179,7 @@ def _choose(setting: SharedSetting, advice: Recommendation, allowed: list[Predic
         advice,
         change=is_change,
         needs_trial=is_change and _needs_trial(setting, advice, best),
+        awaits_trial=is_change and any(own.trial and own.trial.verdict == "too_few" for own in setting.current),
         best=choice(best),
         cautious=choice([best, *milder][-1]) if is_change else None,
         from_tokens=flat[0].trigger_tokens,

@@ -9,7 +9,7 @@ from sawtooth_analysis.advice.replay.predict import Assumptions, Prediction
 from sawtooth_analysis.advice.setting import Setting
 from sawtooth_analysis.advice.whatif import Outlook
 from sawtooth_reports.wording.json import json_form
-from sawtooth_reports.wording.trials import PROPOSAL
+from sawtooth_reports.wording.trials import PROPOSAL, WAIT
 from sawtooth_reports.words import counted, dollars, percent, tokens
 
 SAME_WORK = "The replay assumes that the agent would have done the same work."
@@ -93,6 +93,8 @@ def how(advice: Recommendation) -> Iterator[str]:
         )
     if advice.needs_trial:
         yield PROPOSAL
+    if advice.awaits_trial:
+        yield WAIT
 
 
 def _basis(advice: Recommendation) -> str:

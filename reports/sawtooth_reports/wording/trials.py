@@ -13,6 +13,7 @@ PROPOSAL = (
     "Try it first on part of the traffic, chosen at random and given a version of its own. The report will then show"
     " the two as a trial."
 )
+WAIT = "A trial is under way. Wait for its verdict before changing all the traffic."
 
 
 def arm_names(trial: Trial) -> tuple[str, str]:

@@ -104,8 +104,14 @@ def test_a_trial_is_recommended_where_the_advice_is_assumed():
     assert "on part of the traffic" in " ".join(text.report(report(tables)).split())
 
 
+def test_advice_to_change_waits_for_a_trial_without_a_verdict(fleet):
+    found = report(during(fleet, success=pl.lit(True)), window=130_000)
+    assert "Wait for its verdict" in " ".join(text.report(found).split())
+
+
 def test_a_trigger_in_force_that_loses_a_trial_is_an_alert(fleet):
     found = report(during(fleet, success=pl.col("version") == "low"))
+    assert "Wait for its verdict" not in text.report(found)
     assert "trial" in next(alert for alert in found.alerts if alert.rule == "trigger_too_high").reasons
     assert found.agents[0].recommended_trigger_tokens <= LOW
 
