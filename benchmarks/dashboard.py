@@ -23,6 +23,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 
+import psutil
 from playwright.sync_api import Page, sync_playwright
 
 from sawtooth_analysis.loading import cache, source
@@ -95,22 +96,36 @@ def browse(tab: Page, url: str) -> dict[str, list[float]]:
     return times
 
 
+class Stopwatch:
+    def __init__(self, server: psutil.Process) -> None:
+        self._server = server
+        self.restart()
+
+    def restart(self) -> None:
+        self._began, self._cpu = time.perf_counter(), sum(self._server.cpu_times()[:2])
+
+    def say(self, what: str) -> None:
+        seconds, cpu = time.perf_counter() - self._began, sum(self._server.cpu_times()[:2]) - self._cpu
+        print(f"{what}: {seconds:.1f} s, {cpu:.1f} CPU s in the server", flush=True)
+
+
 @contextmanager
-def serving(folder: Path) -> Iterator[str]:
+def serving(folder: Path) -> Iterator[tuple[str, Stopwatch]]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "sawtooth", "serve", "--store", str(folder), "--port", str(port)]
     with subprocess.Popen(command, stderr=subprocess.PIPE) as server:
         try:
+            watch = Stopwatch(psutil.Process(server.pid))
             assert server.stderr is not None
             server.stderr.readline()  # it is listening
-            yield f"http://127.0.0.1:{port}"
+            yield f"http://127.0.0.1:{port}", watch
         finally:
             server.terminate()
 
 
-def send_task(tab: Page, url: str) -> float:
-    """The seconds from posting a task of one call until the open Overview counts it."""
+def send_task(tab: Page, url: str) -> None:
+    """Posts a task of one call, and waits until the open Overview counts it."""
     counted = re.search(r"([\d,]+) tasks ·", tab.get_by_test_id("stMain").inner_text())
     assert counted, "the Overview does not count its tasks"
     said = {"gen_ai.operation.name": {"stringValue": "chat"}, "gen_ai.usage.input_tokens": {"intValue": 900}}
@@ -122,10 +137,8 @@ def send_task(tab: Page, url: str) -> float:
         "endTimeUnixNano": time.time_ns(),
         "attributes": [{"key": key, "value": value} for key, value in said.items()],
     }
-    start = time.perf_counter()
     assert tab.request.post(f"{url}/v1/traces", data={"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}).ok
     tab.get_by_text(f"{int(counted[1].replace(',', '')) + 1:,} tasks ·").wait_for(timeout=300_000)
-    return time.perf_counter() - start
 
 
 def run(folder: Path, start_only: bool) -> None:
@@ -137,20 +150,20 @@ def run(folder: Path, start_only: bool) -> None:
             executable_path=shutil.which("chromium"), args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         )
         tab = browser.new_page(viewport={"width": 1366, "height": 800})
-        start = time.perf_counter()
-        with serving(folder) as url:
+        with serving(folder) as (url, watch):
             timed(tab, partial(tab.goto, url, timeout=300_000), *_PAGES["Overview"])
-            print(f"From the first start to the drawn Overview: {time.perf_counter() - start:.1f} s")
+            watch.say("From the first start to the drawn Overview")
             tab.goto("about:blank")
-        start = time.perf_counter()
-        with serving(folder) as url:
+        with serving(folder) as (url, watch):
             tab.goto(url, timeout=300_000)
             tab.get_by_test_id("stMain").locator("h1").first.wait_for(timeout=300_000)
-            print(f"From a restart to the last verdicts: {time.perf_counter() - start:.1f} s")
+            watch.say("From a restart to the last verdicts")
             timed(tab, lambda: None, *_PAGES["Overview"])
-            print(f"From a restart to the drawn Overview: {time.perf_counter() - start:.1f} s")
+            watch.say("From a restart to the drawn Overview")
             times = {} if start_only else browse(tab, url)
-            print(f"From sending a span until the Overview shows it: {send_task(tab, url):.1f} s")
+            watch.restart()
+            send_task(tab, url)
+            watch.say("From sending a span until the Overview shows it")
     print(f"{'Seconds':<26}{'first':>7}{'median':>8}{'worst':>7}")
     for name, (first, *later) in times.items():
         print(f"{name:<26}{first:>7.2f}{statistics.median(later):>8.2f}{max(later):>7.2f}")
