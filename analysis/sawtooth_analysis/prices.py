@@ -32,8 +32,12 @@ def price_list() -> str:
     return repr(snapshot().providers)
 
 
-@lru_cache(maxsize=4096)
 def find_model(provider: str | None, model: str) -> ModelInfo | None:
+    return _find_model(provider, model, snapshot().timestamp)
+
+
+@lru_cache(maxsize=4096)
+def _find_model(provider: str | None, model: str, _list_read_at: datetime) -> ModelInfo | None:
     """A model that runs on the user's own machines has no list price, whoever else sells it."""
     if _SELF_HOSTED.search(f"{provider} {model.rpartition('/')[0]}"):
         return None

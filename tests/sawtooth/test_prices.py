@@ -30,7 +30,6 @@ def mirror(tmp_path, monkeypatch):
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
     price_list.snapshot.cache_clear()
-    prices.find_model.cache_clear()
 
 
 def test_a_downloaded_list_is_used_and_a_failed_download_leaves_it(command, mirror):

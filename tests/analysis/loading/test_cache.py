@@ -166,8 +166,7 @@ def test_another_price_list_is_not_answered_from_the_cache(store, monkeypatch):
     dearer = data_snapshot.DataSnapshot(deepcopy(listed.providers), from_auto_update=True)
     model = dearer.find_provider_model(MODEL, None, None, None)[1]
     model.prices = type(model.get_prices(START))(input_mtok=Decimal(1_000), output_mtok=Decimal(1))
-    monkeypatch.setattr(data_snapshot, "_custom_snapshot", dearer)
-    monkeypatch.setattr(prices, "find_model", prices.find_model.__wrapped__)
+    monkeypatch.setattr(prices, "snapshot", lambda: dearer)
     assert cached(store).tasks["cost_usd"][0] == pytest.approx(2)
 
 
