@@ -1,6 +1,7 @@
 """The pages, run by AppTest over real stores of simulated tasks."""
 
 import gzip
+import html
 import io
 import json
 import re
@@ -133,6 +134,7 @@ def test_the_list_is_sorted_and_paged_by_the_url(main, two_agents, monkeypatch):
     assert listed(visit(main, "tasks", sort="-cost", page="2")) == list(dearest[5:10])
 
 
+@pytest.mark.slow
 def test_a_tasks_trigger_does_not_depend_on_the_filters(main, two_agents):
     task_id = loading.load(two_agents, Options()).tasks.filter(agent="late").sort("steps")["task_id"][0]
     drawn = (visit(main, "tasks", task=task_id, **only).get("vega_lite_chart")[0] for only in ({}, {"agent": "steady"}))
@@ -140,6 +142,7 @@ def test_a_tasks_trigger_does_not_depend_on_the_filters(main, two_agents):
     assert whole == filtered == [f"trigger {tokens(report_of(two_agents).agents[0].fires_at)}"]
 
 
+@pytest.mark.slow
 def test_a_running_task_is_not_named_after_its_sub_agent_and_its_trace_id_finds_it_later(store, tmp_path):
     request = json.loads(trace_file(tmp_path, replace(LATE, steps=12, subagent_rate=0.3), 1).read_text())
     scope = request["resourceSpans"][0]["scopeSpans"][0]
@@ -174,6 +177,9 @@ def test_the_slider_starts_at_the_recommendation_and_gives_the_reports_figures(m
     visitor = visit(main, "trigger")
     assert f"All 12 tasks at {tokens(advice.trigger_tokens)}" in text(visitor)
     assert f"Saving {dollars(advice.saving_usd)}" in text(visitor)
+    stops = [label for _, label in json.loads(html.unescape(re.search('data-stops="(.*?)"', markup(visitor.main))[1]))]
+    assert f"{tokens(advice.today_tokens)}, as today" in stops
+    assert "180k" not in stops  # too near today's 187k to be told from it
     other = advice.sweep[1]
     visitor = visit(main, "trigger", **{"try": str(other.trigger_tokens)})
     assert f"All 12 tasks at {tokens(other.trigger_tokens)} {dollars(other.cost_usd)}" in text(visitor)
@@ -248,6 +254,7 @@ def test_what_is_loaded_has_a_total(main, two_agents):
     assert f"Total 33 33 {calls:,}" in text(visit(main, "data"))
 
 
+@pytest.mark.slow
 def test_a_summary_without_its_call_costs_at_least_the_new_cache(store):
     add(store, STEADY, 1, evidence="drop")
     tables = loading.load(store, Options())
@@ -302,6 +309,7 @@ def test_outcomes_under_another_column_load_once_it_is_named(store):
     assert "steady Simulated claude-sonnet-4-5 2 1 " in text(visitor)
 
 
+@pytest.mark.slow
 def test_a_pass_mark_holds_for_one_file_and_an_outcome_can_be_removed(store):
     task_id = loading.load(add(store, STEADY, 1), Options()).tasks["task_id"][0]
     visitor = visit(app.build(context_of(store)), "data")

@@ -64,7 +64,7 @@ def window(server, folder):
         page.on("websocket", lambda socket: page.sockets.append(socket))
         page.goto(server.url)
         expect(page.get_by_text(f"OTEL_EXPORTER_OTLP_ENDPOINT={server.url}")).to_be_visible()
-        failing, other = replace(LATE, tool_failure_rate=0.05), replace(LATE, name="other", subagent_rate=0)
+        failing, other = replace(LATE, tool_failure_rate=0.05), replace(LATE, name="other", subagent_rate=0.1)
         page.locator("input[type=file]").set_input_files(
             [trace_file(folder, failing, 6), trace_file(folder, other, 1, seed=2, edit=with_another_main_tool)]
         )
@@ -192,21 +192,21 @@ def test_a_load_finishes_after_the_visitor_has_left_its_page(tab, folder):
         open_page(tab, "Tasks")
         expect(tab.get_by_role("heading", name="Tasks, worst first")).to_be_visible()
     expect(tab.get_by_text("Loaded: 2")).to_be_visible()
-    expect(tab.get_by_role("cell", name="uploaded")).to_have_count(2)
+    tab.get_by_placeholder("Search by").press_sequentially("uploaded\n")
+    expect(tab.get_by_text(re.compile(r"^2 of \d+ tasks"))).to_be_visible()
 
 
 def test_bars_take_the_order_of_the_agent_that_is_shown(tab):
     start_at(tab, "/waste?show=late+on+claude-sonnet-4-5", "late on claude-sonnet-4-5 ·")
-    expect(tab.get_by_test_id("stVegaLiteChart").last).to_contain_text("delegate")
+    expect(tab.get_by_test_id("stVegaLiteChart").last).to_contain_text("read_file")
     control(tab, "Agent and model").select_option("other on claude-sonnet-4-5")
     expect(tab.get_by_text("other on claude-sonnet-4-5 ·")).to_be_visible()
     tools = tab.get_by_test_id("stVegaLiteChart").last
     settle(tab)
     expect(tools).to_contain_text("browse")
-    expect(tools).not_to_contain_text("delegate")
     boxes = sorted((bar.bounding_box() for bar in tools.locator(".mark-rect path").all()), key=lambda box: box["y"])
     widths = [box["width"] for box in boxes]
-    assert len(widths) > 1
+    assert len(widths) == 4  # as many as before, so that the chart is kept and only its data changes
     assert widths == sorted(widths, reverse=True)
 
 

@@ -25,7 +25,7 @@ def _sentences(found: Disputed) -> str:
         case "shared_id":
             return (
                 f"the conversation id {found.name} is shared by {counted(found.count, 'run')} with no common history,"
-                " so each is a task of its own. To group them otherwise, name an attribute with --task-by."
+                " so each is a task of its own. To group them otherwise, name an attribute as task_by in the settings."
             )
         case "running_totals":
             return (

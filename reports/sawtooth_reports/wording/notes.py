@@ -23,8 +23,8 @@ def note(found: Note | MixChanged | ModelChanged | NothingToCompare | NotCompare
             )
         case UnknownTaskKey(attribute):
             return (
-                f"No span carries the attribute {attribute}, so each trace is a task of its own. Check --task-by, or"
-                " task_by in the settings. Texts of more than 64 characters are not stored."
+                f"No span carries the attribute {attribute}, so each trace is a task of its own. Check the"
+                " setting task_by. Texts of more than 64 characters are not stored."
             )
         case Disputed():
             return disputed(found)
