@@ -14,10 +14,10 @@ from types import SimpleNamespace
 import numpy as np
 import polars as pl
 
-from sawtooth_analysis.advice.intervals import difference, ratio_of
-from sawtooth_analysis.advice.metrics import METRICS
-from sawtooth_analysis.advice.trials import MEASURES, assign_arms, interval
-from sawtooth_analysis.advice.triggers import find_triggers
+from sawtooth_analysis.advice.comparison.intervals import difference, ratio_of
+from sawtooth_analysis.advice.comparison.metrics import METRICS
+from sawtooth_analysis.advice.comparison.trials import MEASURES, assign_arms, interval
+from sawtooth_analysis.advice.policy.triggers import find_triggers
 from sawtooth_samples import CODING, Agent, Call, run
 
 START = datetime(2026, 6, 1, tzinfo=UTC)

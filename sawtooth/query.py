@@ -10,7 +10,8 @@ import polars as pl
 
 from sawtooth.settings import Settings
 from sawtooth_analysis import loading, tables
-from sawtooth_analysis.advice import compare, doctor, health, whatif
+from sawtooth_analysis.advice import doctor, health, whatif
+from sawtooth_analysis.advice.comparison import compare
 from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.options import Tokens, parse_tokens
 from sawtooth_analysis.selection import Selection, parse_time

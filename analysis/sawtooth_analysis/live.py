@@ -10,8 +10,8 @@ from functools import lru_cache, partial
 import polars as pl
 
 from sawtooth_analysis import loading
-from sawtooth_analysis.advice import curves
 from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.advice.views import curves
 from sawtooth_analysis.faults import FAULTS
 from sawtooth_analysis.loading.cache import Cache
 from sawtooth_analysis.options import Options

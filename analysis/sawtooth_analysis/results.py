@@ -7,13 +7,15 @@ from functools import cached_property
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.advice import curves, doctor, health, listing, metrics, success, waste
+from sawtooth_analysis.advice import doctor, health, success, waste
 from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.alerts import SEVERITIES, Alert
+from sawtooth_analysis.advice.comparison import metrics
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.replay.predict import Prediction, Replay
 from sawtooth_analysis.advice.sharing import SharedSetting, shared_settings
+from sawtooth_analysis.advice.views import curves, listing
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables

@@ -5,7 +5,7 @@ from datetime import date, datetime, time, timedelta, tzinfo
 import polars as pl
 import streamlit as st
 
-from sawtooth_analysis.advice import listing
+from sawtooth_analysis.advice.views import listing
 from sawtooth_analysis.selection import Selection
 from sawtooth_dashboard import url
 

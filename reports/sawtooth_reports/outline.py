@@ -10,9 +10,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from sawtooth_analysis.advice.alerts import SEVERITIES, Alert, Severity
+from sawtooth_analysis.advice.comparison.metrics import Comparison
 from sawtooth_analysis.advice.fixes import Fix
 from sawtooth_analysis.advice.health import AgentHealth, Report
-from sawtooth_analysis.advice.metrics import Comparison
 from sawtooth_analysis.advice.waste import Waste
 from sawtooth_reports import wording
 from sawtooth_reports.wording.alerts import WordedAlert, worded

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import vl_convert
 from markupsafe import Markup
 
-from sawtooth_analysis.advice import curves
 from sawtooth_analysis.advice.health import AgentHealth
+from sawtooth_analysis.advice.views import curves
 from sawtooth_analysis.tables import Tables
 from sawtooth_reports import charts
 

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from sawtooth_analysis.advice.alerts import Alert
-from sawtooth_analysis.advice.compare import Compared
+from sawtooth_analysis.advice.comparison.compare import Compared
 from sawtooth_analysis.advice.doctor import Diagnosis
 from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.advice.whatif import Outlook, WhatIf

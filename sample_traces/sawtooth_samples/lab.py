@@ -14,7 +14,8 @@ import msgspec
 import polars as pl
 
 from sawtooth_analysis import loading, tables
-from sawtooth_analysis.advice import metrics, success
+from sawtooth_analysis.advice import success
+from sawtooth_analysis.advice.comparison import metrics
 from sawtooth_analysis.options import Options, Tokens, parse_tokens
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.load import Loader

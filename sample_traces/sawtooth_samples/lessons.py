@@ -7,8 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sawtooth_analysis.advice import curves
 from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.advice.views import curves
 from sawtooth_ingest.errors import InputError
 from sawtooth_samples import lab
 

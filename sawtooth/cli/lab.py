@@ -11,7 +11,7 @@ from sawtooth.cli.reading import TextOrJson
 from sawtooth_ingest.errors import InputError
 
 if TYPE_CHECKING:
-    from sawtooth_analysis.advice.metrics import Comparison
+    from sawtooth_analysis.advice.comparison.metrics import Comparison
     from sawtooth_samples.lab import Findings
 
 _POLICIES = """Words joined by commas: summary=2k (its budget), clear=3 (tool results to keep), truncate, trigger=64k,

@@ -8,7 +8,7 @@ from browsing import STEADY, context_of, finished, text, trace_file, visit
 from building import agent, chat, node, refused, trace
 from prompting import SUMMARY, SYSTEM, TASK, exchange, exchanges, growing, step
 from sawtooth_analysis import loading
-from sawtooth_analysis.advice import timeline
+from sawtooth_analysis.advice.views import timeline
 from sawtooth_analysis.options import Options
 from sawtooth_dashboard import app
 from sawtooth_ingest.rows import to_rows

@@ -16,7 +16,7 @@ from browsing import LATE, add, report_of
 from building import agent, analyse, chat
 from prompting import growing, step
 from sawtooth_analysis import loading
-from sawtooth_analysis.advice import curves, timeline
+from sawtooth_analysis.advice.views import curves, timeline
 from sawtooth_analysis.options import Options
 from sawtooth_ingest.store import Store
 from sawtooth_reports import charts, theme

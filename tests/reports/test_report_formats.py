@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from building import START, agent, analyse, chat, chats, report, simulate, tool
 from sawtooth.notify.publishing import RenderedReport
-from sawtooth_analysis.advice.metrics import Comparison
+from sawtooth_analysis.advice.comparison.metrics import Comparison
 from sawtooth_analysis.options import Prices
 from sawtooth_analysis.selection import Selection
 from sawtooth_reports.archive import file_name, past_reports

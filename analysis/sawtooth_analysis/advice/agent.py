@@ -7,14 +7,14 @@ import msgspec
 import polars as pl
 
 from sawtooth_analysis.advice import success, waste
-from sawtooth_analysis.advice.frameworks import Framework, find_framework
-from sawtooth_analysis.advice.history import History, find_history
+from sawtooth_analysis.advice.comparison.trials import Trial, find_trial
 from sawtooth_analysis.advice.policy import Policy, find_policy
+from sawtooth_analysis.advice.policy.frameworks import Framework, find_framework
+from sawtooth_analysis.advice.policy.history import History, find_history
+from sawtooth_analysis.advice.policy.triggers import Triggers, find_triggers
 from sawtooth_analysis.advice.replay.compaction import Measured, measure
 from sawtooth_analysis.advice.replay.work import find_work
 from sawtooth_analysis.advice.runaways import Runaway, find_runaways, gaps_between
-from sawtooth_analysis.advice.trials import Trial, find_trial
-from sawtooth_analysis.advice.triggers import Triggers, find_triggers
 from sawtooth_analysis.options import Options, parse_tokens
 from sawtooth_analysis.tables import Tables
 

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.advice.frameworks import Framework
+from sawtooth_analysis.advice.policy.frameworks import Framework
 from sawtooth_analysis.advice.recommend import Recommendation
 from sawtooth_analysis.advice.replay.changes import HOUR_SECONDS, has_lifetimes, lifetime_today, result_sizes
 from sawtooth_analysis.advice.replay.engine import UNREACHED, Change

@@ -5,12 +5,14 @@ from datetime import datetime
 import msgspec
 
 from sawtooth_analysis.advice.agent import Agent
-from sawtooth_analysis.advice.metrics import Comparison, Verdict, compare_metrics
+from sawtooth_analysis.advice.comparison.metrics import Comparison, Verdict, compare_metrics
 from sawtooth_analysis.advice.recommend import MIN_TASKS
 from sawtooth_analysis.advice.replay.engine import UNREACHED, Change
 from sawtooth_analysis.advice.replay.predict import Prediction
 from sawtooth_analysis.advice.sharing import replay_of
 from sawtooth_analysis.advice.success import long_from
+
+_MATTERS = 0.2  # of the bill. A range that reaches so far cannot say that nothing changed.
 
 
 class FollowUp(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,6 +49,9 @@ def follow_up(agent: Agent) -> FollowUp | None:
     if not (undone := _at(since, found.from_tokens, earlier)):
         return found
     low, high = -undone.most_saving_usd, -undone.least_saving_usd
+    verdict: Verdict = "better" if low > 0 else "worse" if high < 0 else "no_change"
+    if found.tasks < MIN_TASKS or (verdict == "no_change" and max(-low, high) > _MATTERS * undone.cost_usd):
+        verdict = "too_few"
     foretold = _at(earlier, found.to_tokens)
     return msgspec.structs.replace(
         found,
@@ -54,7 +59,7 @@ def follow_up(agent: Agent) -> FollowUp | None:
         saving_usd=-undone.saving_usd,
         low=low,
         high=high,
-        verdict="too_few" if found.tasks < MIN_TASKS else "better" if low > 0 else "worse" if high < 0 else "no_change",
+        verdict=verdict,
         predicted_saving_usd=foretold
         and undone.cost_usd * foretold.saving_usd / (foretold.cost_usd + foretold.saving_usd),
     )

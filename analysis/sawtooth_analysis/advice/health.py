@@ -8,10 +8,12 @@ from typing import Literal
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.advice import metrics, success
+from sawtooth_analysis.advice import success
 from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.alerts import SEVERITIES, Alert, Evidence, find_alerts, no_data
 from sawtooth_analysis.advice.alerts.runaway import runaway_alerts
+from sawtooth_analysis.advice.comparison import metrics
+from sawtooth_analysis.advice.comparison.trials import Trial
 from sawtooth_analysis.advice.doubts import disputes
 from sawtooth_analysis.advice.fixes import Fix, find_fixes
 from sawtooth_analysis.advice.follow_up import FollowUp, follow_up
@@ -21,7 +23,6 @@ from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.runaways import runaways_in
 from sawtooth_analysis.advice.sharing import settings_by_agent
 from sawtooth_analysis.advice.spend import Spend, find_spend
-from sawtooth_analysis.advice.trials import Trial
 from sawtooth_analysis.advice.waste import Waste, undercount_output
 from sawtooth_analysis.columns import known_sum
 from sawtooth_analysis.faults import FAULTS

@@ -10,7 +10,7 @@ import msgspec
 import polars as pl
 
 from sawtooth_analysis.advice.agent import Agent
-from sawtooth_analysis.advice.history import MIN_TASKS_TO_REPLACE
+from sawtooth_analysis.advice.policy.history import MIN_TASKS_TO_REPLACE
 from sawtooth_analysis.advice.replay.compaction import settle
 from sawtooth_analysis.advice.replay.engine import UNREACHED, Change
 from sawtooth_analysis.advice.replay.predict import Prediction, Replay

@@ -5,8 +5,8 @@ from typing import Literal
 import msgspec
 
 from sawtooth_analysis.advice.agent import Agent
-from sawtooth_analysis.advice.frameworks import Framework
 from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.advice.policy.frameworks import Framework
 from sawtooth_analysis.advice.recommend import Recommendation, recommend
 from sawtooth_analysis.advice.replay.changes import has_lifetimes
 from sawtooth_analysis.advice.replay.engine import UNREACHED, Change

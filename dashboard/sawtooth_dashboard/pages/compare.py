@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import streamlit as st
 
-from sawtooth_analysis.advice.compare import Contrast, Sides
-from sawtooth_analysis.advice.metrics import Comparison
-from sawtooth_analysis.advice.pairs import Pairs, agents_to_compare
+from sawtooth_analysis.advice.comparison.compare import Contrast, Sides
+from sawtooth_analysis.advice.comparison.metrics import Comparison
+from sawtooth_analysis.advice.comparison.pairs import Pairs, agents_to_compare
 from sawtooth_analysis.selection import Selection
 from sawtooth_dashboard import filters, ui, url
 from sawtooth_dashboard.page import Page, label_of

@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
-from sawtooth_analysis.advice import timeline
+from sawtooth_analysis.advice.views import timeline
 from sawtooth_analysis.tables import Tables
 from sawtooth_dashboard import ui
 from sawtooth_dashboard.page import Page

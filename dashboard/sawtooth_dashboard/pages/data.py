@@ -6,8 +6,8 @@ from typing import Literal, get_args
 import streamlit as st
 
 from sawtooth_analysis import export
-from sawtooth_analysis.advice import listing
 from sawtooth_analysis.advice.doctor import Checkup
+from sawtooth_analysis.advice.views import listing
 from sawtooth_analysis.results import Results
 from sawtooth_analysis.tables import PUBLIC_COLUMNS
 from sawtooth_dashboard import ui, uploads

@@ -6,8 +6,8 @@ import msgspec
 import polars as pl
 import streamlit as st
 
-from sawtooth_analysis.advice import listing, timeline
 from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.advice.views import listing, timeline
 from sawtooth_analysis.tables import Tables
 from sawtooth_dashboard import ui, url
 from sawtooth_dashboard.page import Page

@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
-from sawtooth_analysis.advice import listing
 from sawtooth_analysis.advice.health import why_empty
+from sawtooth_analysis.advice.views import listing
 from sawtooth_dashboard import ui, url
 from sawtooth_dashboard.page import Page
 from sawtooth_dashboard.pages import task

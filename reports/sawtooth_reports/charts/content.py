@@ -3,7 +3,7 @@
 import altair as alt
 import polars as pl
 
-from sawtooth_analysis.advice.curves import thin_with_gaps
+from sawtooth_analysis.advice.views.curves import thin_with_gaps
 from sawtooth_reports import theme
 from sawtooth_reports.charts.parts import LEGEND, Chart, largest, layered, step_axis, tips, token_axis, worded
 from sawtooth_reports.words import tokens

@@ -3,8 +3,8 @@
 import altair as alt
 import polars as pl
 
-from sawtooth_analysis.advice.curves import TaskCurves
 from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.advice.views.curves import TaskCurves
 from sawtooth_reports import theme
 from sawtooth_reports.charts.parts import Chart, ceiling, largest, layered, levels, step_axis, tips, token_axis, worded
 from sawtooth_reports.words import tokens

@@ -5,8 +5,8 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from sawtooth_analysis.advice.curves import thin_with_gaps
 from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.advice.views.curves import thin_with_gaps
 from sawtooth_reports import theme
 from sawtooth_reports.charts.parts import (
     DOLLAR_LABELS,

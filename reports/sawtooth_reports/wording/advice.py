@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sawtooth_analysis.advice.frameworks import Framework
+from sawtooth_analysis.advice.policy.frameworks import Framework
 from sawtooth_analysis.advice.recommend import MIN_STEPS, MIN_TASKS, Choice, Recommendation
 from sawtooth_analysis.advice.replay.changes import HOUR_SECONDS
 from sawtooth_analysis.advice.replay.predict import Assumptions, Prediction

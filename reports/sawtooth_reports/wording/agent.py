@@ -6,8 +6,8 @@ from msgspec.structs import asdict
 
 from sawtooth_analysis.advice.alerts import Alert
 from sawtooth_analysis.advice.health import AgentHealth, Verdict
-from sawtooth_analysis.advice.history import MIN_TASKS_TO_REPLACE
 from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.advice.policy.history import MIN_TASKS_TO_REPLACE
 from sawtooth_reports.wording import money, trials
 from sawtooth_reports.wording.advice import message
 from sawtooth_reports.wording.json import json_form, swapped

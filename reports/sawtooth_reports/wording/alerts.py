@@ -8,12 +8,12 @@ from collections.abc import Iterator
 import msgspec
 
 from sawtooth_analysis.advice.alerts import Alert, Severity
+from sawtooth_analysis.advice.comparison.trials import Trial
 from sawtooth_analysis.advice.health import Empty
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.recommend import Recommendation
 from sawtooth_analysis.advice.runaways import Runaway
 from sawtooth_analysis.advice.success import SuccessTest
-from sawtooth_analysis.advice.trials import Trial
 from sawtooth_analysis.advice.waste import Rework
 from sawtooth_reports.wording import agent, notes, success, trials
 from sawtooth_reports.wording.advice import assumptions, recommendation

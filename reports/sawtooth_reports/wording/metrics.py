@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from sawtooth_analysis.advice.compare import Contrast
-from sawtooth_analysis.advice.metrics import Comparison, Lack, Verdict
+from sawtooth_analysis.advice.comparison.compare import Contrast
+from sawtooth_analysis.advice.comparison.metrics import Comparison, Lack, Verdict
 from sawtooth_reports.wording.json import json_form, swapped
 from sawtooth_reports.words import counted, dollars, percent
 

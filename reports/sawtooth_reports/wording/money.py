@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from datetime import tzinfo
 
+from sawtooth_analysis.advice.comparison.metrics import Comparison
 from sawtooth_analysis.advice.fixes import Fix
 from sawtooth_analysis.advice.follow_up import FollowUp
-from sawtooth_analysis.advice.metrics import Comparison
 from sawtooth_analysis.advice.replay.changes import HOUR_SECONDS
 from sawtooth_analysis.advice.spend import DEAREST_TASKS, LONG_CONTEXT_TOKENS, Spend
 from sawtooth_reports.wording import advice

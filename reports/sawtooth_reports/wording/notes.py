@@ -1,6 +1,12 @@
 """Conclusions that come to a sentence or two, which is also what stands for them in JSON."""
 
-from sawtooth_analysis.advice.compare import MixChanged, ModelChanged, NotCompared, NothingToCompare, OneSided
+from sawtooth_analysis.advice.comparison.compare import (
+    MixChanged,
+    ModelChanged,
+    NotCompared,
+    NothingToCompare,
+    OneSided,
+)
 from sawtooth_analysis.advice.health import Empty
 from sawtooth_analysis.advice.waste import Repeats, SubAgents
 from sawtooth_analysis.loading.outcome_files import StoredOutcomes

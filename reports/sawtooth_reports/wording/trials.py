@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from sawtooth_analysis.advice.metrics import Comparison
-from sawtooth_analysis.advice.trials import Trial
+from sawtooth_analysis.advice.comparison.metrics import Comparison
+from sawtooth_analysis.advice.comparison.trials import Trial
 from sawtooth_reports.wording.json import json_form, swapped
 from sawtooth_reports.wording.metrics import LABELS, judgement
 from sawtooth_reports.words import counted, tokens

@@ -7,9 +7,9 @@ import pytest
 from scipy.stats import ttest_ind
 
 from building import START, agent, analyse, chat, simulate
-from sawtooth_analysis.advice.compare import Sides, compare
-from sawtooth_analysis.advice.intervals import difference, ratio
-from sawtooth_analysis.advice.metrics import compare_metric
+from sawtooth_analysis.advice.comparison.compare import Sides, compare
+from sawtooth_analysis.advice.comparison.intervals import difference, ratio
+from sawtooth_analysis.advice.comparison.metrics import compare_metric
 from sawtooth_reports import text
 from sawtooth_reports.wording.json import plain
 from sawtooth_reports.wording.notes import note

@@ -9,9 +9,9 @@ import pytest
 
 from building import START, analyse, report, sawing, trace
 from sawtooth.notify.publishing import RenderedReport
-from sawtooth_analysis.advice.intervals import ratio_of
-from sawtooth_analysis.advice.metrics import METRICS
-from sawtooth_analysis.advice.trials import interval
+from sawtooth_analysis.advice.comparison.intervals import ratio_of
+from sawtooth_analysis.advice.comparison.metrics import METRICS
+from sawtooth_analysis.advice.comparison.trials import interval
 from sawtooth_reports import text
 from sawtooth_reports.wording.json import plain
 

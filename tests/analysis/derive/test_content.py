@@ -251,7 +251,7 @@ def test_clearing_is_predicted_to_save_only_on_measured_tool_results():
         prompts = [[SYSTEM, TASK, *(message for n in range(last) for message in turn(n))] for last in range(20)]
         tables = analyse(agent(*(span for prompt in prompts for span in (step(prompt), tool()))))
         (outlook,) = whatif(tables, Options(), 8_000, Change(keep_tool_results=1)).agents
-        return 1 - outlook.predicted_cost_usd / outlook.actual_cost_usd
+        return 1 - outlook.prediction.cost_usd / outlook.actual_cost_usd
 
     assert saving(lambda n: exchange(n, size=8_000)) > 0.5
     assert saving(lambda n: [*exchange(n, size=20), say("user", str(n).ljust(8_000, "y"))]) == pytest.approx(

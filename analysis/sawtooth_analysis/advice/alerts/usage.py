@@ -4,7 +4,7 @@ import polars as pl
 
 from sawtooth_analysis.advice import waste
 from sawtooth_analysis.advice.alerts.evidence import Evidence, Finding
-from sawtooth_analysis.advice.intervals import difference, ratio
+from sawtooth_analysis.advice.comparison.intervals import difference, ratio
 from sawtooth_analysis.columns import known_sum
 
 

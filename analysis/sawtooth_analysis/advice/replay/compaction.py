@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
+from sawtooth_analysis.advice.policy.triggers import Array
 from sawtooth_analysis.advice.replay.work import STEP
-from sawtooth_analysis.advice.triggers import Array
 from sawtooth_analysis.columns import IS_MAIN
 
 

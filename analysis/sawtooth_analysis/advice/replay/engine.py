@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.advice.policy.triggers import Array
 from sawtooth_analysis.advice.replay.compaction import Compaction, Measured, Summariser, refill_share
 from sawtooth_analysis.advice.replay.work import NEVER
-from sawtooth_analysis.advice.triggers import Array
 from sawtooth_analysis.columns import EACH_THREAD
 from sawtooth_analysis.prices import RATES
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from sawtooth_analysis.advice import waste
 from sawtooth_analysis.advice.policy import Policy
-from sawtooth_analysis.advice.triggers import IS_DEEP
+from sawtooth_analysis.advice.policy.triggers import IS_DEEP
 from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, IS_MAIN, THREAD
 from sawtooth_analysis.tables import Tables
 

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from sawtooth_analysis.advice.triggers import IS_MARKED, NO_TRIGGER, Array, Triggers
+from sawtooth_analysis.advice.policy.triggers import IS_MARKED, NO_TRIGGER, Array, Triggers
 
 _RECENT_TASKS = 30
 MIN_TASKS_TO_REPLACE = 5  # fewer at a new size may be a canary

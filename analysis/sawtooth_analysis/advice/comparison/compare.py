@@ -8,8 +8,8 @@ from typing import Any, Literal
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.advice.intervals import difference, ratio
-from sawtooth_analysis.advice.metrics import MIN_TASKS, Comparison, compare_metrics
+from sawtooth_analysis.advice.comparison.intervals import difference, ratio
+from sawtooth_analysis.advice.comparison.metrics import MIN_TASKS, Comparison, compare_metrics
 from sawtooth_analysis.advice.success import long_from
 from sawtooth_analysis.columns import label
 from sawtooth_analysis.selection import Selection

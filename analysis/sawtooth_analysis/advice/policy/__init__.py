@@ -7,8 +7,8 @@ from typing import Literal
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.advice.frameworks import Framework
-from sawtooth_analysis.advice.history import Beside, History
+from sawtooth_analysis.advice.policy.frameworks import Framework
+from sawtooth_analysis.advice.policy.history import Beside, History
 from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN
 from sawtooth_analysis.options import Options, parse_tokens
 from sawtooth_analysis.prices import listed_window

@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from sawtooth_analysis.advice.intervals import Ratio, pooled, sequence_width
-from sawtooth_analysis.advice.metrics import METRICS, MIN_TASKS, Comparison, Verdict, compare_metric
+from sawtooth_analysis.advice.comparison.intervals import Ratio, pooled, sequence_width
+from sawtooth_analysis.advice.comparison.metrics import METRICS, MIN_TASKS, Comparison, Verdict, compare_metric
+from sawtooth_analysis.advice.policy.triggers import NO_TRIGGER, Array, Triggers
 from sawtooth_analysis.advice.success import rounded_up
-from sawtooth_analysis.advice.triggers import NO_TRIGGER, Array, Triggers
 from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN
 from sawtooth_analysis.tables import Tables
 

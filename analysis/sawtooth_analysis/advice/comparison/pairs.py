@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from sawtooth_analysis.advice import listing
-from sawtooth_analysis.advice.compare import OWN_COLUMNS, Compared, Contrast, Sides, compare
-from sawtooth_analysis.advice.metrics import MIN_TASKS
+from sawtooth_analysis.advice.comparison.compare import OWN_COLUMNS, Compared, Contrast, Sides, compare
+from sawtooth_analysis.advice.comparison.metrics import MIN_TASKS
+from sawtooth_analysis.advice.views import listing
 from sawtooth_analysis.tables import Tables
 
 

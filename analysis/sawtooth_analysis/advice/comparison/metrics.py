@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.advice.intervals import Ratio, difference, ratio
+from sawtooth_analysis.advice.comparison.intervals import Ratio, difference, ratio
 from sawtooth_analysis.advice.success import wilson
 
 Verdict = Literal["better", "worse", "no_change", "too_few"]

@@ -1,0 +1,1 @@
+"""The tables, cut down to what a chart or a list shows."""
