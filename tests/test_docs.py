@@ -41,13 +41,21 @@ def test_the_reference_has_every_command_and_flag_and_no_others():
     assert all(f"`{table}`" in text for table in PUBLIC_COLUMNS)
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def anchors(path):
+    prose = re.sub(r"```.*?```", "", path.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.+)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("path", [*PAGES, ROOT / "sample_traces/README.md"], ids=lambda p: str(p.relative_to(ROOT)))
 def test_a_page_uses_only_flags_and_links_that_exist(path):
     text = path.read_text()
     for name, rest in re.findall(r"(?:^|[`/=$] ?)sawtooth ([a-z]+)([^`\n|#]*)", text, re.MULTILINE):
         assert set(re.findall(r"--[a-z][a-z-]*", rest)) <= flags(COMMANDS[name]) | {"--help"}, name + rest
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
-    assert [link for link in links if not (path.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = path.parent / file if file else path
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
 def test_the_example_settings_are_valid_and_name_every_key(tmp_path):
@@ -59,7 +67,7 @@ def test_the_example_settings_are_valid_and_name_every_key(tmp_path):
 
 def test_every_alert_and_threshold_is_explained():
     names = [*(rule.__name__ for rule in RULES), *(field.name for field in msgspec.structs.fields(Thresholds))]
-    assert [name for name in names if f"`{name}`" not in page("alerts.md")] == []
+    assert [name for name in names if f"`{name}`" not in page("reports.md")] == []
 
 
 def test_the_readme_lists_every_page():

@@ -68,7 +68,7 @@ class OutcomeOptions(Section, frozen=True, kw_only=True):
 
 
 class Thresholds(Section, frozen=True, kw_only=True):
-    """When an alert fires. docs/alerts.md explains each."""
+    """When an alert fires. docs/reports.md explains each."""
 
     headroom_share: Share = 0.8
     significance: Annotated[float, msgspec.Meta(gt=0, lt=0.5)] = 0.02

@@ -92,7 +92,7 @@ def test_the_marks_are_the_attributes_that_the_docs_list(spans):
         },
         "create_memory": {"gen_ai.operation.name": "create_memory", "sawtooth.note.chars": 12},
     }
-    page = (ROOT / "docs" / "instrumenting.md").read_text()
+    page = (ROOT / "docs" / "traces.md").read_text()
     assert all(f"`{name}`" in page for span in spans() for name in span.attributes)
 
 
