@@ -114,7 +114,9 @@ class Recipients:
         least = SEVERITIES.index(self.min_severity or "info")
         for channel in self.channels:
             told = set(channel.told_tasks())
-            new = [task for task in tasks if task.task_id not in told and SEVERITIES.index(severity_of(task)) >= least]
+            # A running task goes by its trace's id until a span gives it a conversation's.
+            unheard = (task for task in tasks if told.isdisjoint((task.task_id, *task.trace_ids)))
+            new = [task for task in unheard if SEVERITIES.index(severity_of(task)) >= least]
             if not new:
                 continue
             alerts = list(runaway_alerts(new))

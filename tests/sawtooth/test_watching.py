@@ -50,6 +50,7 @@ def test_each_task_is_told_once_through_failures_restarts_and_reports(store, hoo
     assert hook.received == []
 
     root, *spans = trace(sawing(Random(2), *[100_000] * 12), at=3 * DAY)
+    root.attributes["gen_ai.conversation.id"] = "known only once it has ended"
     store.add(to_rows(spans))
     hook.refusals += [503] * 6
     watch.tick(at(6))

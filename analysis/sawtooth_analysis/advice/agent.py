@@ -50,7 +50,10 @@ class Agent:
 
     @cached_property
     def trial(self) -> Trial | None:
-        return self.known[2] if self.known else find_trial(self.ordinary, self.triggers)
+        """With the runaway tasks, since an arm's trigger may be what made them run away."""
+        if self.known:
+            return self.known[2]
+        return find_trial(self.tables, find_triggers(self.tables) if self.runaways else self.triggers)
 
     @cached_property
     def history(self) -> History:

@@ -23,6 +23,7 @@ _BY_CHANCE = 0.01  # that an agent's dearest honest task passes the limit
 
 class Runaway(msgspec.Struct, frozen=True, kw_only=True):
     task_id: str
+    trace_ids: list[str]
     agent: str
     model: str | None
     running: bool

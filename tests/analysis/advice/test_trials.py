@@ -127,3 +127,15 @@ def test_like_arms_of_unlike_size_seldom_get_a_verdict_at_any_look(name):
                 wrong += 1
                 break
     assert wrong <= 5
+
+
+def test_tasks_that_ran_away_under_an_arm_count_against_it():
+    random, traces = Random(1), []
+    for number in range(30):
+        trigger = (HIGH, LOW)[number % 2]
+        tree = sawing(random, *[trigger] * (60 if number == 11 else 1))
+        tree.attributes["gen_ai.agent.version"] = str(trigger)
+        traces.append(trace(tree, at=3_600 * number))
+    result = report(analyse(*traces))
+    assert [alert.rule for alert in result.alerts].count("runaway_task") == 1
+    assert (result.agents[0].trial.lower.tasks, result.agents[0].trial.higher.tasks) == (15, 15)

@@ -152,6 +152,8 @@ class _Evidence:
             found.append(int(column))
             mixture = mixed[share, :, column, None]
             is_open &= abs(np.log(sizes / sizes[column])) > 2 * _BLUR
+            # One that fires a step late, a step lower, is the same trigger.
+            is_open &= (are_late == are_late[column]) | (abs(sizes - sizes[column]) > 2 * self._gaps.mean())
         found.sort(key=lambda column: sizes[column])
         return sizes[found], are_late[found]
 

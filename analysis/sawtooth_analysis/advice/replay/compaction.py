@@ -25,6 +25,7 @@ _BETWEEN_MODELS = 3_000  # how far one agent's figures differ from one model to 
 _SUMMARY_TOKENS = (2_000, 8_000)
 _REFILL_STEPS, _LONGEST_REFILL_STEPS = 10, 40
 _MIN_USUAL_STEPS = 20
+_WIDEST_SPREAD = 0.6
 _Z = 2
 
 
@@ -53,6 +54,7 @@ class Measured:
     above_opening: Estimate | None = None  # the floor
     refill: Estimate | None = None  # besides the exact repeats
     refill_steps: int = _REFILL_STEPS
+    refill_spread: float = 0  # from one compaction to the next, as a share of it
     cached_share: float | None = None  # of the opening prompt
     summariser: Summariser | None = None
     only_cuts: bool = False  # no model writes a summary
@@ -179,7 +181,7 @@ def measure(work: pl.DataFrame, fired: pl.DataFrame, floor_tokens: int | None) -
     redo = pl.col("redo")
     reread = main.select(redo.sum(), pl.col("reread").sum(), output=(redo * pl.col("output")).sum()).row(0)
     steps, tokens, output = (total / len(cuts) for total in reread)
-    refill, refill_steps = _measure_refill(main)
+    refill, refill_steps, refill_spread = _measure_refill(main)
     return Measured(
         tasks=tasks,
         opening_tokens=opening,
@@ -188,6 +190,7 @@ def measure(work: pl.DataFrame, fired: pl.DataFrame, floor_tokens: int | None) -
         above_opening=Estimate(above, spread / math.sqrt(len(cuts))),
         refill=refill,
         refill_steps=refill_steps,
+        refill_spread=refill_spread,
         cached_share=None if cached is None else cached / opening,
         summariser=_measure_summariser(recorded, hit_share),
         only_cuts=bool(len(recorded) and recorded["kind"].is_in(("clear", "truncate")).all()),
@@ -198,8 +201,8 @@ def measure(work: pl.DataFrame, fired: pl.DataFrame, floor_tokens: int | None) -
     )
 
 
-def _measure_refill(steps: pl.DataFrame) -> tuple[Estimate | None, int]:
-    """The growth above the usual rate after a compaction, and the steps that it takes. Few of them repeat a call."""
+def _measure_refill(steps: pl.DataFrame) -> tuple[Estimate | None, int, float]:
+    """The growth above the usual rate after a compaction, the steps that it takes, and its spread."""
     # The growth that a compaction hid belongs to the end of the tooth before.
     steps = steps.with_columns(
         age=pl.when("is_cut").then(pl.col("age").shift() + 1).otherwise("age"),
@@ -208,7 +211,7 @@ def _measure_refill(steps: pl.DataFrame) -> tuple[Estimate | None, int]:
     age, tooth, growth = (steps[name].to_numpy() for name in ("age", "tooth", "growth"))
     weight = 1 - steps["redone"].to_numpy()
 
-    def excess(first: int, last: int) -> Estimate | None:
+    def excess(first: int, last: int) -> tuple[Estimate, float] | None:
         """In each tooth, over the steps of these ages, against older ones."""
         within, usual = (age > first) & (age <= last), age > last
         if not within.any() or usual.sum() < _MIN_USUAL_STEPS:
@@ -218,14 +221,20 @@ def _measure_refill(steps: pl.DataFrame) -> tuple[Estimate | None, int]:
         # A task may end, or compact, in the midst of a refill.
         seen = np.bincount(tooth[within], refill_share(age[within] - first, last - first))
         mean = sums.sum() / seen.sum()
-        by_tooth = max(((sums - mean * seen) ** 2).sum(), growth[within].var() * within.sum())
-        variance = by_tooth + growth[usual].var() * within.sum() ** 2 / usual.sum()
-        return Estimate(float(mean), math.sqrt(variance) / float(seen.sum()))
+        by_tooth, by_chance = ((sums - mean * seen) ** 2).sum(), growth[usual].var() * within.sum()
+        variance = max(by_tooth, by_chance) + growth[usual].var() * within.sum() ** 2 / usual.sum()
+        spread = math.sqrt(max(by_tooth - by_chance, 0) / (seen**2).sum()) / max(mean, 1)
+        return Estimate(float(mean), math.sqrt(variance) / float(seen.sum())), min(spread, _WIDEST_SPREAD)
 
     length = _REFILL_STEPS
-    while length < _LONGEST_REFILL_STEPS and (later := excess(length, 2 * length)) and later.tokens > 3 * later.error:
+    while length < _LONGEST_REFILL_STEPS and (later := excess(length, 2 * length)) and _is_clear(later[0]):
         length *= 2
-    return excess(0, length), length
+    refill, spread = excess(0, length) or (None, 0)
+    return refill, length, spread
+
+
+def _is_clear(estimate: Estimate) -> bool:
+    return estimate.tokens > 3 * estimate.error
 
 
 def _measure_summariser(compactions: pl.DataFrame, hit_share: float) -> Summariser | None:

@@ -121,14 +121,18 @@ class Engine:
         shares = refill_share(np.arange(own.refill_steps + 2), own.refill_steps)
         context = np.zeros((len(starts), len(trigger)))
         age = np.full(context.shape, NEVER)
+        # Refills are large and small by turns. Near the floor, one small one buys more steps than a large one loses.
+        swing = context + own.refill_spread * (-1) ** np.arange(len(starts))[:, None]
         gone = context.copy()  # how much of the thread's tool output is no longer in the context
         stable = context + column["growth"][starts, None]  # the prefix that the next clearing leaves alone
 
         for number, threads in enumerate(np.searchsorted(-lengths.astype(int), -np.arange(lengths[0]))):
             at = {name: values[starts[:threads, None] + number] for name, values in column.items()}
             last, age, gone, stable = context[:threads], age[:threads] + 1, gone[:threads], stable[:threads]
+            swing = swing[:threads]
             # The refill is taken out where it was recorded, and put in after each compaction placed here.
-            growth = at["growth"] + refill * (shares.take(age, mode="clip") - shares.take(at["age"], mode="clip"))
+            put_in, taken_out = shares.take(age, mode="clip") * (1 + swing), shares.take(at["age"], mode="clip")
+            growth = at["growth"] + refill * (put_in - taken_out)
             size = np.maximum(last + growth, np.minimum(np.minimum(floor, last), at["context_tokens"]))
             history = size = np.where(at["is_reset"], np.minimum(last, at["context_tokens"]), np.maximum(size, 1))
             hit = np.maximum(last - at["lag"], np.minimum(at["read"], self.compaction.cached_tokens))
@@ -151,6 +155,7 @@ class Engine:
                 size, age = np.where(cut & ~is_recorded, floor, size), np.where(cut, 0, age)
                 cached = np.where(cut, np.minimum(cached, self.compaction.cached_tokens), cached)
                 reread = np.where(cut & ~is_recorded, 1, reread)
+                swing = np.where(cut, -swing, swing)
                 summariser = self._summarisers(tariff, cut, at["price"], history, last)
                 if clears:
                     gone, stable = np.where(cut, at["tool_output"], gone), np.where(cut, size, stable)
