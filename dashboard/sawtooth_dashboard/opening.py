@@ -8,7 +8,7 @@ import streamlit as st
 from sawtooth_analysis.results import Results
 from sawtooth_dashboard import ui
 from sawtooth_dashboard.page import label_of
-from sawtooth_reports import outline
+from sawtooth_reports import outline, wording
 
 _AGENTS = 6
 
@@ -25,7 +25,7 @@ def summarise(results: Results) -> bytes:
     if not report.agents:
         return b""
     verdicts = [
-        (label_of(found), found.health.simulated, outline.verdict(found.health, report))
+        (label_of(found), found.health.simulated, wording.agent.verdict(found.health))
         for found in results.agents[:_AGENTS]
     ]
     coverage = f"{outline.task_count(report)} · {outline.period(report)}"

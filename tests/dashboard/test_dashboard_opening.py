@@ -12,7 +12,7 @@ from sawtooth_analysis.loading.pruning import prune
 from sawtooth_analysis.options import Options
 from sawtooth_dashboard import opening
 from sawtooth_ingest.store import Store
-from sawtooth_reports import outline
+from sawtooth_reports import wording
 
 
 def shown(kept):
@@ -42,7 +42,7 @@ def test_the_last_verdicts_stand_in_under_the_same_settings_until_a_prune(tmp_pa
         same, other = restarted(Options()), restarted(Options(window="50k"))
         page = text(AppTest.from_function(shown, args=(same.kept(),)).run())
         assert f"These verdicts are from {report.generated_at:%Y-%m-%d %H:%M}" in page
-        assert outline.verdict(report.agents[0], report) in page
+        assert wording.agent.verdict(report.agents[0]) in page
         assert other.kept() == b""
 
         prune(store, Options(), datetime.now(UTC), datetime.now(UTC))
