@@ -1,7 +1,8 @@
 """What the calls of each emitter show about whether its input count leaves the cache out.
 
 More cached tokens than input tokens prove that it does, unless the record is faulty. A cached count just under the
-input speaks against it: that is usual where the input includes the cache, and a coincidence where it does not.
+input speaks against it: that is usual where the input includes the cache, and where it does not, only
+while the input grows past the cached prefix.
 Each batch appends its tally, and pruning keeps them, so that no figure depends on the period.
 """
 
@@ -14,11 +15,11 @@ TALLIES = pa.schema(
     | dict.fromkeys(["calls", "proofs", "against"], pa.int64())
 )
 
-# One proof is enough among ten calls, and ten among a thousand.
+# One proof is enough among ten calls, and ten among a thousand. Each weighs as much as there are proofs, up to ten.
 VERDICT = """
     CREATE VIEW cache_exclusive_emitters AS
     SELECT service, scope, scope_version, provider FROM cache_evidence GROUP BY ALL
-    HAVING sum(proofs) >= greatest(1, sum(against)) AND 10 * sum(proofs) ** 2 >= sum(calls)
+    HAVING sum(proofs) * least(sum(proofs), 10) >= greatest(1, sum(against)) AND 10 * sum(proofs) ** 2 >= sum(calls)
 """
 
 
