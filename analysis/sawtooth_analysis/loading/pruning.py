@@ -38,6 +38,7 @@ def prune(
     doomed, tasks = (pl.concat(frames) for frames in zip(*found, strict=True))
     size = store.size_bytes()
     if not dry_run:
+        cache.clear(store)  # in case this process is killed; and again below, for an analysis that began meanwhile
         try:
             store.remove(doomed.to_arrow())
         finally:

@@ -255,6 +255,16 @@ def test_pruned_tasks_leave_the_cache_even_while_they_are_being_derived(store, m
     assert entries(store) == []
 
 
+def test_a_prune_that_is_killed_leaves_no_pruned_task_in_the_cache(store, monkeypatch):
+    store.add(to_rows(tasks(0, 9)))
+    cached(store)
+    assert entries(store)
+    at_removal = []
+    monkeypatch.setattr(type(store), "remove", lambda *_: at_removal.append(entries(store)))
+    prune(store, Options(), START + timedelta(days=5), NOW)
+    assert at_removal == [[]]
+
+
 def test_entries_that_are_not_in_use_give_way(store, monkeypatch):
     monkeypatch.setattr(cache, "_TIMES_THE_STORE", 0)
     store.add(to_rows(tasks(0)))
