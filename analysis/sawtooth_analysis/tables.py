@@ -42,7 +42,7 @@ BY_TASK = (
 
 Doubt = Literal[
     "impossible", "shared_id", "running_totals", "maybe_running_totals", "stated_total", "lost_calls", "stated_cost",
-    "hour_cache", "unlisted_tier", "no_cache_rate",
+    "hour_cache", "unlisted_tier", "no_cache_rate", "beyond_model",
 ]  # fmt: skip
 # `ours` is the figure in the tables, and `theirs` the one that disputes it. `name` is that of a field, a tier or an id.
 DOUBTS = pl.Schema(

@@ -8,6 +8,7 @@ from sawtooth_analysis.tables import Disputed, Tables
 _MIN_SHARE = 0.03  # of the agent's bill or tokens
 _MIN_TASK_SHARE = 0.1  # of the tokens of any one task
 _MIN_SUSPECTS, _MIN_SUSPECT_SHARE = 3, 0.25
+_LONG_RUN = 6  # calls of one task
 _IN_DOLLARS = ("stated_cost", "hour_cache", "no_cache_rate")
 _IN_TOKENS = ("stated_total", "lost_calls")
 
@@ -24,7 +25,10 @@ def disputes(tables: Tables) -> list[Disputed]:
         .when(doubt.is_in(_IN_TOKENS))
         .then((gap > _MIN_SHARE * pl.col("tokens")) | (pl.col("worst") > _MIN_TASK_SHARE))
         .when(doubt == "maybe_running_totals")
-        .then(pl.col("tasks") >= (_MIN_SUSPECT_SHARE * pl.col("all_tasks")).clip(_MIN_SUSPECTS))
+        .then(
+            (pl.col("tasks") >= (_MIN_SUSPECT_SHARE * pl.col("all_tasks")).clip(_MIN_SUSPECTS))
+            | ((pl.col("longest") >= _LONG_RUN) & (gap > _MIN_SHARE * pl.col("tokens")))
+        )
         .otherwise(True)
     )
     found = (
@@ -37,6 +41,7 @@ def disputes(tables: Tables) -> list[Disputed]:
             known_sum("ours"),
             theirs=pl.when(doubt.first() == "impossible").then(theirs.first()).otherwise(known_sum("theirs")),
             tasks=pl.len(),
+            longest=pl.col("count").max(),
             worst=(gap / pl.col("input_tokens")).max(),
         )
         .join(agents, on="agent")

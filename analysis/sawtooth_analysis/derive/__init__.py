@@ -62,7 +62,7 @@ def derive(stored: pl.DataFrame, usual: pl.DataFrame, options: Options) -> Part:
     """Each attribute that was asked for is a text column of the `stored` spans, named by `label`."""
     spans, calls, traces = place_in_tasks(stored, options.task_by)
     executed = tools.executed(spans)
-    calls = with_hindsight(assign_threads(_with_settings(bill.settle_counts(calls), spans), executed))
+    calls = with_hindsight(assign_threads(_with_settings(bill.settle_counts(calls, spans), spans), executed))
     names = name_tasks(spans, calls, traces)
     calls = calls.join(names.rename({"agent": "task_agent"}), on="task_id", maintain_order="left")
     calls, rates = price(calls.with_columns(started_at=timestamp("start_ns"), error="error_preview"), options)

@@ -73,7 +73,8 @@ def _believe_times(spans: pl.DataFrame) -> pl.DataFrame:
     if not spans.select(is_endless.any() | ((end.max() - start.min()).over("trace") > _LONGEST_TRACE_NS).any()).item():
         return spans
     known = pl.when(start > _EARLIEST_NS).then(start).otherwise(end)
-    middle = known.sort().get((pl.len() - 1) // 2).over("trace")
+    # The median of the plausible times, or else the latest time.
+    middle = known.sort(descending=True).get((known > _EARLIEST_NS).sum() // 2).over("trace")
     bad_start = (start - middle).abs() > _LONGEST_TRACE_NS
     bad_end = ((end - middle).abs() > _LONGEST_TRACE_NS) | (is_endless & ~bad_start)
     began = pl.when(~bad_start).then(start).when(~bad_end).then(end).otherwise(middle)

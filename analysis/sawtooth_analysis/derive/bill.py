@@ -9,22 +9,28 @@ from sawtooth_analysis.columns import EACH_THREAD, FROM_TRANSCRIPT, IDLE_SECONDS
 from sawtooth_analysis.derive.cost import price_at_listed_tier
 from sawtooth_analysis.derive.tree import Tree
 from sawtooth_analysis.options import Options
+from sawtooth_analysis.prices import listed_window
 from sawtooth_analysis.tables import DOUBTS, Doubt
 
 # So many calls whose output rises each time, and whose input rises ever faster, are no coincidence.
 _SURE_CALLS, _SUSPECT_CALLS, _RISING_SHARE = 6, 3, 0.8
+_REPLY_SHARE = 1 / 3  # of the input's growth
+# Many a model has a long window that the price list leaves out, and none has replies as long as that.
+_LONG_WINDOW, _LONGEST_REPLY = 2**20, 400_000
+_FEW_PASSES = 3
 _SAME_COST = 0.005
 _HOUR_SECONDS = 3_600
 _CACHE = ("cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens")
 
 _INPUT, _OUTPUT, _COST = pl.col("input_tokens"), pl.col("output_tokens"), pl.col("cost_usd")
+_RUN = pl.col("run")
 _READ, _WRITTEN, _WRITTEN_1H = (pl.col(name).fill_null(0) for name in _CACHE)
 # What the writes would cost on top, if they were all kept for an hour.
 _HOUR_PREMIUM = (_WRITTEN - _WRITTEN_1H) * (pl.col("cache_write_1h_rate") - pl.col("cache_write_rate"))
 
 
-def settle_counts(calls: pl.DataFrame) -> pl.DataFrame:
-    return _without_running_totals(_up_to_stated_totals(calls))
+def settle_counts(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    return _without_running_totals(_up_to_stated_totals(calls), spans)
 
 
 def _up_to_stated_totals(calls: pl.DataFrame) -> pl.DataFrame:
@@ -35,7 +41,7 @@ def _up_to_stated_totals(calls: pl.DataFrame) -> pl.DataFrame:
     )
     cached, thinking = _READ + _WRITTEN, pl.col("reasoning_tokens")
     # Gemini's own count of output never holds its thinking, and few emitters pass that on.
-    is_unstated = pl.col("model").str.contains("(?i)gemini") & (thinking.fill_null(0) == 0) & (gap > 0)
+    is_unstated = pl.col("model").str.contains("(?i)gemini") & thinking.is_null() & (gap > 0)
     more_input = pl.when((gap == cached) | (gap == cached + thinking)).then(cached).otherwise(0)
     rest = gap - more_input
     more_output = pl.when((rest == thinking) | is_unstated).then(rest).otherwise(0)
@@ -47,36 +53,63 @@ def _up_to_stated_totals(calls: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _without_running_totals(calls: pl.DataFrame) -> pl.DataFrame:
-    """Some emitters put the usage so far on each call. Without a long run to prove it, a task is only marked."""
-    line = pl.struct("task_id", "branch", "model")
-    run = pl.col("run")
+def _own(name: str) -> pl.Expr:
+    """A call's own count, if its run is one of running totals."""
+    return pl.col(name) - pl.when(_RUN.shift() == _RUN).then(pl.col(name).shift()).fill_null(0)
 
-    def own(name: str) -> pl.Expr:
-        return pl.col(name) - pl.when(run == run.shift()).then(pl.col(name).shift()).fill_null(0)
 
-    rows = (
+def _rising_runs(calls: pl.DataFrame) -> pl.DataFrame:
+    """The calls of each `run` in which the output rises, and the input rises ever faster.
+
+    It `fits` unless a difference is too small to be a prompt, next to the first count.
+    """
+    line, size = pl.struct("task_id", "branch", "model"), _own("input_tokens").alias("own_input")
+    goes_on = (line.eq_missing(line.shift()) & (_INPUT.diff() > 0)).fill_null(False)
+    own_input = pl.col("own_input")
+    fits = (own_input.min() >= own_input.first() / 2).over(_RUN)
+    is_new_trace = pl.col("trace").ne_missing(pl.col("trace").shift())
+    is_rising = ((pl.col("own_output") > 0).mean() >= _RISING_SHARE) & ((own_input.diff() >= 0).mean() >= _RISING_SHARE)
+    # Totals that start again take the input down too, so a run that only the output ends was a coincidence.
+    is_whole = (pl.len() >= _SUSPECT_CALLS) & pl.col("is_last").last()
+    return (
         calls.filter(pl.col("context_tokens") == _INPUT, _OUTPUT > 0, pl.col("role").is_null(), ~FROM_TRANSCRIPT)
-        .select("row", "task_id", "branch", "model", "start_ns", "input_tokens", "output_tokens", *_CACHE)
+        .select("row", "task_id", "branch", "model", "trace", "start_ns", "stated_cost_usd", _INPUT, _OUTPUT, *_CACHE)
         .sort("task_id", "branch", "model", "start_ns", "row")
-        .with_columns(run=(line.ne_missing(line.shift()) | (_INPUT.diff() <= 0)).fill_null(True).cum_sum())
-        .with_columns(own_input=own("input_tokens"), own_output=own("output_tokens"))
-        .filter(((pl.col("own_output") > 0).all() & (pl.len() >= _SUSPECT_CALLS)).over(run))
+        .with_columns(run=(~goes_on | (_OUTPUT.diff() < 0)).cum_sum(), is_last=~goes_on.shift(-1, fill_value=False))
+        .filter(is_whole.over(_RUN))
+        .with_columns(size)
+        # Totals that do not fit a whole conversation may be those of each turn.
+        .with_columns(run=_RUN + (is_new_trace & ~fits).cum_sum())
+        .with_columns(size, own_output=_own("output_tokens"))
+        .filter((is_whole & is_rising).over(_RUN))
+        .with_columns(fits=fits)
+        .filter(pl.col("fits") | (pl.len().over(_RUN) >= _SURE_CALLS))
     )
-    size = pl.col("own_input")
-    rows = rows.filter((((size.diff() >= 0).mean() >= _RISING_SHARE) & (size.min() >= size.first() / 2)).over(run))
-    is_cache_summed = (size < _READ + _WRITTEN).any().over(run)
-    sure = rows.filter(pl.len().over(run) >= _SURE_CALLS)
-    settled = rows.join(sure, on="task_id", how="semi", maintain_order="left").select(
+
+
+def _without_running_totals(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    """Some emitters put the usage so far on each call. A run that has any other explanation is only marked."""
+    size, stated = pl.col("own_input"), pl.col("stated")
+    rows = _rising_runs(calls)
+    sums = _agents_sums(spans.clear() if rows.is_empty() else spans, calls).select("task_id", "stated", counted=_INPUT)
+    rows = rows.join(sums, on="task_id", how="left", maintain_order="left")
+    rows = rows.filter((stated != pl.col("counted")).fill_null(True))
+    corrected = pl.col("counted") - (_INPUT - size).sum().over("task_id")
+    is_disputed = (stated > corrected).fill_null(False) | (pl.col("stated_cost_usd") > 0).any().over(_RUN)
+    # Ever longer replies that stay in the history give the same shape.
+    is_history = (_OUTPUT.sum() - _OUTPUT.last() >= _REPLY_SHARE * (_INPUT.last() - _INPUT.first())).over(_RUN)
+    clear = rows.filter("fits", ~is_disputed, ~is_history)
+    sure = clear.filter(pl.len().over(_RUN) >= _SURE_CALLS)
+    is_cache_summed = (size < _READ + _WRITTEN).any().over(_RUN)
+    settled = clear.join(sure, on="task_id", how="semi", maintain_order="left").select(
         "row",
-        *(pl.when(is_cache_summed).then(own(name).clip(0)).otherwise(name).alias(name) for name in _CACHE),
+        *(pl.when(is_cache_summed).then(_own(name).clip(0)).otherwise(name).alias(name) for name in _CACHE),
         input_tokens=size,
         context_tokens=size,
         output_tokens="own_output",
         reasoning_tokens=pl.lit(None, pl.Int64),
-        stated_cost_usd=pl.lit(None, pl.Float64),
     )
-    marks = rows.select("row", "own_input", running_total=_INPUT)
+    marks = rows.select("row", size, running_total=_INPUT, is_settled=pl.col("row").is_in(settled["row"].implode()))
     return calls.update(settled, on="row", include_nulls=True).join(marks, on="row", how="left", maintain_order="left")
 
 
@@ -98,8 +131,7 @@ def find_doubts(
     """A row for each task and doubt. `calls` are priced."""
     listed = calls.filter(~pl.col("has_own_prices"), _COST.is_not_null())
     stated = listed.filter(pl.col("stated_cost_usd") > 0)
-    summed = calls.drop_nulls("running_total")
-    is_settled = (pl.col("running_total") != _INPUT).any().over("task_id")
+    short = _agents_sums(spans, calls).filter(pl.col("stated") > _INPUT, pl.col("so_far").ne_missing(_INPUT))
     tiers = price_at_listed_tier(listed.drop_nulls("unlisted_tier"), options)
     usual_discount = 0.9 * _READ * pl.col("input_rate")
     counted = _INPUT + _OUTPUT
@@ -109,11 +141,12 @@ def find_doubts(
     )
     found = (
         _rows("impossible", impossible, None, "value", "impossible"),
+        _rows("beyond_model", _beyond_their_models(calls), _COST, counted, "model"),
         _rows("shared_id", traces.drop_nulls("shared_id").with_columns(span_id="trace_id"), None, None, "shared_id"),
-        _rows("running_totals", summed.filter(is_settled), _INPUT, "running_total"),
-        _rows("maybe_running_totals", summed.filter(~is_settled), _INPUT, "own_input"),
+        _rows("running_totals", calls.filter("is_settled"), _INPUT, "running_total"),
+        _rows("maybe_running_totals", calls.filter(is_settled=False), _INPUT, "own_input"),
         _rows("stated_total", calls.filter(pl.col("uncounted") > 0), counted, counted + pl.col("uncounted")),
-        _rows("lost_calls", _short_of_agents(spans, calls), _INPUT, "stated"),
+        _rows("lost_calls", short, _INPUT, "stated"),
         _rows("stated_cost", stated, _COST, "stated_cost_usd"),
         _rows("hour_cache", _outliving_the_cache(steps), _COST, _COST + _HOUR_PREMIUM),
         _rows("no_cache_rate", calls.filter("lacks_cache_rate", _READ > 0), _COST, _COST - usual_discount, "model"),
@@ -135,8 +168,8 @@ def _rows(doubt: Doubt, rows: pl.DataFrame, ours: _Value, theirs: _Value, name: 
     )
 
 
-def _short_of_agents(spans: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
-    """The tasks whose calls add up to less than their agents' spans state."""
+def _agents_sums(spans: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
+    """For each task whose agents' spans have a sum: the input that is `stated` there, and that of its calls."""
     states_sum = spans.select((pl.col("kind") == "agent") & _INPUT.is_not_null()).to_series()
     outermost = (
         spans.filter(states_sum & Tree(spans["parent"]).above(states_sum).is_null())
@@ -149,7 +182,19 @@ def _short_of_agents(spans: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
         pl.col("span_id").first(), stated=_INPUT.sum(), so_far=pl.when((in_order.diff() > 0).all()).then(_INPUT.max())
     )
     own = calls.group_by("task_id").agg(_INPUT.sum())
-    return stated.join(own, on="task_id").filter(pl.col("stated") > _INPUT, pl.col("so_far").ne_missing(_INPUT))
+    return stated.join(own, on="task_id")
+
+
+def _beyond_their_models(calls: pl.DataFrame) -> pl.DataFrame:
+    """The price list may be behind, so these calls are doubted but still counted."""
+    models = calls.select("provider", "model").unique()
+    windows = models.with_columns(listed=pl.Series([listed_window(*key) for key in models.iter_rows()], dtype=pl.Int64))
+    window = pl.max_horizontal("listed", "window_tokens")
+    # A count far above its neighbours has been taken for a sum of passes, which excuses only a few windows.
+    context = pl.coalesce("context_tokens", pl.when(pl.col("passes").fill_null(1) <= 1).then(_INPUT / _FEW_PASSES))
+    return calls.join(windows.drop_nulls("listed"), on=models.columns, nulls_equal=True, maintain_order="left").filter(
+        (context > window.clip(_LONG_WINDOW)) | ((context == _INPUT) & (window.clip(0, _LONGEST_REPLY) < _OUTPUT))
+    )
 
 
 def _outliving_the_cache(steps: pl.DataFrame) -> pl.DataFrame:

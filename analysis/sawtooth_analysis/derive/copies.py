@@ -19,7 +19,7 @@ _PLACE = (
     *("emitter", "service", "depth", "trace_spans", "agent_row", "tool_row", "host_row", "missing_parent"),
 )
 _IDENTITY = (
-    *("name", "start_ns", "end_ns", "service", "conversation_id", "agent", "version", "response_id"),
+    *("name", "start_ns", "end_ns", "service", "conversation_id", "agent", "version", "model", "response_id"),
     *("input_tokens", "output_tokens", "tool_call_id", "arguments_hash", "failed"),
 )
 

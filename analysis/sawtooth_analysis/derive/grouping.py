@@ -55,18 +55,23 @@ def group_traces(spans: pl.DataFrame, calls: pl.DataFrame, task_by: str) -> pl.D
 
 def _shared_by_strangers(traces: pl.DataFrame, calls: pl.DataFrame) -> list[str]:
     """The conversation ids, such as `default`, under which no history builds up from run to run."""
-    context = pl.col("context_tokens").sort_by("start_ns", "row")
+    is_main = pl.col("role").is_null() & pl.col("tool_row").is_null()
+    # A guardrail or a router on another model holds none of the history.
+    main_model = pl.col("model").sort_by(is_main, "context_tokens", "row").last().over("trace")
+    context = pl.col("context_tokens").filter("is_main")
     named = traces.drop_nulls("conversation_id").filter(pl.len().over("conversation_id") >= _SOME_RUNS)
     runs = (
-        calls.select("trace", "row", "start_ns", "context_tokens", "role", "tool_row", "in_compaction")
+        calls.select("trace", "row", "start_ns", "context_tokens", "model", "role", "tool_row", "in_compaction")
         .join(named, on="trace", how="semi")
         .drop_nulls("context_tokens")
+        .with_columns(is_main=is_main & pl.col("model").eq_missing(main_model))
+        .sort("start_ns", "row")
         .group_by("trace")
         .agg(
             opening=context.first(),
             final=context.last(),
             summarises=(pl.col("in_compaction") | (pl.col("role") == "summariser")).any(),
-            is_main=(pl.col("role").is_null() & pl.col("tool_row").is_null()).any(),
+            is_main=pl.col("is_main").any(),
         )
         .join(named.filter(~pl.col("from_transcript")), on="trace")
         .sort("start_ns", "trace")
@@ -77,8 +82,10 @@ def _shared_by_strangers(traces: pl.DataFrame, calls: pl.DataFrame) -> list[str]
         afresh=(opening < 0.85 * final.shift()).mean(),
         # A chat that forgets each turn's tool results still opens a little higher every time.
         builds_up=(opening.diff() > 0).mean() >= 0.75,
+        # One with a sliding window levels off, but never again opens as low as it began.
+        returns=opening.tail(opening.len() // 2).min() <= 1.05 * opening.first(),
         compacts=(pl.col("compacts") | pl.col("summarises")).mean(),
     )
     count, afresh = pl.col("runs"), pl.col("afresh") - pl.col("compacts")
     is_shared = ((count >= _SOME_RUNS) & (afresh >= _NEARLY_ALL)) | ((count >= _MANY_RUNS) & (afresh >= _OFTEN))
-    return found.filter(is_shared, ~pl.col("builds_up"))["conversation_id"].to_list()
+    return found.filter(is_shared, "returns", ~pl.col("builds_up"))["conversation_id"].to_list()

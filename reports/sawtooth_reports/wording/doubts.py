@@ -22,6 +22,12 @@ def _sentences(found: Disputed) -> str:
                 f"{counted(found.count, 'span')} with an impossible {_value(found.name or '', theirs)} (span"
                 f" {found.span_id} of task {found.task_id}). The value is set aside, and enters no figure."
             )
+        case "beyond_model":
+            return (
+                f"{calls} with more input or output than {found.name} is known to allow, {theirs:,.0f} tokens in all"
+                f" (span {found.span_id} of task {found.task_id}). They are counted as stated, at {dollars(ours)}. If"
+                " the counts are wrong, so are the cost and the advice."
+            )
         case "shared_id":
             return (
                 f"the conversation id {found.name} is shared by {counted(found.count, 'run')} with no common history,"
@@ -34,7 +40,7 @@ def _sentences(found: Disputed) -> str:
             )
         case "maybe_running_totals":
             return (
-                f"{calls} in {tasks} look like running totals, but the runs are too short to be sure. They are counted"
+                f"{calls} in {tasks} look like running totals, but the counts alone do not prove it. They are counted"
                 f" as {ours:,.0f} input tokens. If they are totals, {theirs:,.0f} is right, and the advice is not."
                 f" {see}"
             )
