@@ -59,7 +59,7 @@ def test_a_page_uses_only_flags_and_links_that_exist(path):
 
 
 def test_the_example_settings_are_valid_and_name_every_key(tmp_path):
-    example = re.search(r"```toml\n(.*?)```", page("settings.md"), re.DOTALL)[1]
+    example = re.search(r"```toml\n(.*?)```", page("commands.md"), re.DOTALL)[1]
     (tmp_path / "sawtooth.toml").write_text(example)
     assert read_settings(tmp_path / "sawtooth.toml").window_for("catalog-agent", None) == 200_000
     assert set(tomllib.loads(example)) | {"window", "trigger", "prices"} == set(Settings.__struct_fields__)
