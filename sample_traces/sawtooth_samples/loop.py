@@ -108,11 +108,7 @@ class _Loop:
             self._make_room()
         if self._overflows():
             return False
-        if step.action and self.swelling:
-            step = replace(
-                step, action=replace(step.action, result_tokens=step.action.result_tokens + self.swelling.pop(0))
-            )
-        self._take(step)
+        self._take(step, self.swelling.pop(0) if self.swelling else 0)
         if step.rewinds:
             self.cache.cut(self.history.rewind(step.rewinds))
         return True
@@ -218,7 +214,7 @@ class _Loop:
         weights = [] if steps else [_SWELLING_FADES**age for age in range(_SWOLLEN_STEPS)]
         self.swelling = [round(tokens * weight / sum(weights)) for weight in weights]
 
-    def _take(self, step: Step) -> None:
+    def _take(self, step: Step, refill_tokens: int = 0) -> None:
         note_tokens = self.history.take_notes() * FACT_TOKENS if self.tactics.notes and step.action else 0
         context, output = self.history.tokens, step.output_tokens + note_tokens
         if step.rate_limited:
@@ -233,10 +229,10 @@ class _Loop:
         if note_tokens:
             self.events.append(Note(*self._wait(_LOCAL_SECONDS), note_tokens))
         if step.action:
-            self.events.append(self._execute(step.action))
+            self.events.append(self._execute(step.action, refill_tokens))
         self._wait(step.idle_seconds + step.pauses * _NIGHT_SECONDS)
 
-    def _execute(self, action: Action) -> ToolCall:
+    def _execute(self, action: Action, refill_tokens: int) -> ToolCall:
         start_ns, _ = self._wait(action.seconds)
         key, subagent = action.key, None
         facts = self.facts & {action.finds or key}
@@ -247,7 +243,7 @@ class _Loop:
             self.now_ns = subagent.end_ns
             if subagent.finished:
                 facts, _ = loop.history.recall(action.result_tokens, self.random)
-        self.history.add_result(key, action.result_tokens, facts)
+        self.history.add_result(key, action.result_tokens + refill_tokens, facts)
         self.sources |= dict.fromkeys(facts, key)
         repeated = key in self.actions
         self.actions[key] = action

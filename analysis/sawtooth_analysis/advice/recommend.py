@@ -161,13 +161,15 @@ def _choose(setting: SharedSetting, advice: Recommendation, allowed: list[Predic
         trigger = prediction.trigger_tokens
         return Choice(trigger, setting_for(setting.leader, trigger), prediction, extra)
 
+    least_saving = setting.leader.options.alerts.saving_share * (advice.actual_cost_usd or 0)
+    clear = [p for p in allowed if p.saving_usd >= least_saving and p.least_saving_usd > 0]
+    allowed = allowed if advice.change else clear or allowed
     flat = within(_ABOUT_THE_SAME)
     # At equal cost, fewer compactions lose fewer facts, unless it is the size of the context that does harm.
     best = flat[-1] if any("success" in agent.too_low for agent in setting.current) else within(_NO_DEARER)[-1]
     if any("success" in agent.too_high for agent in setting.current):
         best = within(_NO_DEARER)[0]
-    least_saving = setting.leader.options.alerts.saving_share * (advice.actual_cost_usd or 0)
-    is_change = advice.change or (best.saving_usd >= least_saving and best.least_saving_usd > 0)
+    is_change = advice.change or bool(clear)
     today = advice.today_tokens or float("inf")
     milder = [
         prediction

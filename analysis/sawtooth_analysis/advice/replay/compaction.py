@@ -181,7 +181,7 @@ def measure(work: pl.DataFrame, fired: pl.DataFrame, floor_tokens: int | None) -
     redo = pl.col("redo")
     reread = main.select(redo.sum(), pl.col("reread").sum(), output=(redo * pl.col("output")).sum()).row(0)
     steps, tokens, output = (total / len(cuts) for total in reread)
-    refill, refill_steps, refill_spread = _measure_refill(main)
+    refill, refill_steps, refill_spread = _measure_refill(main, _REFILL_STEPS + round(steps))
     return Measured(
         tasks=tasks,
         opening_tokens=opening,
@@ -201,7 +201,7 @@ def measure(work: pl.DataFrame, fired: pl.DataFrame, floor_tokens: int | None) -
     )
 
 
-def _measure_refill(steps: pl.DataFrame) -> tuple[Estimate | None, int, float]:
+def _measure_refill(steps: pl.DataFrame, length: int) -> tuple[Estimate | None, int, float]:
     """The growth above the usual rate after a compaction, the steps that it takes, and its spread."""
     # The growth that a compaction hid belongs to the end of the tooth before.
     steps = steps.with_columns(
@@ -226,7 +226,6 @@ def _measure_refill(steps: pl.DataFrame) -> tuple[Estimate | None, int, float]:
         spread = math.sqrt(max(by_tooth - by_chance, 0) / (seen**2).sum()) / max(mean, 1)
         return Estimate(float(mean), math.sqrt(variance) / float(seen.sum())), min(spread, _WIDEST_SPREAD)
 
-    length = _REFILL_STEPS
     while length < _LONGEST_REFILL_STEPS and (later := excess(length, 2 * length)) and _is_clear(later[0]):
         length *= 2
     refill, spread = excess(0, length) or (None, 0)

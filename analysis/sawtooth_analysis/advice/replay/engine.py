@@ -186,7 +186,13 @@ def _bounds(compaction: Compaction) -> tuple[Summariser | None, ...]:
     expected = compaction.summariser
     if expected and expected.is_assumed:
         whole_floor = max(compaction.floor.tokens - compaction.own.opening_tokens, expected.output_tokens)
-        return expected, None, replace(expected, read_share=0, output_tokens=whole_floor)
+        # Missing the cache costs more than writing the whole floor, where there is a cache to miss.
+        is_cached = expected.read_share > 0.5
+        return (
+            expected,
+            None,
+            replace(expected, read_share=0) if is_cached else replace(expected, output_tokens=whole_floor),
+        )
     return expected, replace(expected, read_share=np.inf) if expected and expected.may_be_cached else expected, expected
 
 
