@@ -22,6 +22,7 @@ class Estimate(NamedTuple):
 _USUAL_ABOVE_OPENING, _USUAL_REFILL = Estimate(14_000, 7_000), Estimate(9_000, 8_000)
 _USUAL_CACHED_SHARE = 0.6  # of the opening prompt
 _BETWEEN_MODELS = 3_000  # how far one agent's figures differ from one model to the next
+_BETWEEN_COMPACTIONS = 10_000  # in real runs. A few of them can agree by chance.
 _SUMMARY_TOKENS = (2_000, 8_000)
 _REFILL_STEPS, _LONGEST_REFILL_STEPS = 10, 40
 _MIN_USUAL_STEPS = 20
@@ -124,12 +125,13 @@ def settle(own: Measured, lenders: Sequence[Measured], enough: int) -> Compactio
     others = [other for other in lenders if other.compactions]
     is_measured = own.compactions >= enough
 
-    def borrowed(estimate: Estimate | None, repeats: float = 0) -> Estimate | None:
-        return estimate and Estimate(estimate.tokens + repeats, math.hypot(estimate.error, _BETWEEN_MODELS))
+    def borrowed(lender: Measured, estimate: Estimate | None, repeats: float = 0) -> Estimate | None:
+        doubt = math.hypot(_BETWEEN_MODELS, _BETWEEN_COMPACTIONS / math.sqrt(lender.compactions))
+        return estimate and Estimate(max(estimate.tokens, 0) + repeats, math.hypot(estimate.error, doubt))
 
-    floors = [] if is_measured else [_USUAL_ABOVE_OPENING, *(borrowed(other.above_opening) for other in others)]
+    floors = [] if is_measured else [_USUAL_ABOVE_OPENING, *(borrowed(other, other.above_opening) for other in others)]
     above = _blend(own.above_opening, *floors)
-    refills = (_USUAL_REFILL, *(borrowed(other.refill, other.reread_tokens) for other in others))
+    refills = (_USUAL_REFILL, *(borrowed(other, other.refill, other.reread_tokens) for other in others))
     refill = _blend(own.refill, *(each and each._replace(tokens=each.tokens - own.reread_tokens) for each in refills))
     nearest = own if own.compactions else max(others, key=lambda other: other.compactions, default=own)
     cached_share = _USUAL_CACHED_SHARE if nearest.cached_share is None else nearest.cached_share
