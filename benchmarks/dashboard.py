@@ -87,7 +87,9 @@ def browse(tab: Page, url: str) -> dict[str, list[float]]:
         measure("Open in a new tab", partial(tab.goto, url), *_PAGES["Overview"])
         measure("One task, from an alert", tab.get_by_role("link", name="steps, $").first.click, "Pays back in", 2)
         timed(tab, menu.first.click, *_PAGES["Overview"])
-        measure("Filter by agent", partial(choose_agent, "simulated-catalog-agent"), "This agent", 6)
+        measure(
+            "Filter by agent", partial(choose_agent, "simulated-catalog-agent"), ", agent simulated-catalog-agent", 6
+        )
         timed(tab, partial(choose_agent, "All agents"), *_PAGES["Overview"])
         for name, foot in _PAGES.items():
             measure(name, menu.filter(has_text=name).click, *foot)
