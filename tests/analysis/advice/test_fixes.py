@@ -1,7 +1,7 @@
 """What was spent, the fixes beyond the trigger, and whether a change helped."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import pytest
 
@@ -78,7 +78,8 @@ def test_a_result_that_is_known_to_be_short_is_not_capped():
 
 
 def test_the_fixes_together_save_their_sum_and_the_largest_comes_first():
-    found = plain(report(ran()))
+    pausing = partial(ran, idle_rate=0.12)  # enough for the longer lifetime to pay at the lower trigger too
+    found = plain(report(pausing()))
     fixes = {fix["fix"]: fix for fix in found["fixes"]}
     savings = [fix["saving_usd"] for fix in found["fixes"]]
     assert (set(fixes), savings) == ({"trigger", "cache_ttl", "cap_tool_results"}, sorted(savings, reverse=True))
@@ -87,8 +88,8 @@ def test_the_fixes_together_save_their_sum_and_the_largest_comes_first():
         found["agents"][0]["recommended_trigger_tokens"],
         int(fixes["cap_tool_results"]["setting"].split()[6]),
     )
-    followed = ran(trigger_tokens=trigger, cache_seconds=3_600, cap_tokens=cap)
-    assert sum(savings) == pytest.approx(bill(ran()) - bill(followed), rel=0.06)
+    followed = pausing(trigger_tokens=trigger, cache_seconds=3_600, cap_tokens=cap)
+    assert sum(savings) == pytest.approx(bill(pausing()) - bill(followed), rel=0.06)
 
 
 def test_an_agent_with_ordinary_results_and_few_pauses_is_offered_only_the_trigger():

@@ -23,6 +23,7 @@ def reasons(*tasks):
         cost, gaps, running = (*task, False)[:3] if isinstance(task, tuple) else (task, [], False)
         named = {
             "task_id": str(number),
+            "trace_ids": [],
             "agent": "a",
             "service": "s",
             "model": "m",
