@@ -73,7 +73,7 @@ def steps(fix: Fix) -> Iterator[str]:
         yield advice.price(fix.advice)
         yield from advice.how(fix.advice)
         if not setting(fix):
-            yield advice.UNDO
+            yield "To undo it, put the trigger back as it was."
         return
     if large := fix.outsized:
         yield (

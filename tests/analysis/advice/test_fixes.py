@@ -104,6 +104,7 @@ def test_the_report_opens_with_the_money_then_the_fault_then_the_fixes():
     ]
     assert places == sorted(places)
     assert said.count("More cautiously") <= 1
+    assert "put the trigger back" in said, "with no line to paste, there is none to remove"
 
 
 @pytest.mark.parametrize(("old", "new", "verdict"), [(130_000, 50_000, "better"), (50_000, 130_000, "worse")])
