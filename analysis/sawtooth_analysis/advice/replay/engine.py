@@ -1,11 +1,12 @@
 """Run the work under several triggers at once.
 
-Each step depends on the one before, so this walks through the steps, in arrays of threads by triggers.
+Each step depends on the one before, so this walks through the steps, in arrays of triggers by threads.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,15 +14,13 @@ import polars as pl
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.policy.triggers import Array
 from sawtooth_analysis.advice.replay.compaction import Compaction, Measured, Summariser, refill_share
+from sawtooth_analysis.advice.replay.tariff import Tariff
 from sawtooth_analysis.advice.replay.work import NEVER
 from sawtooth_analysis.columns import EACH_THREAD
-from sawtooth_analysis.prices import RATES
 
 UNREACHED = 10**9  # a trigger that stands for none
-_READ = (
-    *("growth", "context_tokens", "is_cut", "is_reset", "age", "is_miss", "read", "lag"),
-    *("price", "output", "redo", "write_share", "write_1h_share"),
-)
+_SIZES = ("growth", "context_tokens", "read", "lag", "output", "redo", "write_share", "write_1h_share")
+_OTHERS = ("is_cut", "is_reset", "is_miss", "age", "price")
 _LEAST_CLEARED = 0.1  # of the context. Every pass rewrites the cache, so smaller ones would only cost.
 
 
@@ -35,43 +34,33 @@ class Change:
     cap_tokens: int | None = None  # of each tool result
 
 
+class _Cuts(NamedTuple):
+    """The summaries made at a step: under which policy, in which thread, and what their calls are priced by."""
+
+    policy: Array
+    thread: Array
+    price: Array
+    history: Array
+    last: Array
+
+
 @dataclass(frozen=True)
 class Step:
-    """The same step of every thread that has one. Rows are threads; column 0 is the recorded policy."""
+    """The same step of every thread that has one. Columns are threads; row 0 is the recorded policy."""
 
     context: Array
     cost: Array  # without the summariser's
-    summariser: Array | None  # its cost as expected, at the least and at the most; None if nothing compacted
     compacted: Array
+    cuts: _Cuts
 
 
 @dataclass(frozen=True)
 class Totals:
-    """Under one trigger, by thread and scenario. `summarisers` is first by price, as in `Step`."""
+    """Under one trigger, by thread and scenario. `summarisers` is first by price: expected, least and most."""
 
     steps: Array
     summarisers: Array
     compactions: Array
-
-
-class _Tariff:
-    def __init__(self, rates: pl.DataFrame) -> None:
-        lists = rates.sort("price_id", "above_tokens").partition_by("price_id", maintain_order=True)
-        self.ids = np.array([tiers["price_id"][0] for tiers in lists])
-        self._starts = np.full((len(lists), max(map(len, lists))), np.inf)
-        self._rates = np.zeros((len(RATES), *self._starts.shape))
-        for position, tiers in enumerate(lists):
-            self._starts[position, : len(tiers)] = tiers["above_tokens"]
-            self._rates[:, position, : len(tiers)] = tiers.select(f"{name}_rate" for name in RATES).to_numpy().T
-
-    def cost(self, price: Array, size: Array, read: Array, output: Any, written: Any = 0, written_1h: Any = 0) -> Array:
-        """`written` and `written_1h` are shares of what was not read from the cache."""
-        tier = sum(size > self._starts[price, n] for n in range(1, self._starts.shape[1]))
-        tier = tier if np.any(tier) else 0  # one tier for all spares looking up the rates at every size
-        input_rate, read_rate, write_rate, write_1h_rate, output_rate = self._rates[:, price, tier]
-        fresh_rate = input_rate + written * (write_rate - input_rate) + written_1h * (write_1h_rate - write_rate)
-        cost: Array = read * read_rate + (size - read) * fresh_rate + output * output_rate
-        return cost
 
 
 @dataclass(frozen=True)
@@ -88,97 +77,103 @@ class Engine:
     def totals(self, triggers: Sequence[float], scenarios: int) -> list[Totals]:
         """Under the recorded policy, then under each trigger."""
         threads = int((self.work["previous"] == 0).sum())
-        sums = np.zeros((5, threads, 1 + scenarios * len(triggers)))
+        sums, each_cuts = np.zeros((5, 1 + scenarios * len(triggers), threads)), []
         for step in self.walk(triggers, scenarios):
-            running = sums[:, : len(step.cost)]
+            running = sums[..., : step.cost.shape[1]]
             running[0] += step.cost
             running[4] += step.compacted
-            if step.summariser is not None:
-                running[1:4] += step.summariser
+            each_cuts.append(step.cuts)
+        cuts, tariff = _Cuts(*map(np.concatenate, zip(*each_cuts, strict=True))), Tariff(self.rates)
+        for costs, summariser in zip(sums[1:4], _bounds(self.compaction), strict=True):
+            if summariser:
+                np.add.at(costs, (cuts.policy, cuts.thread), _summariser_cost(summariser, tariff, cuts))
+        sums = sums.swapaxes(1, 2)
         by_trigger = (sums[..., :1], *(sums[..., 1 + first :: len(triggers)] for first in range(len(triggers))))
         return [Totals(own[0], own[1:4], own[4]) for own in by_trigger]
 
     def walk(self, triggers: Sequence[float], scenarios: int) -> Iterator[Step]:
         """After the recorded policy come the triggers, once for each of the compaction's first `scenarios`."""
-        tariff, own, fires_late = _Tariff(self.rates), self.compaction.own, self.policy.fires_late
-        clears = self.keep is not None
-        steps = _with_clearing(self.work, self.keep) if self.keep is not None else self.work
-        steps = steps.with_columns(price=np.searchsorted(tariff.ids, steps["price_id"].to_numpy()))
-        names = (*_READ, *("clearable", "kept_growth", "tool_output") * clears)
-        column = {name: steps[name].to_numpy() for name in names}
-        starts = np.flatnonzero(steps["previous"] == 0)
-        lengths = steps["length"].to_numpy()[starts]
-
-        trigger = np.array([np.inf, *[*triggers] * scenarios], dtype=float)
-        is_recorded = np.arange(len(trigger)) == 0
+        tariff, own, fires_late = Tariff(self.rates), self.compaction.own, self.policy.fires_late
+        clears, prefix = self.keep is not None, self.compaction.cached_tokens
+        trigger = np.array([np.inf, *[*triggers] * scenarios], dtype=float)[:, None]
         reached = np.minimum(triggers, self.policy.window_tokens or UNREACHED).astype(float)
         each = self.compaction.scenarios(reached, self.policy.fires_at, keeps_share=self.keeps_share)
-        floor, refill = (np.r_[0, sizes[:scenarios].ravel()] for sizes in each)
+        floor, refill = (np.r_[0, sizes[:scenarios].ravel()][:, None] for sizes in each)
         # Where no trigger shows, to set none is to leave the compactions where they were.
-        cuts_as_recorded = is_recorded | ((trigger == UNREACHED) & (self.policy.fires_at is None))
+        cuts_as_recorded = np.r_[0, np.flatnonzero((trigger == UNREACHED) & (self.policy.fires_at is None))]
         backstop = self.policy.fires_at or self.policy.window_tokens or np.inf
         summarise_at = np.maximum(trigger, backstop) if clears else trigger
         shares = refill_share(np.arange(own.refill_steps + 2), own.refill_steps)
-        context = np.zeros((len(starts), len(trigger)))
+
+        openings = self.work.filter(previous=0)["growth"].to_numpy()
+        context = np.zeros((len(trigger), len(openings)))
         age = np.full(context.shape, NEVER)
         # Refills are large and small by turns. Near the floor, one small one buys more steps than a large one loses.
-        swing = context + own.refill_spread * (-1) ** np.arange(len(starts))[:, None]
+        next_refill = refill * (1 + own.refill_spread * (-1) ** np.arange(len(openings)))
         gone = context.copy()  # how much of the thread's tool output is no longer in the context
-        stable = context + column["growth"][starts, None]  # the prefix that the next clearing leaves alone
+        stable = context + openings  # the prefix that the next clearing leaves alone
 
-        for number, threads in enumerate(np.searchsorted(-lengths.astype(int), -np.arange(lengths[0]))):
-            at = {name: values[starts[:threads, None] + number] for name, values in column.items()}
-            last, age, gone, stable = context[:threads], age[:threads] + 1, gone[:threads], stable[:threads]
-            swing = swing[:threads]
+        # Few threads are cut, reset or missed at any one step, so those are set by position.
+        for number, at in enumerate(self._steps(tariff)):
+            states = context, age, next_refill, gone, stable
+            last, age, next_refill, gone, stable = (state[:, : len(at["growth"])] for state in states)
+            age += 1
             # The refill is taken out where it was recorded, and put in after each compaction placed here.
-            put_in, taken_out = shares.take(age, mode="clip") * (1 + swing), shares.take(at["age"], mode="clip")
-            growth = at["growth"] + refill * (put_in - taken_out)
-            size = np.maximum(last + growth, np.minimum(np.minimum(floor, last), at["context_tokens"]))
-            history = size = np.where(at["is_reset"], np.minimum(last, at["context_tokens"]), np.maximum(size, 1))
-            hit = np.maximum(last - at["lag"], np.minimum(at["read"], self.compaction.cached_tokens))
-            cached = np.where(at["is_miss"], at["read"], hit)
+            size = last + at["growth"]
+            size += next_refill * shares.take(age, mode="clip") - refill * shares.take(at["age"], mode="clip")
+            np.maximum(size, np.minimum(np.minimum(last, floor), at["context_tokens"]).clip(1), out=size)
+            if at["is_reset"].any():
+                size = np.where(at["is_reset"], np.minimum(last, at["context_tokens"]), size)
+            history = size
+            cached = last - np.where(at["is_miss"], np.inf, at["lag"])
+            np.maximum(cached, np.where(at["is_miss"], at["read"], np.minimum(at["read"], prefix)), out=cached)
+            checked = last if fires_late else size
             cleared, reread = np.zeros_like(size, dtype=bool), np.zeros_like(size)
             if clears and number:
                 removable = np.minimum(at["clearable"] - gone, size - 1)
-                cleared = ((last if fires_late else size) > trigger) & (removable > _LEAST_CLEARED * size)
+                cleared = (checked > trigger) & (removable > _LEAST_CLEARED * size)
                 size = np.where(cleared, size - removable, size)
+                checked = np.where(cleared, size, checked)
                 cached = np.where(cleared, np.minimum(cached, stable), cached)
-                stable = np.where(cleared, size - at["kept_growth"], stable)
+                stable = np.where(cleared, np.maximum(size - at["kept_growth"], 0), stable)
                 gone = np.where(cleared, at["clearable"], gone)
                 reread = cleared * np.minimum(removable / (own.freed_tokens or np.inf), 1)
 
-            checked = np.where(cleared, size, last) if fires_late else size
-            cut = np.where(cuts_as_recorded, at["is_cut"], (checked > summarise_at) & (size > floor) & (number > 0))
-            size = np.where(is_recorded, at["context_tokens"], size)
-            summariser = None
-            if cut.any():
-                size, age = np.where(cut & ~is_recorded, floor, size), np.where(cut, 0, age)
-                cached = np.where(cut, np.minimum(cached, self.compaction.cached_tokens), cached)
-                reread = np.where(cut & ~is_recorded, 1, reread)
-                swing = np.where(cut, -swing, swing)
-                summariser = self._summarisers(tariff, cut, at["price"], history, last)
-                if clears:
-                    gone, stable = np.where(cut, at["tool_output"], gone), np.where(cut, size, stable)
+            cut = (checked > summarise_at) & (size > floor) if number else cleared.copy()
+            cut[cuts_as_recorded] = at["is_cut"]
+            policy, thread = where = np.divmod(np.flatnonzero(cut), cut.shape[1])
+            cuts = _Cuts(policy, thread, at["price"][thread], history[where], last[where])
+            size[where], age[where], reread[where] = floor[policy, 0], 0, policy > 0
+            size[0] = at["context_tokens"]
+            cached[where] = np.minimum(cached[where], prefix)
+            next_refill[where] = 2 * refill[policy, 0] - next_refill[where]
+            if clears:
+                gone[where], stable[where] = at["tool_output"][thread], size[where]
 
             fresh = at["write_share"], at["write_1h_share"]
-            cost = tariff.cost(at["price"], size, np.clip(cached, 0, size), at["output"], *fresh)
-            context = size + reread * own.reread_tokens
+            cost = tariff.cost(at["price"], size, np.minimum(cached, size), at["output"], *fresh)
+            context = size
             if at["redo"].any():
                 # A step that only re-read is taken out. What it sent afresh is still sent, by the next one.
                 carried = tariff.cost(at["price"], size, size * ~at["is_miss"], at["output"], *fresh)
-                cost -= at["redo"] * ~is_recorded * carried
+                cost[1:] -= at["redo"] * carried[1:]
             if own.reread_tokens and reread.any():
+                context = size + reread * own.reread_tokens
                 cost += reread * _reread_cost(own, tariff, at, size)
-            yield Step(size, cost, summariser, cut | cleared)
+            yield Step(size, cost, cut | cleared, cuts)
 
-    def _summarisers(self, tariff: _Tariff, cut: Array, price: Array, history: Array, last: Array) -> Array:
-        costs = np.zeros((3, *cut.shape))
-        rows, columns = np.nonzero(cut)
-        for bound, summariser in enumerate(_bounds(self.compaction)):
-            if summariser:
-                sizes = history[rows, columns], last[rows, columns]
-                costs[bound, rows, columns] = _summariser_cost(summariser, tariff, price[rows, 0], *sizes)
-        return costs
+    def _steps(self, tariff: Tariff) -> Iterator[dict[str, Array]]:
+        """The first steps of all threads, then the second steps of those that have one, and so on."""
+        steps, sizes = self.work, list(_SIZES)
+        if self.keep is not None:
+            steps, sizes = _with_clearing(steps, self.keep), [*sizes, "clearable", "kept_growth", "tool_output"]
+        starts = np.flatnonzero(steps["previous"] == 0)
+        number = np.arange(len(steps)) - np.repeat(starts, steps["length"].to_numpy()[starts])
+        steps = steps.with_columns(price=tariff.position(steps["price_id"].to_numpy()))
+        steps = steps.select(pl.col(sizes).cast(pl.Float64), *_OTHERS)[np.argsort(number, kind="stable")]
+        columns = {column.name: column.to_numpy() for column in steps}
+        for first, end in pairwise([0, *np.bincount(number).cumsum()]):
+            yield {name: values[first:end] for name, values in columns.items()}
 
 
 def _bounds(compaction: Compaction) -> tuple[Summariser | None, ...]:
@@ -214,7 +209,7 @@ def _with_clearing(steps: pl.DataFrame, keep: int) -> pl.DataFrame:
     )
 
 
-def _reread_cost(own: Measured, tariff: _Tariff, at: dict[str, Array], size: Array) -> Array:
+def _reread_cost(own: Measured, tariff: Tariff, at: dict[str, Array], size: Array) -> Array:
     """The extra steps after a compaction, and sending what they read for the first time."""
     price, hits, shares = at["price"], ~at["is_miss"], (at["write_share"], at["write_1h_share"])
     grown, midway = size + own.reread_tokens, size + own.reread_tokens / 2
@@ -223,9 +218,8 @@ def _reread_cost(own: Measured, tariff: _Tariff, at: dict[str, Array], size: Arr
     return steps + sent - tariff.cost(price, grown, grown * hits, 0, *shares)
 
 
-def _summariser_cost(summariser: Summariser, tariff: _Tariff, price: Array, history: Array, last: Array) -> Array:
-    if summariser.price_id is not None:
-        price = np.full_like(price, np.searchsorted(tariff.ids, summariser.price_id))
-    size = np.maximum(summariser.share * history + summariser.extra_tokens, 0)
-    read = np.minimum(summariser.read_share * last, size)
+def _summariser_cost(summariser: Summariser, tariff: Tariff, cuts: _Cuts) -> Array:
+    price = cuts.price if summariser.price_id is None else tariff.position(summariser.price_id)
+    size = np.maximum(summariser.share * cuts.history + summariser.extra_tokens, 0)
+    read = np.minimum(summariser.read_share * cuts.last, size)
     return tariff.cost(price, size, read, summariser.output_tokens, summariser.write_share)

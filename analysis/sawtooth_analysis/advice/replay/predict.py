@@ -169,8 +169,8 @@ class Replay:
         return steps.select(
             "step",
             recorded_tokens="context_tokens",
-            replayed_tokens=pl.Series([round(step.context[0, 1]) for step in walked], dtype=pl.Int64),
-            compacted=pl.Series([bool(step.compacted[0, 1]) for step in walked], dtype=pl.Boolean),
+            replayed_tokens=pl.Series([round(step.context[1, 0]) for step in walked], dtype=pl.Int64),
+            compacted=pl.Series([bool(step.compacted[1, 0]) for step in walked], dtype=pl.Boolean),
         )
 
     @cached_property
