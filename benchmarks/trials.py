@@ -84,7 +84,7 @@ def pool(agent, lower, size):
 
 def columns(tasks, name):
     metric = METRICS[name]
-    return tasks.select(top=metric.top, bottom=metric.bottom).cast(pl.Float64).to_numpy().T.copy()
+    return tasks.select(top=metric.top, bottom=metric.bottom or 1).cast(pl.Float64).to_numpy().T.copy()
 
 
 def looks(values, arms, rows, window=LOOKS):

@@ -1,5 +1,7 @@
 """Expressions that many tables share."""
 
+from typing import cast
+
 import polars as pl
 
 from sawtooth_ingest.schema import TRANSCRIPT_SCOPE
@@ -47,3 +49,13 @@ def with_texts_copied(frame: pl.DataFrame) -> pl.DataFrame:
 def known_sum(column: str) -> pl.Expr:
     """Unknown is null, never zero."""
     return pl.when(pl.col(column).is_not_null().any()).then(pl.col(column).sum()).alias(column)
+
+
+# A query takes a tenth of a millisecond however few its rows, and a store may have thousands of small agents.
+# So what is asked of every agent is asked of a Series where it can be, and not at all of an empty table.
+def largest(counts: pl.Series) -> int | None:
+    return cast(int | None, counts.max())
+
+
+def mean(values: pl.Series) -> float | None:
+    return cast(float | None, values.mean())

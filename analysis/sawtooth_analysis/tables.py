@@ -1,11 +1,13 @@
 """The tables that every figure is drawn from."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, tzinfo
 from typing import Literal
 
 import msgspec
+import numpy as np
+import numpy.typing as npt
 import polars as pl
 
 # The columns that users see, in order. The frames in `Tables` have more, which may change.
@@ -122,24 +124,27 @@ class Tables:
         kept = pl.col("task_id").is_in(tasks["task_id"].implode())
         return replace(self, tasks=tasks, **{name: getattr(self, name).filter(kept) for name in BY_TASK})
 
+    def without(self, task_ids: Collection[str]) -> "Tables":
+        return self.where(~pl.col("task_id").is_in(list(task_ids))) if task_ids else self
+
     def by_agent(self) -> Iterator[tuple[str, str | None, "Tables"]]:
         """The tasks of each agent and main model. Context sizes and prices do not compare across either."""
         keys = self.tasks.select("task_id", "agent", "model")
+        if keys.is_empty():
+            return
         if keys.n_unique(["agent", "model"]) == 1:
             yield keys[0, "agent"], keys[0, "model"], self
             return
         # Only row numbers, so that one agent's copy of the frames is held at a time.
-        rows = {
-            name: getattr(self, name)
-            .select("task_id", row=pl.int_range(pl.len()))
-            .join(keys, on="task_id", maintain_order="left")
-            .select("agent", "model", "row")
-            .partition_by("agent", "model", as_dict=True, include_key=False)
-            for name in ("tasks", *BY_TASK)
-        }
-        for key in keys.select("agent", "model").unique().sort("agent", "model").iter_rows():
-            own = {name: getattr(self, name)[found[key]["row"] if key in found else []] for name, found in rows.items()}
-            yield key[0], key[1], replace(self, **own)
+        keys = keys.sort("agent", "model").with_columns(number=pl.struct("agent", "model").rle_id())
+        rows = {}
+        for name in ("tasks", *BY_TASK):
+            numbers = getattr(self, name)["task_id"].replace_strict(keys["task_id"], keys["number"], default=len(keys))
+            ends = np.bincount(numbers.to_numpy(), minlength=len(keys) + 1).cumsum()
+            rows[name] = np.split(np.argsort(numbers.to_numpy(), kind="stable").astype(np.uint32), ends[: keys[-1, "number"] + 1])
+        for number, (agent, model) in enumerate(keys.select("agent", "model").unique(maintain_order=True).rows()):
+            own = {name: _taken(getattr(self, name), found[number]) for name, found in rows.items()}
+            yield agent, model, replace(self, **own)
 
     def finished(self) -> "Tables":
         return self.where(~pl.col("running"))
@@ -153,3 +158,9 @@ class Tables:
         frame: pl.DataFrame = getattr(self, name)
         shown = frame.select(PUBLIC_COLUMNS[name].split())
         return shown.with_columns(pl.selectors.datetime().dt.convert_time_zone(str(zone)))
+
+
+def _taken(frame: pl.DataFrame, rows: npt.NDArray[np.uint32]) -> pl.DataFrame:
+    """The rows are in order. Those that stand together need no copy."""
+    first = int(rows[0]) if len(rows) else 0
+    return frame[rows] if len(rows) and rows[-1] - first >= len(rows) else frame.slice(first, len(rows))

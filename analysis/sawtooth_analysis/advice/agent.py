@@ -42,7 +42,7 @@ class Agent:
     @cached_property
     def ordinary(self) -> Tables:
         """Without the runaway tasks, which must move neither the trigger nor the advice."""
-        return self.tables.where(~pl.col("task_id").is_in([task.task_id for task in self.runaways]))
+        return self.tables.without([task.task_id for task in self.runaways])
 
     @cached_property
     def triggers(self) -> Triggers:
@@ -100,7 +100,9 @@ class Agent:
 
     @cached_property
     def tool_calls(self) -> pl.DataFrame:
-        return waste.weigh_tool_calls(self.tables)
+        """Those that belong to a step, and so have been weighed."""
+        calls = self.tables.tool_calls
+        return calls.drop_nulls("step") if calls["step"].has_nulls() else calls
 
     @cached_property
     def waste(self) -> waste.Waste:
@@ -122,19 +124,25 @@ class Agent:
     @cached_property
     def overflows(self) -> pl.DataFrame:
         """The calls that were refused at the limit."""
-        return self.tables.calls.filter(pl.col("error_kind") == "overflow", pl.col("role") != "side")
+        calls = self.tables.calls
+        if not calls["error_kind"].count():
+            return calls.clear()
+        return calls.filter(pl.col("error_kind") == "overflow", pl.col("role") != "side")
 
     def steps_between_compactions(self, *, with_clearing: bool = False) -> pl.Series:
         return gaps_between(self.tables.compactions, with_clearing=with_clearing)["gap"].drop_nulls()
 
     def compacts_often(self, *, with_clearing: bool = False) -> bool:
-        gaps, limits = self.steps_between_compactions(with_clearing=with_clearing), self.options.alerts
+        limits = self.options.alerts
+        if len(self.tables.compactions) < limits.min_compactions:
+            return False
+        gaps = self.steps_between_compactions(with_clearing=with_clearing)
         return len(gaps) >= limits.min_compactions and (gaps <= limits.thrashing_steps).sum() >= len(gaps) / 2
 
     @property
     def mostly_fails(self) -> bool:
-        outcomes = self.tables.tasks["success"].drop_nulls()
-        return len(outcomes) > 2 and outcomes.sum() <= _MOSTLY_FAILING * len(outcomes)
+        outcomes = self.tables.tasks["success"]
+        return outcomes.count() > 2 and outcomes.sum() <= _MOSTLY_FAILING * outcomes.count()
 
     def lacks_headroom(self, trigger: int) -> bool:
         """A framework's stock trigger has what it needs, however near the window."""
@@ -147,7 +155,7 @@ class Agent:
         policy, context = self.policy, self.success_test.context
         reasons = {
             "headroom": self.lacks_headroom(policy.fires_at or policy.peak_context_tokens or 0),
-            "overflow": len(self.overflows) or (self.tables.failed_compactions["error_kind"] == "overflow").any(),
+            "overflow": len(self.overflows) or "overflow" in self.tables.failed_compactions["error_kind"].to_list(),
             "success": context and context.is_harm,
             "trial": self.trial and self.trial.condemns(policy.fires_at) == "higher",
         }

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import replace
-from datetime import datetime, timedelta, tzinfo
+from datetime import datetime, tzinfo
 from typing import Literal
 
 import msgspec
@@ -24,14 +24,12 @@ from sawtooth_analysis.advice.runaways import runaways_in
 from sawtooth_analysis.advice.sharing import settings_by_agent
 from sawtooth_analysis.advice.spend import Spend, find_spend
 from sawtooth_analysis.advice.waste import Waste, undercount_output
-from sawtooth_analysis.columns import known_sum
 from sawtooth_analysis.faults import FAULTS
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Note, Tables, Unconcluded
 from sawtooth_ingest.errors import InputError
 
-_USUAL_PERIOD = timedelta(days=7)
 # "replaced": the agent has moved to another model and trigger. "unsure": no fault is found, but too little is known.
 Verdict = Literal[
     "unmeasured", "replaced", "too_high", "too_low", "too_few", "costly", "failing", "compacts_often", "unsure", "right"
@@ -100,6 +98,7 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
     tables = selection.apply(everything)
     before = selection.before(now)
     earlier = before.apply(everything).finished().tasks if before else tables.tasks.clear()
+    earlier_by_agent = earlier.partition_by("agent", "model", as_dict=True)
     first, last = tables.tasks.select(pl.col("started_at").min(), pl.col("ended_at").max()).row(0)
     since, until = selection.since or first, selection.until or (max(now, selection.since) if selection.since else last)
     # Rates are over the time in which there could have been tasks.
@@ -115,10 +114,9 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
                 advice = recommend(setting, Change())
                 fixes += find_fixes(setting, advice, start, end)
                 for agent in setting.all_models:
-                    own = earlier.filter(pl.col("agent") == agent.name, pl.col("model").eq_missing(agent.model))
-                    sides = (own, agent.tables.tasks) if before else _last_two_periods(agent.tables.tasks)
-                    evidence = Evidence(agent.current, advice, *sides, agent.beside)
-                    healths.append(_health(agent, evidence, own, selection))
+                    own = earlier_by_agent.get((agent.name, agent.model), earlier.clear()) if before else None
+                    evidence = Evidence(agent.current, advice, agent.tables.tasks, own, agent.beside)
+                    healths.append(_health(agent, evidence, selection))
                     alerts += find_alerts(evidence)
                     runaways += agent.runaways
                 del setting, agent, evidence  # or their frames would be held beside the next agent's
@@ -156,22 +154,14 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
     )
 
 
-def _last_two_periods(tasks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """A report on all the data has no period before it, so its last week is held against the one before."""
-    ended = pl.col("ended_at")
-    first, last = tasks.select(first=ended.min(), last=ended.max()).row(0)
-    length = min(_USUAL_PERIOD, (last - first) / 2)
-    return tasks.filter(ended.is_between(last - 2 * length, last - length)), tasks.filter(ended > last - length)
-
-
 def why_empty(everything: Tables, selection: Selection) -> Empty:
     ended = replace(selection, since=None, until=None).apply(everything).tasks["ended_at"].sort()
     period = (ended[0].astimezone(selection.zone), ended[-1].astimezone(selection.zone)) if len(ended) else None
     return Empty(everything.tasks["agent"].unique().sort().to_list(), period)
 
 
-def _health(agent: Agent, evidence: Evidence, earlier: pl.DataFrame, selection: Selection) -> AgentHealth:
-    tasks, advice = agent.tables.tasks, evidence.advice
+def _health(agent: Agent, evidence: Evidence, selection: Selection) -> AgentHealth:
+    tasks, earlier, advice = evidence.tasks, evidence.earlier, evidence.advice
     long_steps = success.long_from(tasks)
     return AgentHealth(
         **msgspec.structs.asdict(agent.policy),
@@ -180,7 +170,7 @@ def _health(agent: Agent, evidence: Evidence, earlier: pl.DataFrame, selection: 
         simulated=bool(tasks["simulated"].any()),
         tasks=len(tasks),
         priced_tasks=tasks["cost_usd"].count(),
-        cost_usd=tasks.select(known_sum("cost_usd")).item(),
+        cost_usd=float(tasks["cost_usd"].sum()) if tasks["cost_usd"].count() else None,
         compactions=int(tasks["compactions"].sum()),
         verdict=_verdict(evidence),
         caveats=Caveats(
@@ -193,7 +183,7 @@ def _health(agent: Agent, evidence: Evidence, earlier: pl.DataFrame, selection: 
         follow_up=None if evidence.is_replaced else follow_up(agent),
         trial=agent.trial,
         figures=metrics.figures(tasks, long_steps),
-        changes=metrics.compare_metrics(earlier, tasks, long_steps) if len(earlier) else [],
+        changes=metrics.compare_metrics(earlier, tasks, long_steps) if earlier is not None and len(earlier) else [],
         success_by_context=success.by_context(tasks),
         success_coverage=success.coverage(tasks),
         success_by_length=success.by_length(tasks),

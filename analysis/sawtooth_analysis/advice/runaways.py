@@ -56,9 +56,8 @@ def find_runaways(tasks: pl.DataFrame, compactions: pl.DataFrame, limits: Thresh
         .agg(cuts=pl.len(), pace=pl.col("gap").rolling_mean(limits.min_compactions).min())
     )
     found = []
-    for own in _with_peers(tasks).join(paces, on="task_id", how="left").partition_by("peers", "model"):
-        if len(own) < limits.min_tasks and not own["pace"].count():
-            continue
+    can_tell = ((pl.len() >= limits.min_tasks) | (pl.col("pace").count() > 0)).over("peers", "model")
+    for own in _with_peers(tasks).join(paces, on="task_id", how="left").filter(can_tell).partition_by("peers", "model"):
         finished = own.filter(~pl.col("running"))
         thrashes = _thrashes(finished, limits)
         spent = pl.col("cost_usd" if (finished["cost_usd"] > 0).any() else "input_tokens")

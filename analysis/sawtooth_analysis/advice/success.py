@@ -15,6 +15,7 @@ import numpy.typing as npt
 import polars as pl
 from scipy.special import expit, log_expit
 
+from sawtooth_analysis.columns import largest
 from sawtooth_analysis.options import Thresholds
 
 Array = npt.NDArray[np.float64]
@@ -100,10 +101,15 @@ def _rates(tasks: pl.DataFrame, key: pl.Expr) -> list[tuple[int, dict[str, float
     ]
 
 
+def _of_judged(tasks: pl.DataFrame, column: str) -> pl.Series:
+    success = tasks["success"]
+    return tasks[column].filter(success | ~success)  # as `is_not_null`, which is a query
+
+
 def by_context(tasks: pl.DataFrame) -> list[ContextBucket]:
-    largest = tasks.drop_nulls("success").select(pl.col("peak_context_tokens").max()).item() or 0
+    peak = largest(_of_judged(tasks, "peak_context_tokens")) or 0
     widths = (step * 10**power for power in range(2, 11) for step in (1, 2, 2.5, 5))
-    width = round(next(width for width in widths if largest < width * _MAX_BUCKETS))
+    width = round(next(width for width in widths if peak < width * _MAX_BUCKETS))
     return [
         msgspec.convert(rate | {"basis": basis, "from_tokens": n * width, "to_tokens": (n + 1) * width}, ContextBucket)
         for basis in ("final", "peak")
@@ -112,14 +118,13 @@ def by_context(tasks: pl.DataFrame) -> list[ContextBucket]:
 
 
 def coverage(tasks: pl.DataFrame) -> Coverage:
-    judged = tasks.drop_nulls("success")
-    final, peak = judged["final_context_tokens"], judged["peak_context_tokens"]
-    return Coverage(final.count(), len(tasks) - len(judged), final.null_count(), peak.null_count())
+    final, peak = (_of_judged(tasks, f"{basis}_context_tokens") for basis in ("final", "peak"))
+    return Coverage(final.count(), len(tasks) - len(final), final.null_count(), peak.null_count())
 
 
 def long_from(tasks: pl.DataFrame) -> int:
     """A task is long if it has at least this many steps: more than the median task."""
-    return math.floor(tasks.select(pl.col("steps").median()).item() or 0) + 1
+    return int(np.median(tasks["steps"].to_numpy()) if len(tasks) else 0) + 1
 
 
 def by_length(tasks: pl.DataFrame) -> list[Group]:
@@ -142,10 +147,9 @@ def assess(tasks: pl.DataFrame, thresholds: Thresholds) -> SuccessTest:
     They are kept apart, and length enters both plainly and as a logarithm, because final context and compactions
     together add up to length. They would be blamed for whatever of its effect the other terms miss.
     """
-    tasks = tasks.drop_nulls(("success", "final_context_tokens"))
-    count = len(tasks)
-    if count == 0:
+    if not (count := _of_judged(tasks, "final_context_tokens").count()):
         return SuccessTest(status="no_outcomes", tasks=0)
+    tasks = tasks.drop_nulls(("success", "final_context_tokens"))
     won = tasks["success"].to_numpy().astype(float)
 
     def terms(first: pl.Expr, *others: pl.Expr) -> Array:

@@ -5,14 +5,14 @@ import math
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, THREAD, known_sum
+from sawtooth_analysis.columns import IS_MAIN, THREAD, known_sum
 from sawtooth_analysis.tables import Tables
 
-_STEP = (*THREAD, "step")
 _MIN_CALLS = 20  # on each side of the comparison
 _CLEAR_Z = 2.33
 _TOP_TOOLS = 15
 _MAX_UNDERCOUNTED_SHARE = 0.05
+_TOOL = pl.col("tool").fill_null("unnamed")
 
 
 class Rework(msgspec.Struct, frozen=True, kw_only=True):
@@ -88,9 +88,9 @@ class Waste(msgspec.Struct, frozen=True):
 
 
 def find_waste(tables: Tables, calls: pl.DataFrame, rework_steps: int) -> Waste:
-    """`calls` is from `weigh_tool_calls`."""
+    """`calls` are the tool calls that belong to a step."""
     return Waste(
-        _repeats(tables, calls),
+        _repeats(tables.tool_calls),
         rework(calls, rework_steps),
         _misses(tables),
         _kinds(tables),
@@ -99,51 +99,20 @@ def find_waste(tables: Tables, calls: pl.DataFrame, rework_steps: int) -> Waste:
     )
 
 
-def weigh_tool_calls(tables: Tables) -> pl.DataFrame:
-    """The tool calls, with `steps_since` the last compaction, the `tokens` of each result, and what it cost.
-
-    Spans seldom size a result in tokens. It is the growth to the next step less the model's own output,
-    shared among the step's calls. It is carried until the next compaction.
-    """
-    is_cached = (pl.col("context_read_tokens") > 0).any().over(EACH_THREAD)
-    steps = tables.steps.with_columns(
-        tooth=(pl.col("follows_compaction") | (pl.col("step") == 1)).cum_sum(),
-        rate=pl.when(is_cached).then("cache_read_rate").otherwise("input_rate"),
-    ).select(
-        *_STEP,
-        "cost_usd",
-        steps_since=pl.when(pl.col("follows_compaction").first().over("tooth")).then(
-            pl.int_range(1, pl.len() + 1).over("tooth")
-        ),
-        result_tokens=(-pl.col("context_tokens").diff(-1).over("tooth") - pl.col("reply_tokens").fill_null(0)).clip(0),
-        carry_rate=pl.col("rate").cum_sum(reverse=True).over("tooth") - pl.col("rate"),
-    )
-    size = pl.when(pl.col("result_chars").null_count().over("row") == 0).then(pl.col("result_chars") + 1).otherwise(1)
-    return (
-        tables.tool_calls.join(steps.with_row_index("row"), on=_STEP, maintain_order="left")
-        .with_columns(size=size, step_share=1 / pl.len().over("row"))
-        .with_columns(tokens=pl.col("result_tokens") * pl.col("size") / pl.col("size").sum().over("row"))
-        .with_columns(carry_cost_usd=pl.col("tokens") * pl.col("carry_rate"))
-        .with_columns(cost_usd=pl.col("cost_usd") * pl.col("step_share") + pl.col("carry_cost_usd").fill_null(0))
-        .drop("row", "size", "step_share", "result_tokens", "carry_rate")
-    )
-
-
-def _repeats(tables: Tables, weighed: pl.DataFrame) -> Repeats | None:
+def _repeats(calls: pl.DataFrame) -> Repeats | None:
     """None if no call shows its arguments. A call outside any step counts, but has no cost."""
-    if not tables.tool_calls["repeated"].count():
+    if not calls["repeated"].count():
         return None
-    name = pl.col("tool").fill_null("unnamed")
-    counts = tables.tool_calls.drop_nulls("repeated").group_by(name).agg(pl.len(), pl.col("repeated").sum())
-    costs = weighed.filter("repeated").group_by(name).agg(known_sum("cost_usd"), priced=pl.col("cost_usd").count())
-    tools = counts.join(costs, on="tool", how="left").sort(
-        "cost_usd", "repeated", "tool", descending=True, nulls_last=True
+    repeated = pl.col("repeated")
+    cost = pl.col("cost_usd").filter(repeated)
+    tools = calls.group_by(_TOOL).agg(
+        calls=repeated.count(), repeated=repeated.sum(), cost_usd=pl.when(cost.count() > 0).then(cost.sum())
     )
-    top = tools.filter(pl.col("repeated") > 0).drop("priced").head(_TOP_TOOLS)
-    calls, repeated, priced, cost = tools.select(pl.col("len", "repeated", "priced").sum(), known_sum("cost_usd")).row(
-        0
-    )
-    return Repeats(calls, repeated, priced, cost, [RepeatedTool(*row) for row in top.iter_rows()])
+    repeats = [RepeatedTool(*row) for row in tools.rows() if row[2]]
+    repeats.sort(key=lambda own: (own.cost_usd is not None, own.cost_usd or 0, own.repeated, own.tool), reverse=True)
+    costs = calls["cost_usd"].filter(calls["repeated"])
+    total = float(costs.sum()) if costs.count() else None
+    return Repeats(calls["repeated"].count(), len(costs), costs.count(), total, repeats[:_TOP_TOOLS])
 
 
 def rework(calls: pl.DataFrame, steps: int) -> Rework | None:
@@ -188,18 +157,15 @@ def repeats_by_step(calls: pl.DataFrame, steps: int = 12) -> pl.DataFrame:
 
 def undercount_output(tasks: pl.DataFrame) -> bool:
     """Whether so many calls give an impossibly small output that none of the counts can be relied on."""
-    undercounted, calls = tasks.select("undercounted_calls", "llm_calls").sum().row(0)
-    return bool(undercounted > _MAX_UNDERCOUNTED_SHARE * calls)
+    return tasks["undercounted_calls"].sum() > _MAX_UNDERCOUNTED_SHARE * int(tasks["llm_calls"].sum())
 
 
 def _misses(tables: Tables) -> list[Misses]:
-    causes = (
-        tables.steps.drop_nulls("miss_cause")
-        .group_by("miss_cause")
-        .agg(pl.len(), pl.col("missed_tokens").sum(), known_sum("miss_cost_usd"))
-        .sort("missed_tokens", "miss_cause", descending=True)
-    )
-    return [Misses(*row) for row in causes.iter_rows()]
+    if not tables.steps["miss_cause"].count():
+        return []
+    causes = tables.steps.group_by("miss_cause").agg(pl.len(), pl.col("missed_tokens").sum(), known_sum("miss_cost_usd"))
+    misses = (Misses(*row) for row in causes.rows() if row[0])
+    return sorted(misses, key=lambda miss: (miss.tokens, miss.cause), reverse=True)
 
 
 def broken_calls(tables: Tables) -> pl.DataFrame:
@@ -233,20 +199,10 @@ def _kinds(tables: Tables) -> list[Kind]:
 
 
 def _tools(calls: pl.DataFrame) -> list[ToolLoad]:
-    tools = (
-        calls.group_by(pl.col("tool").fill_null("unnamed"))
-        .agg(pl.len(), pl.col("tokens").sum(), known_sum("carry_cost_usd"))
-        .filter(pl.col("tokens") > 0)
-        .select(
-            "tool",
-            "len",
-            "tokens",
-            (pl.col("tokens") / pl.col("tokens").sum()).alias("share"),
-            "carry_cost_usd",
-        )
-        .sort("tokens", "tool", descending=True)
-    )
-    return [ToolLoad(*row) for row in tools.head(_TOP_TOOLS).iter_rows()]
+    tools = calls.group_by(_TOOL).agg(pl.len(), pl.col("tokens").sum(), known_sum("carry_cost_usd"))
+    total = tools["tokens"].sum()
+    loads = (ToolLoad(tool, count, size, size / total, cost) for tool, count, size, cost in tools.rows() if size > 0)
+    return sorted(loads, key=lambda load: (load.tokens, load.tool), reverse=True)[:_TOP_TOOLS]
 
 
 def _subagents(tables: Tables) -> SubAgents | None:

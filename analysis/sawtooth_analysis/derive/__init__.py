@@ -20,7 +20,7 @@ from sawtooth_analysis.derive.cost import price
 from sawtooth_analysis.derive.grouping import group_traces
 from sawtooth_analysis.derive.messages import gather_messages
 from sawtooth_analysis.derive.outcomes import Stated, find_stated
-from sawtooth_analysis.derive.tasks import name_tasks, summarise_tasks
+from sawtooth_analysis.derive.tasks import name_tasks, summarise_tasks, with_main_model
 from sawtooth_analysis.derive.threads import after_steps, assign_threads, with_branch
 from sawtooth_analysis.derive.tree import place
 from sawtooth_analysis.options import Options
@@ -75,7 +75,7 @@ def derive(stored: pl.DataFrame, usual: pl.DataFrame, options: Options) -> Part:
     compactions = content.with_losses(compactions, readings, steps)
     steps = cache.with_misses(steps, compactions)
     compactions = cache.with_costs(compactions, steps).with_columns(started_at=timestamp("start_ns"))
-    tool_calls = tools.tool_calls(executed, steps)
+    tool_calls = tools.weigh(tools.tool_calls(executed, steps), steps)
     written = spans.filter(pl.col("kind") == "note")
 
     tasks = (
@@ -85,7 +85,7 @@ def derive(stored: pl.DataFrame, usual: pl.DataFrame, options: Options) -> Part:
     )
     tables = Tables(
         tasks,
-        calls.select(_CALL_COLUMNS),
+        with_main_model(calls.select(_CALL_COLUMNS), tasks),
         steps.select(_STEP_COLUMNS),
         compactions,
         failures,

@@ -56,6 +56,14 @@ def summarise_tasks(
     ).sort("started_at", "task_id")
 
 
+def with_main_model(calls: pl.DataFrame, tasks: pl.DataFrame) -> pl.DataFrame:
+    """Say which calls are in the main thread and on its model, and so bound by that model's window."""
+    model, main = pl.col("model"), pl.col("task_id").replace_strict(tasks["task_id"], tasks["model"], default=None)
+    # A failed call names only the model that was asked for, which may lack the date. A fallback is another model.
+    is_own = model.eq_missing(main) | (pl.col("failed") & main.str.starts_with(model).fill_null(True))
+    return calls.with_columns(is_on_main_model=IS_MAIN & is_own)
+
+
 def with_running(tasks: pl.DataFrame, idle_since: datetime) -> pl.DataFrame:
     return tasks.with_columns(running=~pl.col("has_root").fill_null(True) & (pl.col("ended_at") > idle_since))
 
@@ -97,6 +105,7 @@ def _from_calls(calls: pl.DataFrame) -> pl.DataFrame:
             subagent_runs=pl.col("thread").filter(~IS_MAIN).n_unique(),
             overflow_errors=(pl.col("error_kind") == "overflow").sum(),
             any_model=pl.col("model").drop_nulls().first(),
+            **{f"{name}s": pl.col(name).filter(IS_MAIN).unique().sort().str.join(" ") for name in ("emitter", "scope")},
         )
         .with_columns(cached_share=pl.col("cache_read_tokens") / pl.col("input_tokens"))
     )
@@ -107,6 +116,7 @@ def _from_main_steps(steps: pl.DataFrame) -> pl.DataFrame:
     return steps.group_by("task_id").agg(
         model=pl.col("model").drop_nulls().mode().min(),
         steps=pl.len(),
+        has_priced_step=(context.is_not_null() & pl.col("cost_usd").is_not_null()).any(),
         peak_context_tokens=context.max(),
         final_context_tokens=context.last(),
         growth_tokens=pl.when(context.count() > 0).then(

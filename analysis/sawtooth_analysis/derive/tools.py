@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from sawtooth_analysis.columns import EACH_THREAD, FROM_TRANSCRIPT, timestamp
+from sawtooth_analysis.columns import EACH_THREAD, FROM_TRANSCRIPT, THREAD, timestamp
 from sawtooth_analysis.derive.copies import merge, pair_sources, simultaneous
 from sawtooth_analysis.derive.tree import Tree
 
@@ -99,4 +99,35 @@ def tool_calls(tools: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
             span_id="span_id",
             started_at=timestamp("start_ns"),
         )
+    )
+
+
+def weigh(calls: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """Add `steps_since` the last compaction, the `tokens` of each result, and what it cost.
+
+    Spans seldom size a result in tokens. It is the growth to the next step less the model's own output,
+    shared among the step's calls. It is carried until the next compaction.
+    """
+    by = (*THREAD, "step")
+    is_cached = (pl.col("context_read_tokens") > 0).any().over(EACH_THREAD)
+    steps = steps.with_columns(
+        tooth=(pl.col("follows_compaction") | (pl.col("step") == 1)).cum_sum(),
+        rate=pl.when(is_cached).then("cache_read_rate").otherwise("input_rate"),
+    ).select(
+        *by,
+        *("row", "cost_usd"),
+        steps_since=pl.when(pl.col("follows_compaction").first().over("tooth")).then(
+            pl.int_range(1, pl.len() + 1).over("tooth")
+        ),
+        result_tokens=(-pl.col("context_tokens").diff(-1).over("tooth") - pl.col("reply_tokens").fill_null(0)).clip(0),
+        carry_rate=pl.col("rate").cum_sum(reverse=True).over("tooth") - pl.col("rate"),
+    )
+    size = pl.when(pl.col("result_chars").null_count().over("row") == 0).then(pl.col("result_chars") + 1).otherwise(1)
+    return (
+        calls.join(steps, on=by, how="left", maintain_order="left")
+        .with_columns(size=size, step_share=1 / pl.len().over("row"))
+        .with_columns(tokens=pl.col("result_tokens") * pl.col("size") / pl.col("size").sum().over("row"))
+        .with_columns(carry_cost_usd=pl.col("tokens") * pl.col("carry_rate"))
+        .with_columns(cost_usd=pl.col("cost_usd") * pl.col("step_share") + pl.col("carry_cost_usd").fill_null(0))
+        .drop("row", "size", "step_share", "result_tokens", "carry_rate")
     )

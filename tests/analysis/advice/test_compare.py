@@ -76,7 +76,7 @@ def test_the_interval_of_a_mean_is_welchs():
     before, after = (
         [rng.gauss(mean, spread) for _ in range(count)] for mean, spread, count in ((5, 1, 12), (6, 3, 30))
     )
-    sides = (ratio(pl.DataFrame({"x": side}), pl.col("x"), pl.lit(1)) for side in (before, after))
+    sides = (ratio(pl.DataFrame({"x": side}), "x") for side in (before, after))
     assert difference(*sides) == pytest.approx(ttest_ind(after, before, equal_var=False).confidence_interval())
 
 

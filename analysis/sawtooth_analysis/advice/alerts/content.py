@@ -16,15 +16,17 @@ _KEPT = pl.col("identifiers_kept_share")
 
 def dropped_instruction(evidence: Evidence) -> Finding | None:
     tables = evidence.agent.tables
-    dropped = tables.compactions.filter(~pl.col("instruction_kept")).unique(THREAD, keep="first", maintain_order=True)
-    if dropped.is_empty():
+    if tables.compactions["instruction_kept"].all():
         return None
+    dropped = tables.compactions.filter(~pl.col("instruction_kept")).unique(THREAD, keep="first", maintain_order=True)
     step = dropped.select(pl.col("after_step").median()).item()
     tasks, compacted = dropped["task_id"].n_unique(), tables.compactions["task_id"].n_unique()
     return Finding("warning", dropped, tasks=tasks, compacted=compacted, step=step)
 
 
 def summary_drift(evidence: Evidence) -> Finding | None:
+    if not evidence.agent.tables.compactions["identifiers_kept_share"].count():
+        return None
     summaries = evidence.agent.tables.compactions.filter(_KEPT.is_not_null(), kind="summary")
     if len(summaries) < evidence.limits.min_compactions:
         return None
@@ -89,6 +91,8 @@ def _kept_by_outcome(evidence: Evidence, summaries: pl.DataFrame) -> tuple[float
 
 
 def stale_tool_output(evidence: Evidence) -> Finding | None:
+    if evidence.agent.tables.composition.is_empty():
+        return None
     limits, stale = evidence.limits, pl.col("stale_tokens")
     # Every context is stale at the tip of a tooth. Tasks end anywhere on one, unless nothing ever clears it.
     steps = evidence.agent.tables.composition.filter(IS_MAIN).drop_nulls("stale_tokens")

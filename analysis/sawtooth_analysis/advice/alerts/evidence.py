@@ -31,8 +31,8 @@ class Alert(msgspec.Struct, frozen=True, kw_only=True):
 class Evidence:
     agent: Agent  # under the policy now in force
     advice: Recommendation
-    earlier: pl.DataFrame  # the tasks of the period before `recent`
-    recent: pl.DataFrame
+    tasks: pl.DataFrame  # of the period, under any policy
+    earlier: pl.DataFrame | None  # those of the period before, if a period was chosen
     beside: Sequence[Agent] = ()  # under each other policy that is still in use
 
     @property

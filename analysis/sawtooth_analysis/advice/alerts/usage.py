@@ -1,11 +1,15 @@
 """The rules that need only token counts, tool calls and errors."""
 
+from datetime import timedelta
+
 import polars as pl
 
 from sawtooth_analysis.advice import waste
 from sawtooth_analysis.advice.alerts.evidence import Evidence, Finding
 from sawtooth_analysis.advice.comparison.intervals import difference, ratio
 from sawtooth_analysis.columns import known_sum
+
+_USUAL_PERIOD = timedelta(days=7)
 
 
 def trigger_too_high(evidence: Evidence) -> Finding | None:
@@ -102,40 +106,53 @@ def compaction_failed(evidence: Evidence) -> Finding | None:
 
 def ineffective_compaction(evidence: Evidence) -> Finding | None:
     limits = evidence.limits
+    if evidence.agent.tables.compactions["freed_tokens"].count() < limits.min_compactions:
+        return None
     compactions = evidence.agent.tables.compactions.drop_nulls("freed_tokens")
     # A small edit that needs no summariser may still pay, so it counts only if it lasts too briefly for that.
     lasted = pl.col("after_step").shift(-1).over("task_id", "thread") - pl.col("after_step")
     frees_little = pl.col("freed_tokens") < limits.min_freed_share * pl.col("tokens_before")
     poor = compactions.filter(frees_little, (pl.col("kind") == "summary") | (pl.col("payback_steps") > lasted))
-    if len(compactions) < limits.min_compactions or len(poor) < len(compactions) / 4:
+    if len(poor) < len(compactions) / 4:
         return None
     cost = poor.select(known_sum("cost_usd")).item()
     return Finding("warning", poor, poor=len(poor), total=len(compactions), share=limits.min_freed_share, cost_usd=cost)
 
 
 def cache_share_drop(evidence: Evidence) -> Finding | None:
-    sides = (evidence.earlier, evidence.recent)
-    before, after = (ratio(tasks, pl.col("cache_read_tokens"), pl.col("input_tokens")) for tasks in sides)
+    if len(evidence.tasks) < evidence.limits.min_tasks:
+        return None
+    sides = _last_two_periods(evidence.tasks) if evidence.earlier is None else (evidence.earlier, evidence.tasks)
+    before, after = (ratio(tasks, "cache_read_tokens", "input_tokens") for tasks in sides)
     interval = difference(before, after)
     if before.value is None or after.value is None or min(before.tasks, after.tasks) < evidence.limits.min_tasks:
         return None
     if interval is None or interval[1] >= 0 or before.value - after.value < evidence.limits.cache_drop:
         return None
-    worst = evidence.recent.sort("cached_share", nulls_last=True)
+    worst = sides[1].sort("cached_share", nulls_last=True)
     return Finding("warning", worst, before=before.value, after=after.value, tasks=after.tasks)
 
 
+def _last_two_periods(tasks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """A report on all the data has no period before it, so its last week is held against the one before."""
+    ended = pl.col("ended_at")
+    first, last = tasks.select(first=ended.min(), last=ended.max()).row(0)
+    length = min(_USUAL_PERIOD, (last - first) / 2)
+    return tasks.filter(ended.is_between(last - 2 * length, last - length)), tasks.filter(ended > last - length)
+
+
 def broken_conversation(evidence: Evidence) -> Finding | None:
-    broken = waste.broken_calls(evidence.agent.tables)
-    if broken.is_empty():
+    tables = evidence.agent.tables
+    if not tables.calls["error_kind"].count() or (broken := waste.broken_calls(tables)).is_empty():
         return None
     kinds = broken.drop_nulls("kind").group_by("kind").len().sort("kind")
     return Finding("critical", broken, requests=len(broken), by_kind=dict(kinds.iter_rows()))
 
 
 def missing_usage(evidence: Evidence) -> Finding | None:
-    answered = evidence.agent.tables.calls.filter(~pl.col("failed"))
-    blind = answered.filter(pl.col("context_tokens").is_null())
-    if len(answered) and len(blind) <= evidence.limits.missing_usage_share * len(answered):
+    calls = evidence.agent.tables.calls
+    sizes = calls["context_tokens"].filter(~calls["failed"])  # of those that were answered
+    if len(sizes) and sizes.null_count() <= evidence.limits.missing_usage_share * len(sizes):
         return None
-    return Finding("warning", blind, missing=len(blind), calls=len(answered))
+    blind = calls.filter(~pl.col("failed"), pl.col("context_tokens").is_null())
+    return Finding("warning", blind, missing=len(blind), calls=len(sizes))

@@ -175,7 +175,7 @@ def _mix_changes(before: pl.DataFrame, after: pl.DataFrame) -> list[MixChanged]:
         return []
     repeated_share = (pl.col("repeated_tool_calls") / pl.col("tool_calls")).fill_nan(0).fill_null(0)
     for measure in ("steps", "growth_tokens"):
-        old, new = (ratio(side, pl.col(measure) * (1 - repeated_share), pl.lit(1)) for side in (before, after))
+        old, new = (ratio(side.select(pl.col(measure) * (1 - repeated_share)), measure) for side in (before, after))
         interval = difference(old, new)
         if (
             old.value

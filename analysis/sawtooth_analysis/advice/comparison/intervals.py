@@ -20,9 +20,12 @@ class Ratio:
     tasks: int
 
 
-def ratio(tasks: pl.DataFrame, top: pl.Expr, bottom: pl.Expr) -> Ratio:
-    pairs = tasks.lazy().with_columns(_top=top, _bottom=bottom).select("_top", "_bottom").drop_nulls().cast(pl.Float64)
-    return ratio_of(*(column.to_numpy() for column in pairs.collect(engine="in-memory")))
+def ratio(tasks: pl.DataFrame, top: str, bottom: str | None = None) -> Ratio:
+    """Of the tasks that have both columns. Without a `bottom`, it is the mean."""
+    tops = tasks[top].cast(pl.Float64).to_numpy()
+    bottoms = tasks[bottom].cast(pl.Float64).to_numpy() if bottom else np.ones(len(tasks))
+    is_known = ~np.isnan(tops + bottoms)
+    return ratio_of(tops[is_known], bottoms[is_known])
 
 
 def ratio_of(tops: npt.NDArray[np.float64], bottoms: npt.NDArray[np.float64]) -> Ratio:

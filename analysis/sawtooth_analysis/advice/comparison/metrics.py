@@ -19,7 +19,7 @@ Lack = Literal["tasks", "outcomes", "long_outcomes", "successes", "usage", "pric
 _HAS: dict[Lack, pl.Expr] = {
     "tasks": pl.lit(True),
     "outcomes": pl.col("success").is_not_null(),
-    "long_outcomes": pl.col("is_long"),
+    "long_outcomes": pl.col("long_success").is_not_null(),
     "successes": pl.col("success"),
     "usage": pl.col("input_tokens") > 0,
     "prices": pl.col("cost_usd").is_not_null(),
@@ -32,8 +32,8 @@ _HAS: dict[Lack, pl.Expr] = {
 class Metric:
     """The sum of `top` over the sum of `bottom`, across the tasks that have both."""
 
-    top: pl.Expr
-    bottom: pl.Expr
+    top: str
+    bottom: str | None  # None for the number of tasks
     needs: tuple[Lack, ...] = ()
     # A change matters from the larger of these: an amount, and a share of the value before.
     least_change: float = 0
@@ -54,29 +54,18 @@ class Metric:
         return "no_change" if max(-low, high) <= self.matters(before.value or 0) else "too_few"
 
 
-_ONE, _SUCCESS, _COST = pl.lit(1), pl.col("success"), pl.col("cost_usd")
-_SUCCESS_RATE = Metric(_SUCCESS, _ONE, ("outcomes",), least_change=0.05, more_is_better=True, is_success_rate=True)
+_SUCCESS_RATE = Metric("success", None, ("outcomes",), least_change=0.05, more_is_better=True, is_success_rate=True)
 METRICS = {
     "success_rate": _SUCCESS_RATE,
-    "long_task_success_rate": replace(
-        _SUCCESS_RATE, top=pl.when("is_long").then(_SUCCESS), needs=("outcomes", "long_outcomes")
-    ),
-    "cost_per_task": Metric(_COST, _ONE, ("usage", "prices"), least_share=0.2),
-    "cost_per_success": Metric(_COST, _SUCCESS, ("usage", "prices", "outcomes", "successes"), least_share=0.2),
-    "compactions_per_task": Metric(pl.col("compactions"), _ONE, least_change=0.1, least_share=0.2),
+    "long_task_success_rate": replace(_SUCCESS_RATE, top="long_success", needs=("outcomes", "long_outcomes")),
+    "cost_per_task": Metric("cost_usd", None, ("usage", "prices"), least_share=0.2),
+    "cost_per_success": Metric("cost_usd", "success", ("usage", "prices", "outcomes", "successes"), least_share=0.2),
+    "compactions_per_task": Metric("compactions", None, least_change=0.1, least_share=0.2),
     "repeated_call_rate": Metric(
-        pl.col("repeated_tool_calls"),
-        pl.col("comparable_tool_calls"),
-        ("arguments",),
-        least_change=0.02,
-        least_share=0.2,
+        "repeated_tool_calls", "comparable_tool_calls", ("arguments",), least_change=0.02, least_share=0.2
     ),
     "cached_share": Metric(
-        pl.col("cache_read_tokens"),
-        pl.col("input_tokens"),
-        ("usage", "cache_counts"),
-        least_change=0.05,
-        more_is_better=True,
+        "cache_read_tokens", "input_tokens", ("usage", "cache_counts"), least_change=0.05, more_is_better=True
     ),
 }
 
@@ -105,8 +94,13 @@ class Comparison(msgspec.Struct, frozen=True):
         return self.before is not None or self.after is not None
 
 
+def _with_long_success(tasks: pl.DataFrame, long_steps: int) -> pl.DataFrame:
+    success = tasks["success"].alias("long_success")
+    return tasks.hstack([success.set(tasks["steps"] < long_steps, None)])
+
+
 def figures(tasks: pl.DataFrame, long_steps: int) -> list[Figure]:
-    tasks = tasks.with_columns(is_long=pl.col("steps") >= long_steps)
+    tasks = _with_long_success(tasks, long_steps)
     measured = {name: ratio(tasks, metric.top, metric.bottom) for name, metric in METRICS.items()}
     return [Figure(name, found.value, found.tasks) for name, found in measured.items()]
 
@@ -115,12 +109,13 @@ def trend(tasks: pl.DataFrame, long_steps: int, every: str) -> pl.DataFrame:
     """Each metric as a column, with a row for each `period` (such as `1d`) in which a task ended."""
 
     def value(metric: Metric) -> pl.Expr:
-        both = metric.top.is_not_null() & metric.bottom.is_not_null()
-        top, bottom = (pl.when(both).then(side).cast(pl.Float64).sum() for side in (metric.top, metric.bottom))
+        sides = pl.col(metric.top), pl.col(metric.bottom) if metric.bottom else pl.lit(1)
+        both = sides[0].is_not_null() & sides[1].is_not_null()
+        top, bottom = (pl.when(both).then(side).cast(pl.Float64).sum() for side in sides)
         return pl.when(bottom > 0).then(top / bottom)
 
     return (
-        tasks.with_columns(is_long=pl.col("steps") >= long_steps)
+        _with_long_success(tasks, long_steps)
         .group_by(period=pl.col("ended_at").dt.truncate(every))
         .agg(tasks=pl.len(), **{name: value(metric) for name, metric in METRICS.items()})
         .sort("period")
@@ -128,7 +123,7 @@ def trend(tasks: pl.DataFrame, long_steps: int, every: str) -> pl.DataFrame:
 
 
 def compare_metrics(before: pl.DataFrame, after: pl.DataFrame, long_steps: int) -> list[Comparison]:
-    sides = [tasks.with_columns(is_long=pl.col("steps") >= long_steps) for tasks in (before, after)]
+    sides = [_with_long_success(tasks, long_steps) for tasks in (before, after)]
     return [compare_metric(name, sides, _newcombe if METRICS[name].is_success_rate else difference) for name in METRICS]
 
 

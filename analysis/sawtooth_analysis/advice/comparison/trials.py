@@ -71,6 +71,8 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
 
 def find_trial(tables: Tables, triggers: Triggers) -> Trial | None:
     """The latest. One that is over is kept only if it found harm, so that the advice does not lead back there."""
+    if triggers.compactions.is_empty():
+        return None
     latest = triggers.tasks.drop_nulls("trigger").group_by("trigger").agg(pl.col("position").max(), pl.len())
     numbers = latest.filter(pl.col("len") >= _MIN_WITNESSES).sort("position", descending=True)["trigger"]
     for pair in combinations(numbers, 2):

@@ -4,9 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import polars as pl
-
-from sawtooth_analysis.columns import IS_MAIN
 from sawtooth_analysis.tables import Tables
 
 
@@ -145,15 +142,13 @@ FRAMEWORKS = (
 
 
 def find_framework(agent: str, tables: Tables) -> Framework | None:
-    emitters = tables.calls.filter(IS_MAIN).select("emitter", "scope").unique()
-    compactions = tables.compactions
+    tasks, compactions = tables.tasks, tables.compactions
     signs = [
-        *emitters["emitter"],
-        *emitters["scope"],
+        *{*tasks["emitters"].to_list(), *tasks["scopes"].to_list()},
         # An agent's name is the user's choice, so it counts only when it is a coding agent's own.
         agent if agent in ("claude-code", "codex", "gemini-cli", "pi", "openclaw") else None,
         "on_server" if compactions["on_server"].any() else None,
-        "only_clear" if len(compactions) and compactions.select((pl.col("kind") == "clear").all()).item() else None,
+        "only_clear" if len(compactions) and (compactions["kind"] == "clear").all() else None,
     ]
     text = " ".join(filter(None, signs))
     return next((framework for framework in FRAMEWORKS if re.search(framework.sign, text)), None)

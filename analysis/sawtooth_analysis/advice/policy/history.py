@@ -45,6 +45,8 @@ def find_history(triggers: Triggers, expected: Sequence[int] = ()) -> History:
 
     If the last witness shows an `expected` size, it needs no others to replace the old trigger.
     """
+    if triggers.compactions.is_empty():
+        return History(triggers.compactions)
     witnesses = triggers.tasks.drop_nulls("trigger")
     shown = witnesses["trigger"].to_numpy()
     live = _live(shown)

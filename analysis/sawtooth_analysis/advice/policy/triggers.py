@@ -58,6 +58,11 @@ class Triggers:
 
 
 def find_triggers(tables: Tables) -> Triggers:
+    tasks = tables.tasks["task_id", "started_at", "version"].with_row_index("position")
+    if tables.compactions.is_empty() or (automatic := _automatic(tables)).is_empty():
+        unknown = pl.Series("trigger", [None] * len(tasks), pl.Int64)
+        return Triggers(tasks.hstack([unknown]), tables.compactions.clear().hstack([unknown.clear()]))
+
     steps = tables.steps.filter(IS_MAIN).select(
         *THREAD,
         "context_tokens",
@@ -66,14 +71,9 @@ def find_triggers(tables: Tables) -> Triggers:
         used_tokens=pl.col("context_tokens") + pl.col("reply_tokens").fill_null(0),
         is_cut="follows_compaction",
     )
-    automatic = _automatic(tables).join(
+    automatic = automatic.join(
         steps.drop("context_tokens", "is_cut"), on=(*THREAD, "after_step"), how="left", maintain_order="left"
     )
-    tasks = tables.tasks.select("task_id", "started_at", "version").with_row_index("position")
-    if automatic.is_empty():
-        unknown = pl.lit(None, pl.Int64).alias("trigger")
-        return Triggers(tasks.with_columns(unknown), automatic.with_columns(unknown))
-
     automatic = automatic.join(tasks.select("task_id", "position"), on="task_id", maintain_order="left")
     evidence = _Evidence(tasks, automatic, steps)
     sizes, are_late = evidence.fit()

@@ -44,7 +44,7 @@ def with_lifetime(work: pl.DataFrame, seconds: int, *, main_only: bool) -> pl.Da
 
 
 def result_sizes(tool_calls: pl.DataFrame) -> pl.DataFrame:
-    """`tool_calls` is from `waste.weigh_tool_calls`. A result that is known to be short did not cause the growth."""
+    """A result that is known to be short did not cause the growth."""
     most = pl.col("result_chars") / _LEAST_CHARS_PER_TOKEN
     return tool_calls.drop_nulls("tokens").with_columns(size=pl.min_horizontal("tokens", most))
 

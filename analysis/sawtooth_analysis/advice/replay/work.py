@@ -24,16 +24,14 @@ _REREAD_STEPS = 10  # doubled for as long as re-reading goes on beyond it
 
 def can_be_replayed(tables: Tables) -> bool:
     """Whether a priced task has a step of its main thread with both a size and a price."""
-    priced = tables.tasks.drop_nulls("cost_usd")["task_id"].implode()
-    is_known = pl.col("context_tokens").is_not_null() & pl.col("cost_usd").is_not_null()
-    return bool(tables.steps.select((IS_MAIN & is_known & pl.col("task_id").is_in(priced)).any()).item())
+    return tables.tasks["cost_usd"].filter(tables.tasks["has_priced_step"]).count() > 0
 
 
 def find_work(tables: Tables, policy: Policy, fired: pl.DataFrame, tool_calls: pl.DataFrame) -> pl.DataFrame | None:
     """The priced steps, longest thread first, with the `growth` that they would have had under any trigger.
 
     That still holds any refill which is no exact repeat. `reread` is the growth that was. None if no step has both a
-    size and a price. `tool_calls` is from `waste.weigh_tool_calls`.
+    size and a price.
     """
     if not can_be_replayed(tables):
         return None
