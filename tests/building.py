@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import sawtooth_samples
-from sawtooth_analysis.advice import health
+from sawtooth_analysis.advice import health, packing
 from sawtooth_analysis.loading import load
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
@@ -176,6 +176,7 @@ def simulate(*agents, tasks=30, seed=1, evidence="marker"):
 def report(tables, selection=None, **options):
     result = health.report(tables.for_report(), selection or Selection(), Options(**options), NOW)
     assert not [note for note in result.notes if isinstance(note, Unconcluded)]
+    assert packing.unpack(packing.pack(result)) == result  # here it meets the facts of every alert
     return result
 
 

@@ -1,5 +1,6 @@
 """Expressions that many tables share."""
 
+from collections.abc import Sequence
 from typing import cast
 
 import polars as pl
@@ -35,6 +36,14 @@ def with_constants_folded(frame: pl.DataFrame) -> pl.DataFrame:
     is_constant = frame.select(column.eq_missing(column.first()).all() for column in flat).row(0, named=True)
     constants = (name for name in is_constant if is_constant[name])
     return frame.with_columns(pl.lit(frame[0, name], frame.schema[name]).alias(name) for name in constants)
+
+
+def attach(rows: pl.DataFrame, more: pl.DataFrame, on: str | Sequence[str]) -> pl.DataFrame:
+    """A left join with at most one match for each row. Unlike other joins, it copies none of the rows' columns."""
+    if more.is_empty():
+        added = (pl.lit(None, dtype).alias(name) for name, dtype in more.drop(on).schema.items())
+        return rows.with_columns(added)
+    return rows.join(more, on=on, how="left", maintain_order="left")
 
 
 def with_texts_copied(frame: pl.DataFrame) -> pl.DataFrame:

@@ -75,7 +75,9 @@ class LiveAnalysis:
 
     def kept(self) -> bytes:
         """An earlier server's last summary under these settings. Empty once this one has an analysis of its own."""
-        return b"" if self._work.done() or self._last else Cache(self._store).recall(self._summary_key)
+        if self._work.done() or self._last or not self._store.exists():
+            return b""
+        return Cache(self._store).recall(self._summary_key).get("summary", b"")
 
     def current(self) -> Snapshot:
         """An analysis that includes all that is stored now, however long that takes."""
@@ -101,7 +103,7 @@ class LiveAnalysis:
         try:
             with Cache(self._store) as cache:
                 snapshot = Snapshot(loading.load(self._store, self._options), self._options, self._zone)
-                cache.keep(self._summary_key, self._summarise(snapshot.whole))
+                cache.keep(self._summary_key, [("summary", self._summarise(snapshot.whole))])
         except FAULTS as error:
             self._rest()
             work.set_exception(error if isinstance(error, Exception) else RuntimeError(error))

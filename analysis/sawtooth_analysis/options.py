@@ -110,3 +110,14 @@ class Options(AgentOptions, frozen=True, kw_only=True):
 
     def trigger_for(self, agent: str) -> Tokens | None:
         return self.agents.get(agent, AgentOptions()).trigger or self.trigger
+
+    def for_tables(self) -> "Options":
+        """Only what shapes the derived tables, so that no other setting has them derived again."""
+        return Options(
+            task_by=self.task_by,
+            outcomes=OutcomeOptions(attribute=self.outcomes.attribute, evaluation=self.outcomes.evaluation),
+            alerts=Thresholds(stale_steps=self.alerts.stale_steps),
+            prices=self.prices,
+            agents={name: AgentOptions(prices=own.prices) for name, own in self.agents.items() if own.prices},
+            models={name: Limits(prices=own.prices) for name, own in self.models.items() if own.prices},
+        )

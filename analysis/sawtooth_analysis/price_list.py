@@ -1,4 +1,9 @@
-"""The list of prices in use: the one that genai-prices comes with, or a newer one that the user has downloaded."""
+"""The list of prices in use: the one that genai-prices comes with, or a newer one that the user has downloaded.
+
+That library is slow to import, and a report that was kept needs no prices.
+"""
+
+from __future__ import annotations
 
 import json
 import os
@@ -7,15 +12,15 @@ from datetime import date
 from functools import cache
 from http.client import HTTPException
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.request import Request, urlopen
 
 import msgspec
-from genai_prices.data_snapshot import DataSnapshot, get_snapshot
-from genai_prices.types import _providers_from_raw
-from genai_prices.units import UnitRegistry
-from genai_prices.update_prices import DEFAULT_UPDATE_URL
 
 from sawtooth_ingest.errors import InputError
+
+if TYPE_CHECKING:
+    from genai_prices.data_snapshot import DataSnapshot
 
 MAX_BYTES = 32 << 20
 _TIMEOUT_SECONDS = 30
@@ -34,10 +39,24 @@ def _file() -> Path:
 
 
 @cache
+def downloaded() -> bytes | None:
+    """The list in use, unless it is the bundled one."""
+    return _file().read_bytes() if _file().exists() else None
+
+
+@cache
 def snapshot() -> DataSnapshot:
-    if not _file().exists():
+    from genai_prices.data_snapshot import get_snapshot
+
+    if (content := downloaded()) is None:
         return get_snapshot()
-    return _parse(_file().read_bytes(), f"{_file()} is no price list. Delete it, or run `sawtooth prices --update`.")
+    return _parse(content, f"{_file()} is no price list. Delete it, or run `sawtooth prices --update`.")
+
+
+def forget() -> None:
+    """The file is read again at the next use."""
+    downloaded.cache_clear()
+    snapshot.cache_clear()
 
 
 def edition() -> Edition:
@@ -52,6 +71,8 @@ def edition() -> Edition:
 
 def update(url: str | None = None) -> None:
     """Downloads the list. Nothing else in the analysis reaches the network."""
+    from genai_prices.update_prices import DEFAULT_UPDATE_URL
+
     url = url or DEFAULT_UPDATE_URL
     if not url.startswith(("https://", "http://")):
         raise InputError(f"{url} is not the address of a price list. Write it like {DEFAULT_UPDATE_URL}.")
@@ -64,11 +85,15 @@ def update(url: str | None = None) -> None:
     draft = _file().with_name(f"{_file().name}.draft")
     draft.write_bytes(content)
     draft.replace(_file())
-    snapshot.cache_clear()
+    forget()
 
 
 def _parse(content: bytes, complaint: str) -> DataSnapshot:
     """As genai-prices reads a download. It has no public way to read a file."""
+    from genai_prices.data_snapshot import DataSnapshot
+    from genai_prices.types import _providers_from_raw
+    from genai_prices.units import UnitRegistry
+
     try:
         raw = json.loads(content)
         units, raw = (UnitRegistry(raw["units"]), raw["providers"]) if isinstance(raw, dict) else (None, raw)

@@ -1,15 +1,21 @@
 """Rates and windows of models, from the user's settings or from genai-prices."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
-
-from genai_prices.types import ModelInfo, PriceVariant, StartDateConstraint, TieredPrices
+from typing import TYPE_CHECKING
 
 from sawtooth_analysis.options import Prices
 from sawtooth_analysis.price_list import snapshot
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, PriceVariant, TieredPrices
+
+    _Rate = float | Decimal | TieredPrices | None
 
 RATES = ("input", "cache_read", "cache_write", "cache_write_1h", "output")
 # Each tier: the size that a request must pass, then dollars per million tokens in the order of RATES.
@@ -25,11 +31,6 @@ _ALIASES = {
 _STANDARD_TIERS = ("default", "standard", "standard_only", "auto", "normal", "on_demand", "none")
 _SELF_HOSTED = re.compile(r"ollama|vllm|lm_?studio|llama\.?cpp", re.IGNORECASE)
 _BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere|deepseek|openai|qwen)\.[a-z]")
-
-
-def price_list() -> str:
-    """All that the list in use says, to tell it from another."""
-    return repr(snapshot().providers)
 
 
 def find_model(provider: str | None, model: str) -> ModelInfo | None:
@@ -102,6 +103,8 @@ def unlisted_tier(
 
 
 def tier_listed_from(provider: str | None, model: str | None, tier: str | None, speed: str | None) -> datetime | None:
+    from genai_prices.types import StartDateConstraint
+
     constraints = (variant.constraint for variant in _variants(provider, model, tier, speed))
     first = min((c.start_date for c in constraints if isinstance(c, StartDateConstraint)), default=None)
     return datetime(first.year, first.month, first.day, tzinfo=UTC) if first else None
@@ -111,19 +114,16 @@ def stated_tiers(prices: Prices) -> Tiers | None:
     return _tiers(*(getattr(prices, name) for name in RATES))
 
 
-_Rate = float | Decimal | TieredPrices | None
-
-
 def _tiers(input_: _Rate, read: _Rate, write: _Rate, write_1h: _Rate, output: _Rate) -> Tiers | None:
     if input_ is None or output is None:
         return None
     read, write = (input_ if rate is None else rate for rate in (read, write))
     rates = (input_, read, write, write if write_1h is None else write_1h, output)
-    starts = {0, *(tier.start for rate in rates if isinstance(rate, TieredPrices) for tier in rate.tiers)}
+    starts = {0, *(tier.start for rate in rates if not isinstance(rate, int | float | Decimal) for tier in rate.tiers)}
     return tuple((start, tuple(_above(rate, start) for rate in rates)) for start in sorted(starts))
 
 
 def _above(rate: float | Decimal | TieredPrices, start: int) -> float:
-    if isinstance(rate, TieredPrices):
-        return float(next((tier.price for tier in reversed(rate.tiers) if tier.start <= start), rate.base))
-    return float(rate)
+    if isinstance(rate, int | float | Decimal):
+        return float(rate)
+    return float(next((tier.price for tier in reversed(rate.tiers) if tier.start <= start), rate.base))

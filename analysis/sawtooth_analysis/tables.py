@@ -1,9 +1,10 @@
 """The tables that every figure is drawn from."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, tzinfo
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -32,7 +33,7 @@ PUBLIC_COLUMNS = {
     "orphaned_results": "task_id thread after_step step span_id results failed",
 }
 _BILLED = "input_tokens cache_read_tokens cache_write_tokens output_tokens"
-_NOT_IN_REPORTS = {
+NOT_IN_REPORTS = {
     "calls": f"step span_id trace_id cost_usd dropped_attributes {_BILLED}",
     "steps": f"span_id started_at model asks_tools {_BILLED}",
     "tool_calls": "span_id started_at arguments",
@@ -127,31 +128,35 @@ class Tables:
     def without(self, task_ids: Collection[str]) -> "Tables":
         return self.where(~pl.col("task_id").is_in(list(task_ids))) if task_ids else self
 
-    def by_agent(self) -> Iterator[tuple[str, str | None, "Tables"]]:
-        """The tasks of each agent and main model. Context sizes and prices do not compare across either."""
-        keys = self.tasks.select("task_id", "agent", "model")
-        if keys.is_empty():
-            return
-        if keys.n_unique(["agent", "model"]) == 1:
-            yield keys[0, "agent"], keys[0, "model"], self
-            return
-        # Only row numbers, so that one agent's copy of the frames is held at a time.
-        keys = keys.sort("agent", "model").with_columns(number=pl.struct("agent", "model").rle_id())
+    def by_agent(self) -> dict[tuple[str, str | None], Callable[[], "Tables"]]:
+        """The tasks of each agent and main model. Context sizes and prices do not compare across either.
+
+        Each is copied out only when it is called, so that the copies are not all held at once.
+        """
+        keys = self.tasks.select("task_id", "agent", "model").sort("agent", "model")
+        keys = keys.with_columns(number=pl.struct("agent", "model").rle_id())
+        pairs = keys.select("agent", "model").unique(maintain_order=True).rows()
+        if len(pairs) <= 1:
+            return dict.fromkeys(pairs, lambda: self)
         rows = {}
         for name in ("tasks", *BY_TASK):
-            numbers = getattr(self, name)["task_id"].replace_strict(keys["task_id"], keys["number"], default=len(keys))
-            ends = np.bincount(numbers.to_numpy(), minlength=len(keys) + 1).cumsum()
-            rows[name] = np.split(np.argsort(numbers.to_numpy(), kind="stable").astype(np.uint32), ends[: keys[-1, "number"] + 1])
-        for number, (agent, model) in enumerate(keys.select("agent", "model").unique(maintain_order=True).rows()):
-            own = {name: _taken(getattr(self, name), found[number]) for name, found in rows.items()}
-            yield agent, model, replace(self, **own)
+            ids = getattr(self, name)["task_id"]
+            numbers = ids.replace_strict(keys["task_id"], keys["number"], default=len(pairs)).to_numpy()
+            ends = np.bincount(numbers, minlength=len(pairs) + 1).cumsum()
+            rows[name] = np.split(np.argsort(numbers, kind="stable").astype(np.uint32), ends)
+
+        def take(number: int) -> Tables:
+            frames: dict[str, Any] = {name: _taken(getattr(self, name), own[number]) for name, own in rows.items()}
+            return replace(self, **frames)
+
+        return {pair: partial(take, number) for number, pair in enumerate(pairs)}
 
     def finished(self) -> "Tables":
         return self.where(~pl.col("running"))
 
     def for_report(self) -> "Tables":
         """The long frames without the columns that no report reads."""
-        narrow = {name: getattr(self, name).drop(unread.split()) for name, unread in _NOT_IN_REPORTS.items()}
+        narrow = {name: getattr(self, name).drop(unread.split()) for name, unread in NOT_IN_REPORTS.items()}
         return replace(self, **narrow)
 
     def public(self, name: str, zone: tzinfo = UTC) -> pl.DataFrame:

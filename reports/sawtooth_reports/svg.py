@@ -27,8 +27,8 @@ class Drawing:
 
 def draw(agents: list[AgentHealth], tables: Tables) -> list[list[Drawing]]:
     """For each of the agents."""
-    own = {(agent, model): part for agent, model, part in tables.finished().by_agent()}
-    return [list(_drawings(agent, own[agent.agent, agent.model])) for agent in agents]
+    own = tables.finished().by_agent()
+    return [list(_drawings(agent, own[agent.agent, agent.model]())) for agent in agents]
 
 
 def _drawings(agent: AgentHealth, tables: Tables) -> Iterator[Drawing]:

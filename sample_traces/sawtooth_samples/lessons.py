@@ -101,7 +101,8 @@ def run(policies: tuple[str, ...], setup: lab.Setup) -> Result:
         with TemporaryDirectory() as folder:
             path = Path(folder, f"traces{_SUFFIX}")
             done = lab.experiment(policies, setup, path)
-            drawn = {own[0]: curves.with_policy(*own, done.options) for own in done.tables.by_agent()}
+            parts = done.tables.by_agent()
+            drawn = {pair[0]: curves.with_policy(*pair, own(), done.options) for pair, own in parts.items()}
             return Result(done.findings, [drawn[trial.agent] for trial in done.findings.policies], path.read_bytes())
     finally:
         _RUNNING.release()

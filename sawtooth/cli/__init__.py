@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib.metadata import version
@@ -45,6 +47,7 @@ def _sawtooth(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # spares the exit a search of every library for garbage, which takes 0.1 s
     try:
         app(prog_name="sawtooth")
     except InputError as error:

@@ -1,7 +1,9 @@
 """The commands that answer from the store."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from secrets import token_hex
 from tempfile import TemporaryDirectory
@@ -54,6 +56,7 @@ def report(
 ) -> None:
     """The health report: is the trigger right, and what should it be?"""
     from sawtooth.notify.publishing import RenderedReport, format_of
+    from sawtooth_analysis import recall
     from sawtooth_analysis.advice import health
     from sawtooth_analysis.tables import Unconcluded
 
@@ -74,14 +77,18 @@ def report(
         topic += f" {flags.project}" if flags.project else ""
         recipients = Recipients.of(notify, flags.folder, topic, min_severity, changes_only)
     query = flags.query(trigger)
+    load: Callable[[], Tables]
     if paths or local:
         tables, unread = _analyse_files(query, paths or [], local, cluster)
+        load = lambda: tables  # noqa: E731
+        result = health.report(tables, query.selection, query.settings, query.now, unread)
     else:
         if not query.store.exists():
             _warn_of_no_store(query)
-        tables, unread = query.load(for_report=True), 0
-    result = health.report(tables, query.selection, query.settings, query.now, unread)
-    rendered = RenderedReport(result, query.selection.apply(tables), f"report-{token_hex(2)}", query.now)
+        load, unread = cache(partial(query.load, for_report=True)), 0
+        with query.store:
+            result = recall.report(query.store, load, query.selection, query.settings, query.now)
+    rendered = RenderedReport(result, lambda: query.selection.apply(load()), f"report-{token_hex(2)}", query.now)
     write(rendered.content(format), output)
     if notify:
         rendered.publish(flags.folder, recipients)

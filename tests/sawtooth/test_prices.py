@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from building import agent, analyse, chat, task
-from sawtooth_analysis import price_list, prices
+from sawtooth_analysis import price_list
 
 MODEL = {
     "id": "brand-new",
@@ -29,16 +29,16 @@ def mirror(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
-    price_list.snapshot.cache_clear()
+    price_list.forget()
 
 
 def test_a_downloaded_list_is_used_and_a_failed_download_leaves_it(command, mirror):
     assert "came with Sawtooth" in command("prices")[1]
-    bundled = prices.price_list()
+    assert price_list.downloaded() is None
     status, output, _ = command("prices", "--update", "--url", f"{mirror}/list.json")
     assert status == 0
     assert "has 1 model, and was last checked on 2027-02-03" in output
-    assert prices.price_list() != bundled
+    assert price_list.downloaded() == Path("list.json").read_bytes()
     assert task(analyse(agent(chat(100_000, out=0, model="brand-new"))))["cost_usd"] == pytest.approx(0.2)
 
     for name, expected in (("page.html", 2), ("gone.json", 3)):

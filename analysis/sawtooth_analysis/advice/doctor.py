@@ -41,7 +41,8 @@ class Diagnosis(msgspec.Struct, frozen=True):
 def diagnose(tables: Tables, options: Options) -> Diagnosis:
     """Running tasks count here, so that a first trace can be checked at once."""
     checkups = []
-    for name, model, own in tables.by_agent():
+    for (name, model), take in tables.by_agent().items():
+        own = take()
         emitters = own.calls.group_by("emitter").len().sort("len", "emitter", descending=True)["emitter"].to_list()
         gaps = _gaps(Agent(name, model, own, options))
         checkups.append(Checkup(name, model, len(own.tasks), emitters, [gap for gap in gaps if gap.missing]))

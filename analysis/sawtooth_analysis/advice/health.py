@@ -1,6 +1,8 @@
 """The health report: everything that is concluded about a period, as plain data for any front end."""
 
 import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime, tzinfo
 from typing import Literal
@@ -20,8 +22,8 @@ from sawtooth_analysis.advice.follow_up import FollowUp, follow_up
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.recommend import MIN_TASKS, Recommendation, recommend
 from sawtooth_analysis.advice.replay.engine import Change
-from sawtooth_analysis.advice.runaways import runaways_in
-from sawtooth_analysis.advice.sharing import settings_by_agent
+from sawtooth_analysis.advice.runaways import Runaway, runaways_in
+from sawtooth_analysis.advice.sharing import SharedSetting, settings_by_agent
 from sawtooth_analysis.advice.spend import Spend, find_spend
 from sawtooth_analysis.advice.waste import Waste, undercount_output
 from sawtooth_analysis.faults import FAULTS
@@ -30,6 +32,7 @@ from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Note, Tables, Unconcluded
 from sawtooth_ingest.errors import InputError
 
+_AGENTS_AT_ONCE = 2  # one keeps the cores busy while the other is in Python
 # "replaced": the agent has moved to another model and trigger. "unsure": no fault is found, but too little is known.
 Verdict = Literal[
     "unmeasured", "replaced", "too_high", "too_low", "too_few", "costly", "failing", "compacts_often", "unsure", "right"
@@ -93,6 +96,16 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     alerts: list[Alert]
 
 
+class _Concluded(msgspec.Struct):
+    """About one agent."""
+
+    healths: list[AgentHealth] = []
+    fixes: list[Fix] = []
+    alerts: list[Alert] = []
+    runaways: list[Runaway] = []
+    faults: list[Unconcluded] = []
+
+
 def report(everything: Tables, selection: Selection, options: Options, now: datetime, unread_files: int = 0) -> Report:
     """`everything` must reach back over the period before the selected one."""
     tables = selection.apply(everything)
@@ -103,31 +116,35 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
     since, until = selection.since or first, selection.until or (max(now, selection.since) if selection.since else last)
     # Rates are over the time in which there could have been tasks.
     start, end = (max(since, first), min(until, max(now, last))) if first else (now, now)
-    healths: list[AgentHealth] = []
-    fixes: list[Fix] = []
-    alerts: list[Alert] = []
-    runaways = runaways_in(everything, selection, now, options.alerts)
-    unconcluded: list[Unconcluded] = []
-    for name, settings in settings_by_agent(tables, options):
+
+    def conclude(name: str, settings: Iterable[SharedSetting]) -> _Concluded:
+        found = _Concluded()
         try:
             for setting in settings:
                 advice = recommend(setting, Change())
-                fixes += find_fixes(setting, advice, start, end)
+                found.fixes += find_fixes(setting, advice, start, end)
                 for agent in setting.all_models:
                     own = earlier_by_agent.get((agent.name, agent.model), earlier.clear()) if before else None
                     evidence = Evidence(agent.current, advice, agent.tables.tasks, own, agent.beside)
-                    healths.append(_health(agent, evidence, selection))
-                    alerts += find_alerts(evidence)
-                    runaways += agent.runaways
-                del setting, agent, evidence  # or their frames would be held beside the next agent's
+                    found.healths.append(_health(agent, evidence, selection))
+                    found.alerts += find_alerts(evidence)
+                    found.runaways += agent.runaways
         except InputError:
             raise
         except FAULTS as error:
             if os.environ.get("SAWTOOTH_DEBUG"):
                 raise
-            unconcluded.append(Unconcluded(name, repr(error)))
+            found.faults.append(Unconcluded(name, repr(error)))
+        return found
 
-    alerts[:0] = runaway_alerts(runaways)
+    agents = settings_by_agent(tables, options)
+    with ThreadPoolExecutor(_AGENTS_AT_ONCE) as pool:
+        concluded = list(pool.map(conclude, agents, agents.values()))
+    healths = [health for own in concluded for health in own.healths]
+    unconcluded = [fault for own in concluded for fault in own.faults]
+    runaways = runaways_in(everything, selection, now, options.alerts)
+    alerts = list(runaway_alerts(runaways + [task for own in concluded for task in own.runaways]))
+    alerts += (alert for own in concluded for alert in own.alerts)
     running = int(tables.tasks["running"].sum())
     if not (healths or unconcluded):
         alerts.append(no_data(selection.agent, running=running, empty=why_empty(everything, selection)))
@@ -148,7 +165,7 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
             name: value for name in ("agent", "model", "version", "project") if (value := getattr(selection, name))
         },
         spend=find_spend(tables, end - start),
-        fixes=sorted(fixes, key=lambda fix: -fix.saving_usd),
+        fixes=sorted((fix for own in concluded for fix in own.fixes), key=lambda fix: -fix.saving_usd),
         agents=sorted(healths, key=lambda health: (health.agent, health.model or "")),
         alerts=sorted(alerts, key=lambda alert: -SEVERITIES.index(alert.severity)),
     )

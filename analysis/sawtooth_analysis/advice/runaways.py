@@ -7,8 +7,8 @@ from datetime import datetime
 import msgspec
 import numpy as np
 import polars as pl
-from scipy.special import stdtrit
 
+from sawtooth_analysis.advice.comparison.intervals import t_quantile
 from sawtooth_analysis.columns import IS_MAIN
 from sawtooth_analysis.options import Thresholds
 from sawtooth_analysis.selection import Selection
@@ -131,7 +131,7 @@ def _log_limit(logs: np.ndarray, limits: Thresholds) -> float:
     """The wider the dearer half of the tasks is spread, and the fewer they are, the further an honest one may lie."""
     middle, dearer = np.median(logs), logs[len(logs) // 2 :]
     spread = math.sqrt(np.mean((dearer - middle) ** 2))
-    expected = middle + spread * stdtrit(len(dearer), 1 - _BY_CHANCE / len(logs))
+    expected = middle + spread * t_quantile(len(dearer), 1 - _BY_CHANCE / len(logs))
     # Real sessions spread so widely that this alone would excuse a hundred times the dearest.
     most = limits.runaway_multiple * max(2, 40 / len(logs))
     return float(logs[-1] + np.clip(expected - logs[-1], math.log(limits.runaway_multiple), math.log(most)))

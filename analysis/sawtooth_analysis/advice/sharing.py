@@ -80,14 +80,18 @@ def replay_of(agent: Agent, lenders: Sequence[Agent], change: Change) -> Replay 
 
 
 def shared_settings(tables: Tables, options: Options) -> Iterator[SharedSetting]:
-    for _, settings in settings_by_agent(tables, options):
+    for settings in settings_by_agent(tables, options).values():
         yield from settings
 
 
-def settings_by_agent(tables: Tables, options: Options) -> Iterator[tuple[str, Iterator[SharedSetting]]]:
-    """An agent's settings are worked out as they are taken, so a failure there leaves the next agent to come."""
-    for name, parts in groupby(tables.finished().by_agent(), key=lambda part: part[0]):
-        yield name, _settings_of(Agent(*part, options) for part in parts)
+def settings_by_agent(tables: Tables, options: Options) -> dict[str, Iterator[SharedSetting]]:
+    """An agent's settings are worked out only as they are taken, in any order and on any thread."""
+    parts = tables.finished().by_agent()
+
+    def models(pairs: list[tuple[str, str | None]]) -> Iterator[Agent]:
+        return (Agent(*pair, parts[pair](), options) for pair in pairs)
+
+    return {name: _settings_of(models(list(pairs))) for name, pairs in groupby(parts, key=lambda pair: pair[0])}
 
 
 def _settings_of(models: Iterator[Agent]) -> Iterator[SharedSetting]:

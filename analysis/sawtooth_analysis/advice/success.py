@@ -13,7 +13,6 @@ import msgspec
 import numpy as np
 import numpy.typing as npt
 import polars as pl
-from scipy.special import expit, log_expit
 
 from sawtooth_analysis.columns import largest
 from sawtooth_analysis.options import Thresholds
@@ -190,6 +189,14 @@ def assess(tasks: pl.DataFrame, thresholds: Thresholds) -> SuccessTest:
     )
 
 
+def _log_expit(odds: Array) -> Array:
+    return -np.logaddexp(0, -odds)
+
+
+def _expit(odds: Array) -> Array:
+    return np.exp(_log_expit(odds))
+
+
 class _Fit:
     """A fit whose first term is the one in question. A slight ridge keeps Newton's method finite."""
 
@@ -198,7 +205,7 @@ class _Fit:
         self.weights = np.zeros(terms.shape[1])
         ridge = 1e-3 * np.eye(terms.shape[1])
         for _ in range(50):
-            chance = expit(terms @ self.weights)
+            chance = _expit(terms @ self.weights)
             self.covariance = np.linalg.inv((terms.T * chance * (1 - chance)) @ terms + ridge)
             step = self.covariance @ (terms.T @ (won - chance) - ridge @ self.weights)
             self.weights = self.weights + step
@@ -206,7 +213,7 @@ class _Fit:
                 break
 
     def likelihood(self) -> float:
-        return float(log_expit((2 * self._won - 1) * (self.terms @ self.weights)).sum())
+        return float(_log_expit((2 * self._won - 1) * (self.terms @ self.weights)).sum())
 
     def z(self) -> float:
         """From the likelihood ratio, which unlike the standard error holds up when the effect is stark."""
@@ -216,7 +223,7 @@ class _Fit:
     def effect(self, amount: float, critical: float) -> Effect:
         odds, margin = self.terms @ self.weights, Z95 * math.sqrt(self.covariance[0, 0])
         change, low, high = (
-            float(np.mean(expit(odds + weight * amount / 2) - expit(odds - weight * amount / 2)))
+            float(np.mean(_expit(odds + weight * amount / 2) - _expit(odds - weight * amount / 2)))
             for weight in self.weights[0] + np.array([0, -margin, margin])
         )
         return Effect(change, low, high, self.z() < -critical)
@@ -228,9 +235,9 @@ def _tasks_needed(terms: Array, won: Array, critical: float) -> int:
     others = terms[:, 1:]
     spread = np.var(terms[:, 0] - others @ np.linalg.lstsq(others, terms[:, 0])[0])
     # A task whose length all but decides its outcome says little about anything else.
-    chance = np.clip(expit(others @ _Fit(others, won).weights), 0.05, 0.95)
+    chance = np.clip(_expit(others @ _Fit(others, won).weights), 0.05, 0.95)
     need = ((critical + NormalDist().inv_cdf(0.9)) / _HARM_TO_DETECT) ** 2 / max(
-        spread * np.mean(chance * (1 - chance)), 1e-7
+        float(spread * np.mean(chance * (1 - chance))), 1e-7
     )
     return math.ceil(need)
 

@@ -163,7 +163,9 @@ def undercount_output(tasks: pl.DataFrame) -> bool:
 def _misses(tables: Tables) -> list[Misses]:
     if not tables.steps["miss_cause"].count():
         return []
-    causes = tables.steps.group_by("miss_cause").agg(pl.len(), pl.col("missed_tokens").sum(), known_sum("miss_cost_usd"))
+    causes = tables.steps.group_by("miss_cause").agg(
+        pl.len(), pl.col("missed_tokens").sum(), known_sum("miss_cost_usd")
+    )
     misses = (Misses(*row) for row in causes.rows() if row[0])
     return sorted(misses, key=lambda miss: (miss.tokens, miss.cause), reverse=True)
 

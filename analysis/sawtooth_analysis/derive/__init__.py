@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from sawtooth_analysis.columns import THREAD, timestamp
+from sawtooth_analysis.columns import THREAD, attach, timestamp, with_constants_folded
 from sawtooth_analysis.derive import bill, cache, tools
 from sawtooth_analysis.derive.belief import believe
 from sawtooth_analysis.derive.calls import find_calls, whole_input
@@ -64,9 +64,9 @@ def derive(stored: pl.DataFrame, usual: pl.DataFrame, options: Options) -> Part:
     executed = tools.executed(spans)
     calls = with_hindsight(assign_threads(_with_settings(bill.settle_counts(calls, spans), spans), executed))
     names = name_tasks(spans, calls, traces)
-    calls = calls.join(names.rename({"agent": "task_agent"}), on="task_id", maintain_order="left")
+    calls = attach(calls, names.select("task_id", task_agent="agent"), "task_id").drop_nulls("task_agent")
     calls, rates = price(calls.with_columns(started_at=timestamp("start_ns"), error="error_preview"), options)
-    calls = bill.settle_costs(calls)
+    calls = with_constants_folded(bill.settle_costs(calls))
 
     readings = read_content(calls.filter(pl.col("step").is_not_null()), options.alerts.stale_steps)
     compactions, failures, steps = find_compactions(calls, spans, readings, usual)
@@ -108,6 +108,8 @@ def _with_settings(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     """What an agent states as it starts a conversation holds until it starts that conversation again."""
     by, columns = ("task_id", "conversation_id"), ("trigger_tokens", "window_tokens")
     settings = spans.filter(kind="settings").sort("start_ns", "row").select(*by, "start_ns", *columns)
+    if settings.is_empty():
+        return calls
     starts = calls.select(*by, "start_ns", "row").sort("start_ns")
     stated = starts.join_asof(settings, on="start_ns", by=by, check_sortedness=False)
     return calls.update(stated.select("row", *columns), on="row")
@@ -116,12 +118,12 @@ def _with_settings(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
 def place_in_tasks(spans: pl.DataFrame, task_by: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """The spans, the calls and the traces, each with its `task_id`."""
     spans, reexports = drop_reexports(reconcile_transcripts(whole_input(believe(spans))))
-    spans = place(gather_messages(drop_replays(drop_doubles(spans))))
+    spans = with_constants_folded(place(gather_messages(drop_replays(drop_doubles(spans)))))
     calls = find_calls(spans)
     traces = group_traces(spans, calls, task_by)
     task_ids = traces.select("trace", "task_id", trace_conversation="conversation_id")
-    spans = with_branch(spans.join(task_ids, on="trace", maintain_order="left"), calls)
-    calls = calls.join(spans.select("row", "task_id", "branch", "is_announced", "trace_conversation"), on="row")
+    spans = with_branch(attach(spans, task_ids, "trace"), calls)
+    calls = attach(calls, spans.select("row", "task_id", "branch", "is_announced", "trace_conversation"), "row")
     calls = calls.with_columns(conversation_id=pl.coalesce("conversation_id", "trace_conversation"))
     copies = reexports.join(traces.rename({"trace": "original"}), on="original").with_columns(
         trace_id="trace", is_twin=True

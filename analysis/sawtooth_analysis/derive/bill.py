@@ -5,7 +5,7 @@ A count is corrected where a second figure settles it. What is left becomes a ro
 
 import polars as pl
 
-from sawtooth_analysis.columns import EACH_THREAD, FROM_TRANSCRIPT, IDLE_SECONDS, known_sum
+from sawtooth_analysis.columns import EACH_THREAD, FROM_TRANSCRIPT, IDLE_SECONDS, attach, known_sum
 from sawtooth_analysis.derive.cost import price_at_listed_tier
 from sawtooth_analysis.derive.tree import Tree
 from sawtooth_analysis.options import Options
@@ -36,20 +36,21 @@ def settle_counts(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
 def _up_to_stated_totals(calls: pl.DataFrame) -> pl.DataFrame:
     """Add the cache or the thinking, where the stated total is higher by just that. The rest is `uncounted`."""
     is_plain = pl.col("compaction_input_tokens").is_null() & (pl.col("context_tokens") == _INPUT)
-    gap = pl.when(is_plain, ~pl.col("hosts_calls"), pl.col("total_tokens") > 0).then(
-        pl.col("total_tokens") - _INPUT - _OUTPUT
-    )
-    cached, thinking = _READ + _WRITTEN, pl.col("reasoning_tokens")
+    total, gap, more_input, more_output = map(pl.col, ("total_tokens", "gap", "more_input", "more_output"))
+    cached, thinking, rest = _READ + _WRITTEN, pl.col("reasoning_tokens"), gap - more_input
     # Gemini's own count of output never holds its thinking, and few emitters pass that on.
     is_unstated = pl.col("model").str.contains("(?i)gemini") & thinking.is_null() & (gap > 0)
-    more_input = pl.when((gap == cached) | (gap == cached + thinking)).then(cached).otherwise(0)
-    rest = gap - more_input
-    more_output = pl.when((rest == thinking) | is_unstated).then(rest).otherwise(0)
-    return calls.with_columns(
-        pl.col("input_tokens", "context_tokens") + more_input,
-        output_tokens=_OUTPUT + more_output,
-        reasoning_tokens=pl.when(more_output > 0).then(more_output).otherwise(thinking),
-        uncounted=(rest - more_output).clip(0),  # many totals leave the cache out, so a smaller one says nothing
+    return (
+        calls.with_columns(gap=pl.when(is_plain, ~pl.col("hosts_calls"), total > 0).then(total - _INPUT - _OUTPUT))
+        .with_columns(more_input=pl.when((gap == cached) | (gap == cached + thinking)).then(cached).otherwise(0))
+        .with_columns(more_output=pl.when((rest == thinking) | is_unstated).then(rest).otherwise(0))
+        .with_columns(
+            pl.col("input_tokens", "context_tokens") + more_input,
+            output_tokens=_OUTPUT + more_output,
+            reasoning_tokens=pl.when(more_output > 0).then(more_output).otherwise(thinking),
+            uncounted=(rest - more_output).clip(0),  # many totals leave the cache out, so a smaller one says nothing
+        )
+        .drop("gap", "more_input", "more_output")
     )
 
 
@@ -110,7 +111,7 @@ def _without_running_totals(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.Data
         reasoning_tokens=pl.lit(None, pl.Int64),
     )
     marks = rows.select("row", size, running_total=_INPUT, is_settled=pl.col("row").is_in(settled["row"].implode()))
-    return calls.update(settled, on="row", include_nulls=True).join(marks, on="row", how="left", maintain_order="left")
+    return attach(calls.update(settled, on="row", include_nulls=True), marks, "row")
 
 
 def settle_costs(calls: pl.DataFrame) -> pl.DataFrame:
@@ -155,10 +156,13 @@ def find_doubts(
     return pl.concat(found).sort("task_id", "doubt", "name")
 
 
+_NO_DOUBTS = pl.DataFrame(schema=DOUBTS)
 _Value = str | pl.Expr | None
 
 
 def _rows(doubt: Doubt, rows: pl.DataFrame, ours: _Value, theirs: _Value, name: _Value = None) -> pl.DataFrame:
+    if rows.is_empty():
+        return _NO_DOUBTS
     rows = rows.select("task_id", "span_id", doubt=pl.lit(doubt), name=name, count=1, ours=ours, theirs=theirs)
     return (
         rows.cast(DOUBTS)
@@ -181,7 +185,7 @@ def _agents_sums(spans: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
     stated = outermost.group_by("task_id").agg(
         pl.col("span_id").first(), stated=_INPUT.sum(), so_far=pl.when((in_order.diff() > 0).all()).then(_INPUT.max())
     )
-    own = calls.group_by("task_id").agg(_INPUT.sum())
+    own = (calls if len(stated) else calls.clear()).group_by("task_id").agg(_INPUT.sum())
     return stated.join(own, on="task_id")
 
 
@@ -192,8 +196,9 @@ def _beyond_their_models(calls: pl.DataFrame) -> pl.DataFrame:
     window = pl.max_horizontal("listed", "window_tokens")
     # A count far above its neighbours has been taken for a sum of passes, which excuses only a few windows.
     context = pl.coalesce("context_tokens", pl.when(pl.col("passes").fill_null(1) <= 1).then(_INPUT / _FEW_PASSES))
-    return calls.join(windows.drop_nulls("listed"), on=models.columns, nulls_equal=True, maintain_order="left").filter(
-        (context > window.clip(_LONG_WINDOW)) | ((context == _INPUT) & (window.clip(0, _LONGEST_REPLY) < _OUTPUT))
+    return calls.join(windows, on=models.columns, how="left", nulls_equal=True, maintain_order="left").filter(
+        pl.col("listed").is_not_null(),
+        (context > window.clip(_LONG_WINDOW)) | ((context == _INPUT) & (window.clip(0, _LONGEST_REPLY) < _OUTPUT)),
     )
 
 

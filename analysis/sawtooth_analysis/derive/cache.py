@@ -17,11 +17,14 @@ _STATED_CAUSES = {
 def with_misses(steps: pl.DataFrame, compactions: pl.DataFrame) -> pl.DataFrame:
     """Add `missed_tokens`, `miss_cost_usd` and `miss_cause`. They are null where the cache counts are."""
     context, read = pl.col("context_tokens"), pl.col("context_read_tokens")
-    extended = pl.int_range(pl.len()) - (pl.col("step") - pl.col("extends_step"))
-    reusable = pl.min_horizontal(context.gather(extended).fill_null(0), context)
+    extended, reusable = pl.col("extended"), pl.col("reusable")
     stated = pl.col("miss_reason").replace_strict(_STATED_CAUSES, default=None, return_dtype=pl.String)
     # Some emitters leave out a count of zero.
-    read = pl.coalesce(read, pl.when(read.is_not_null().any().over(EACH_THREAD)).then(0))
+    steps = steps.with_columns(
+        extended=pl.int_range(pl.len()) - (pl.col("step") - pl.col("extends_step")),
+        read=pl.coalesce(read, pl.when(read.is_not_null().any().over(EACH_THREAD)).then(0)),
+    ).with_columns(reusable=pl.min_horizontal(context.gather(extended).fill_null(0), context))
+    read = pl.col("read")
     missed = pl.when(context.is_not_null()).then(reusable - read)
     is_miss = (missed >= _MIN_MISSED_TOKENS) & (missed >= _MIN_MISSED_SHARE * reusable)
     written = pl.col("context_write_tokens").fill_null(0)
@@ -64,11 +67,18 @@ def with_misses(steps: pl.DataFrame, compactions: pl.DataFrame) -> pl.DataFrame:
 def with_costs(compactions: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """A compaction costs its summariser and the rewrite of the cache, and saves carrying what it freed."""
     is_cached = (pl.col("context_read_tokens") > 0).any().over(EACH_THREAD)
-    following = steps.select(
-        *THREAD,
-        after_step=pl.col("step") - 1,
-        rewrite_cost_usd=pl.when(is_cached).then("miss_cost_usd").when(pl.col("cost_usd").is_not_null()).then(0.0),
-        carry_rate=pl.when(is_cached).then("cache_read_rate").otherwise("input_rate"),
+    following = (
+        steps.with_columns(is_cached=is_cached)
+        .filter("follows_compaction")
+        .select(
+            *THREAD,
+            after_step=pl.col("step") - 1,
+            rewrite_cost_usd=pl.when("is_cached")
+            .then("miss_cost_usd")
+            .when(pl.col("cost_usd").is_not_null())
+            .then(0.0),
+            carry_rate=pl.when("is_cached").then("cache_read_rate").otherwise("input_rate"),
+        )
     )
     freed = pl.col("tokens_before") - pl.col("tokens_after")
     needs_no_summariser = pl.col("kind").is_in(("clear", "truncate"))

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from sawtooth_analysis.columns import FROM_TRANSCRIPT
+from sawtooth_analysis.columns import FROM_TRANSCRIPT, attach
 from sawtooth_analysis.derive.copies import SOURCE, merge, pair_sources, simultaneous
 from sawtooth_analysis.derive.tree import Tree
 
@@ -74,7 +74,9 @@ def _call_spans(spans: pl.DataFrame) -> pl.DataFrame:
     holds_calls = pl.col("row").is_in(Tree(spans["parent"]).above(reports).filter(reports).drop_nulls().implode())
     wraps_call = pl.col("row").is_in(spans["wrapper_row"].filter(reports).drop_nulls().implode())
     # Some agents report only their run's total. That gives a bill, but no context.
-    run_totals = spans.filter(kind == "agent", _HAS_USAGE).join(spans.filter(reports), on="trace", how="anti")
+    run_totals = spans.filter(
+        kind == "agent", _HAS_USAGE, ~pl.col("trace").is_in(spans["trace"].filter(reports).implode())
+    )
     run_totals = run_totals.join(run_totals.select(row="agent_row"), on="row", how="anti")
     # A marker with usage of its own stands for the summariser: within a request, or as a call by itself.
     markers = spans.filter(kind == "compaction", _HAS_USAGE, pl.col("output_tokens") > 0, ~holds_calls)
@@ -93,7 +95,7 @@ def _call_spans(spans: pl.DataFrame) -> pl.DataFrame:
     passes = spans.filter(kind == "pass").sort("end_ns").group_by(row="wrapper_row")
     last_pass = passes.agg(own_pass=pl.col("input_tokens").last())
     return (
-        calls.join(last_pass, on="row", how="left")
+        attach(calls, last_pass, "row")
         .with_columns(
             last_pass_tokens=pl.coalesce("own_pass", "last_pass_tokens"),
             other_traces=pl.lit([], pl.List(pl.String)),
@@ -120,6 +122,8 @@ def _merge(calls: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
     output = pl.col("output_tokens")
     # Some transcripts have only the count with which the reply opened.
     agrees = (output == output.first()).fill_null(True) | FROM_TRANSCRIPT.any()
+    if groups.is_empty():
+        return calls
     merged = merge(
         calls.with_columns(trust=trust),
         groups,
@@ -133,6 +137,8 @@ def _merge(calls: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
 
 def _merge_nested(calls: pl.DataFrame) -> pl.DataFrame:
     """A call span around other call spans is a wrapper of the last one, or the total of several."""
+    if not calls["wrapper_row"].count():
+        return calls
     inner = (
         calls.drop_nulls("wrapper_row")
         .sort(~pl.col("failed"), "end_ns", "row")
@@ -200,8 +206,10 @@ def _twins_without_usage(calls: pl.DataFrame) -> pl.DataFrame:
 
 def _without_nested_usage(calls: pl.DataFrame) -> pl.DataFrame:
     """A summariser that runs inside a step's span came before that step, and may be folded into its usage."""
-    nested = calls.group_by(row="host_row").agg(
-        pl.col(COUNTS).sum().name.prefix("nested_"), nested_end=pl.col("end_ns").max()
+    nested = (
+        calls.drop_nulls("host_row")
+        .group_by(row="host_row")
+        .agg(pl.col(COUNTS).sum().name.prefix("nested_"), nested_end=pl.col("end_ns").max())
     )
     is_folded = pl.col("includes_nested_usage") & (pl.col("input_tokens") > pl.col("nested_input_tokens"))
     own = {
@@ -210,7 +218,7 @@ def _without_nested_usage(calls: pl.DataFrame) -> pl.DataFrame:
     }
     ends_inside = pl.col("nested_end") < pl.col("end_ns")
     return (
-        calls.join(nested, on="row", how="left")
+        attach(calls, nested, "row")
         .with_columns(
             **own,
             start_ns=pl.max_horizontal("start_ns", pl.when(ends_inside).then("nested_end")),

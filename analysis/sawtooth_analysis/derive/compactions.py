@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from sawtooth_analysis.columns import EACH_THREAD, THREAD, known_sum
+from sawtooth_analysis.columns import EACH_THREAD, THREAD, attach, known_sum
 from sawtooth_analysis.derive.history import BLOCK_TOKENS, FALL, follow_histories
 from sawtooth_analysis.derive.threads import after_steps
 
@@ -34,7 +34,7 @@ def find_compactions(
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """The compactions, the attempts at one that failed, and the steps as `follow_histories` leaves them."""
     steps = _with_neighbours(calls.filter(pl.col("step").is_not_null()))
-    steps = steps.join(_edits(readings), on=(*THREAD, "step"), how="left", maintain_order="left")
+    steps = attach(steps, _edits(readings), (*THREAD, "step"))
     markers, resets = (after_steps(spans.filter(kind=kind), steps) for kind in ("compaction", "reset"))
     attempts = pl.concat([_marker_spans(markers), _marked_steps(steps), _summarisers(calls)], how="diagonal_relaxed")
     # Of the attempts between two steps, the last one of each sort says whether it worked.
@@ -86,11 +86,13 @@ def _edits(readings: pl.DataFrame) -> pl.DataFrame:
 def _flag(steps: pl.DataFrame, name: str, *signs: pl.DataFrame) -> pl.DataFrame:
     """Say which steps follow one of the signs."""
     gaps = pl.concat(frame.select(_GAP) for frame in signs).unique().with_columns(pl.lit(True).alias(name))
-    return steps.join(gaps, on=_GAP, how="left", maintain_order="left").with_columns(pl.col(name).fill_null(False))
+    return attach(steps, gaps, _GAP).with_columns(pl.col(name).fill_null(False))
 
 
 def _as_they_took_effect(told: pl.DataFrame, steps: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Where the next step is no shorter, the cut may come a step later, or never. Returns the latter apart."""
+    if told.is_empty():
+        return told, told
     context, before = pl.col("context_tokens"), pl.col("before")
     falls_next = (pl.col("is_cut") | pl.col("edit_is_certain")).shift(-1).over(EACH_THREAD)
     effects = _flag(steps, "is_marked", told).select(

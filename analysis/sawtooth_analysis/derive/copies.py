@@ -27,8 +27,11 @@ _IDENTITY = (
 def drop_reexports(spans: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Keep one of the traces that are equal in all but their ids. Also returns `trace` and its `original`."""
     labels = [column for column in spans.columns if column.startswith("label_")]
+    outlines = spans.group_by("trace").agg(pl.len(), pl.col("start_ns").min(), pl.col("end_ns").max())
+    alike = outlines.filter(pl.struct("len", "start_ns", "end_ns").is_duplicated())["trace"]
     originals = (
-        spans.group_by("trace")
+        spans.filter(pl.col("trace").is_in(alike.implode()))
+        .group_by("trace")
         .agg(content=(pl.struct(*_IDENTITY, *labels).hash() // 2**24).sum(), spans=pl.len())
         .select("trace", original=pl.col("trace").min().over("content", "spans"))
         .filter(pl.col("trace") != pl.col("original"))
@@ -118,10 +121,11 @@ def simultaneous(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
         pl.col("start_ns") - slack,
         pl.max_horizontal(pl.col("end_ns"), pl.col("start_ns") + 1) + slack,
     )
+    alike = rows.filter(pl.all_horizontal(pl.col(keys).is_not_null()), pl.struct(keys).hash().is_duplicated())
+    if alike.is_empty():
+        return alike.with_columns(group="row")
     return (
-        rows.drop_nulls(keys)
-        .filter(pl.struct(keys).is_duplicated())
-        .sort(*keys, start, "row")
+        alike.sort(*keys, start, "row")
         .with_columns(group=(start >= end.cum_max().shift().over(keys)).fill_null(True).cum_sum())
         .filter(pl.col("group").is_duplicated())
     )
@@ -144,9 +148,9 @@ def merge(rows: pl.DataFrame, groups: pl.DataFrame, **combined: pl.Expr) -> pl.D
     The copies come to `combined` most trusted first, by their `trust` column. Any other column takes the
     first value that is known. `other_traces` gathers the traces that the merged rows were in.
     """
-    members = rows.join(groups.select("row", "group"), on="row").sort("trust", "depth", "row", descending=True)
-    if members.is_empty():
+    if groups.is_empty():
         return rows
+    members = rows.join(groups.select("row", "group"), on="row").sort("trust", "depth", "row", descending=True)
     best = [~FROM_TRANSCRIPT, ~_IS_SPAN, -pl.col("trace_spans").cast(pl.Int64), pl.col("depth"), pl.col("row")]
     # The tightest span is closest to the request itself.
     start = pl.coalesce(pl.col("start_ns").filter(_IS_SPAN).max(), pl.col("start_ns").min())

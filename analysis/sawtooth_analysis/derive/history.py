@@ -12,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, IS_MAIN, IS_UNDERCOUNTED, THREAD
+from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, IS_MAIN, IS_UNDERCOUNTED, THREAD, attach
 from sawtooth_analysis.derive.content.reading import USUAL_TOKENS_PER_BYTE
 
 # The least fall that counts with no other evidence. Clearing tool results typically cuts a fifth.
@@ -116,7 +116,8 @@ def follow_histories(steps: pl.DataFrame, usual: pl.DataFrame) -> pl.DataFrame:
 def _describe(steps: pl.DataFrame, usual: pl.DataFrame) -> pl.DataFrame:
     """The steps whose context is known, with the fields of `_Step`."""
     at, context, step = pl.col("at"), pl.col("context"), pl.col("step")
-    parents = steps.drop_nulls("response_id").unique((*THREAD, "response_id"), keep="none")
+    named = pl.col("response_id").is_in(steps["previous_response_id"].drop_nulls().implode())
+    parents = steps.filter(named).unique((*THREAD, "response_id"), keep="none")
     parents = parents.select(*THREAD, previous_response_id="response_id", parent_step="step")
     turn = pl.col("turn")
     # Some emitters write zero where the provider does not count thinking apart.
@@ -125,7 +126,7 @@ def _describe(steps: pl.DataFrame, usual: pl.DataFrame) -> pl.DataFrame:
     measured = (
         steps.with_columns(turn=(pl.col("new_turn") | (step == 1)).cum_sum())
         .with_columns(thinking=thinking)
-        .join(parents, on=(*THREAD, "previous_response_id"), how="left", maintain_order="left")
+        .pipe(attach, parents, (*THREAD, "previous_response_id"))
         .join(usual, on=("service", "outer_agent", "model"), how="left", maintain_order="left", nulls_equal=True)
         .select(
             *("row", *THREAD, "step", "new_turn", "model", "start_ns", "trace", "agent_row", "standing_fall"),

@@ -14,8 +14,9 @@ _COUNTS = ("steps", "llm_calls", "compactions", "tool_calls", "subagent_runs", "
 def name_tasks(spans: pl.DataFrame, calls: pl.DataFrame, traces: pl.DataFrame) -> pl.DataFrame:
     """The `agent` of each task: the outermost name above its main thread, else the service's."""
     columns, cut_at = ("task_id", "outer_agent", "missing_parent"), pl.col("missing_parent")
-    main = calls.filter(IS_MAIN).sort(pl.col("role") != "step", "start_ns", "row").select(columns)
-    tools = spans.filter(kind="tool", branch="").select(columns)
+    main = calls[*columns, "thread", "role", "start_ns", "row"].filter(IS_MAIN)
+    main = main.sort(pl.col("role") != "step", "start_ns", "row").select(columns)
+    tools = spans[*columns, "kind", "branch"].filter(kind="tool", branch="").select(columns)
     # Until the root span arrives, a sub-agent is the outermost one of its own piece of the trace.
     is_in_first_piece = cut_at.is_null() | cut_at.first().is_null() | (cut_at == cut_at.first())
     name = pl.col("outer_agent").filter(is_in_first_piece).drop_nulls().first()

@@ -5,7 +5,7 @@ The spans' structure decides first. What it leaves mixed up, `roles` sorts out f
 
 import polars as pl
 
-from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, THREAD
+from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, THREAD, attach
 from sawtooth_analysis.derive.roles import settle_roles
 from sawtooth_analysis.derive.tree import Tree
 
@@ -54,7 +54,7 @@ def assign_threads(calls: pl.DataFrame, tools: pl.DataFrame) -> pl.DataFrame:
     calls = _with_failed_summarisers(calls)
     is_step = (pl.col("role") == "step") & ~pl.col("failed")
     return (
-        calls.join(_thread_names(calls), on=("task_id", "thread_key"))
+        attach(calls, _thread_names(calls), ("task_id", "thread_key"))
         .sort(*THREAD, "start_ns", "end_ns", "row")
         .with_columns(after_step=is_step.cum_sum().over(EACH_THREAD).cast(pl.Int64))
         .with_columns(step=pl.when(is_step).then("after_step"))
@@ -64,7 +64,8 @@ def assign_threads(calls: pl.DataFrame, tools: pl.DataFrame) -> pl.DataFrame:
 def after_steps(marks: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """Give each mark the `thread` and `after_step` of the last step to have ended. One before any step is dropped."""
     by = ("task_id", "branch")
-    ended = steps.select(*by, "thread", after_step="step", at="end_ns").sort("at", "after_step")
+    ended = steps.select(*by, "thread", after_step="step", at="end_ns")
+    ended = ended.filter(pl.col("task_id").is_in(marks["task_id"].implode())).sort("at", "after_step")
     marks = marks.with_columns(at="start_ns").sort("at")
     # One made by a tool is in a branch with no steps.
     strays = marks.join(ended, on=by, how="anti", maintain_order="left")
@@ -127,7 +128,7 @@ def _with_thread_keys(calls: pl.DataFrame) -> pl.DataFrame:
     threads = threads.select(
         "task_id", "thread_key", "is_main", is_aside=~pl.col("is_main") & ~pl.col("is_announced") & is_helper
     )
-    return calls.join(threads, on=("task_id", "thread_key")).with_columns(
+    return attach(calls, threads, ("task_id", "thread_key")).with_columns(
         thread_key=pl.when(pl.col("is_main") | pl.col("is_aside")).then(pl.lit("")).otherwise("thread_key"),
         role=pl.coalesce("role", pl.when("is_aside").then(pl.lit("aside"))),
     )

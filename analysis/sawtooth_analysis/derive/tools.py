@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from sawtooth_analysis.columns import EACH_THREAD, FROM_TRANSCRIPT, THREAD, timestamp
+from sawtooth_analysis.columns import EACH_THREAD, FROM_TRANSCRIPT, THREAD, attach, timestamp
 from sawtooth_analysis.derive.copies import merge, pair_sources, simultaneous
 from sawtooth_analysis.derive.tree import Tree
 
@@ -67,7 +67,9 @@ def tool_calls(tools: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
         .with_columns(row=pl.int_range(pl.len()))
     )
     by_id = ("task_id", "tool", "tool_call_id")
-    asked = requested.filter(pl.struct(by_id).is_unique()).select(*by_id, "thread", "step", "arguments_hash")
+    asked = requested.filter(pl.struct(by_id).is_unique()).select(
+        *by_id, pl.col("thread", "step", "arguments_hash").name.suffix("_asked")
+    )
     placed = (
         tools.sort("start_ns")
         .join_asof(
@@ -77,7 +79,7 @@ def tool_calls(tools: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
             allow_exact_matches=False,
             check_sortedness=False,
         )
-        .join(asked, on=by_id, how="left", suffix="_asked")
+        .pipe(attach, asked, by_id)
         .with_columns(
             thread=pl.coalesce("thread_asked", "thread", pl.lit("main")),
             step=pl.coalesce("step_asked", "step"),
@@ -85,7 +87,7 @@ def tool_calls(tools: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
         )
     )
     # A bare SDK loop has no tool spans. What the model asked for is all there is to go by.
-    unexecuted = requested.join(tools, on="task_id", how="anti")
+    unexecuted = requested.filter(~pl.col("task_id").is_in(tools["task_id"].unique().implode()))
     same_call = pl.struct("task_id", "thread", "tool", "arguments_hash")
     return (
         pl.concat([placed, unexecuted], how="diagonal")

@@ -39,7 +39,7 @@ class Tree:
     def nearest(self, wanted: pl.Series) -> pl.Series:
         """For each span, the row of the closest wanted one: itself or an ancestor. Null if there is none."""
         mask = wanted.fill_null(False).to_numpy()
-        rows = self._jump(np.where(mask, self._rows, self._parent))
+        rows = self._jump(np.where(mask, self._rows, self._parent)) if mask.any() else self._rows
         return pl.Series(rows).set(pl.Series(~mask[rows]), None)
 
     def above(self, wanted: pl.Series) -> pl.Series:
@@ -47,7 +47,7 @@ class Tree:
         return self.nearest(wanted).gather(self._parent).set(pl.Series(~self._has_parent), None)
 
     def inherit(self, values: pl.Series) -> pl.Series:
-        return values.gather(self.nearest(values.is_not_null()))
+        return values.gather(self.nearest(values.is_not_null())) if 0 < values.count() < len(values) else values
 
 
 def place(spans: pl.DataFrame) -> pl.DataFrame:
@@ -124,8 +124,8 @@ def _without_leaked_parents(spans: pl.DataFrame) -> pl.DataFrame:
         is_late & is_another & of_parent("kind").is_in(("call", "unlabelled")) & (of_parent("input_tokens") > 0)
     )
     after_tool = is_late & (of_parent("kind") == "tool") & after_call.gather(parent)
-    moves = spans.select((after_call | after_tool).fill_null(False)).to_series()
-    if not moves.any():
+    has_moved = (after_call | after_tool).fill_null(False)
+    if not (spans.select(is_late.any()).item() and (moves := spans.select(has_moved).to_series()).any()):
         return spans
     tree = Tree(spans["parent"])
     has_leaked = spans["row"].is_in(spans["parent"].filter(moves).implode())

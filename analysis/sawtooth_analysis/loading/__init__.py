@@ -3,27 +3,25 @@
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any
 
 import polars as pl
 
-from sawtooth_analysis.columns import label, with_constants_folded, with_texts_copied
-from sawtooth_analysis.derive import Part, attributes_of, derive
+from sawtooth_analysis.columns import label, with_constants_folded
+from sawtooth_analysis.derive import Part, attributes_of
 from sawtooth_analysis.derive.content.frames import with_phrases
 from sawtooth_analysis.derive.outcomes import Stated, are_clear, find_outcomes
 from sawtooth_analysis.derive.tasks import with_running
 from sawtooth_analysis.loading import partitions, source
-from sawtooth_analysis.loading.cache import Cache
+from sawtooth_analysis.loading.cache import Cache, is_worthwhile
+from sawtooth_analysis.loading.parts import Parts
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import BY_TASK, Tables, UnknownTaskKey
 from sawtooth_ingest.store import Store
 
 _PARTITIONS_AT_ONCE = 2  # one keeps the cores busy while the other is in Python
-_FEW_SPANS = 10_000  # too few to be worth saving memory on
 
 
 def load(
@@ -45,40 +43,20 @@ def load(
     wanted = [*attributes_of(options), *attributes]
 
     spans = source.count_spans(store) if store.exists() else 0
-    # A small store is derived about as quickly as it would be read back.
-    with Cache(store) if cached and spans > partition_spans // 10 else nullcontext() as cache:
-        usual, filed = source.usual_sizes(store), source.filed_outcomes(store)
-        derived = partial(cache.call, _derive) if cache else _derive
-
-        def analyse(partition: pl.DataFrame | None) -> Part:
-            stored = source.read(store, wanted, partition)
-            part = derived(stored, _concerning(stored, usual), options)
-            return replace(part, tables=part.tables.for_report()) if for_report else part
-
+    with Cache(store) if cached and is_worthwhile(spans) else nullcontext() as cache:
+        parts = Parts(store, cache, wanted, source.usual_sizes(store), options.for_tables(), for_report)
+        filed = source.filed_outcomes(store)
         if not spans or (not any(period) and spans <= partition_spans):
-            tables = combine([analyse(None)], filed, options, now)
+            tables = combine([parts.of(None)], filed, options, now)
         else:
             traces = partitions.divide(store, options.task_by, period, partition_spans)
+            # The latest is the likeliest to have changed, and is derived while the others are read back.
+            latest_first = traces.sort("partition", descending=True).partition_by("partition") or [traces]
             with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
-                tables = combine(pool.map(analyse, traces.partition_by("partition") or [traces]), filed, options, now)
+                tables = combine(pool.map(parts.of, latest_first), filed, options, now)
         if cache:
             cache.trim()
     return tables
-
-
-def _derive(spans: pl.DataFrame, *more: Any) -> Part:
-    """As `derive`, but the result does not keep the spans' texts alive."""
-    part = derive(spans, *more)
-    if part.spans < _FEW_SPANS:
-        return part
-    frames: dict[str, Any] = {name: with_texts_copied(getattr(part.tables, name)) for name in ("tasks", *BY_TASK)}
-    return Part(replace(part.tables, **frames), Stated(*map(with_texts_copied, part.stated)), part.spans)
-
-
-def _concerning(spans: pl.DataFrame, usual: pl.DataFrame) -> pl.DataFrame:
-    """Without the agents that these spans do not name, so that a new agent leaves their entry in the cache valid."""
-    named = {"service": spans["service"], "outer_agent": spans["agent"]}
-    return usual.filter(pl.col(key).is_in(names.unique().implode()).fill_null(True) for key, names in named.items())
 
 
 def load_selected(

@@ -1,6 +1,6 @@
-"""Keep what `derive` gave beside the store, under a digest of all that it was given, so nothing is ever invalidated.
+"""Keep results beside the store, under a digest of all that they came from, so nothing is ever invalidated.
 
-An entry is a zip archive of Parquet files. It takes its name only once it is whole, and its checksums show damage.
+An entry is a zip archive. It takes its name only once it is whole, and its checksums show damage.
 """
 
 import os
@@ -8,39 +8,33 @@ import shutil
 import sys
 import time
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import fields
 from hashlib import blake2b
-from io import BytesIO
 from pathlib import Path
 from typing import Self
 from uuid import uuid4
 
 import msgspec
-import polars as pl
 
 import sawtooth_analysis
 import sawtooth_ingest
-from sawtooth_analysis import prices
-from sawtooth_analysis.derive import Part
-from sawtooth_analysis.derive.outcomes import Stated
-from sawtooth_analysis.tables import Tables
+from sawtooth_analysis import price_list
 from sawtooth_ingest.store import Store
 
 FOLDER = "store.cache"
+_FEW_SPANS = 10_000
 _TIMES_THE_STORE = 2  # room for the entries of other settings and periods
 _ABANDONED_SECONDS = 86_400
-_FRAMES = {"tables": [field.name for field in fields(Tables) if field.type is pl.DataFrame], "stated": Stated._fields}
+
+
+def is_worthwhile(spans: int) -> bool:
+    """A small store is derived about as quickly as it would be read back."""
+    return spans > _FEW_SPANS
 
 
 def _digest(value: object) -> str:
-    return blake2b(repr(msgspec.to_builtins(value, enc_hook=_summary)).encode(), digest_size=16).hexdigest()
-
-
-def _summary(frame: pl.DataFrame) -> tuple[str, str]:
-    """The order of the rows is left out: the store promises none, and `derive` depends on none."""
-    return str(frame.schema), blake2b(frame.hash_rows().sort().to_numpy().tobytes()).hexdigest()
+    return blake2b(repr(msgspec.to_builtins(value)).encode(), digest_size=16).hexdigest()
 
 
 def code_version() -> str:
@@ -65,7 +59,7 @@ class Cache:
     def __init__(self, store: Store) -> None:
         self._store, self._folder = store, store.folder / FOLDER
         self._drafts = self._folder / f"{uuid4().hex}.drafts"
-        self._version = _CODE_VERSION, _digest(prices.price_list())
+        self._version = _CODE_VERSION, _digest(price_list.downloaded())  # the bundled list comes with a library
         self._used: set[Path] = set()
 
     def __enter__(self) -> Self:
@@ -77,21 +71,27 @@ class Cache:
     def __exit__(self, *_: object) -> None:
         shutil.rmtree(self._drafts, ignore_errors=True)
 
-    def call(self, derive: Callable[..., Part], *arguments: object) -> Part:
-        """The arguments are frames, plain values, or structs and dataclasses of those."""
-        entry = self._entry(arguments)
-        self._used.add(entry)
-        if part := _unpack(_read(entry)):
-            return part
-        part = derive(*arguments)
-        self._write(entry, _pack(part))
-        return part
+    def keep(self, key: object, members: Iterable[tuple[str, bytes]]) -> None:
+        """A key is made of plain values, structs and dataclasses."""
+        entry = self._entry(key)
+        draft = self._drafts / entry.name
+        with suppress(OSError):
+            with zipfile.ZipFile(draft, "w") as archive:
+                for name, value in members:
+                    archive.writestr(name, value)
+            draft.replace(entry)
 
-    def keep(self, key: object, value: bytes) -> None:
-        self._write(self._entry(key), [("value", value)])
-
-    def recall(self, key: object) -> bytes:
-        return _read(self._entry(key)).get("value", b"") if self._store.exists() else b""
+    def recall(self, key: object) -> dict[str, bytes]:
+        """Empty unless the entry is there and whole. Damage to its directory can still hide some members."""
+        entry = self._entry(key)
+        try:
+            with zipfile.ZipFile(entry) as archive:
+                members = {name: archive.read(name) for name in archive.namelist()}
+        except Exception:  # a damaged archive raises errors of many kinds
+            return {}
+        with suppress(OSError):
+            os.utime(entry)
+        return members
 
     def trim(self) -> None:
         """The entries that have gone unused for longest go first, and none that this analysis used."""
@@ -106,48 +106,10 @@ class Cache:
                     path.unlink()
 
     def _entry(self, key: object) -> Path:
-        return self._folder / f"{_digest([self._version, key])}.zip"
-
-    def _write(self, entry: Path, members: Iterable[tuple[str, bytes]]) -> None:
-        draft = self._drafts / entry.name
-        with suppress(OSError):
-            with zipfile.ZipFile(draft, "w") as archive:
-                for name, value in members:
-                    archive.writestr(name, value)
-            draft.replace(entry)
+        entry = self._folder / f"{_digest([self._version, key])}.zip"
+        self._used.add(entry)
+        return entry
 
 
 def clear(store: Store) -> None:
     shutil.rmtree(store.folder / FOLDER, ignore_errors=True)
-
-
-def _read(entry: Path) -> dict[str, bytes]:
-    """Empty unless the entry is there and whole."""
-    try:
-        with zipfile.ZipFile(entry) as archive:
-            members = {name: archive.read(name) for name in archive.namelist()}
-    except Exception:  # a damaged archive raises errors of many kinds
-        return {}
-    with suppress(OSError):
-        os.utime(entry)
-    return members
-
-
-def _pack(part: Part) -> Iterator[tuple[str, bytes]]:
-    yield "spans", b"%d" % part.spans
-    for folder, names in _FRAMES.items():
-        for name in names:
-            packed = BytesIO()
-            getattr(getattr(part, folder), name).write_parquet(packed, compression_level=1, statistics=False)
-            yield f"{folder}/{name}.parquet", packed.getvalue()
-
-
-def _unpack(members: dict[str, bytes]) -> Part | None:
-    try:
-        tables, stated = (
-            {name: pl.read_parquet(members[f"{folder}/{name}.parquet"]) for name in names}
-            for folder, names in _FRAMES.items()
-        )
-        return Part(Tables(**tables, notes=()), Stated(**stated), int(members["spans"]))
-    except KeyError:  # it is missing, or damage to its directory hides some members
-        return None

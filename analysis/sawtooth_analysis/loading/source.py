@@ -1,11 +1,12 @@
 """Every query that the analysis runs on the store. The answers are frames."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import msgspec
 import polars as pl
 import pyarrow as pa
-from duckdb import ConstantExpression
+from duckdb import ConstantExpression, DuckDBPyConnection
 
 from sawtooth_analysis.columns import SIMULATED, label, with_constants_folded
 from sawtooth_analysis.derive.calls import TWIN_END_NS
@@ -181,13 +182,47 @@ def read(store: Store, attributes: Iterable[str], partition: pl.DataFrame | None
               coalesce(s.provider, s.model, ''))
     """
     with store.connect() as connection:
-        if partition is not None:
-            connection.register("wanted", partition.select("trace").to_arrow())
-            # The bound on start_ns lets DuckDB skip the rest of the store.
-            first, last = partition.select(pl.col("start_ns").min(), pl.col("last_start_ns").max()).fill_null(0).row(0)
-            query += f"WHERE start_ns BETWEEN {first} AND {last} AND {TRACE} IN (FROM wanted)"
-        spans = connection.sql(query).to_arrow_table()
+        spans = connection.sql(query + _within(partition, connection)).to_arrow_table()
     return _best_copies(_as_frame(spans))
+
+
+class Contents(NamedTuple):
+    """Enough to tell whether `read` would give the same spans, for a small part of the work."""
+
+    digest: str
+    services: list[str]
+    agents: list[str]
+
+
+def contents(store: Store, partition: pl.DataFrame | None = None) -> Contents:
+    """A span's own digest covers all its columns, and only a copy of a higher rank can take its place."""
+    query = f"""
+        SELECT (count(*), sum(hash(hash(start_ns, {", ".join(_RANK)}))), {_digest("cache_exclusive_emitters")})::TEXT,
+               list(DISTINCT service), list(DISTINCT agent)
+        FROM spans
+    """
+    with store.connect() as connection:
+        [(digest, *names)] = connection.sql(query + _within(partition, connection)).fetchall()
+    return Contents(digest, *(sorted(name for name in own or () if name is not None) for own in names))
+
+
+def outcomes_digest(store: Store) -> str:
+    with store.connect() as connection:
+        [(digest,)] = connection.sql(f"SELECT {_digest('outcomes')}").fetchall()
+    return str(digest)
+
+
+def _digest(table: str) -> str:
+    return f"(SELECT sum(hash(own::TEXT)) FROM {table} AS own)"
+
+
+def _within(partition: pl.DataFrame | None, connection: DuckDBPyConnection) -> str:
+    if partition is None:
+        return ""
+    connection.register("wanted", partition.select("trace").to_arrow())
+    # The bound on start_ns lets DuckDB skip the rest of the store.
+    first, last = partition.select(pl.col("start_ns").min(), pl.col("last_start_ns").max()).fill_null(0).row(0)
+    return f"WHERE start_ns BETWEEN {first} AND {last} AND {TRACE} IN (FROM wanted)"
 
 
 def filed_outcomes(store: Store | None) -> pl.DataFrame:

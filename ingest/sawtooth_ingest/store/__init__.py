@@ -10,7 +10,6 @@ from typing import Self
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
 from sawtooth_ingest.errors import StoreBusyError, StoreError
@@ -115,12 +114,12 @@ class Store:
         with self._transaction() as connection:
             if not rows.num_rows:
                 return 0
-            starts = pc.min_max(rows["start_ns"]).as_py()
+            starts = rows["start_ns"].to_numpy()
             [(stored,)] = connection.execute("SELECT count(*) FROM spans").fetchall()
             margin = _START_MARGIN_NS if stored > SEARCHED_WHOLE_SPANS else 2**63
             period = {
-                "earliest": max(starts["min"] - margin, -(2**63)),
-                "latest": min(starts["max"] + margin, 2**63 - 1),
+                "earliest": max(int(starts.min()) - margin, -(2**63)),
+                "latest": min(int(starts.max()) + margin, 2**63 - 1),
             }
             connection.register("batch", _numbered(rows))
             winners = connection.sql(_WINNERS, params=period).to_arrow_table()

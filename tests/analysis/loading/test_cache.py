@@ -1,39 +1,46 @@
 """The cache saves work, and changes no figure."""
 
+import json
 import random
 import shutil
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from copy import deepcopy
 from datetime import timedelta
-from decimal import Decimal
-from itertools import product
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import polars as pl
 import pyarrow as pa
 import pytest
-from genai_prices import data_snapshot
 from msgspec import structs
 
 import sawtooth_analysis
 from building import MODEL, NOW, START, agent, chat, chats, trace
 from entangled import DAY, assert_same, entangled
-from sawtooth_analysis import columns, loading, prices
-from sawtooth_analysis.loading import cache, load, partitions, source
+from sawtooth_analysis import columns, price_list, recall
+from sawtooth_analysis.advice import health
+from sawtooth_analysis.loading import cache, load, partitions, parts, source
 from sawtooth_analysis.loading.pruning import prune
-from sawtooth_analysis.options import Options, OutcomeOptions, Prices
+from sawtooth_analysis.options import AgentOptions, Options, OutcomeOptions, Prices, Thresholds
+from sawtooth_analysis.selection import Selection
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.schema import OUTCOMES
 from sawtooth_ingest.store import Store
+from sawtooth_reports.wording.json import as_json
 
+EVERYTHING = Selection()
 SETTINGS = [
     Options(),
     Options(task_by="ticket", outcomes=OutcomeOptions(attribute="score")),
     Options(outcomes=OutcomeOptions(evaluation="done", from_status=True)),
     Options(prices=Prices(input=1, output=2), idle_minutes=10_000),
 ]
+
+
+@pytest.fixture(autouse=True)
+def any_store_is_cached(monkeypatch):
+    monkeypatch.setattr(cache, "_FEW_SPANS", 0)
 
 
 @pytest.fixture
@@ -45,8 +52,8 @@ def store(tmp_path):
 @pytest.fixture
 def derived(monkeypatch):
     """The spans of each partition that was derived."""
-    sizes, derive = [], loading.derive
-    monkeypatch.setattr(loading, "derive", lambda spans, *rest: sizes.append(len(spans)) or derive(spans, *rest))
+    sizes, derive = [], parts.derive
+    monkeypatch.setattr(parts, "derive", lambda spans, *rest: sizes.append(len(spans)) or derive(spans, *rest))
     return sizes
 
 
@@ -64,6 +71,15 @@ def cached(store, options=SETTINGS[0], spans=20, now=NOW, **more):
 
 def plain(store, options=SETTINGS[0], now=NOW):
     return load(store, options, now=now, cached=False)
+
+
+def reported(store, options=SETTINGS[0], now=NOW, selection=EVERYTHING):
+    return recall.report(store, lambda: cached(store, options, 100, now), selection, options, now)
+
+
+def rounded(report):
+    """Sums differ in their last digits with the order of their terms."""
+    return json.loads(as_json(report), parse_float=lambda text: f"{float(text):.6g}")
 
 
 def file_outcomes(store, ids, success):
@@ -102,12 +118,15 @@ def check_history(store, seed):
                 entry = rng.choice(entries(store))
                 entry.write_bytes(entry.read_bytes()[: rng.randrange(entry.stat().st_size)])
         found = cached(store, options, 100, now)
-        assert_same(found, plain(store, options, now))
+        expected = plain(store, options, now)
+        assert_same(found, expected)
+        drawn = health.report(expected, EVERYTHING, options, now)
+        assert rounded(reported(store, options, now)) == rounded(drawn)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [0])
-def test_after_any_history_the_cached_tables_are_the_uncached_ones(store, seed):
+def test_after_any_history_the_cached_tables_and_report_are_the_uncached_ones(store, seed):
     check_history(store, seed)
 
 
@@ -117,7 +136,7 @@ def test_captured_traces_come_back_from_the_cache_as_they_were(store, derived, m
             loader.read_path(path)
     expected, spans = plain(store), source.count_spans(store)
     # As in a large store, where memory is saved.
-    monkeypatch.setattr(loading, "_FEW_SPANS", 0)
+    monkeypatch.setattr(parts, "_FEW_SPANS", 0)
     monkeypatch.setattr(columns, "_FEW_ROWS", 1)
     for _ in range(2):
         assert_same(cached(store, spans=spans), expected)
@@ -159,14 +178,23 @@ def test_a_fact_learnt_in_another_partition_reaches_a_cached_one(store):
     assert cached(store, spans=1).tasks["input_tokens"][0] == 1_900
 
 
-def test_another_price_list_is_not_answered_from_the_cache(store, monkeypatch):
+@pytest.fixture
+def prices(tmp_path, monkeypatch):
+    monkeypatch.setenv("SAWTOOTH_PRICES", str(tmp_path / "prices.json"))
+    yield tmp_path / "prices.json"
+    price_list.forget()
+
+
+def test_another_price_list_is_not_answered_from_the_cache(store, prices):
     store.add(to_rows(trace(agent(chat(1_000, out=0), chat(1_000, out=0)))))
     assert cached(store).tasks["cost_usd"][0] < 1
-    listed = data_snapshot.get_snapshot()
-    dearer = data_snapshot.DataSnapshot(deepcopy(listed.providers), from_auto_update=True)
-    model = dearer.find_provider_model(MODEL, None, None, None)[1]
-    model.prices = type(model.get_prices(START))(input_mtok=Decimal(1_000), output_mtok=Decimal(1))
-    monkeypatch.setattr(prices, "snapshot", lambda: dearer)
+    dearer = {"id": MODEL, "match": {"equals": MODEL}, "prices": {"input_mtok": 1_000, "output_mtok": 1}}
+    prices.write_text(
+        json.dumps(
+            [{"id": "anthropic", "name": "A", "api_pattern": "a", "model_match": dearer["match"], "models": [dearer]}]
+        )
+    )
+    price_list.forget()
     assert cached(store).tasks["cost_usd"][0] == pytest.approx(2)
 
 
@@ -189,25 +217,51 @@ def test_an_edit_or_another_library_is_another_version_of_the_code(store, derive
     assert len(derived) == 2
 
 
+def test_only_the_settings_that_shape_the_tables_have_them_derived_again(store, derived):
+    store.add(to_rows(tasks(0)))
+    cached(store)
+    cached(store, Options(window="1m", agents={"coder": AgentOptions(trigger="50k")}, alerts=Thresholds(min_tasks=9)))
+    assert len(derived) == 1
+    priced = cached(store, Options(agents={"coder": AgentOptions(prices=Prices(input=1_000, output=0))}))
+    assert priced.tasks["cost_usd"].to_list() == [pytest.approx(10)]
+
+
+def test_spans_that_come_during_an_analysis_are_not_kept_as_the_earlier_ones(store, tmp_path, monkeypatch):
+    store.add(to_rows(tasks(0)))
+    store.close()
+    backup = shutil.copy(store.folder / "store.duckdb", tmp_path)
+    read = source.read
+    with monkeypatch.context() as patched:
+        patched.setattr(source, "read", lambda *arguments: store.add(to_rows(tasks(1))) and read(*arguments))
+        assert len(reported(store).agents) == 1
+    store.close()
+    shutil.copy(backup, store.folder)
+    assert (len(cached(store).tasks), reported(store).tasks) == (1, 1)
+
+
+def test_a_report_is_kept_and_bears_the_time_of_asking(store):
+    store.add(to_rows(tasks(*range(6))))
+    selection, later = Selection(zone=ZoneInfo("Asia/Kolkata")), NOW + timedelta(days=9)
+    reported(store, selection=selection)
+    kept = recall.report(store, pytest.fail, selection, Options(), later)
+    assert as_json(kept) == as_json(health.report(plain(store), selection, Options(), later))
+
+
 @pytest.mark.parametrize(
-    "values",
+    ("selection", "first", "then"),
     [
-        [None, 0, 1],
-        [None, False, True],
-        [[], [None], [0], [0, 0], [1, 2], [2, 1]],
-        [[{"a": 1, "b": 2}], [{"a": 2, "b": 1}], [{"a": 1, "b": 1}], [{"a": None, "b": None}]],
-        [None, "", "a" * 40, "a" * 39 + "b"],
-        [None, b"", b"\0", b"\0\0"],
-        [[{"hash": 1, "present": False}], None, [], [{"hash": 1, "present": None}], [{"hash": 2, "present": False}]],
+        (Selection(), 1.001, 3),  # a task without its root falls idle
+        (Selection(), 3, 1.001),
+        (Selection(since=START), 3, 9),
+        (Selection(START, START + timedelta(days=9)), 3, 9),
     ],
 )
-def test_every_difference_between_frames_changes_the_key(values):
-    column = pl.Series(values)
-    frames = [
-        pl.DataFrame({"a": column[[a, a]], "b": column[[b, 0]]}) for a, b in product(range(len(values)), repeat=2)
-    ]
-    frames += [frames[-1].head(1), frames[-1].rename({"b": "c"})]
-    assert len(set(map(cache._digest, frames))) == len(frames)
+def test_a_report_that_the_clock_can_move_is_drawn_again(store, selection, first, then):
+    store.add(to_rows(tasks(0) + trace(agent(*chats(1_000, 2_000)), DAY)[1:]))
+    first, then = (START + timedelta(days=days) for days in (first, then))
+    before, after = (reported(store, now=now, selection=selection) for now in (first, then))
+    assert after == health.report(plain(store, now=then), selection, Options(), then)
+    assert structs.replace(before, generated_at=then) != after
 
 
 def test_a_damaged_entry_is_derived_again_and_mended(store, derived):
@@ -243,14 +297,14 @@ def test_pruned_tasks_leave_the_cache_even_while_they_are_being_derived(store, m
     store.add(to_rows(tasks(0, 9)))
     cached(store)
     assert entries(store)
-    derive = loading.derive
+    derive = parts.derive
 
     def pruned_meanwhile(*arguments):
         assert prune(store, Options(), START + timedelta(days=5), NOW).tasks == 1
         (store.folder / cache.FOLDER).mkdir()  # as the next analysis would
         return derive(*arguments)
 
-    monkeypatch.setattr(loading, "derive", pruned_meanwhile)
+    monkeypatch.setattr(parts, "derive", pruned_meanwhile)
     cached(store, SETTINGS[3])
     assert entries(store) == []
 

@@ -1,9 +1,9 @@
 """The rules that need captured content. Losing raw tool output is what compaction is for, so loss alone is no alert."""
 
 import math
+from statistics import NormalDist
 
 import polars as pl
-from scipy.special import ndtr
 
 from sawtooth_analysis.advice import waste
 from sawtooth_analysis.advice.alerts.evidence import Evidence, Finding
@@ -84,7 +84,7 @@ def _kept_by_outcome(evidence: Evidence, summaries: pl.DataFrame) -> tuple[float
     if (
         good - bad < _MIN_KEPT_DIFFERENCE
         or not variance
-        or ndtr(-covariance / math.sqrt(variance)) > limits.significance
+        or NormalDist().cdf(-covariance / math.sqrt(variance)) > limits.significance
     ):
         return None
     return bad, good

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 import polars as pl
-from scipy.special import stdtrit
 
 _TIGHTEST_TASKS = 600  # of both arms, at which a confidence sequence is at its narrowest
 
@@ -38,6 +37,12 @@ def ratio_of(tops: npt.NDArray[np.float64], bottoms: npt.NDArray[np.float64]) ->
     return Ratio(value, float(((tops - value * bottoms) ** 2).sum() / bottoms.sum() ** 2 * count / (count - 1)), count)
 
 
+def t_quantile(freedom: float, share: float) -> float:
+    from scipy.special import stdtrit  # slow to import
+
+    return float(stdtrit(freedom, share))
+
+
 def difference(before: Ratio, after: Ratio) -> tuple[float, float] | None:
     """Welch's 95% interval for `after` less `before`."""
     variance = before.variance + after.variance
@@ -46,7 +51,7 @@ def difference(before: Ratio, after: Ratio) -> tuple[float, float] | None:
     margin = 1e-9 * abs(before.value)  # rounding alone is no change
     if variance > 1e-30:
         freedom = variance**2 / sum(side.variance**2 / (side.tasks - 1) for side in (before, after))
-        margin += float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
+        margin += t_quantile(freedom, 0.975) * math.sqrt(variance)
     return after.value - before.value - margin, after.value - before.value + margin
 
 

@@ -107,7 +107,7 @@ class Engine:
 
         openings = self.work.filter(previous=0)["growth"].to_numpy()
         context = np.zeros((len(trigger), len(openings)))
-        age = np.full(context.shape, NEVER)
+        age: Array = np.full(context.shape, NEVER)
         # Refills are large and small by turns. Near the floor, one small one buys more steps than a large one loses.
         next_refill = refill * (1 + own.refill_spread * (-1) ** np.arange(len(openings)))
         gone = context.copy()  # how much of the thread's tool output is no longer in the context
@@ -115,7 +115,7 @@ class Engine:
 
         # Few threads are cut, reset or missed at any one step, so those are set by position.
         for number, at in enumerate(self._steps(tariff)):
-            states = context, age, next_refill, gone, stable
+            states: tuple[Array, ...] = context, age, next_refill, gone, stable
             last, age, next_refill, gone, stable = (state[:, : len(at["growth"])] for state in states)
             age += 1
             # The refill is taken out where it was recorded, and put in after each compaction placed here.
