@@ -1,7 +1,7 @@
 """Coding agents, which report through log records as much as through spans."""
 
 from sawtooth_ingest.dialects import corrections
-from sawtooth_ingest.dialects.declare import NAME, Dialect, Fields, Source, always, inside, match
+from sawtooth_ingest.dialects.declare import NAME, Dialect, Fields, Source, always, computed, inside, match
 
 _FAILED: Fields = {"failed": (match("success", {"false": True}), match(NAME, {"*api_error": True}))}
 
@@ -84,7 +84,7 @@ CODEX = Dialect(
         match(NAME, {"codex.tool_result": "tool", "session_task.turn": "agent", "codex.*": "other"}),
     ),
     every={
-        "conversation_id": ("conversation.id", Source("thread.id", corrections.codex_thread)),
+        "conversation_id": ("conversation.id", computed(corrections.codex_thread, "thread.id")),
         "version": ("app.version",),
         "trigger_tokens": ("auto_compact_token_limit",),
         "window_tokens": ("context_window",),
@@ -128,7 +128,7 @@ GEMINI_CLI = Dialect(
         match(NAME, {"gemini_cli.*": "other"}),
         match("gen_ai.operation.name", {"llm_call": "call", "tool_call": "tool", "agent_call": "agent"}),
         # A request is logged under the standard event's name too, and only the response has usage.
-        Source(None, lambda span: "call" if "gen_ai.usage.input_tokens" in span.attributes else "other"),
+        computed(lambda span: "call" if "gen_ai.usage.input_tokens" in span.attributes else "other"),
     ),
     every=_FAILED,
     call={

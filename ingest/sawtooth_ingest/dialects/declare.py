@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import translate
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from sawtooth_ingest.dialects.group import Row
+from sawtooth_ingest.dialects.group import Row, SpanGroup
 from sawtooth_ingest.dialects.values import structured
 from sawtooth_ingest.span import Span
 
@@ -22,7 +23,10 @@ class Source:
     """A way to read one value. It is tried only on spans that have the attribute `key`, if it names one."""
 
     key: str | None
-    read: Callable[[Span], Any]
+    column: Callable[[SpanGroup], list[Any]]
+
+    def read(self, span: Span) -> Any:
+        return self.column(SpanGroup([span], [0]))[0]
 
 
 # For each column, where to look: attribute names or sources. The first that gives a value wins, and
@@ -30,26 +34,27 @@ class Source:
 Fields = Mapping[str, tuple[str | Source, ...]]
 
 
+def computed(read: Callable[[Span], Any], key: str | None = None) -> Source:
+    return Source(key, lambda group: list(map(read, group.spans)))
+
+
 def source(spec: str | Source) -> Source:
     if isinstance(spec, Source):
         return spec
-    if spec == NAME:
-        return Source(None, lambda span: span.name)
-    return Source(spec, lambda span: span.attributes[spec])
+    return computed(attrgetter("name")) if spec == NAME else Source(spec, lambda group: list(group.attributes[spec]))
 
 
 def inside(spec: str | Source, *path: str) -> Source:
     """A value within a structured attribute, which may be written as JSON."""
     outer = source(spec)
 
-    def read(span: Span) -> Any:
-        value = outer.read(span)
+    def find(value: Any) -> Any:
         for key in path:
             value = structured(value)
             value = value.get(key) if isinstance(value, dict) else None
         return value
 
-    return Source(outer.key, read)
+    return Source(outer.key, lambda group: list(map(find, outer.column(group))))
 
 
 def event(name: str, key: str) -> Source:
@@ -61,11 +66,11 @@ def event(name: str, key: str) -> Source:
                 return each.attributes[key]
         return None
 
-    return Source(EVENTS, read)
+    return computed(read, EVENTS)
 
 
 def always(value: Any) -> Source:
-    return Source(None, lambda span: value)
+    return Source(None, lambda group: [value] * len(group))
 
 
 def match(spec: str | Source, meanings: Mapping[str, Any]) -> Source:
@@ -77,7 +82,10 @@ def match(spec: str | Source, meanings: Mapping[str, Any]) -> Source:
     def meaning(text: str) -> Any:
         return next((to for pattern, to in patterns if pattern.match(text.strip('"'))), None)
 
-    return Source(inner.key, lambda span: None if (value := inner.read(span)) is None else meaning(str(value)[:200]))
+    def column(group: SpanGroup) -> list[Any]:
+        return [None if value is None else meaning(str(value)[:200]) for value in inner.column(group)]
+
+    return Source(inner.key, column)
 
 
 @dataclass(frozen=True)

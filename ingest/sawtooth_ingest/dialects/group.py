@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from sawtooth_ingest.span import Span
@@ -19,6 +20,15 @@ class SpanGroup:
 
     def __len__(self) -> int:
         return len(self.spans)
+
+    @cached_property
+    def attributes(self) -> dict[str, tuple[Any, ...]]:
+        """The values of each. Spans of one shape have the same ones, in the same order."""
+        values = zip(*[span.attributes.values() for span in self.spans], strict=True)
+        return dict(zip(self.spans[0].attributes, values, strict=True))
+
+    def part(self, rows: list[int]) -> "SpanGroup":
+        return SpanGroup([self.spans[at] for at in rows], [self.positions[at] for at in rows])
 
     def fill(self, **constants: Any) -> None:
         self.columns |= {column: [value] * len(self) for column, value in constants.items()}

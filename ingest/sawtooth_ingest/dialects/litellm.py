@@ -5,7 +5,7 @@ Under a span of the caller's, LiteLLM writes each call over the last on that spa
 
 from typing import Any
 
-from sawtooth_ingest.dialects.declare import Dialect, Source, inside
+from sawtooth_ingest.dialects.declare import Dialect, Source, computed, inside
 from sawtooth_ingest.dialects.group import Row
 from sawtooth_ingest.span import Span
 
@@ -14,7 +14,7 @@ def _field(name: str) -> Source:
     def read(span: Span) -> Any:
         return next((value for key, value in span.attributes.items() if key.split(".")[::2] == ["llm", name]), None)
 
-    return Source(None, read)
+    return computed(read)
 
 
 def _provider(span: Span) -> str | None:
@@ -51,9 +51,9 @@ def _even_out(row: Row, span: Span) -> None:
 LITELLM_RAW = Dialect(
     "litellm",
     namespaces=("raw_gen_ai_request",),
-    kind=(Source(None, _kind),),
+    kind=(computed(_kind),),
     call={
-        "provider": (Source(None, _provider),),
+        "provider": (computed(_provider),),
         "model": (_field("model"), _field("modelVersion")),
         "finish_reason": (_field("stop_reason"), _field("stopReason")),
         "input_tokens": _usage("usage.prompt_tokens", "usageMetadata.promptTokenCount"),

@@ -134,7 +134,7 @@ class _Reader:
         kinds = alike.columns["kind"]
         for kind in dict.fromkeys(kinds):
             own = [at for at, other in enumerate(kinds) if other == kind]
-            group = SpanGroup([alike.spans[at] for at in own], [alike.positions[at] for at in own])
+            group = alike if len(own) == len(alike) else alike.part(own)
             self._fill(group, kind)
             yield group
 
@@ -142,7 +142,7 @@ class _Reader:
         wanted, unclaimed = self._plan(kind)
         columns = group.columns
         group.fill(kind=kind, emitter=self._dialects[0].name)
-        columns["attributes"], columns["attribute_count"] = unclaimed.keep(span.attributes for span in group.spans)
+        columns["attributes"], columns["attribute_count"] = unclaimed.keep(group.attributes, len(group))
         for column, sources in wanted.items():
             _take_first(group, column, sources, _CONVERTERS[column])
         if kind in ("call", "unlabelled"):
@@ -194,7 +194,7 @@ class _Reader:
 
 def _take_first(group: SpanGroup, column: str, sources: list[Source], convert: _Converter) -> None:
     for each in sources:
-        group.fill_gaps(column, convert(list(map(each.read, group.spans))))
+        group.fill_gaps(column, convert(each.column(group)))
         if None not in group.columns[column]:
             break
 
