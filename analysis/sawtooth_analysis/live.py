@@ -114,4 +114,5 @@ class LiveAnalysis:
 
     def _rest(self) -> None:
         now = time.monotonic()
-        self._rested_at = now + max(_REST * (now - self._started_at), _LEAST_REST_SECONDS)
+        is_streaming = self._store.revision() != self._revision
+        self._rested_at = now + max(_REST * (now - self._started_at) * is_streaming, _LEAST_REST_SECONDS)

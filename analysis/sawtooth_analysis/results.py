@@ -43,9 +43,19 @@ class AgentResults:
     def agent(self) -> Agent:
         return self._shared[1]
 
+    @property
+    def _is_own(self) -> pl.Expr:
+        is_named = (pl.col("agent") == self.health.agent) & pl.col("model").eq_missing(self.health.model)
+        return is_named & ~pl.col("running")
+
+    @property
+    def tasks(self) -> pl.DataFrame:
+        """Those of `agent`, which takes far longer to work out."""
+        return self.results.tables.tasks.filter(self._is_own)
+
     @cached_property
     def task_curves(self) -> curves.TaskCurves:
-        return curves.of_tasks(self.agent.tables, self.health)
+        return curves.of_tasks(self.results.tables.where(self._is_own), self.health)
 
     @cached_property
     def replay(self) -> Replay | None:
@@ -81,7 +91,7 @@ class AgentResults:
 
     @cached_property
     def trend(self) -> pl.DataFrame:
-        tasks = self.agent.tables.tasks.with_columns(
+        tasks = self.tasks.with_columns(
             pl.col("ended_at").dt.convert_time_zone(str(self.results.selection.zone)).dt.replace_time_zone(None)
         )
         length = tasks.select(pl.col("ended_at").max() - pl.col("ended_at").min()).item()

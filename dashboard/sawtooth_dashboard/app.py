@@ -19,7 +19,7 @@ __all__ = ["Context", "build"]
 
 _HERE = Path(__file__).parent
 _STYLE = f"<style>{Template((_HERE / 'style.css').read_text()).substitute(vars(theme))}</style>"
-_POLL_SECONDS = 3
+_POLL_SECONDS = 1
 _PATIENCE_SECONDS = 0.5  # on opening a page, for an analysis of newer data
 
 

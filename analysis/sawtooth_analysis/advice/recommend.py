@@ -8,7 +8,7 @@ import polars as pl
 from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.replay.predict import Assumptions, Prediction
-from sawtooth_analysis.advice.replay.work import can_be_replayed
+from sawtooth_analysis.advice.replay.work import GROWN, can_be_replayed
 from sawtooth_analysis.advice.setting import Setting, can_be_set, setting_for
 from sawtooth_analysis.advice.sharing import SharedSetting
 
@@ -85,8 +85,8 @@ def recommend(setting: SharedSetting, change: Change) -> Recommendation:
         return _without_replay(setting, advice, "steps" if replays else "prices")
 
     dearest = max(replays.values(), key=lambda replay: replay.actual_cost_usd)
-    growth = pl.concat(replay.work.filter(pl.col("previous") > 0)["growth"].clip(0) for replay in replays.values())
-    usual, large = growth.to_frame().select(pl.first().mean(), large=pl.first().quantile(0.99)).fill_null(0).row(0)
+    growth = pl.concat(replay.work.select(GROWN) for replay in replays.values())
+    usual, large = growth.select(pl.first().mean(), large=pl.first().quantile(0.99)).fill_null(0).row(0)
     refilled = dearest.compaction.floor.tokens + dearest.compaction.refill_tokens
     top = max(map(_top, models))
     triggers = [trigger for trigger in _ROUND if refilled + 2 * usual < trigger <= top]

@@ -42,8 +42,9 @@ class Runaway(msgspec.Struct, frozen=True, kw_only=True):
 
 def gaps_between(compactions: pl.DataFrame, *, with_clearing: bool = False) -> pl.DataFrame:
     """Each compaction with its `gap` in steps. Edits of tool results are meant to be frequent, so are no thrashing."""
-    cuts = compactions.filter(IS_MAIN, (pl.col("kind") != "clear") | with_clearing, ~pl.col("manual"))
-    return cuts.select("task_id", gap=pl.col("after_step").diff().over("task_id"))
+    cuts = compactions.lazy().filter(IS_MAIN, (pl.col("kind") != "clear") | with_clearing, ~pl.col("manual"))
+    task = pl.col("task_id")
+    return cuts.select(task, gap=pl.when(task == task.shift()).then(pl.col("after_step").diff())).collect()
 
 
 def find_runaways(tasks: pl.DataFrame, compactions: pl.DataFrame, limits: Thresholds) -> list[Runaway]:

@@ -86,7 +86,7 @@ def derive(stored: pl.DataFrame, usual: pl.DataFrame, options: Options) -> Part:
     tables = Tables(
         tasks,
         with_main_model(calls.select(_CALL_COLUMNS), tasks),
-        steps.select(_STEP_COLUMNS),
+        tools.with_results(steps.select(_STEP_COLUMNS), tool_calls),
         compactions,
         failures,
         tool_calls,

@@ -108,13 +108,14 @@ def combine(parts: Iterable[Part], filed: pl.DataFrame, options: Options, now: d
 
 def _in_task_order(frames: list[pl.DataFrame]) -> pl.DataFrame:
     """Empties the list, and sorts a column at a time, so as not to hold the rows twice."""
-    if len(frames) == 1:
+    if len(frames) == 1 or not any(map(len, frames)):
         return frames.pop()
     rows = pl.concat(frames, rechunk=False)
     frames.clear()
-    order = rows.select(pl.arg_sort_by("task_id", maintain_order=True)).to_series()
+    runs = rows["task_id"].rle().struct.unnest().with_columns(end=pl.col("len").cum_sum()).sort("value", "end")
+    order = runs.select(pl.int_ranges(pl.col("end") - pl.col("len"), "end", dtype=pl.UInt32).explode()).to_series()
     columns = []
     for name in rows.columns:
-        columns.append(rows.select(name)[order])
+        columns.append(rows.select(name).rechunk()[order])
         rows = rows.drop(name)
     return pl.concat(columns, how="horizontal")

@@ -171,7 +171,7 @@ def _figures(found: AgentResults) -> None:
             if found.trend[name].count() > 1:
                 ui.chart(charts.trend(found.trend, name), f"{metric.title} over time")
     meanings = (
-        f"A long task has {counted(long_from(found.agent.tables.tasks), 'step')} or more. A repeated call has the"
+        f"A long task has {counted(long_from(found.tasks), 'step')} or more. A repeated call has the"
         " same tool and arguments as an earlier one. The cached share is the input that was read from the provider's"
         " cache, at a lower price."
     )

@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, THREAD
+from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, THREAD, attach
 from sawtooth_analysis.tables import Tables
 
 Array = npt.NDArray[Any]
@@ -71,9 +71,10 @@ def find_triggers(tables: Tables) -> Triggers:
         used_tokens=pl.col("context_tokens") + pl.col("reply_tokens").fill_null(0),
         is_cut="follows_compaction",
     )
-    automatic = automatic.join(
-        steps.drop("context_tokens", "is_cut"), on=(*THREAD, "after_step"), how="left", maintain_order="left"
-    )
+    # Far fewer rows to join. A thread's last step may come before a compaction too.
+    is_last = pl.col("task_id").ne_missing(pl.col("task_id").shift(-1))
+    before_cuts = steps.filter(pl.col("is_cut").shift(-1) | is_last).drop("context_tokens", "is_cut")
+    automatic = attach(automatic, before_cuts, (*THREAD, "after_step"))
     automatic = automatic.join(tasks.select("task_id", "position"), on="task_id", maintain_order="left")
     evidence = _Evidence(tasks, automatic, steps)
     sizes, are_late = evidence.fit()

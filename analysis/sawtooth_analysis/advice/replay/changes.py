@@ -15,7 +15,7 @@ _LASTS_AN_HOUR = (pl.col("write_1h_share").sum() > pl.col("write_share").sum() /
 def has_lifetimes(work: pl.DataFrame, rates: pl.DataFrame) -> bool:
     """Whether the cache is written to, and the provider sells a longer one."""
     longer = rates.filter(pl.col("cache_write_1h_rate") > pl.col("cache_write_rate"))
-    return not work.filter(pl.col("write_share") > 0).join(longer, on="price_id", how="semi").is_empty()
+    return bool(work["price_id"].filter(work["write_share"] > 0).is_in(longer["price_id"].implode()).any())
 
 
 def lifetime_today(work: pl.DataFrame, tasks: pl.DataFrame) -> int:

@@ -159,7 +159,7 @@ def _blend(*estimates: Estimate | None) -> Estimate:
 
 
 def share_of_hits(work: pl.DataFrame) -> float:
-    return work.filter(IS_MAIN, pl.col("previous") > 0).select((~pl.col("is_miss")).mean()).item() or 0
+    return work.select((~pl.col("is_miss")).filter(IS_MAIN, pl.col("previous") > 0).mean()).item() or 0
 
 
 def measure(work: pl.DataFrame, fired: pl.DataFrame, floor_tokens: int | None) -> Measured:
@@ -206,7 +206,8 @@ def measure(work: pl.DataFrame, fired: pl.DataFrame, floor_tokens: int | None) -
 def _measure_refill(steps: pl.DataFrame, length: int) -> tuple[Estimate | None, int, float]:
     """The growth above the usual rate after a compaction, the steps that it takes, and its spread."""
     # The growth that a compaction hid belongs to the end of the tooth before.
-    steps = steps.with_columns(
+    steps = steps.select(
+        *("previous", "growth", "redone"),
         age=pl.when("is_cut").then(pl.col("age").shift() + 1).otherwise("age"),
         tooth=pl.col("is_cut").shift(fill_value=False).cum_sum(),
     ).filter(pl.col("previous") > 0, pl.col("growth") >= 0)

@@ -21,6 +21,7 @@ from sawtooth_analysis.columns import EACH_THREAD
 UNREACHED = 10**9  # a trigger that stands for none
 _SIZES = ("growth", "context_tokens", "read", "lag", "output", "redo", "write_share", "write_1h_share")
 _OTHERS = ("is_cut", "is_reset", "is_miss", "age", "price")
+_BLOCK_STEPS = 100_000  # walked together. More would only take memory, and outgrow the processor's cache.
 _LEAST_CLEARED = 0.1  # of the context. Every pass rewrites the cache, so smaller ones would only cost.
 
 
@@ -76,6 +77,16 @@ class Engine:
 
     def totals(self, triggers: Sequence[float], scenarios: int) -> list[Totals]:
         """Under the recorded policy, then under each trigger."""
+        # Blocks hold an even number of threads, so that refills go on alternating from one to the next.
+        pairs = np.flatnonzero(self.work["previous"] == 0)[::2]
+        firsts = pairs[np.unique(pairs // _BLOCK_STEPS, return_index=True)[1]]
+        blocks = (replace(self, work=self.work[first:end]) for first, end in pairwise([*firsts, len(self.work)]))
+        sums = np.concatenate([block._sums(triggers, scenarios) for block in blocks], axis=2).swapaxes(1, 2)
+        by_trigger = (sums[..., :1], *(sums[..., 1 + first :: len(triggers)] for first in range(len(triggers))))
+        return [Totals(own[0], own[1:4], own[4]) for own in by_trigger]
+
+    def _sums(self, triggers: Sequence[float], scenarios: int) -> Array:
+        """The five figures of `Totals`, by policy and thread."""
         threads = int((self.work["previous"] == 0).sum())
         sums, each_cuts = np.zeros((5, 1 + scenarios * len(triggers), threads)), []
         for step in self.walk(triggers, scenarios):
@@ -87,9 +98,7 @@ class Engine:
         for costs, summariser in zip(sums[1:4], _bounds(self.compaction), strict=True):
             if summariser:
                 np.add.at(costs, (cuts.policy, cuts.thread), _summariser_cost(summariser, tariff, cuts))
-        sums = sums.swapaxes(1, 2)
-        by_trigger = (sums[..., :1], *(sums[..., 1 + first :: len(triggers)] for first in range(len(triggers))))
-        return [Totals(own[0], own[1:4], own[4]) for own in by_trigger]
+        return sums
 
     def walk(self, triggers: Sequence[float], scenarios: int) -> Iterator[Step]:
         """After the recorded policy come the triggers, once for each of the compaction's first `scenarios`."""
@@ -113,7 +122,7 @@ class Engine:
         gone = context.copy()  # how much of the thread's tool output is no longer in the context
         stable = context + openings  # the prefix that the next clearing leaves alone
 
-        # Few threads are cut, reset or missed at any one step, so those are set by position.
+        # Few threads are cut at any one step, so those are set by position.
         for number, at in enumerate(self._steps(tariff)):
             states: tuple[Array, ...] = context, age, next_refill, gone, stable
             last, age, next_refill, gone, stable = (state[:, : len(at["growth"])] for state in states)
@@ -141,7 +150,7 @@ class Engine:
 
             cut = (checked > summarise_at) & (size > floor) if number else cleared.copy()
             cut[cuts_as_recorded] = at["is_cut"]
-            policy, thread = where = np.divmod(np.flatnonzero(cut), cut.shape[1])
+            policy, thread = where = _positions(cut)
             cuts = _Cuts(policy, thread, at["price"][thread], history[where], last[where])
             size[where], age[where], reread[where] = floor[policy, 0], 0, policy > 0
             size[0] = at["context_tokens"]
@@ -159,7 +168,8 @@ class Engine:
                 cost[1:] -= at["redo"] * carried[1:]
             if own.reread_tokens and reread.any():
                 context = size + reread * own.reread_tokens
-                cost += reread * _reread_cost(own, tariff, at, size)
+                _, thread = where = _positions(reread > 0)
+                cost[where] += reread[where] * _reread_cost(own, tariff, {n: at[n][thread] for n in at}, size[where])
             yield Step(size, cost, cut | cleared, cuts)
 
     def _steps(self, tariff: Tariff) -> Iterator[dict[str, Array]]:
@@ -174,6 +184,11 @@ class Engine:
         columns = {column.name: column.to_numpy() for column in steps}
         for first, end in pairwise([0, *np.bincount(number).cumsum()]):
             yield {name: values[first:end] for name, values in columns.items()}
+
+
+def _positions(marks: Array) -> tuple[Array, Array]:
+    """As `np.nonzero`, which is several times slower in two dimensions."""
+    return np.divmod(np.flatnonzero(marks), marks.shape[1])
 
 
 def _bounds(compaction: Compaction) -> tuple[Summariser | None, ...]:

@@ -12,8 +12,9 @@ from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.replay.changes import has_lifetimes, with_cap, with_lifetime
 from sawtooth_analysis.advice.replay.compaction import Compaction, share_of_hits
 from sawtooth_analysis.advice.replay.engine import UNREACHED, Change, Engine, Totals
+from sawtooth_analysis.advice.replay.work import GROWN
 from sawtooth_analysis.advice.success import Z95
-from sawtooth_analysis.columns import IS_MAIN, THREAD
+from sawtooth_analysis.columns import IS_MAIN, THREAD, attach
 
 _SAME_TRIGGER = 0.03  # an observed trigger is known no better than this
 # For all that the replay simplifies: a share of the predicted change, and of the bill for each halving or doubling.
@@ -159,7 +160,7 @@ class Replay:
     @cached_property
     def _most_refill_steps(self) -> float:
         """If it came in results of three times the usual size."""
-        usual = self.work.filter(pl.col("previous") > 0).select(pl.col("growth").clip(0).mean()).item() or 1
+        usual = self.work.select(GROWN.mean()).item() or 1
         return float(min(self.compaction.refill.tokens / (2 * usual), _MOST_REFILL_STEPS))
 
     def curve(self, task_id: str, trigger: int) -> pl.DataFrame:
@@ -180,9 +181,10 @@ class Replay:
             *THREAD, "summariser_cost_usd", step=pl.col("after_step") + 1
         )
         own = pl.col("cost_usd") - pl.col("compaction_cost_usd").fill_null(0)
+        cuts = self.work.filter("is_cut").join(summarisers, on=(*THREAD, "step"))
         return (
-            self.work.join(summarisers, on=(*THREAD, "step"), how="left", maintain_order="left")
-            .group_by(THREAD, maintain_order=True)
-            .agg(own.sum() + pl.col("summariser_cost_usd").filter("is_cut").sum())
-            .with_columns(is_main=IS_MAIN)
+            self.work.group_by(THREAD, maintain_order=True)
+            .agg(own.sum())
+            .pipe(attach, cuts.group_by(THREAD).agg(pl.col("summariser_cost_usd").sum()), THREAD)
+            .select(cost_usd=pl.sum_horizontal("cost_usd", "summariser_cost_usd"), is_main=IS_MAIN)
         )

@@ -9,11 +9,12 @@ import polars as pl
 from sawtooth_analysis.advice import waste
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.policy.triggers import IS_DEEP
-from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, IS_MAIN, THREAD
+from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, IS_MAIN, THREAD, attach
 from sawtooth_analysis.tables import Tables
 
 STEP = (*THREAD, "step")
 NEVER = 10**6  # the `age` of a step that no compaction came before
+GROWN = pl.col("growth").filter(pl.col("previous") > 0).clip(0)  # at each step but a thread's first
 _KEPT = (
     *(*STEP, "context_tokens", "previous", "is_cut", "is_reset", "age", "output", "results", "new_result_tokens"),
     *("idle_seconds", "miss_cause"),
@@ -38,21 +39,20 @@ def find_work(tables: Tables, policy: Policy, fired: pl.DataFrame, tool_calls: p
     of_subagents = tables.compactions.filter(~IS_MAIN, ~pl.col("manual"), IS_DEEP)
     moved = pl.concat(rows.select(*THREAD, step=pl.col("after_step") + 1, moves=1) for rows in (fired, of_subagents))
     deep = tables.compactions.filter(IS_DEEP).select(*THREAD, step=pl.col("after_step") + 1, is_deep=True)
-    steps = (
-        tables.steps.join(moved, on=STEP, how="left", maintain_order="left")
-        .join(deep, on=STEP, how="left", maintain_order="left")
-        .with_columns(tooth=pl.col("moves").fill_null(0).cum_sum())
-        .drop_nulls(("context_tokens", "cost_usd"))
-        .join(tables.tasks.drop_nulls("cost_usd"), on="task_id", how="semi", maintain_order="left")
+    steps = attach(attach(tables.steps, moved, STEP), deep, STEP)
+    steps = steps.with_columns(tooth=pl.col("moves").fill_null(0).cum_sum()).filter(
+        pl.col("context_tokens").is_not_null(),
+        pl.col("cost_usd").is_not_null(),
+        ~pl.col("task_id").is_in(tables.tasks.filter(pl.col("cost_usd").is_null())["task_id"].implode()),
     )
     # Sub-agents that ran on past the trigger have a policy of their own.
-    if policy.fires_at and (steps.filter(~IS_MAIN)["context_tokens"] > 1.25 * policy.fires_at).any():
+    if policy.fires_at and steps.select((~IS_MAIN & (pl.col("context_tokens") > 1.25 * policy.fires_at)).any()).item():
         steps = steps.filter(IS_MAIN)
     steps = _with_redo(_with_cache(_with_growth(steps, policy)), tool_calls)
     measured = tables.composition.select(*STEP, "new_result_tokens")
     redone = pl.col("redo_results").shift().over(EACH_THREAD).fill_null(0)
     return (
-        steps.join(measured, on=STEP, how="left", maintain_order="left")
+        attach(steps, measured, STEP)
         .select(
             *_KEPT,
             growth=pl.col("growth") * (1 - redone),
@@ -67,7 +67,7 @@ def find_work(tables: Tables, policy: Policy, fired: pl.DataFrame, tool_calls: p
 def _with_growth(steps: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     """A compaction hides the growth of its step. That is given the mean of the growths that could have been."""
     is_cut, context, previous = pl.col("is_cut"), pl.col("context_tokens"), pl.col("previous")
-    row = pl.int_range(pl.len())
+    row, growth = pl.int_range(pl.len()), pl.col("growth")
     steps = steps.with_columns(
         previous=context.shift().over(EACH_THREAD).fill_null(0),
         is_cut=(pl.col("tooth").diff().over(EACH_THREAD) > 0).fill_null(False),
@@ -76,7 +76,7 @@ def _with_growth(steps: pl.DataFrame, policy: Policy) -> pl.DataFrame:
         is_reset=~is_cut & (previous > 0) & (pl.col("is_deep").fill_null(False) | pl.col("extends_step").is_null()),
         age=(row - pl.when(is_cut).then(row).forward_fill()).over(EACH_THREAD).fill_null(NEVER),
     )
-    seen = np.sort(steps.filter(~is_cut, previous > 0, pl.col("growth") >= 0)["growth"].to_numpy())
+    seen = np.sort(steps.select(growth.filter(~is_cut, previous > 0, growth >= 0)).to_series().to_numpy())
     seen = seen if len(seen) else np.zeros(1)
     mean_from = np.cumsum(seen[::-1])[::-1] / np.arange(len(seen), 0, -1)
     # A policy that checks the next request fired because the growth was at least what was left to the trigger.
@@ -119,10 +119,5 @@ def _with_redo(steps: pl.DataFrame, tool_calls: pl.DataFrame) -> pl.DataFrame:
         reach *= 2
     rework = waste.rework(tool_calls, reach)
     caused = 1 - rework.rate_otherwise / rework.rate_after if rework and rework.is_clear else 0
-    is_repeat = pl.col("repeated").fill_null(False)
-    by_step = tool_calls.group_by(STEP).agg(
-        redo=is_repeat.all() * caused, redo_results=is_repeat.mean() * caused, results=pl.len()
-    )
-    return steps.join(by_step, on=STEP, how="left", maintain_order="left").with_columns(
-        pl.col("redo", "redo_results").fill_null(0) * (pl.col("age") < reach), pl.col("results").fill_null(0)
-    )
+    share = (pl.col("repeats") / pl.col("results").clip(1)) * (pl.col("age") < reach)
+    return steps.with_columns(redo=(share == 1) * caused, redo_results=share * caused)
