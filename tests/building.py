@@ -5,6 +5,7 @@ import json
 import tempfile
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache, partial
 from pathlib import Path
 
 import sawtooth_samples
@@ -18,6 +19,7 @@ from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.span import Span
 from sawtooth_ingest.store import Store
 from sawtooth_reports import wording
+from sawtooth_samples.tracing import Recorder
 
 START = datetime(2026, 6, 1, tzinfo=UTC)
 NOW = datetime(2026, 9, 1, tzinfo=UTC)
@@ -26,6 +28,8 @@ START_NS = int(START.timestamp()) * SECOND
 MODEL = "claude-sonnet-4-5"
 SECRET = "s3cr3tpath"
 _ids = itertools.count(1)
+_FOLDER = tempfile.TemporaryDirectory()
+_STORE = Store(Path(_FOLDER.name))
 
 
 @dataclass
@@ -150,27 +154,46 @@ def analyse(*traces, now=NOW, **options):
     spans = [
         span for n, item in enumerate(traces) for span in (trace(item, at=3600 * n) if isinstance(item, Node) else item)
     ]
-    with tempfile.TemporaryDirectory() as folder, Store(Path(folder)) as store:
-        store.add(to_rows(spans, watch=options.get("watch", ())))
-        return load(store, Options(**options), now=now)
+    store = _emptied_store()
+    store.add(to_rows(spans, watch=options.get("watch", ())))
+    return load(store, Options(**options), now=now, cached=False)
 
 
 def analyse_files(*paths, attributes=(), **options):
-    with tempfile.TemporaryDirectory() as folder, Store(Path(folder)) as store:
-        with Loader(store) as loader:
-            assert all(loader.read_path(path).complete for path in paths)
-        return load(store, Options(**options), attributes=attributes)
+    with Loader(store := _emptied_store()) as loader:
+        assert all(loader.read_path(path).complete for path in paths)
+    return load(store, Options(**options), attributes=attributes, cached=False)
 
 
+def _emptied_store():
+    """One for all the tests of a process, since making a store takes as long as analysing a small one."""
+    with _STORE.connect() as connection:
+        connection.execute("TRUNCATE spans; TRUNCATE cache_evidence")
+    return _STORE
+
+
+@cache
 def simulate(*agents, tasks=30, seed=1, evidence="marker"):
     """The tables of simulated agents that run one after the other, for a week each."""
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, f"{week}.binpb") for week in range(len(agents))]
-        for week, (settings, path) in enumerate(zip(agents, paths, strict=True)):
-            start = START.replace(day=1 + 7 * week)
-            ran = sawtooth_samples.run(settings, tasks=tasks, seed=seed + week, start=start, days=6)
-            sawtooth_samples.write(path, settings, ran, evidence=evidence)
-        return analyse_files(*paths)
+    spans = []
+    for week, settings in enumerate(agents):
+        start, recorder = START.replace(day=1 + 7 * week), Recorder(settings, evidence)
+        for ran in sawtooth_samples.run(settings, tasks=tasks, seed=seed + week, start=start, days=6):
+            recorded = recorder.record(ran)
+            spans += map(partial(_as_decoded, dict(recorded[0].resource.attributes)), recorded)
+    return analyse(spans)
+
+
+def _as_decoded(resource, span):
+    """The SDK's span. Through a file it would take three times as long, and other tests go that way."""
+    ids = f"{span.context.trace_id:032x}", f"{span.context.span_id:016x}", span.parent and f"{span.parent.span_id:016x}"
+    attributes = {key: list(value) if type(value) is tuple else value for key, value in span.attributes.items()}
+    return Span(
+        *(*ids, span.name, span.start_time, span.end_time, attributes, resource),
+        scope=span.instrumentation_scope.name,
+        failed=not span.status.is_ok,
+        status_message=span.status.description or "",
+    )
 
 
 def report(tables, selection=None, **options):

@@ -1,3 +1,4 @@
+import gc
 import json
 import signal
 import sys
@@ -66,3 +67,9 @@ def hook():
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield hook
         server.shutdown()
+
+
+def pytest_collection_finish():
+    """Or the collector would go through every imported library again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)

@@ -88,7 +88,6 @@ _Route = list[tuple[_File, bool]]
 class _Decoded(NamedTuple):
     rows: pa.Table
     owners: npt.NDArray[np.int64]  # for each row, its span's position in the job
-    callers: npt.NDArray[np.int64]  # of those, the ones of model calls, in order
     batches: list[tuple[Batch, int]]  # for each part, its batch emptied of spans, and how many those were
 
 
@@ -160,15 +159,15 @@ def _decode_job(previews: bool, watch: Sequence[str], job: _Job) -> _Decoded:
         spans += batch.spans
         batches.append((batch, len(batch.spans)))
         batch.spans = []
-    rows, owners = narrow_rows(spans, previews, watch)
-    kinds = rows["kind"].to_numpy() if len(rows) else np.array([], object)
-    return _Decoded(rows, owners, np.sort(owners[kinds == "call"]), batches)
+    return _Decoded(*narrow_rows(spans, previews, watch), batches)
 
 
 def _judge(route: _Route, decoded: _Decoded) -> tuple[pa.Table, list[FileResult]]:
     ended: list[FileResult] = []
     batches = iter(decoded.batches)
     counts: list[bool] = []  # for each span
+    kinds = decoded.rows["kind"].to_numpy() if "kind" in decoded.rows.column_names else np.array([], object)
+    callers = np.sort(decoded.owners[np.flatnonzero(kinds == "call")])
     for file, is_end in route:
         if is_end:
             ended += () if file.within.is_given_up else _conclude(file)
@@ -178,7 +177,7 @@ def _judge(route: _Route, decoded: _Decoded) -> tuple[pa.Table, list[FileResult]
         counts += [is_wanted] * spans
         if is_wanted:
             file.result.spans += spans
-            file.result.calls += int(np.ptp(decoded.callers.searchsorted([len(counts) - spans, len(counts)])))
+            file.result.calls += int(np.ptp(callers.searchsorted([len(counts) - spans, len(counts)])))
             file.result.note(file.reading.judge(batch, spans > 0))
     return decoded.rows if all(counts) else decoded.rows.filter(np.array(counts)[decoded.owners]), ended
 
