@@ -60,9 +60,8 @@ def known_sum(column: str) -> pl.Expr:
     return pl.when(pl.col(column).is_not_null().any()).then(pl.col(column).sum()).alias(column)
 
 
-# A query takes a tenth of a millisecond however few its rows, and a store may have thousands of small agents.
-# So what is asked of every agent is asked of a Series where it can be, and not at all of an empty table.
 def largest(counts: pl.Series) -> int | None:
+    """This and `mean` only narrow the types that Polars declares."""
     return cast(int | None, counts.max())
 
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate
+from operator import attrgetter
 from types import SimpleNamespace
 
 import msgspec
@@ -12,6 +13,7 @@ import pytest
 
 from building import agent, analyse, chats, node, report, simulate
 from sawtooth_analysis.advice.recommend import recommend
+from sawtooth_analysis.advice.replay import engine
 from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.sharing import shared_settings
 from sawtooth_analysis.advice.whatif import whatif
@@ -61,6 +63,16 @@ def test_the_bill_at_another_trigger_is_predicted_within_three_percent(old, new,
 def test_the_bill_with_another_summary_size_is_predicted():
     outlook = predict(ran(50_000), 50_000, summary_tokens=10_000)
     assert outlook.predicted_cost_usd == pytest.approx(bill(ran(50_000, summary_tokens=10_000)), rel=0.03)
+
+
+@pytest.mark.parametrize("change", [{}, {"keep_tool_results": 3}], ids=str)
+def test_the_threads_may_be_walked_in_blocks_of_any_size(change, monkeypatch):
+    tables = simulate(CODING, tasks=9)
+    whole = predict(tables, "100k", **change)
+    monkeypatch.setattr(engine, "_BLOCK_STEPS", 1)
+    in_pairs = predict(tables, "100k", **change)
+    figures = attrgetter("predicted_cost_usd", "low", "high", "predicted_compactions")
+    assert figures(in_pairs) == pytest.approx(figures(whole), rel=1e-9)
 
 
 def test_clearing_can_be_checked_by_hand():
