@@ -89,21 +89,21 @@ def analyse(
     files = find_files(given)
     submit = partial(client.submit, pure=False)
     decoded = [submit(_decode, names, settings) for names in _shares(files, share_bytes)]
-    outlines = [submit(_outline, share, settings.task_by) for share in decoded]
-    plan = submit(_plan, outlines, settings.task_by, partition_spans)
-    dealt = [submit(_deal, share, plan) for share in decoded]
+    narrowed = [submit(_for_planning, share, settings.task_by) for share in decoded]
+    plan = submit(_plan, narrowed, settings.task_by, partition_spans)
+    divided = [submit(_by_partition, share, plan) for share in decoded]
     results = [submit(getitem, share, 1) for share in decoded]
     evidence = submit(getattr, plan, "cache_evidence")
     usual = submit(getattr, plan, "usual_sizes")
-    del decoded, outlines, plan  # Dask keeps a result for as long as we refer to it
+    del decoded, narrowed, plan  # Dask keeps a result for as long as we refer to it
 
     pieces: dict[int, list[Any]] = {}
-    for share, numbers in zip(dealt, client.gather([submit(list, share) for share in dealt]), strict=True):
+    for share, numbers in zip(divided, client.gather([submit(list, share) for share in divided]), strict=True):
         for number in numbers:
             pieces.setdefault(number, []).append(submit(getitem, share, number))
     parts = [submit(_derive, own, evidence, usual, settings, selection) for own in pieces.values() or [[]]]
-    del dealt, pieces
-    found = loading.combine((part.result() for part in parts), source.filed_outcomes(None), settings, now)
+    del divided, pieces
+    found = loading.combine((part.result() for part in parts), source.stored_outcomes(None), settings, now)
     sifted = sift(chain.from_iterable(client.gather(results)), given)
     return found, [file for file, is_stray in sifted if file.problems and not is_stray]
 
@@ -125,18 +125,18 @@ def _decode(names: list[str], settings: Settings) -> tuple[pa.Table, list[FileRe
     return pa.concat_tables(batches), results
 
 
-def _outline(decoded: tuple[pa.Table, list[FileResult]], task_by: str) -> pa.Table:
+def _for_planning(decoded: tuple[pa.Table, list[FileResult]], task_by: str) -> pa.Table:
     attributes = () if task_by in ("conversation", "trace") else ("attributes", "resource")
-    return decoded[0].select([*source.OUTLINE_COLUMNS, *_STORE_COLUMNS, *attributes])
+    return decoded[0].select([*source.PLANNING_COLUMNS, *_STORE_COLUMNS, *attributes])
 
 
-def _plan(outlines: list[pa.Table], task_by: str, partition_spans: int) -> _Plan:
-    with _store_of(outlines) as store, store.connect() as connection:
-        evidence = connection.sql("FROM cache_evidence").to_arrow_table()
-        return _Plan(partitions.divide(store, task_by, size=partition_spans), evidence, source.usual_sizes(store))
+def _plan(narrowed: list[pa.Table], task_by: str, partition_spans: int) -> _Plan:
+    with _store_of(narrowed) as store:
+        traces = partitions.divide(store, task_by, size=partition_spans)
+        return _Plan(traces, store.cache_evidence(), source.usual_sizes(store))
 
 
-def _deal(decoded: tuple[pa.Table, list[FileResult]], plan: _Plan) -> dict[int, pa.Table]:
+def _by_partition(decoded: tuple[pa.Table, list[FileResult]], plan: _Plan) -> dict[int, pa.Table]:
     """A copy that lost to a richer one may be in no partition."""
     rows = decoded[0]
     ids = pl.DataFrame(rows.select(["trace_id", "conversation_id", "span_id"]))
@@ -153,9 +153,7 @@ def _derive(
     selection: Selection,
 ) -> derive.Part:
     with _store_of([pa.concat_tables([SPANS.empty_table(), *pieces])]) as store:
-        with store.connect() as connection:
-            connection.register("learnt", evidence)
-            connection.execute("DELETE FROM cache_evidence; INSERT INTO cache_evidence FROM learnt")
+        store.replace_cache_evidence(evidence)
         part = derive.derive(source.read(store, derive.attributes_of(settings)), usual, settings)
     return replace(part, tables=replace(selection.apply(part.tables).for_report(), tasks=part.tables.tasks))
 

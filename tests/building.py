@@ -19,6 +19,7 @@ from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.span import Span
 from sawtooth_ingest.store import Store
 from sawtooth_reports import wording
+from sawtooth_reports.outline import outline
 from sawtooth_samples.tracing import Recorder
 
 START = datetime(2026, 6, 1, tzinfo=UTC)
@@ -199,7 +200,8 @@ def _as_decoded(resource, span):
 def report(tables, selection=None, **options):
     result = health.report(tables.for_report(), selection or Selection(), Options(**options), NOW)
     assert not [note for note in result.notes if isinstance(note, Unconcluded)]
-    assert packing.unpack(packing.pack(result)) == result  # here it meets the facts of every alert
+    kept = packing.unpack(packing.pack(result))  # here it meets every kind of alert and fix
+    assert (kept, outline(kept)) == (result, outline(result))
     return result
 
 

@@ -9,7 +9,7 @@ from functools import partial
 import streamlit as st
 
 from sawtooth_analysis.live import LiveAnalysis, Snapshot
-from sawtooth_analysis.loading.outcome_files import file_outcomes, remove_outcomes
+from sawtooth_analysis.loading.outcome_files import remove_outcomes, store_outcomes
 from sawtooth_dashboard import ui
 from sawtooth_dashboard.context import Context
 from sawtooth_dashboard.page import Page
@@ -128,7 +128,7 @@ def _load_outcomes(
     context: Context, name: str, content: bytes, column: str, pass_mark: float | None, report: Report
 ) -> list[ui.Html]:
     report(0, "Matching outcomes to tasks")
-    done = file_outcomes(context.store, context.options, name, io.BytesIO(content), column=column, pass_mark=pass_mark)
+    done = store_outcomes(context.store, context.options, name, io.BytesIO(content), column=column, pass_mark=pass_mark)
     if not done.tasks:
         state = ui.badge("No task matched", "warning")
     elif pass_mark is not None and not done.passed:

@@ -2,10 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import time, timedelta
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,23 +12,15 @@ from sawtooth_analysis.advice.alerts import SEVERITIES, Alert, Severity
 from sawtooth_analysis.advice.comparison.metrics import Comparison
 from sawtooth_analysis.advice.fixes import Fix
 from sawtooth_analysis.advice.health import AgentHealth, Report
-from sawtooth_analysis.advice.waste import Waste
 from sawtooth_reports import wording
+from sawtooth_reports.tables import Table, tables_of
 from sawtooth_reports.wording.alerts import WordedAlert, worded
 from sawtooth_reports.wording.metrics import LABELS
-from sawtooth_reports.words import counted, dollars, percent, tokens
+from sawtooth_reports.words import counted, dollars, one_line, tokens
 
 _TASKS_NAMED = 3
-_TOOLS_NAMED = 5
 _SHOWN_AGENTS, _SHOWN_FIXES = 12, 8
 _ID = re.compile(r"[0-9a-f]{8}|\d{2}", re.IGNORECASE)
-
-
-class Table(NamedTuple):
-    """The first column names the row."""
-
-    header: Sequence[str]
-    rows: list[Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -125,14 +116,14 @@ def _the_rest(agents: list[AgentHealth], report: Report) -> Iterator[str]:
     )
     if sum(agent.tasks <= 2 and bool(_ID.search(agent.agent)) for agent in agents) > len(agents) / 2:
         yield (
-            f"Most of these names look like ids, such as {_one_line(agents[0].agent)}, and have a task or two each."
+            f"Most of these names look like ids, such as {one_line(agents[0].agent)}, and have a task or two each."
             " Give every run of an agent the same gen_ai.agent.name, so that its tasks are judged together."
         )
 
 
 def fix_section(fix: Fix, number: int) -> FixSection:
     title = f"{number}. {fix.agent}: {wording.money.action(fix)}. It {wording.money.gain(fix)}"
-    return FixSection(_one_line(title), [_one_line(line) for line in wording.money.steps(fix)])
+    return FixSection(one_line(title), [one_line(line) for line in wording.money.steps(fix)])
 
 
 def without_fixes(alert: WordedAlert, fixes: list[Fix]) -> WordedAlert:
@@ -151,7 +142,7 @@ def worst(alerts: Iterable[Alert]) -> Severity | None:
 
 
 def heading(agent: str, model: str | None) -> str:
-    return _one_line(wording.agent.label(agent, model))
+    return one_line(wording.agent.label(agent, model))
 
 
 def alert_section(alert: WordedAlert, report: Report) -> AlertSection:
@@ -161,11 +152,7 @@ def alert_section(alert: WordedAlert, report: Report) -> AlertSection:
     lines = alert.message.splitlines()
     if alert.task_ids:
         lines.append(f"Tasks to look at: {', '.join(alert.task_ids[:_TASKS_NAMED])}")
-    return AlertSection(alert.severity, _one_line(title), lines)
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
+    return AlertSection(alert.severity, one_line(title), lines)
 
 
 def headline(report: Report) -> str:
@@ -185,12 +172,28 @@ def saving(report: Report) -> str:
     return f"{dollars(total)} of {dollars(report.spend.cost_usd if report.spend else None)} could have been saved"
 
 
+def answer(report: Report) -> str:
+    """What there is to gain, for a page that shows the alerts elsewhere."""
+    if report.fixes:
+        return saving(report)
+    agents = {own.agent for own in report.agents}
+    to_change = {own.agent for own in report.agents if own.recommendation.change}
+    if not to_change:
+        judged = [not own.recommendation.lack for own in report.agents]
+        if not any(judged):
+            return "These traces give too little to advise on the trigger"
+        return "No trigger needs to change" + ("" if all(judged) else ", of those that can be judged")
+    if len(agents) == 1:
+        return "This agent needs a different trigger"
+    return f"{len(to_change)} of {len(agents)} agents {'needs' if len(to_change) == 1 else 'need'} a different trigger"
+
+
 def period(report: Report) -> str:
     """One that ends at midnight is named by its last day."""
     until = report.until
     is_whole_day = until is not None and until.time() == time.min
     end = f"the end of {until - timedelta(days=1):%Y-%m-%d}" if until and is_whole_day else f"{until:%Y-%m-%d %H:%M}"
-    only = "".join(f", {name} {_one_line(value)}" for name, value in report.filters.items())
+    only = "".join(f", {name} {one_line(value)}" for name, value in report.filters.items())
     return f"{report.since:%Y-%m-%d %H:%M} to {end} ({report.timezone}){only}"
 
 
@@ -203,7 +206,7 @@ def verdict(agent: AgentHealth, report: Report) -> str:
     """The advice on a setting is given once: among the fixes, or else with the first of its models."""
     advice, judgement = agent.recommendation, wording.agent.judgement(agent)
     for number, fix in enumerate(report.fixes[:_SHOWN_FIXES], 1):
-        if fix.fix == "trigger" and fix.advice is advice and agent.model in advice.models:
+        if fix.fix == "trigger" and fix.agent == agent.agent and agent.model in fix.advice.models:
             return f"{judgement} {_pointer(fix, number)}"
     return wording.agent.verdict(agent) if agent.model == advice.models[0] else judgement
 
@@ -213,7 +216,6 @@ def _pointer(fix: Fix, number: int) -> str:
 
 
 def _agent_section(agent: AgentHealth, report: Report, is_compared: bool) -> AgentSection:
-    tables = (*_trial(agent), _figures(agent), _success(agent), *_waste(agent.waste))
     alerts = report.alerts
     return AgentSection(
         heading=heading(agent.agent, agent.model) + " (simulated)" * agent.simulated,
@@ -223,15 +225,8 @@ def _agent_section(agent: AgentHealth, report: Report, is_compared: bool) -> Age
         trial=wording.trials.summary(agent.trial) if agent.trial else None,
         change=_change(agent.changes) if is_compared else None,
         facts=list(filter(None, _facts(agent))),
-        tables=[table for table in map(_without_unknown, tables) if table.rows],
+        tables=tables_of(agent),
     )
-
-
-def _without_unknown(table: Table) -> Table:
-    """A column that says only "unknown" is left out, and so is a table with nothing else."""
-    kept = [column for column in zip(table.header, *table.rows, strict=True) if set(column[1:]) != {"unknown"}]
-    header, *rows = zip(*kept, strict=True)
-    return Table(header, [*rows] if len(header) > 1 else [])
 
 
 def _change(changes: list[Comparison]) -> str:
@@ -271,78 +266,3 @@ def _facts(agent: AgentHealth) -> Iterator[str | None]:
         yield wording.alerts.rework_found(rework)
     if runs := agent.waste.subagents:
         yield wording.notes.subagents(runs)
-
-
-def comparisons(changes: list[Comparison], before: str, after: str) -> Table:
-    def row(change: Comparison) -> Sequence[str]:
-        show = LABELS[change.name].show
-        interval = "" if change.low is None else f"{show(change.low)} to {show(change.high)}"
-        verdict = wording.metrics.judgement(change)[0].lower()
-        return LABELS[change.name].title, show(change.before), show(change.after), interval, verdict
-
-    return Table(
-        ("", before, after, "Change (95% interval)", "Verdict"), [row(change) for change in changes if change.is_known]
-    )
-
-
-def _trial(agent: AgentHealth) -> Iterator[Table]:
-    if agent.trial:
-        table = comparisons(agent.trial.metrics, *wording.trials.arm_names(agent.trial))
-        yield Table(("Trial", *table.header[1:]), table.rows)
-
-
-def _figures(agent: AgentHealth) -> Table:
-    if agent.changes:
-        return comparisons(agent.changes, "Period before", "This period")
-    known = (figure for figure in agent.figures if figure.value is not None)
-    return Table(
-        ("", "Value", "Tasks"), [(LABELS[f.name].title, LABELS[f.name].show(f.value), f"{f.tasks:,}") for f in known]
-    )
-
-
-def _success(agent: AgentHealth) -> Table:
-    return Table(
-        ("Final context", "Tasks", "Success", "95% interval"),
-        [
-            (
-                f"{tokens(b.from_tokens)} to {tokens(b.to_tokens)}",
-                f"{b.tasks:,}",
-                percent(b.successes / b.tasks),
-                f"{percent(b.low)} to {percent(b.high)}",
-            )
-            for b in agent.success_by_context
-            if b.basis == "final"
-        ],
-    )
-
-
-def _waste(waste: Waste) -> Iterator[Table]:
-    def whole(value: float | None, unit: str = "") -> str:
-        return "unknown" if value is None else f"{value:,.0f}{unit}"
-
-    yield Table(
-        ("Compactions, all threads", "Fired", "Failed", "Median freed", "Cost", "Pause", "Steps to pay back"),
-        [
-            (
-                k.kind,
-                whole(k.fired),
-                whole(k.failed),
-                tokens(k.freed_tokens),
-                dollars(k.cost_usd),
-                whole(k.pause_seconds, " s"),
-                whole(k.payback_steps),
-            )
-            for k in waste.compaction_kinds
-        ],
-    )
-    yield Table(
-        ("Cache misses", "Steps", "Tokens", "Cost"),
-        [(m.cause, f"{m.steps:,}", tokens(m.tokens), dollars(m.cost_usd)) for m in waste.cache_misses],
-    )
-    yield Table(
-        ("Tool results", "Calls", "Share", "Cost to carry"),
-        [
-            (_one_line(t.tool or "unnamed"), f"{t.calls:,}", percent(t.share), dollars(t.carry_cost_usd))
-            for t in waste.tools[:_TOOLS_NAMED]
-        ],
-    )

@@ -16,7 +16,8 @@ from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.advice.whatif import Outlook, WhatIf
 from sawtooth_reports import wording
 from sawtooth_reports.escape import inert, printable
-from sawtooth_reports.outline import AlertSection, alert_section, comparisons, heading, outline
+from sawtooth_reports.outline import AlertSection, alert_section, heading, outline
+from sawtooth_reports.tables import comparisons
 from sawtooth_reports.wording.alerts import WordedAlert, worded
 from sawtooth_reports.words import counted, dollars, tokens
 

@@ -28,3 +28,7 @@ def percent(share: float | None) -> str:
 
 def counted(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())

@@ -98,9 +98,7 @@ def _lines(findings: "Findings") -> Iterator[str]:
 
 
 def _judged(change: "Comparison") -> str:
-    from sawtooth_reports.wording.metrics import LABELS
+    from sawtooth_reports.wording.metrics import CHANGES, interval
 
-    if change.verdict == "too_few":
-        return "too few to tell"
-    show = LABELS[change.name].show
-    return f"{change.verdict.replace('no_', 'no clear ')} ({show(change.low)} to {show(change.high)})"
+    verdict = CHANGES[change.verdict][0].lower()
+    return verdict if change.verdict == "too_few" else f"{verdict} ({interval(change)})"

@@ -88,7 +88,7 @@ def outcomes(
     ] = None,
 ) -> None:
     """Load pass or fail for each task, by trace_id, conversation_id or task_id."""
-    from sawtooth_analysis.loading.outcome_files import file_outcomes, remove_outcomes
+    from sawtooth_analysis.loading.outcome_files import remove_outcomes, store_outcomes
     from sawtooth_ingest.store import Store
     from sawtooth_reports import wording
 
@@ -102,7 +102,7 @@ def outcomes(
     if (str(file) != "-" and not file.exists()) or file.is_dir():
         raise InputError(f"There is no file {file}.")
     with Store(flags.folder) as store, sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
-        stored = file_outcomes(store, settings, str(file), stream, column=column, pass_mark=pass_mark)
+        stored = store_outcomes(store, settings, str(file), stream, column=column, pass_mark=pass_mark)
     write(wording.notes.stored_outcomes(stored) + "\n")
 
 

@@ -13,7 +13,7 @@ from sawtooth_analysis.loading import load, source
 from sawtooth_analysis.options import Options
 from sawtooth_ingest.store import Store
 
-_NEWS = timedelta(days=1)  # a task that ended before that is left to the reports
+_RECENT = timedelta(days=1)  # a task that ended before that is left to the reports
 _USUAL = timedelta(days=7)  # of a large store, the part that shows what is usual
 _SMALL_STORE_SPANS = 200_000
 _LATE_SPANS = timedelta(minutes=10)
@@ -63,7 +63,7 @@ class Watch:
         else:
             return
         self._seen, self._looked_at = revision, now
-        recent = self._tasks.filter(pl.col("ended_at") > now - _NEWS)["task_id"]
+        recent = self._tasks.filter(pl.col("ended_at") > now - _RECENT)["task_id"]
         found = find_runaways(self._tasks, self._compactions, self._options.alerts)
         self._found = [task for task in found if task.task_id in recent]
 

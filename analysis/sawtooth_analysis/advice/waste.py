@@ -33,6 +33,10 @@ class RepeatedTool(msgspec.Struct, frozen=True):
     repeated: int
     cost_usd: float | None
 
+    @property
+    def share(self) -> float:
+        return self.repeated / self.calls
+
 
 class Repeats(msgspec.Struct, frozen=True):
     """All repeated tool calls, whatever came before them. Rework is a part of these."""

@@ -1,6 +1,6 @@
 """From the spans of one partition to its tables.
 
-The result is cached under a digest of the arguments. So nothing here looks at the clock or at filed outcomes, which
+The result is cached under a digest of the arguments. So nothing here looks at the clock or at files of outcomes, which
 `loading.combine` applies afterwards.
 """
 

@@ -40,7 +40,7 @@ def find_stated(spans: pl.DataFrame, traces: pl.DataFrame, options: OutcomeOptio
 
 
 def find_outcomes(
-    stated: Stated, filed: pl.DataFrame, options: OutcomeOptions, *, has_spans: bool
+    stated: Stated, from_files: pl.DataFrame, options: OutcomeOptions, *, has_spans: bool
 ) -> tuple[pl.DataFrame, list[Note]]:
     """`success` by `task_id`, and notes about values that could not be judged.
 
@@ -56,7 +56,7 @@ def find_outcomes(
             notes.append(UnknownEvaluation(options.evaluation, names))
 
     # The latest file counts. Within it, a row about the whole task overrules those about its traces, then the last.
-    matched = filed.join(stated.ids, on=("key", "id")).sort(
+    matched = from_files.join(stated.ids, on=("key", "id")).sort(
         "file_number", pl.col("key") != "trace_id", "end_ns", "key", "id"
     )
     found = [matched.group_by("task_id").agg(pl.col("success").last())]

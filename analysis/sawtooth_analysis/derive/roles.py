@@ -88,16 +88,16 @@ def _in_doubt(calls: pl.DataFrame) -> pl.DataFrame:
 def _sort_out(calls: list[Call]) -> None:
     thread_key = calls[0].thread_key
 
-    def line() -> list[Call]:
+    def steps() -> list[Call]:
         return [call for call in calls if call.role is None and call.thread_key == thread_key]
 
-    if thread_key == "unnamed" or (thread_key and any(b.start_ns < a.end_ns for a, b in pairwise(line()))):
-        _split_into_runs(line())
+    if thread_key == "unnamed" or (thread_key and any(b.start_ns < a.end_ns for a, b in pairwise(steps()))):
+        _split_into_runs(steps())
         return
-    _set_aside_other_models(line())
-    _set_aside_ends(line())
-    _set_aside_excursions(line())
-    _set_aside_summarisers(line())
+    _set_aside_other_models(steps())
+    _set_aside_ends(steps())
+    _set_aside_excursions(steps())
+    _set_aside_summarisers(steps())
     _name_asides([call for call in calls if call.thread_key == thread_key])
 
 
@@ -105,9 +105,9 @@ def _is_cut(before: Call, after: Call, share: float = FALL) -> bool:
     return is_fall(before.context_tokens, after.context_tokens, share)
 
 
-def _set_aside_other_models(line: list[Call]) -> None:
+def _set_aside_other_models(steps: list[Call]) -> None:
     """A few calls to another model that use no tool and do not continue the curve."""
-    runs = [list(run) for _, run in groupby(line, key=lambda call: call.model)]
+    runs = [list(run) for _, run in groupby(steps, key=lambda call: call.model)]
     for earlier, run, later in zip([[], *runs], runs, [*runs[1:], []], strict=False):
         before, after = earlier[-1] if earlier else None, later[0] if later else None
         if len(run) > _MAX_SUMMARISERS or any(call.asks_tools for call in run) or (before and before.role):
@@ -125,32 +125,32 @@ def _set_aside_other_models(line: list[Call]) -> None:
                 call.role = "aside"
 
 
-def _set_aside_ends(line: list[Call]) -> None:
+def _set_aside_ends(steps: list[Call]) -> None:
     """A title or a verdict on the agent's own model: far smaller than the prompt that every step carries."""
-    while len(line) > 2:
-        least = min(call.context_tokens for call in line[1:-1][:_LOOKAHEAD])
+    while len(steps) > 2:
+        least = min(call.context_tokens for call in steps[1:-1][:_LOOKAHEAD])
         ends = (
-            (line[0], min(least / 4, _MIN_SUMMARISED_TOKENS)),
-            (line[-1], min(least / 2, line[0].context_tokens / 2, _MAX_VERDICT_TOKENS)),
+            (steps[0], min(least / 4, _MIN_SUMMARISED_TOKENS)),
+            (steps[-1], min(least / 2, steps[0].context_tokens / 2, _MAX_VERDICT_TOKENS)),
         )
         asides = [call for call, limit in ends if call.context_tokens < limit and not call.asks_tools]
         # In a chat without tools, a short first message is just the start of the conversation.
-        if not asides or (not any(call.asks_tools for call in line[:_LOOKAHEAD]) and asides == [line[0]]):
+        if not asides or (not any(call.asks_tools for call in steps[:_LOOKAHEAD]) and asides == [steps[0]]):
             return
         for call in asides:
             call.role = "aside"
-        line = [call for call in line if call.role is None]
+        steps = [call for call in steps if call.role is None]
 
 
-def _set_aside_excursions(line: list[Call]) -> None:
+def _set_aside_excursions(steps: list[Call]) -> None:
     """Calls after which the curve goes on from where it was. After a compaction it never does."""
     position = 1
-    while position < len(line):
-        end = _excursion_end(line, position)
+    while position < len(steps):
+        end = _excursion_end(steps, position)
         if end is None:
             position += 1
             continue
-        excursion = line[position:end]
+        excursion = steps[position:end]
         if any(call.asks_tools for call in excursion) or len(excursion) > _MAX_SUMMARISERS:
             _split_into_runs(excursion)
         else:
@@ -159,19 +159,19 @@ def _set_aside_excursions(line: list[Call]) -> None:
         position = end + 1
 
 
-def _excursion_end(line: list[Call], start: int) -> int | None:
-    left, first = line[start - 1], line[start]
-    is_parallel = start + 1 < len(line) and line[start + 1].start_ns < first.end_ns and left.asks_tools
-    starts_afresh = first.context_tokens < max(left.context_tokens / 2, 1.5 * line[0].context_tokens)
+def _excursion_end(steps: list[Call], start: int) -> int | None:
+    left, first = steps[start - 1], steps[start]
+    is_parallel = start + 1 < len(steps) and steps[start + 1].start_ns < first.end_ns and left.asks_tools
+    starts_afresh = first.context_tokens < max(left.context_tokens / 2, 1.5 * steps[0].context_tokens)
     if not starts_afresh or (first.context_tokens >= (1 - FALL) * left.context_tokens and not is_parallel):
         return None
-    earlier = line[max(start - 2, 0)].context_tokens
+    earlier = steps[max(start - 2, 0)].context_tokens
     sizes = (left.context_tokens, left.cache_read_tokens, first.context_tokens, first.cache_read_tokens)
     if first.is_linked or (left.cache_read_tokens > 1.5 * earlier and is_summed(earlier, *sizes)):
         return None
     size, peak, busy_until = left.context_tokens, 0, 0
-    for position in range(start + 1, min(len(line), start + _LOOKAHEAD)):
-        last, call = line[position - 1], line[position]
+    for position in range(start + 1, min(len(steps), start + _LOOKAHEAD)):
+        last, call = steps[position - 1], steps[position]
         peak, busy_until = max(peak, last.context_tokens), max(busy_until, last.end_ns)
         if call.context_tokens < 0.98 * size:
             continue
@@ -184,10 +184,10 @@ def _excursion_end(line: list[Call], start: int) -> int | None:
             if jumps_back or (left.asks_tools and (falls_back or is_parallel)):
                 return position
     # A trace that was cut off inside a sub-agent never got that sub-agent's span.
-    rest = {call.missing_parent for call in line[start : start + _LOOKAHEAD]}
-    is_cut_off = start > 1 and line[start - 2].missing_parent == left.missing_parent and left.run == first.run
-    if is_cut_off and len(rest) == 1 and rest.isdisjoint((None, left.missing_parent)) and start + 1 < len(line):
-        return len(line)
+    rest = {call.missing_parent for call in steps[start : start + _LOOKAHEAD]}
+    is_cut_off = start > 1 and steps[start - 2].missing_parent == left.missing_parent and left.run == first.run
+    if is_cut_off and len(rest) == 1 and rest.isdisjoint((None, left.missing_parent)) and start + 1 < len(steps):
+        return len(steps)
     return None
 
 
@@ -205,27 +205,27 @@ def _split_into_runs(calls: list[Call]) -> None:
             tips.append(call)
 
 
-def _set_aside_summarisers(line: list[Call]) -> None:
+def _set_aside_summarisers(steps: list[Call]) -> None:
     """A summariser on the agent's own model: it uses no tool, writes at length, and the context falls across it."""
-    if len(line) < 3:
+    if len(steps) < 3:
         return
-    triples = list(zip(line, line[1:], line[2:], strict=False))
+    triples = list(zip(steps, steps[1:], steps[2:], strict=False))
     replies = [
         (call, after)
         for before, call, after in triples
         if not call.asks_tools and not _is_cut(before, after, SLIGHT_FALL)
     ]
     # A reply without a tool call ends an agent's run, unless the run is a whole conversation.
-    runs_hold_turns = line[0].run is None or any(call.run == after.run for call, after in replies)
+    runs_hold_turns = steps[0].run is None or any(call.run == after.run for call, after in replies)
     lengths = sorted(call.output_tokens for call, _ in replies) or [0]
-    long_output = max(2 * median(call.output_tokens for call in line), 1.2 * lengths[len(lengths) * 98 // 100])
+    long_output = max(2 * median(call.output_tokens for call in steps), 1.2 * lengths[len(lengths) * 98 // 100])
 
     thinking = 0  # of the turn so far
     for before, call, after in triples:
         thinking = thinking + before.thinking_tokens if before.asks_tools else 0
         if call.asks_tools or call.is_linked or call.output_tokens < _MIN_SUMMARY_TOKENS:
             continue
-        if reads_history(after.cache_read_tokens, max(line[0].context_tokens, after.context_tokens // 2)):
+        if reads_history(after.cache_read_tokens, max(steps[0].context_tokens, after.context_tokens // 2)):
             continue  # the next step extends an earlier prompt, which no summary has replaced
         if after.cache_read_tokens >= 0.9 * call.context_tokens and not _is_cut(call, after, SLIGHT_FALL):
             continue  # the next step builds on this one

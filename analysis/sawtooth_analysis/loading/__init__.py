@@ -45,15 +45,15 @@ def load(
     spans = source.count_spans(store) if store.exists() else 0
     with Cache(store) if cached and is_worthwhile(spans) else nullcontext() as cache:
         parts = Parts(store, cache, wanted, source.usual_sizes(store), options.for_tables(), for_report)
-        filed = source.filed_outcomes(store)
+        from_files = source.stored_outcomes(store)
         if not spans or (not any(period) and spans <= partition_spans):
-            tables = combine([parts.of(None)], filed, options, now)
+            tables = combine([parts.of(None)], from_files, options, now)
         else:
             traces = partitions.divide(store, options.task_by, period, partition_spans)
             # The latest is the likeliest to have changed, and is derived while the others are read back.
             latest_first = traces.sort("partition", descending=True).partition_by("partition") or [traces]
             with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
-                tables = combine(pool.map(parts.of, latest_first), filed, options, now)
+                tables = combine(pool.map(parts.of, latest_first), from_files, options, now)
         if cache:
             cache.trim()
     return tables
@@ -83,7 +83,7 @@ def load_selected(
     return analyse()
 
 
-def combine(parts: Iterable[Part], filed: pl.DataFrame, options: Options, now: datetime) -> Tables:
+def combine(parts: Iterable[Part], from_files: pl.DataFrame, options: Options, now: datetime) -> Tables:
     """Join the parts, and apply what `derive` leaves out: outcomes, the clock and the text of watched phrases."""
     pieces: dict[str, list[pl.DataFrame]] = {name: [] for name in ("tasks", "rates", *BY_TASK)}
     said, spans = [], 0
@@ -93,7 +93,7 @@ def combine(parts: Iterable[Part], filed: pl.DataFrame, options: Options, now: d
         for name, frames in pieces.items():
             frames.append(with_constants_folded(getattr(part.tables, name)))
     stated = Stated(*(pl.concat(frames) for frames in zip(*said, strict=True)))
-    outcomes, notes = find_outcomes(stated, filed, options.outcomes, has_spans=spans > 0)
+    outcomes, notes = find_outcomes(stated, from_files, options.outcomes, has_spans=spans > 0)
     tasks = with_running(pl.concat(pieces["tasks"]), now - timedelta(minutes=options.idle_minutes))
     if (key := label(options.task_by)) in tasks and options.task_by in attributes_of(options) and len(tasks):
         notes += [] if tasks[key].count() else [UnknownTaskKey(options.task_by)]

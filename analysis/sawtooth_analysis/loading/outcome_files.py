@@ -23,7 +23,7 @@ class StoredOutcomes(msgspec.Struct, frozen=True):
     skipped_rows: list[str]  # where each row without an outcome is
 
 
-def file_outcomes(
+def store_outcomes(
     store: Store,
     options: Options,
     name: str,
@@ -38,16 +38,16 @@ def file_outcomes(
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     store.add_outcomes(read.table)
-    filed, tasks = pl.DataFrame(read.table), load(store, options).tasks
+    from_files, tasks = pl.DataFrame(read.table), load(store, options).tasks
     ids = ids_of(tasks)
-    unmatched = filed.join(ids, on=("key", "id"), how="anti")
-    named = tasks.join(ids.join(filed, on=("key", "id")), on="task_id", how="semi")
+    unmatched = from_files.join(ids, on=("key", "id"), how="anti")
+    named = tasks.join(ids.join(from_files, on=("key", "id")), on="task_id", how="semi")
     passed = int(named["success"].sum())
-    return StoredOutcomes(len(filed), len(unmatched), len(named), passed, pass_mark, read.skipped_rows)
+    return StoredOutcomes(len(from_files), len(unmatched), len(named), passed, pass_mark, read.skipped_rows)
 
 
 def remove_outcomes(store: Store, options: Options, names: Sequence[str]) -> int:
-    """Of the tasks with these ids, under whichever id they were filed. The one name "all" removes every outcome."""
+    """Of the tasks with these ids, under whichever id they were stored. The one name "all" removes every outcome."""
     wanted = [name.strip().lower() for name in names]
     if not store.exists():
         return 0

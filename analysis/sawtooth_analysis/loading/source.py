@@ -17,7 +17,7 @@ from sawtooth_ingest.store import Store
 # The trace id, or for a log record outside any trace something that can stand in for it.
 TRACE = "coalesce(nullif(trace_id, ''), conversation_id, span_id)"
 # All that `ties`, `reach` and `usual_sizes` read, but for the attribute that names a task.
-OUTLINE_COLUMNS = (
+PLANNING_COLUMNS = (
     *("trace_id", "span_id", "conversation_id", "response_id", "start_ns", "end_ns", "kind", "failed"),
     *("service", "signal", "scope", "emitter", "name", "input_tokens", "uncached_input_tokens", "output_tokens"),
     *("cache_read_tokens", "cache_write_tokens", "finish_reason", "parent_id", "agent", "role", "model"),
@@ -225,7 +225,7 @@ def _within(partition: pl.DataFrame | None, connection: DuckDBPyConnection) -> s
     return f"WHERE start_ns BETWEEN {first} AND {last} AND {TRACE} IN (FROM wanted)"
 
 
-def filed_outcomes(store: Store | None) -> pl.DataFrame:
+def stored_outcomes(store: Store | None) -> pl.DataFrame:
     if store is None or not store.exists():
         return _empty(STORED_OUTCOMES)
     with store.connect() as connection:

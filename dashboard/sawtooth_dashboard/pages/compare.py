@@ -109,10 +109,7 @@ def _answer(change: Comparison) -> str:
 
 def _row(change: Comparison) -> tuple[str, ...]:
     metric = LABELS[change.name]
-    ends = (f"{'+' * (end > 0)}{metric.show(end)}" for end in (change.low, change.high) if end is not None)
-    interval = " to ".join(ends)
-    if "%" in interval:
-        interval = interval.replace("%", "") + " points"
+    interval = wording.metrics.interval(change)
     verdict = ui.badge(*wording.metrics.judgement(change))
     return metric.title, metric.show(change.before), metric.show(change.after), interval, verdict
 

@@ -21,7 +21,7 @@ _FIGURES = ("compactions_per_task", "cost_per_task", "long_task_success_rate", "
 
 def show(page: Page) -> None:
     report, shown = page.results.report, page.results.agents
-    ui.title(_headline(report, shown), _coverage(report))
+    ui.title(outline.answer(report), _coverage(report))
     ui.write(*(ui.notice(wording.notes.note(note)) for note in report.notes))
     if report.spend:
         ui.write(*map(ui.line, wording.money.spend(report.spend)))
@@ -45,21 +45,6 @@ def show(page: Page) -> None:
     _figures(page.pick_agent())
 
 
-def _headline(report: Report, shown: list[AgentResults]) -> str:
-    if report.fixes:
-        return outline.saving(report)
-    agents = {found.health.agent for found in shown}
-    to_change = {found.health.agent for found in shown if found.health.recommendation.change}
-    if not to_change:
-        judged = [not found.health.recommendation.lack for found in shown]
-        if not any(judged):
-            return "These traces give too little to advise on the trigger"
-        return "No trigger needs to change" + ("" if all(judged) else ", of those that can be judged")
-    if len(agents) == 1:
-        return "This agent needs a different trigger"
-    return f"{len(to_change)} of {len(agents)} agents {'needs' if len(to_change) == 1 else 'need'} a different trigger"
-
-
 def _coverage(report: Report) -> str:
     count = sum(alert.rule != "cheaper_trigger" for alert in report.alerts)  # that one is among the fixes
     alerts = f"{counted(count, 'alert')} below" if count else "no alerts"
@@ -72,11 +57,10 @@ def _fixes(report: Report) -> None:
     ui.section("What to fix first")
     cards = st.container(gap="xsmall")
     for number, fix in ui.page_of(list(enumerate(report.fixes, 1)), _CARDS, "fixes"):
-        section, pasted = outline.fix_section(fix, number), wording.money.setting(fix)
-        place, colon, typed = (pasted or "").partition(": ")
+        section, pasted = outline.fix_section(fix, number), wording.money.to_paste(fix)
         with cards.container(border=True):
             lines = (
-                ui.line(place + colon, ui.code(typed)) if typed and line == pasted else ui.line(line)
+                ui.line(f"{pasted.place}: ", ui.code(pasted.code)) if pasted and line == str(pasted) else ui.line(line)
                 for line in section.lines
             )
             ui.write(ui.tag("h3", "", section.title), *lines)

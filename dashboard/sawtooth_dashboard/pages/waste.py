@@ -49,7 +49,7 @@ def _repeats(waste: Waste) -> None:
         return
     ui.write(ui.line(wording.notes.repeats(repeats)))
     rows = [
-        (own.tool, f"{own.calls:,}", f"{own.repeated:,}", percent(own.repeated / own.calls), dollars(own.cost_usd))
+        (own.tool, f"{own.calls:,}", f"{own.repeated:,}", percent(own.share), dollars(own.cost_usd))
         for own in repeats.tools[:_TOOLS_NAMED]
     ]
     if rows:

@@ -172,6 +172,16 @@ class Store:
                 ) from error
         return int(removed)
 
+    def cache_evidence(self) -> pa.Table:
+        with self.connect() as connection:
+            return connection.sql("FROM cache_evidence").to_arrow_table()
+
+    def replace_cache_evidence(self, tallies: pa.Table) -> None:
+        """For a store that holds only a part of the spans, with what they all show."""
+        with self._transaction() as connection:
+            connection.register("tallies", tallies)
+            connection.execute("DELETE FROM cache_evidence; INSERT INTO cache_evidence FROM tallies")
+
     def size_bytes(self) -> int:
         return sum(state[0] for state in self._database.file_states() if state)
 

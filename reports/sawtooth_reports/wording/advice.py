@@ -1,6 +1,7 @@
 """The recommendation and what-if, as words and as JSON."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from sawtooth_analysis.advice.policy.frameworks import Framework
 from sawtooth_analysis.advice.recommend import MIN_STEPS, MIN_TASKS, Choice, Recommendation
@@ -51,15 +52,27 @@ def _compactions(choice: Choice) -> str:
     return counted(abs(extra), "more compaction" if extra >= 0 else "fewer compaction")
 
 
+class Paste(NamedTuple):
+    place: str
+    code: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.code}"
+
+
+def trigger_to_paste(setting: Setting) -> Paste | None:
+    return Paste(f"In {setting.framework}", setting.line) if setting.line else None
+
+
 def line(setting: Setting) -> str | None:
-    return setting.line and f"In {setting.framework}: {setting.line}"
+    return str(pasted) if (pasted := trigger_to_paste(setting)) else None
 
 
-def lifetime_line(seconds: int, framework: Framework | None) -> str:
+def lifetime_to_paste(seconds: int, framework: Framework | None) -> Paste:
     ttl = "1h" if seconds == HOUR_SECONDS else "5m"
     if framework and framework.lifetime:
-        return f"In {framework.name}: {framework.lifetime.format(ttl=ttl)}"
-    return f'At each cache breakpoint: cache_control={{"type": "ephemeral", "ttl": "{ttl}"}}'
+        return Paste(f"In {framework.name}", framework.lifetime.format(ttl=ttl))
+    return Paste("At each cache breakpoint", f'cache_control={{"type": "ephemeral", "ttl": "{ttl}"}}')
 
 
 def placing(setting: Setting, trigger: int) -> Iterator[str]:
@@ -210,7 +223,7 @@ def outlook(outlook: Outlook) -> Iterator[str]:
         )
         yield from placing(outlook.setting, predicted.trigger_tokens) if outlook.setting else ()
         if seconds := outlook.change.cache_seconds:
-            yield lifetime_line(seconds, outlook.framework)
+            yield str(lifetime_to_paste(seconds, outlook.framework))
     yield from _outlook_notes(outlook)
     yield from all_assumptions(outlook.assumptions if predicted else None)
     if (error := outlook.modelling_error) is not None and outlook.policy.fires_at:
@@ -271,7 +284,9 @@ def _outlook_in_json(outlook: Outlook) -> object:
         "low": predicted and predicted.low,
         "high": predicted and predicted.high,
         "predicted_compactions": predicted and predicted.compactions,
-        "setting": lifetime_line(seconds, outlook.framework) if seconds else outlook.setting and line(outlook.setting),
+        "setting": str(lifetime_to_paste(seconds, outlook.framework))
+        if seconds
+        else outlook.setting and line(outlook.setting),
         "modelling_error": outlook.modelling_error,
         "assumptions": all_assumptions(outlook.assumptions if predicted else None),
         "notes": list(_outlook_notes(outlook)),

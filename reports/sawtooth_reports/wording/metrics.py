@@ -66,6 +66,15 @@ def judgement(change: Comparison) -> tuple[str, Tone]:
     return _LACKS[change.lack].capitalize() + " on one side" * change.is_known, "plain"
 
 
+def interval(change: Comparison) -> str:
+    """Of the change. One of a share is in points, which no one can take for a part of the share itself."""
+    if change.low is None or change.high is None:
+        return ""
+    show = LABELS[change.name].show
+    low, high = (f"{'+' * (end > 0)}{show(end)}" for end in (change.low, change.high))
+    return f"{low.removesuffix('%')} to {high.removesuffix('%')}" + " points" * (show is percent)
+
+
 def coverage(contrast: Contrast) -> Iterator[str]:
     """The figures that are missing on both sides, and those that leave tasks out."""
     if not (contrast.tasks_before and contrast.tasks_after):

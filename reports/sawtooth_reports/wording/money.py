@@ -62,9 +62,13 @@ def setting(fix: Fix) -> str | None:
     if fix.outsized:
         tool = fix.outsized.tool or "each tool"
         return f"Cut the results of {tool} at {fix.outsized.cap_tokens} tokens, and say in each that it was cut."
+    return str(pasted) if (pasted := to_paste(fix)) else None
+
+
+def to_paste(fix: Fix) -> advice.Paste | None:
     if fix.cache_seconds:
-        return advice.lifetime_line(fix.cache_seconds, fix.framework)
-    return advice.line(fix.advice.best.setting) if fix.advice.best else None
+        return advice.lifetime_to_paste(fix.cache_seconds, fix.framework)
+    return advice.trigger_to_paste(fix.advice.best.setting) if fix.fix == "trigger" and fix.advice.best else None
 
 
 def steps(fix: Fix) -> Iterator[str]:

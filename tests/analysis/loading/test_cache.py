@@ -82,7 +82,7 @@ def rounded(report):
     return json.loads(as_json(report), parse_float=lambda text: f"{float(text):.6g}")
 
 
-def file_outcomes(store, ids, success):
+def store_outcomes(store, ids, success):
     store.add_outcomes(
         pa.Table.from_pylist([{"key": "task_id", "id": id_, "success": success} for id_ in ids], OUTCOMES)
     )
@@ -107,7 +107,7 @@ def check_history(store, seed):
                 richer = call.attributes | {"gen_ai.usage.input_tokens": 77_777, "more": 1}
                 store.add(to_rows([structs.replace(call, attributes=richer)]))
             case "outcomes":
-                file_outcomes(store, rng.sample(list(found.tasks["task_id"]), 3), rng.random() < 0.5)
+                store_outcomes(store, rng.sample(list(found.tasks["task_id"]), 3), rng.random() < 0.5)
             case "settings":
                 options = rng.choice([other for other in SETTINGS if other != options])
             case "prune":
@@ -150,7 +150,7 @@ def test_only_the_partition_with_new_spans_is_derived_again(store, derived):
     assert len(before) > 1
     derived.clear()
 
-    file_outcomes(store, first.tasks["task_id"], True)
+    store_outcomes(store, first.tasks["task_id"], True)
     assert cached(store, spans=120, now=START).tasks["success"].all()
     assert derived == []
 

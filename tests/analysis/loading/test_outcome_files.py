@@ -6,7 +6,7 @@ import pytest
 
 from browsing import STEADY, add
 from sawtooth_analysis.loading import load
-from sawtooth_analysis.loading.outcome_files import file_outcomes, remove_outcomes
+from sawtooth_analysis.loading.outcome_files import remove_outcomes, store_outcomes
 from sawtooth_analysis.options import Options
 from sawtooth_ingest.store import Store
 
@@ -22,7 +22,7 @@ def task_of(store):
 
 
 def file(store, rows):
-    return file_outcomes(
+    return store_outcomes(
         store, Options(), "marks.csv", io.BytesIO(f"conversation_id,trace_id,success\n{rows}".encode())
     )
 

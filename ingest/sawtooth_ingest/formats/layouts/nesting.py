@@ -24,19 +24,19 @@ WHOLE = (
 def flatten(attributes: Attributes) -> Attributes:
     flat: Attributes = {}
 
-    def visit(name: str, value: Any) -> None:
+    def add(name: str, value: Any) -> None:
         if name not in WHOLE and isinstance(value, dict):
             for key, item in value.items():
-                visit(f"{name}.{key}", item)
+                add(f"{name}.{key}", item)
         elif name not in WHOLE and isinstance(value, list) and any(isinstance(item, dict) for item in value):
             for index, item in enumerate(value):
-                visit(f"{name}.{index}", item)
+                add(f"{name}.{index}", item)
         elif value is not None:
             # A column with gaps, or one for all numbers, has made floats of its counts.
             flat[name] = int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
     for name, value in attributes.items():
-        visit(name, value)
+        add(name, value)
     return flat
 
 

@@ -141,7 +141,7 @@ class Codex(Transcript):
             case "exec_command_end" | "CommandExecution" | "patch_apply_end":
                 ended = item or event
                 tool = thread.tools.get(ended.get("call_id") or ended.get("id", ""))
-                if tool and (ended.get("exit_code") or ended.get("success") is False):
+                if tool and (ended.get("exit_code") not in (None, 0, "0") or ended.get("success") is False):
                     revise(tool, failed=True)
 
     def _count(self, info: Entry, time: object) -> None:

@@ -8,7 +8,7 @@ import pytest
 import sawtooth
 from sawtooth_ingest.store import Store, migrations
 
-SAMPLE = Path(__file__).parents[2] / "sample_traces/files/simulated-trigger-too-high.binpb.gz"
+SAMPLE = Path(__file__).parents[3] / "sample_traces/files/simulated-trigger-too-high.binpb.gz"
 EXPECTED = [(1, 100, 0, None), (22, 478366, 1, True), (37, 839962, 2, True), (37, 1002841, 2, False)]
 
 
@@ -19,7 +19,7 @@ def columns(folder):
 
 @pytest.fixture(params=range(1, migrations.current_format() + 1))
 def old_store(request, tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / f"fixtures/stores/format-{request.param}.tar.xz") as archive:
+    with tarfile.open(Path(__file__).parents[2] / f"fixtures/stores/format-{request.param}.tar.xz") as archive:
         archive.extractall(tmp_path / "old", filter="data")
     return tmp_path / "old"
 
