@@ -32,9 +32,8 @@ def frames(agent, tasks, seed):
         input_tokens=pl.sum("context_tokens"),
     )
     named = {name: pl.lit("simulated") for name in ("agent", "service", "model")}
-    return tables.tasks.join(sizes, on="task_id").with_columns(**named, running=False).sort(
-        "task_id"
-    ), tables.compactions
+    unused = {"running": False, "trace_ids": pl.lit([], pl.List(pl.String))}
+    return tables.tasks.join(sizes, on="task_id").with_columns(**named, **unused).sort("task_id"), tables.compactions
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ import speed_live
 from speed_runs import SAWTOOTH, Run, require, run
 from speed_workload import START_NS, Totals, Workload, document, requests, write
 
+from sawtooth_analysis.loading import cache
 from sawtooth_ingest.store import Store
 
 YARDSTICK = "import orjson, sys\nfor line in open(sys.argv[1], 'rb'): orjson.loads(line)"
@@ -115,6 +116,8 @@ class Benchmark:
         more = self._write("more", self._lean_workload, 5_000)
         run(*SAWTOOTH, "ingest", more, "--store", loaded.store)
         grown = report(loaded.store, loaded.totals.tasks)
+        cache.clear(Store(loaded.store))
+        require(conclusions(report(loaded.store, loaded.totals.tasks)) == conclusions(grown), "the cache changed it")
         yield against("The report after 1% more spans", grown, base, "the yardstick", 0.4)
 
     def many_agents(self) -> Iterator[Row]:

@@ -105,14 +105,14 @@ class LiveAnalysis:
                 snapshot = Snapshot(loading.load(self._store, self._options), self._options, self._zone)
                 cache.keep(self._summary_key, [("summary", self._summarise(snapshot.whole))])
         except FAULTS as error:
-            self._rest()
+            self._rest(is_due_again=True)
             work.set_exception(error if isinstance(error, Exception) else RuntimeError(error))
         else:
             self._last = snapshot
-            self._rest()
+            self._rest(is_due_again=self._store.revision() != self._revision)
             work.set_result(snapshot)
 
-    def _rest(self) -> None:
+    def _rest(self, *, is_due_again: bool) -> None:
         now = time.monotonic()
-        is_streaming = self._store.revision() != self._revision
-        self._rested_at = now + max(_REST * (now - self._started_at) * is_streaming, _LEAST_REST_SECONDS)
+        rest = _REST * (now - self._started_at) if is_due_again else 0
+        self._rested_at = now + max(rest, _LEAST_REST_SECONDS)

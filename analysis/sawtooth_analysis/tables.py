@@ -141,6 +141,7 @@ class Tables:
         rows = {}
         for name in ("tasks", *BY_TASK):
             ids = getattr(self, name)["task_id"]
+            # The rows of no task go to a group of their own, after the last.
             numbers = ids.replace_strict(keys["task_id"], keys["number"], default=len(pairs)).to_numpy()
             ends = np.bincount(numbers, minlength=len(pairs) + 1).cumsum()
             rows[name] = np.split(np.argsort(numbers, kind="stable").astype(np.uint32), ends)
@@ -168,4 +169,5 @@ class Tables:
 def _taken(frame: pl.DataFrame, rows: npt.NDArray[np.uint32]) -> pl.DataFrame:
     """The rows are in order. Those that stand together need no copy."""
     first = int(rows[0]) if len(rows) else 0
-    return frame[rows] if len(rows) and rows[-1] - first >= len(rows) else frame.slice(first, len(rows))
+    has_gaps = len(rows) and rows[-1] - first >= len(rows)
+    return frame[rows] if has_gaps else frame.slice(first, len(rows))

@@ -1,9 +1,8 @@
 """The commands that answer from the store."""
 
 import sys
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from secrets import token_hex
 from tempfile import TemporaryDirectory
@@ -56,7 +55,7 @@ def report(
 ) -> None:
     """The health report: is the trigger right, and what should it be?"""
     from sawtooth.notify.publishing import RenderedReport, format_of
-    from sawtooth_analysis import recall
+    from sawtooth_analysis import cached_report
     from sawtooth_analysis.advice import health
     from sawtooth_analysis.tables import Unconcluded
 
@@ -77,18 +76,17 @@ def report(
         topic += f" {flags.project}" if flags.project else ""
         recipients = Recipients.of(notify, flags.folder, topic, min_severity, changes_only)
     query = flags.query(trigger)
-    load: Callable[[], Tables]
-    if paths or local:
-        tables, unread = _analyse_files(query, paths or [], local, cluster)
-        load = lambda: tables  # noqa: E731
+    if not (paths or local or query.store.exists()):
+        _warn_of_no_store(query)
+    load, unread, selected = partial(query.load, for_report=True), 0, None
+    if paths or local or notify or format not in ("text", "json"):  # charts must come from the figures' own tables
+        tables, unread = _analyse_files(query, paths or [], local, cluster) if paths or local else (load(), 0)
         result = health.report(tables, query.selection, query.settings, query.now, unread)
+        selected = query.selection.apply(tables)
     else:
-        if not query.store.exists():
-            _warn_of_no_store(query)
-        load, unread = cache(partial(query.load, for_report=True)), 0
         with query.store:
-            result = recall.report(query.store, load, query.selection, query.settings, query.now)
-    rendered = RenderedReport(result, lambda: query.selection.apply(load()), f"report-{token_hex(2)}", query.now)
+            result = cached_report.report(query.store, load, query.selection, query.settings, query.now)
+    rendered = RenderedReport(result, selected, f"report-{token_hex(2)}", query.now)
     write(rendered.content(format), output)
     if notify:
         rendered.publish(flags.folder, recipients)

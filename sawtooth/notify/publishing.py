@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -48,7 +48,7 @@ def archive_of(store_folder: Path) -> Path:
 @dataclass(frozen=True)
 class RenderedReport:
     report: Report
-    tables: Callable[[], Tables]  # of the report's period, for the formats that have charts
+    tables: Tables | None  # of the report's period. Text and JSON need none.
     name: str
     time: datetime
     _contents: dict[ReportFormat, bytes] = field(default_factory=dict)
@@ -57,7 +57,11 @@ class RenderedReport:
         if format == "json":
             return as_json(self.report)
         if format not in self._contents:
-            written = text.report(self.report) if format == "text" else render(self.report, self.tables(), format)
+            if format == "text":
+                written = text.report(self.report)
+            else:
+                assert self.tables is not None
+                written = render(self.report, self.tables, format)
             self._contents[format] = printable(written).encode(errors="replace")
         return self._contents[format]
 

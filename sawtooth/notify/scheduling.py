@@ -119,7 +119,7 @@ def _reporting(store: Store, settings: Settings, name: str, recipients: Recipien
         selection = Selection(since, due, schedule.agent, zone=zone)
         everything = load_selected(store, selection, settings, now, for_report=True)
         rendered = RenderedReport(
-            health.report(everything, selection, settings, now), lambda: selection.apply(everything), name, due
+            health.report(everything, selection, settings, now), selection.apply(everything), name, due
         )
         return f"It is in {rendered.publish(store.folder, recipients, copies)}."
 

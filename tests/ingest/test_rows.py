@@ -17,7 +17,9 @@ VALUES = [0, 1, 1.0, True, False, -3, 900, 10**11, 0.5, "", "7", "plain", '"quot
 @pytest.mark.parametrize("seed", range(8))
 def test_a_span_gives_the_same_row_alone_as_among_others(seed):
     rng = random.Random(seed)
-    choices = {key: rng.sample(VALUES, rng.choice((1, 2, 6))) for key in KEYS} | {"ticket": [1, 1.0, True, "x" * 65]}
+    choices = {key: rng.sample(VALUES, rng.choice((1, 2, 6))) for key in KEYS} | {
+        "ticket": [1, 1.0, True, "x" * 65, float("nan")]
+    }
     choices["gen_ai.operation.name"] = rng.sample(["chat", "execute_tool", "invoke_agent", "unheard of"], 2)
     spans = [
         span

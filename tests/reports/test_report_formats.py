@@ -42,11 +42,7 @@ class Page(HTMLParser):
 
 def written(tables, format, selection=None):
     selection = selection or Selection()
-    return (
-        RenderedReport(report(tables, selection), lambda: selection.apply(tables), "test", START)
-        .content(format)
-        .decode()
-    )
+    return RenderedReport(report(tables, selection), selection.apply(tables), "test", START).content(format).decode()
 
 
 def as_read(document, format):
@@ -170,7 +166,7 @@ def test_every_format_prices_repeats_without_a_compaction_and_says_what_success_
         2 * (5_000 + 3_000) * 100 / 1e6
     )
     for format in FORMATS:
-        written = RenderedReport(found, lambda: tables, "report", START).content(format).decode()
+        written = RenderedReport(found, tables, "report", START).content(format).decode()
         said = " ".join(written.replace("\\", "").split())
         assert "6 of 9 tool calls with known arguments (67%) repeat an earlier one" in said
         assert "1 of 3 tasks. It leaves out 1 with no outcome and 1 whose last step gives no size" in said

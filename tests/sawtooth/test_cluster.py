@@ -89,7 +89,7 @@ def test_only_the_steps_of_the_period_come_back(local, files):
 
 def test_the_report_is_the_same_when_a_worker_is_killed_midway(local, files):
     def holder_of_spans(dask_scheduler):
-        held = (task.who_has for task in dask_scheduler.tasks.values() if str(task.key).startswith("_deal"))
+        held = (task.who_has for task in dask_scheduler.tasks.values() if str(task.key).startswith("_by_partition"))
         return next((worker.pid for workers in held for worker in workers or ()), None)
 
     with cluster.connect(local.scheduler_address) as client, ThreadPoolExecutor() as pool:

@@ -35,7 +35,7 @@ def _tagged(value: object) -> object:
         case list() | tuple():
             return [type(value).__name__, *map(_tagged, value)]
         case datetime():
-            return ["time", value.isoformat(), _tagged(value.tzinfo)]
+            return ["time", value.replace(tzinfo=None).isoformat(), _tagged(value.tzinfo), value.fold]
         case tzinfo():
             return ["utc"] if value is UTC else ["zone", str(value)]
         case Framework():
@@ -63,7 +63,7 @@ def _struct_makers(base: type[msgspec.Struct]) -> dict[str, Callable[..., object
 _MAKERS: dict[str, Callable[..., object]] = {
     "list": lambda *items: list(items),
     "tuple": lambda *items: items,
-    "time": lambda text, zone: datetime.fromisoformat(text).astimezone(zone),
+    "time": lambda text, zone, fold: datetime.fromisoformat(text).replace(tzinfo=zone, fold=fold),
     "utc": lambda: UTC,
     "zone": ZoneInfo,
     "framework": FRAMEWORKS.__getitem__,

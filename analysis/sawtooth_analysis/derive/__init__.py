@@ -10,7 +10,6 @@ import polars as pl
 
 from sawtooth_analysis.columns import THREAD, attach, timestamp, with_constants_folded
 from sawtooth_analysis.derive import bill, cache, tools
-from sawtooth_analysis.derive.belief import believe
 from sawtooth_analysis.derive.calls import find_calls, whole_input
 from sawtooth_analysis.derive.compactions import find_compactions, with_hindsight
 from sawtooth_analysis.derive.content import frames as content
@@ -20,6 +19,7 @@ from sawtooth_analysis.derive.cost import price
 from sawtooth_analysis.derive.grouping import group_traces
 from sawtooth_analysis.derive.messages import gather_messages
 from sawtooth_analysis.derive.outcomes import Stated, find_stated
+from sawtooth_analysis.derive.plausibility import believe
 from sawtooth_analysis.derive.tasks import name_tasks, summarise_tasks, with_main_model
 from sawtooth_analysis.derive.threads import after_steps, assign_threads, with_branch
 from sawtooth_analysis.derive.tree import place

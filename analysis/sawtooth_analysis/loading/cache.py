@@ -23,14 +23,14 @@ from sawtooth_analysis import price_list
 from sawtooth_ingest.store import Store
 
 FOLDER = "store.cache"
-_FEW_SPANS = 10_000
+_UNCACHED_SPANS = 10_000
 _TIMES_THE_STORE = 2  # room for the entries of other settings and periods
 _ABANDONED_SECONDS = 86_400
 
 
 def is_worthwhile(spans: int) -> bool:
     """A small store is derived about as quickly as it would be read back."""
-    return spans > _FEW_SPANS
+    return spans > _UNCACHED_SPANS
 
 
 def _digest(value: object) -> str:

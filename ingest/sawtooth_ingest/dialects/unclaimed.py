@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from math import isfinite
 from typing import Any
 
 import msgspec
@@ -9,7 +10,6 @@ import msgspec
 from sawtooth_ingest.dialects.values import MAX_TEXT
 
 MAX_KEPT_CHARS = 64
-_NUMBERS = frozenset((int, float, bool))
 # Even a short text under such a name may be a user's or a model's words.
 _CONTENT = re.compile(
     r"(^|[._])(prompts?|completions?|messages?|contents?|inputs?|outputs?|text|results?|response|request|instructions"
@@ -41,6 +41,11 @@ class Unclaimed:
 
 def _keepable(values: Sequence[Any], longest: int) -> Sequence[Any]:
     kinds = set(map(type, values))
-    if kinds <= _NUMBERS or (kinds == {str} and max(map(len, values)) <= longest):
+    if kinds <= {int, bool} or (kinds == {str} and max(map(len, values)) <= longest):
         return values
-    return [v if type(v) in _NUMBERS or (type(v) is str and len(v) <= longest) else None for v in values]
+    return [value if _may_be_kept(value, longest) else None for value in values]
+
+
+def _may_be_kept(value: Any, longest: int) -> bool:
+    kind = type(value)
+    return kind in (int, bool) or (kind is float and isfinite(value)) or (kind is str and len(value) <= longest)

@@ -58,7 +58,7 @@ def test_versions_put_every_task_in_an_arm_from_the_start_of_the_trial(fleet):
     assert [arm["trigger_tokens"] for arm in trial["arms"]] == pytest.approx([HIGH, LOW], rel=0.02)
     assert trial["arms"][1]["cost_per_task"] == pytest.approx(tables.tasks.filter(version="low")["cost_usd"].mean())
     for format in ("text", "markdown", "html"):
-        written = " ".join(RenderedReport(report(tables), lambda: tables, "r", START).content(format).decode().split())
+        written = " ".join(RenderedReport(report(tables), tables, "r", START).content(format).decode().split())
         assert "A trial of 60k" in written
         assert "split between the two at random" in written
 

@@ -5,7 +5,7 @@ import random
 import shutil
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -17,7 +17,7 @@ from msgspec import structs
 import sawtooth_analysis
 from building import MODEL, NOW, START, agent, chat, chats, trace
 from entangled import DAY, assert_same, entangled
-from sawtooth_analysis import columns, price_list, recall
+from sawtooth_analysis import cached_report, columns, price_list
 from sawtooth_analysis.advice import health
 from sawtooth_analysis.loading import cache, load, partitions, parts, source
 from sawtooth_analysis.loading.pruning import prune
@@ -40,7 +40,7 @@ SETTINGS = [
 
 @pytest.fixture(autouse=True)
 def any_store_is_cached(monkeypatch):
-    monkeypatch.setattr(cache, "_FEW_SPANS", 0)
+    monkeypatch.setattr(cache, "_UNCACHED_SPANS", 0)
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def plain(store, options=SETTINGS[0], now=NOW):
 
 
 def reported(store, options=SETTINGS[0], now=NOW, selection=EVERYTHING):
-    return recall.report(store, lambda: cached(store, options, 100, now), selection, options, now)
+    return cached_report.report(store, lambda: cached(store, options, 100, now), selection, options, now)
 
 
 def rounded(report):
@@ -241,9 +241,10 @@ def test_spans_that_come_during_an_analysis_are_not_kept_as_the_earlier_ones(sto
 
 def test_a_report_is_kept_and_bears_the_time_of_asking(store):
     store.add(to_rows(tasks(*range(6))))
-    selection, later = Selection(zone=ZoneInfo("Asia/Kolkata")), NOW + timedelta(days=9)
+    zone, later = ZoneInfo("Europe/Berlin"), NOW + timedelta(days=9)
+    selection = Selection(datetime(2026, 3, 29, 2, 30, tzinfo=zone), NOW, zone=zone)  # a time that the clocks skip
     reported(store, selection=selection)
-    kept = recall.report(store, pytest.fail, selection, Options(), later)
+    kept = cached_report.report(store, pytest.fail, selection, Options(), later)
     assert as_json(kept) == as_json(health.report(plain(store), selection, Options(), later))
 
 

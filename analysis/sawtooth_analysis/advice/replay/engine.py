@@ -36,9 +36,9 @@ class Change:
 
 
 class _Cuts(NamedTuple):
-    """The summaries made at a step: under which policy, in which thread, and what their calls are priced by."""
+    """The summaries made at a step: in which row and thread, and what their calls are priced by."""
 
-    policy: Array
+    row: Array
     thread: Array
     price: Array
     history: Array
@@ -86,7 +86,7 @@ class Engine:
         return [Totals(own[0], own[1:4], own[4]) for own in by_trigger]
 
     def _sums(self, triggers: Sequence[float], scenarios: int) -> Array:
-        """The five figures of `Totals`, by policy and thread."""
+        """The cost of the steps, the three of the summarisers, and the compactions: each by row and thread."""
         threads = int((self.work["previous"] == 0).sum())
         sums, each_cuts = np.zeros((5, 1 + scenarios * len(triggers), threads)), []
         for step in self.walk(triggers, scenarios):
@@ -97,7 +97,7 @@ class Engine:
         cuts, tariff = _Cuts(*map(np.concatenate, zip(*each_cuts, strict=True))), Tariff(self.rates)
         for costs, summariser in zip(sums[1:4], _bounds(self.compaction), strict=True):
             if summariser:
-                np.add.at(costs, (cuts.policy, cuts.thread), _summariser_cost(summariser, tariff, cuts))
+                np.add.at(costs, (cuts.row, cuts.thread), _summariser_cost(summariser, tariff, cuts))
         return sums
 
     def walk(self, triggers: Sequence[float], scenarios: int) -> Iterator[Step]:
@@ -133,7 +133,7 @@ class Engine:
             np.maximum(size, np.minimum(np.minimum(last, floor), at["context_tokens"]).clip(1), out=size)
             if at["is_reset"].any():
                 size = np.where(at["is_reset"], np.minimum(last, at["context_tokens"]), size)
-            history = size
+            history = size  # before any clearing
             cached = last - np.where(at["is_miss"], np.inf, at["lag"])
             np.maximum(cached, np.where(at["is_miss"], at["read"], np.minimum(at["read"], prefix)), out=cached)
             checked = last if fires_late else size
@@ -148,14 +148,14 @@ class Engine:
                 gone = np.where(cleared, at["clearable"], gone)
                 reread = cleared * np.minimum(removable / (own.freed_tokens or np.inf), 1)
 
-            cut = (checked > summarise_at) & (size > floor) if number else cleared.copy()
+            cut = (checked > summarise_at) & (size > floor) & (number > 0)
             cut[cuts_as_recorded] = at["is_cut"]
-            policy, thread = where = _positions(cut)
-            cuts = _Cuts(policy, thread, at["price"][thread], history[where], last[where])
-            size[where], age[where], reread[where] = floor[policy, 0], 0, policy > 0
+            row, thread = where = _positions(cut)
+            cuts = _Cuts(row, thread, at["price"][thread], history[where], last[where])  # before `size` is overwritten
+            size[where], age[where], reread[where] = floor[row, 0], 0, row > 0
             size[0] = at["context_tokens"]
             cached[where] = np.minimum(cached[where], prefix)
-            next_refill[where] = 2 * refill[policy, 0] - next_refill[where]
+            next_refill[where] = 2 * refill[row, 0] - next_refill[where]
             if clears:
                 gone[where], stable[where] = at["tool_output"][thread], size[where]
 

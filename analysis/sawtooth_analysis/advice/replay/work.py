@@ -119,5 +119,6 @@ def _with_redo(steps: pl.DataFrame, tool_calls: pl.DataFrame) -> pl.DataFrame:
         reach *= 2
     rework = waste.rework(tool_calls, reach)
     caused = 1 - rework.rate_otherwise / rework.rate_after if rework and rework.is_clear else 0
-    share = (pl.col("repeats") / pl.col("results").clip(1)) * (pl.col("age") < reach)
+    counts = (pl.col("age") < reach) & (pl.col("results") > 0)
+    share = pl.when(counts).then(pl.col("repeats") / pl.col("results")).otherwise(0)
     return steps.with_columns(redo=(share == 1) * caused, redo_results=share * caused)
