@@ -13,6 +13,7 @@ _CLEAR_Z = 2.33
 _TOP_TOOLS = 15
 _MAX_UNDERCOUNTED_SHARE = 0.05
 _TOOL = pl.col("tool").fill_null("unnamed")
+_LOAD = pl.len(), pl.col("tokens").sum(), known_sum("carry_cost_usd")
 
 
 class Rework(msgspec.Struct, frozen=True, kw_only=True):
@@ -205,7 +206,7 @@ def _kinds(tables: Tables) -> list[Kind]:
 
 
 def _tools(calls: pl.DataFrame) -> list[ToolLoad]:
-    tools = calls.group_by(_TOOL).agg(pl.len(), pl.col("tokens").sum(), known_sum("carry_cost_usd"))
+    tools = calls["tool", "tokens", "carry_cost_usd"].group_by(_TOOL).agg(_LOAD)
     total = tools["tokens"].sum()
     loads = (ToolLoad(tool, count, size, size / total, cost) for tool, count, size, cost in tools.rows() if size > 0)
     return sorted(loads, key=lambda load: (load.tokens, load.tool), reverse=True)[:_TOP_TOOLS]

@@ -18,7 +18,6 @@ WindowSource = Literal["stated", "traces", "framework", "price list", "disproved
 TriggerSource = Literal["stated", "traces", "observed", "irregular", "none"]
 
 _SAME_TRIGGER = 0.03
-_LAST_PROVIDER = pl.col("provider").sort_by("started_at").drop_nulls().last()
 _INPUT_LIMITS = {400_000: 272_000}  # OpenAI lists this window with the room for output in it
 
 
@@ -118,7 +117,9 @@ def _window(
             return window, "traces"
 
     peak = largest(calls["context_tokens"].filter(~calls["failed"])) or 0
-    listed = listed_window(calls.select(_LAST_PROVIDER).item(), model)
+    named = calls.drop_nulls("provider") if calls["provider"].has_nulls() else calls
+    latest = named["started_at"].arg_max()
+    listed = listed_window(None if latest is None else named["provider"][latest], model)
     listed = listed and _INPUT_LIMITS.get(listed, listed)
     own = framework.window(model, listed, trigger) if framework else None
     if own and peak <= own:
