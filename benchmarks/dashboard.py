@@ -30,6 +30,7 @@ from sawtooth_analysis.loading import cache, source
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
 from sawtooth_samples import write_demo
+from sawtooth_samples.demo import TOO_HIGH
 
 _ROUNDS = 5
 # What stands at the foot of each page, and how many charts it has.
@@ -127,10 +128,12 @@ def serving(folder: Path) -> Iterator[tuple[str, Stopwatch]]:
 
 
 def send_task(tab: Page, url: str) -> None:
-    """Posts a task of one call, and waits until the open Overview counts it."""
+    """Posts a task of one call for the largest agent, and waits until the open Overview counts it."""
     counted = re.search(r"([\d,]+) tasks ·", tab.get_by_test_id("stMain").inner_text())
     assert counted, "the Overview does not count its tasks"
-    said = {"gen_ai.operation.name": {"stringValue": "chat"}, "gen_ai.usage.input_tokens": {"intValue": 900}}
+    named = {"operation.name": "chat", "agent.name": TOO_HIGH.name, "request.model": TOO_HIGH.model}
+    said = {f"gen_ai.{key}": {"stringValue": value} for key, value in named.items()}
+    said["gen_ai.usage.input_tokens"] = {"intValue": "900"}
     span = {
         "traceId": uuid4().hex,
         "spanId": uuid4().hex[:16],
