@@ -338,3 +338,12 @@ def test_gemini_clis_masking_clears_and_a_quoted_snapshot_is_no_summary(path):
     tables = read(session.say("What is a <state_snapshot>?").steps(57_000).write(path))
     assert cuts(tables) == [(2, "clear", "marker")]
     assert set(tables.tool_calls["result_chars"]) == {300}
+
+
+def test_a_codex_command_failed_unless_its_exit_code_is_zero(tmp_path):
+    session = Codex()
+    for number, code in enumerate((0, "0", 1, "2"), 1):
+        session.step(10_000 * number)
+        call = next(entry["payload"] for entry in reversed(session.entries) if "call_id" in entry["payload"])
+        session.event("exec_command_end", call_id=call["call_id"], exit_code=code)
+    assert read(session.write(tmp_path / "s.jsonl")).tool_calls["failed"].to_list() == [False, False, True, True]
