@@ -186,7 +186,7 @@ def simulate(*agents, tasks=30, seed=1, evidence="marker"):
 
 
 def _as_decoded(resource, span):
-    """The SDK's span. Through a file it would take three times as long, and other tests go that way."""
+    """The SDK's span. Writing and reading a file is slow, and other tests go that way."""
     ids = f"{span.context.trace_id:032x}", f"{span.context.span_id:016x}", span.parent and f"{span.parent.span_id:016x}"
     attributes = {key: list(value) if type(value) is tuple else value for key, value in span.attributes.items()}
     return Span(

@@ -11,6 +11,7 @@ SIMULATED = "sawtooth.simulated"
 IDLE_SECONDS = 300  # the shortest lifetime that providers give a cached prefix
 _FEW_ROWS = 1_000  # a literal takes longer to make than these take to copy
 THREAD = ("task_id", "thread")
+STEP = (*THREAD, "step")
 # For `over`, where each thread's rows stand together. It is several times quicker than the two names.
 EACH_THREAD = pl.struct(THREAD).rle_id()
 IS_MAIN = pl.col("thread") == "main"

@@ -12,6 +12,8 @@ _STATED_CAUSES = {
     "system_changed": "system prompt change",
     "tools_changed": "tool change",
 }
+_IS_CACHED = (pl.col("context_read_tokens") > 0).any().over(EACH_THREAD)
+CARRY_RATE = pl.when(_IS_CACHED).then("cache_read_rate").otherwise("input_rate")  # of a token that is sent again
 
 
 def with_misses(steps: pl.DataFrame, compactions: pl.DataFrame) -> pl.DataFrame:
@@ -66,20 +68,14 @@ def with_misses(steps: pl.DataFrame, compactions: pl.DataFrame) -> pl.DataFrame:
 
 def with_costs(compactions: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """A compaction costs its summariser and the rewrite of the cache, and saves carrying what it freed."""
-    is_cached = (pl.col("context_read_tokens") > 0).any().over(EACH_THREAD)
-    following = (
-        steps.with_columns(is_cached=is_cached)
-        .filter("follows_compaction")
-        .select(
-            *THREAD,
-            after_step=pl.col("step") - 1,
-            rewrite_cost_usd=pl.when("is_cached")
-            .then("miss_cost_usd")
-            .when(pl.col("cost_usd").is_not_null())
-            .then(0.0),
-            carry_rate=pl.when("is_cached").then("cache_read_rate").otherwise("input_rate"),
-        )
+    following = steps.select(
+        *THREAD,
+        "follows_compaction",
+        after_step=pl.col("step") - 1,
+        rewrite_cost_usd=pl.when(_IS_CACHED).then("miss_cost_usd").when(pl.col("cost_usd").is_not_null()).then(0.0),
+        carry_rate=CARRY_RATE,
     )
+    following = following.filter("follows_compaction").drop("follows_compaction")
     freed = pl.col("tokens_before") - pl.col("tokens_after")
     needs_no_summariser = pl.col("kind").is_in(("clear", "truncate"))
     summariser = pl.coalesce("summariser_cost_usd", pl.when(needs_no_summariser).then(0.0))

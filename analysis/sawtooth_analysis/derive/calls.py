@@ -122,8 +122,6 @@ def _merge(calls: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
     output = pl.col("output_tokens")
     # Some transcripts have only the count with which the reply opened.
     agrees = (output == output.first()).fill_null(True) | FROM_TRANSCRIPT.any()
-    if groups.is_empty():
-        return calls
     merged = merge(
         calls.with_columns(trust=trust),
         groups,

@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from sawtooth_analysis.columns import EACH_THREAD, FROM_TRANSCRIPT, THREAD, attach, timestamp
+from sawtooth_analysis.columns import EACH_THREAD, FROM_TRANSCRIPT, STEP, attach, timestamp
+from sawtooth_analysis.derive.cache import CARRY_RATE
 from sawtooth_analysis.derive.copies import merge, pair_sources, simultaneous
 from sawtooth_analysis.derive.tree import Tree
 
-_STEP = (*THREAD, "step")
 _COLUMNS = (
     *("task_id", "row", "branch", "start_ns", "end_ns", "span_id", "tool", "tool_call_id"),
     *("arguments_hash", "arguments_preview", "result_chars", "failed"),
@@ -111,12 +111,11 @@ def weigh(calls: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     Spans seldom size a result in tokens. It is the growth to the next step less the model's own output,
     shared among the step's calls. It is carried until the next compaction.
     """
-    is_cached = (pl.col("context_read_tokens") > 0).any().over(EACH_THREAD)
     steps = steps.with_columns(
         tooth=(pl.col("follows_compaction") | (pl.col("step") == 1)).cum_sum(),
-        rate=pl.when(is_cached).then("cache_read_rate").otherwise("input_rate"),
+        rate=CARRY_RATE,
     ).select(
-        *_STEP,
+        *STEP,
         *("row", "cost_usd"),
         steps_since=pl.when(pl.col("follows_compaction").first().over("tooth")).then(
             pl.int_range(1, pl.len() + 1).over("tooth")
@@ -126,7 +125,7 @@ def weigh(calls: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     )
     size = pl.when(pl.col("result_chars").null_count().over("row") == 0).then(pl.col("result_chars") + 1).otherwise(1)
     return (
-        attach(calls, steps, _STEP)
+        attach(calls, steps, STEP)
         .with_columns(size=size, step_share=1 / pl.len().over("row"))
         .with_columns(tokens=pl.col("result_tokens") * pl.col("size") / pl.col("size").sum().over("row"))
         .with_columns(carry_cost_usd=pl.col("tokens") * pl.col("carry_rate"))
@@ -137,5 +136,5 @@ def weigh(calls: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
 
 def with_results(steps: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
     """Add how many tool `results` followed each step, and how many of those were `repeats`."""
-    counts = calls.group_by(_STEP).agg(results=pl.len(), repeats=pl.col("repeated").sum())
-    return attach(steps, counts, _STEP).with_columns(pl.col("results", "repeats").fill_null(0))
+    counts = calls.group_by(STEP).agg(results=pl.len(), repeats=pl.col("repeated").sum())
+    return attach(steps, counts, STEP).with_columns(pl.col("results", "repeats").fill_null(0))

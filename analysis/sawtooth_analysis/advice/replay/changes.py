@@ -3,8 +3,7 @@
 import numpy as np
 import polars as pl
 
-from sawtooth_analysis.advice.replay.work import STEP
-from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, IS_MAIN
+from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, IS_MAIN, STEP
 
 HOUR_SECONDS = 3_600
 _LATEST_TASKS = 3

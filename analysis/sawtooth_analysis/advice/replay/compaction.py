@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 
 from sawtooth_analysis.advice.policy.triggers import Array
-from sawtooth_analysis.advice.replay.work import STEP
-from sawtooth_analysis.columns import IS_MAIN
+from sawtooth_analysis.columns import IS_MAIN, STEP
 
 
 class Estimate(NamedTuple):

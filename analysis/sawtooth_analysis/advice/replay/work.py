@@ -9,10 +9,9 @@ import polars as pl
 from sawtooth_analysis.advice import waste
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.policy.triggers import IS_DEEP
-from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, IS_MAIN, THREAD, attach
+from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, IS_MAIN, STEP, THREAD, attach
 from sawtooth_analysis.tables import Tables
 
-STEP = (*THREAD, "step")
 NEVER = 10**6  # the `age` of a step that no compaction came before
 GROWN = pl.col("growth").filter(pl.col("previous") > 0).clip(0)  # at each step but a thread's first
 _KEPT = (

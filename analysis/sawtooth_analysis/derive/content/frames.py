@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from sawtooth_analysis.columns import THREAD
+from sawtooth_analysis.columns import STEP, THREAD
 from sawtooth_analysis.derive.content.reading import FILLINGS
 from sawtooth_ingest.dialects.content import phrase_hash
 from sawtooth_ingest.schema import IDENTIFIER, MAX_IDENTIFIERS, PART, Role
 
-_STEP = (*THREAD, "step")
 _GAP = (*THREAD, "after_step")
 _IS_WHOLE = pl.col("content_gap").is_null()
 _UNSEEN_FALL = 0.95
@@ -28,7 +27,7 @@ def as_the_model_saw(readings: pl.DataFrame, compactions: pl.DataFrame) -> pl.Da
         .then(True)
     )
     return (
-        readings.join(fell, on=_STEP, how="left", maintain_order="left")
+        readings.join(fell, on=STEP, how="left", maintain_order="left")
         .with_columns(
             content_gap=pl.coalesce(
                 "content_gap", pl.when(is_unseen.forward_fill().over(THREAD)).then(pl.lit("provider"))
@@ -47,8 +46,8 @@ def composition(readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
         (pl.sum_horizontal(f"{n}_bytes" for n in list(FILLINGS)[: at + 1]) * rate).round()
         for at in range(len(FILLINGS))
     ]
-    return readings.join(steps.select(*_STEP, "context_tokens"), on=_STEP, maintain_order="left").select(
-        *_STEP,
+    return readings.join(steps.select(*STEP, "context_tokens"), on=STEP, maintain_order="left").select(
+        *STEP,
         "context_tokens",
         **{
             f"{name}_tokens": (end - start).cast(pl.Int64)
@@ -62,11 +61,11 @@ def composition(readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
 
 def with_losses(compactions: pl.DataFrame, readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """Add `instruction_kept` and what survived of the identifiers."""
-    whole = readings.filter(_IS_WHOLE).join(steps.select(*_STEP, "identifiers"), on=_STEP, maintain_order="left")
+    whole = readings.filter(_IS_WHOLE).join(steps.select(*STEP, "identifiers"), on=STEP, maintain_order="left")
     # A step in which the provider compacted shows the old history. The one after it shows the summary.
     shown_late = pl.col("on_server").fill_null(False) | pl.col("content_gap").eq_missing("provider")
     placed = compactions.with_columns(step=pl.col("after_step") + 1).join(
-        readings.select(*_STEP, "content_gap"), on=_STEP, how="left", maintain_order="left"
+        readings.select(*STEP, "content_gap"), on=STEP, how="left", maintain_order="left"
     )
     described = (
         placed.with_columns(pl.col("step") + shown_late)
@@ -74,8 +73,8 @@ def with_losses(compactions: pl.DataFrame, readings: pl.DataFrame, steps: pl.Dat
             whole.select(*THREAD, after_step="step", before="identifiers"), on=_GAP, how="left", maintain_order="left"
         )
         .join(
-            whole.select(*_STEP, "instruction_kept", after=pl.when(~pl.col("is_sealed")).then("identifiers")),
-            on=_STEP,
+            whole.select(*STEP, "instruction_kept", after=pl.when(~pl.col("is_sealed")).then("identifiers")),
+            on=STEP,
             how="left",
             maintain_order="left",
         )
@@ -95,7 +94,7 @@ def with_losses(compactions: pl.DataFrame, readings: pl.DataFrame, steps: pl.Dat
 
 def _lost_in_rolling_edits(compactions: pl.DataFrame, whole: pl.DataFrame) -> pl.DataFrame:
     """A window that slides is one compaction, and may reach the instruction only some steps later."""
-    edits = whole.drop_nulls("edit").select(*_STEP, "edit", "edit_is_certain", "instruction_kept").sort("step")
+    edits = whole.drop_nulls("edit").select(*STEP, "edit", "edit_is_certain", "instruction_kept").sort("step")
     starts = compactions.select(*_GAP, step=pl.col("after_step") + 1).sort("step")
     owned = edits.join_asof(starts, on="step", by=THREAD, check_sortedness=False).group_by(_GAP)
     is_lost = pl.col("edit_is_certain") & ~pl.col("instruction_kept")
@@ -137,9 +136,9 @@ def watched(readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     first = step.filter(present).min()
     left = step.filter(~present & (step > first)).min()
     return (
-        steps.select(*_STEP, "phrases")
+        steps.select(*STEP, "phrases")
         .drop_nulls("phrases")
-        .join(readings.filter(_IS_WHOLE).select(*_STEP, "is_sealed"), on=_STEP)
+        .join(readings.filter(_IS_WHOLE).select(*STEP, "is_sealed"), on=STEP)
         .explode("phrases")
         .unnest("phrases")
         .filter(present | ~pl.col("is_sealed"))
