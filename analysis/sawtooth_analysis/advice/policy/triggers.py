@@ -17,6 +17,7 @@ from sawtooth_analysis.tables import Tables
 Array = npt.NDArray[Any]
 NO_TRIGGER = -1  # in place of a trigger's number, for a task that went on past them all
 
+_SAME_TRIGGER = 1.1  # releases of Claude Code have moved one setting's trigger between 156k and 168k
 _BLUR = 0.025  # frameworks estimate the size, so one trigger fires at slightly different ones
 # The density, in log size, of a compaction that no trigger set off. One that the agent marked is seldom that.
 _STRAY_UNMARKED, _STRAY_MARKED = 0.3, 0.03
@@ -33,6 +34,11 @@ IS_DEEP = (pl.col("kind") == "summary") | (
 )
 # An overflow forces a compaction at any size, unless that is the policy.
 _IS_UNFORCED = ~pl.col("overflowed") | (pl.col("overflowed").mean() > 0.5)
+
+
+def same_trigger(one: float | None, other: float | None) -> bool:
+    """Whether two sizes are too close for anyone to have meant the difference. None is no trigger."""
+    return max(one, other) <= _SAME_TRIGGER * min(one, other) if one and other else one == other
 
 
 @dataclass(frozen=True)
