@@ -146,7 +146,7 @@ class Agent:
 
     def lacks_headroom(self, trigger: int) -> bool:
         """A framework's stock trigger has what it needs, however near the window."""
-        window, stock = self.policy.window_tokens, self.policy.stock_tokens or 0
+        window, stock = self.policy.window_tokens, self.policy.highest_tokens or 0
         return window is not None and trigger > max(self.options.alerts.headroom_share * window, _PAST_STOCK * stock)
 
     @cached_property

@@ -116,18 +116,22 @@ def recommend(setting: SharedSetting, change: Change) -> Recommendation:
     return _choose(setting, advice, allowed)
 
 
+def _setting(agent: Agent, trigger: int) -> Setting:
+    return setting_for(agent.framework, agent.policy, agent.model, trigger)
+
+
 def _top(agent: Agent) -> float:
     """The highest trigger that is worth replaying."""
     policy = agent.policy
     reach: int = agent.tables.tasks.select(pl.col("growth_tokens").max()).item() or 0
-    limit = policy.stock_tokens or policy.window_tokens or policy.peak_context_tokens or 0
+    limit = policy.highest_tokens or policy.window_tokens or policy.peak_context_tokens or 0
     return min(limit, 1.25 * reach, _MAX_RAISE * (policy.fires_at or reach))
 
 
 def _is_safe(setting: SharedSetting, trigger: int, large_growth: float) -> bool:
     # The setting may pass the leader's stock trigger for the sake of a model with a larger window.
-    widest = max(setting.current, key=lambda agent: agent.policy.stock_tokens or 0)
-    return can_be_set(widest, trigger) and all(
+    widest = max(setting.current, key=lambda agent: agent.policy.highest_tokens or 0)
+    return can_be_set(widest.framework, widest.policy, trigger) and all(
         setting.trigger_on(agent, trigger) <= _highest(agent, large_growth) for agent in setting.current
     )
 
@@ -136,12 +140,12 @@ def _highest(agent: Agent, large_growth: float) -> float:
     """The summariser must still fit after a large step, or two where the policy fires late."""
     policy = agent.policy
     limits = [agent.trial.allows()[1] if agent.trial else float("inf")]
-    if policy.window_tokens and not policy.stock_tokens:
+    if policy.window_tokens and not policy.highest_tokens:
         room = large_growth * (1 + policy.fires_late) + _SUMMARY_ROOM
         usable = agent.options.alerts.headroom_share * policy.window_tokens
         limits.append(max(min(usable, policy.window_tokens - room), usable / 2))
     if agent.too_high and (reached := policy.fires_at or policy.peak_context_tokens):
-        limits.append(0.9 * min(reached, policy.stock_tokens or reached))
+        limits.append(0.9 * min(reached, policy.highest_tokens or reached))
     if "success" in agent.too_high and agent.success_test.split_tokens:
         limits.append(agent.success_test.split_tokens)
     return min(limits)
@@ -159,7 +163,7 @@ def _choose(setting: SharedSetting, advice: Recommendation, allowed: list[Predic
     def choice(prediction: Prediction) -> Choice:
         extra = prediction.compactions - advice.actual_compactions
         trigger = prediction.trigger_tokens
-        return Choice(trigger, setting_for(setting.leader, trigger), prediction, extra)
+        return Choice(trigger, _setting(setting.leader, trigger), prediction, extra)
 
     least_saving = setting.leader.options.alerts.saving_share * (advice.actual_cost_usd or 0)
     clear = [p for p in allowed if p.saving_usd >= least_saving and p.least_saving_usd > 0]
@@ -210,8 +214,8 @@ def _without_replay(setting: SharedSetting, advice: Recommendation, lack: Lack) 
         if advice.direction == "lower"
         and policy.window_tokens
         and trigger > 1.5 * (policy.floor_tokens or 0)
-        and can_be_set(setting.leader, trigger)
+        and can_be_set(setting.leader.framework, policy, trigger)
         and _is_safe(setting, round(trigger / 0.9), 0)
     ]
-    best = Choice(fitting[-1], setting_for(setting.leader, fitting[-1])) if fitting else None
+    best = Choice(fitting[-1], _setting(setting.leader, fitting[-1])) if fitting else None
     return msgspec.structs.replace(advice, best=best, lack=lack)

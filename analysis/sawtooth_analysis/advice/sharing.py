@@ -53,9 +53,9 @@ class SharedSetting:
             return own.fires_at or UNREACHED
         if framework and framework.takes_share and own.window_tokens and leading.window_tokens:
             trigger = round(trigger * own.window_tokens / leading.window_tokens)
-        if own.stock_tokens and trigger >= own.stock_tokens:
-            is_at_stock = own.fires_at and own.fires_at * _SAME_SETTING > own.stock_tokens
-            return own.fires_at if own.fires_at and is_at_stock else own.stock_tokens
+        if own.highest_tokens and trigger >= own.highest_tokens:
+            is_at_stock = own.fires_at and own.fires_at * _SAME_SETTING > own.highest_tokens
+            return own.fires_at if own.fires_at and is_at_stock else own.highest_tokens
         return trigger
 
     def predict(self, replays: dict[str | None, Replay], triggers: Sequence[int]) -> tuple[list[Prediction], float]:

@@ -95,12 +95,14 @@ def _outlook(
 
     (prediction,), error = replay.predict([tokens or UNREACHED])
     is_one_value = asked is not None and (len(setting.models) == 1 or parse_tokens(asked) is not None)
-    is_settable = is_one_value and tokens and change.keep_tool_results is None and can_be_set(agent, tokens)
+    is_settable = (
+        is_one_value and tokens and change.keep_tool_results is None and can_be_set(agent.framework, policy, tokens)
+    )
     return msgspec.structs.replace(
         outlook,
         trigger_tokens=tokens,
         prediction=prediction,
         is_near_window=agent.lacks_headroom(tokens or 0),
-        setting=setting_for(agent, tokens) if tokens and is_settable else None,
+        setting=setting_for(agent.framework, policy, agent.model, tokens) if tokens and is_settable else None,
         modelling_error=error,
     )

@@ -56,7 +56,10 @@ def _health_in_json(health: AgentHealth) -> object:
             "follow_up": found
             and {**asdict(found), "changed_at": changed_at, "message": " ".join(money.follow_up(found, zone))}
         },
-        **{name: {} for name in ("beside", "stock_tokens", "is_set_as_expected", "other_tasks")},
+        **{
+            name: {}
+            for name in ("beside", "stock_tokens", "highest_tokens", "provider", "is_set_as_expected", "other_tasks")
+        },
     )
 
 

@@ -31,8 +31,8 @@ def advice(*traces, **options):
 @pytest.mark.parametrize(
     ("known_by", "line", "offset", "least"),
     [
-        ({"scope": "opentelemetry.instrumentation.langchain"}, 'SummarizationMiddleware(model, trigger=("tokens", {:_}))', 0, 0),
-        ({"scope": "pydantic-ai"}, "CompactionThreshold(tokens={:_})", 0, 0),
+        ({"scope": "opentelemetry.instrumentation.langchain"}, 'trigger=("tokens", {:_})', 0, 0),
+        ({"scope": "pydantic-ai"}, "tokens={:_}", 0, 0),
         ({"name": "claude-code"}, "CLAUDE_CODE_AUTO_COMPACT_WINDOW={}", 33_000, 67_000),
     ],
 )  # fmt: skip
@@ -43,12 +43,6 @@ def test_the_setting_is_the_one_that_gives_the_trigger_within_the_frameworks_lim
         assert choice["setting_tokens"] == choice["trigger_tokens"] + offset
         assert choice["setting"].endswith(line.format(choice["setting_tokens"]))
     assert (found["where"].startswith("It goes"), found["undo"].startswith("To undo")) == (True, True)
-
-
-def test_agent_framework_is_given_both_thresholds_so_that_it_does_not_raise():
-    found = advice(*tasks(158_000, scope="agent_framework"))
-    share = found["trigger_tokens"] / 200_000
-    assert f"tool_eviction_threshold={share:.3g}, truncation_threshold={share:.3g})" in found["setting"]
 
 
 @pytest.mark.parametrize(

@@ -8,17 +8,15 @@ import polars as pl
 
 from sawtooth_analysis.advice.policy.frameworks import Framework
 from sawtooth_analysis.advice.policy.history import Beside, History
+from sawtooth_analysis.advice.policy.window import WindowSource, find_limits, last_stated
 from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, largest, mean
 from sawtooth_analysis.options import Options, parse_tokens
-from sawtooth_analysis.prices import listed_window
 from sawtooth_analysis.tables import Tables
 
-WindowSource = Literal["stated", "traces", "framework", "price list", "disproved", "unknown"]
 # "irregular": compactions happen, but at no one size, as by hand or under a policy that counts messages.
 TriggerSource = Literal["stated", "traces", "observed", "irregular", "none"]
 
 _SAME_TRIGGER = 0.03
-_INPUT_LIMITS = {400_000: 272_000}  # OpenAI lists this window with the room for output in it
 
 
 class Policy(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,7 +34,9 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     trigger_changed_at: datetime | None
     previous_trigger_tokens: int | None
     beside: list[Beside]
-    stock_tokens: int | None  # the framework's own trigger, which no setting raises
+    stock_tokens: int | None  # where the framework fires when nothing is set
+    highest_tokens: int | None  # the highest trigger that the framework allows
+    provider: str | None
     is_set_as_expected: bool  # what was stated, if anything, gives the trigger that the framework should make of it
     other_tasks: dict[str, int | None]  # by id, those that ran under another policy, each with its trigger
     runaway_tasks: list[str] = []  # by id. They say nothing about any policy.
@@ -50,12 +50,11 @@ def find_policy(
 ) -> Policy:
     current, observed = tables.without(history.other_tasks), history.observed_tokens
     peak = largest(current.tasks["peak_context_tokens"])
-    stated_window = options.window_for(agent, model)
-    window, window_source = (stated_window, "stated") if stated_window else _window(model, tables, framework, observed)
-    stock = round(framework.stock(window)) if framework and framework.stock and window else None
+    limits = find_limits(model, tables, framework, observed, options.window_for(agent, model))
+    window = limits.window_tokens
 
     stated = options.trigger_for(agent)
-    told = _last_stated(history.fired, "trigger_tokens") or _last_stated(current.calls, "trigger_tokens")
+    told = last_stated(history.fired, "trigger_tokens") or last_stated(current.calls, "trigger_tokens")
     candidates: list[tuple[int | None, TriggerSource]] = [
         (parse_tokens(stated, window) if stated else None, "stated"),
         (told and told[1], "traces"),
@@ -66,13 +65,13 @@ def find_policy(
 
     # Users state the trigger as often as what they typed to get it.
     offset = (framework and framework.offset_tokens) or 0
-    meanings = [min(trigger - offset, stock or trigger), trigger] if trigger and trigger_source != "observed" else []
+    is_told = trigger_source != "observed"
+    meanings = [min(trigger - offset, limits.highest_tokens or trigger), trigger] if trigger and is_told else []
     slack = _slack(current, observed or trigger or 0) if meanings else 0
     fitting = [size for size in meanings if (abs(size - observed) if observed else (peak or 0) - size) <= slack]
     floor = mean(history.fired["tokens_after"])
     return Policy(
-        window_tokens=window,
-        window_source=window_source,
+        **limits._asdict(),
         trigger_tokens=trigger,
         trigger_source=trigger_source,
         observed_trigger_tokens=observed,
@@ -83,18 +82,9 @@ def find_policy(
         trigger_changed_at=history.changed_at,
         previous_trigger_tokens=history.previous_tokens,
         beside=history.beside,
-        stock_tokens=stock,
         is_set_as_expected=bool(fitting or not meanings),
         other_tasks=history.other_tasks,
     )
-
-
-def _last_stated(rows: pl.DataFrame, column: str) -> tuple[datetime, int] | None:
-    """When the main thread last stated it, and as what."""
-    if not rows[column].count():
-        return None
-    stated = rows.drop_nulls(column).filter(IS_MAIN).sort("started_at")
-    return stated["started_at", column].row(-1) if len(stated) else None
 
 
 def _slack(tables: Tables, trigger: int) -> float:
@@ -102,28 +92,3 @@ def _slack(tables: Tables, trigger: int) -> float:
     growth = tables.steps.filter(IS_MAIN).select(growth=pl.col("context_tokens").diff().over(EACH_THREAD))
     usual: float = growth.filter(pl.col("growth") > 0).select(pl.col("growth").mean()).item() or 0
     return max(_SAME_TRIGGER * trigger, min(2 * usual, 0.2 * trigger))
-
-
-def _window(
-    model: str | None, tables: Tables, framework: Framework | None, trigger: int | None
-) -> tuple[int | None, WindowSource]:
-    """The first that no context disproves: the one that the traces state, the framework's, the model's input limit."""
-    calls = tables.calls["thread", "started_at", "provider", "failed", "context_tokens", "window_tokens"]
-    if not tables.calls["is_on_main_model"].all():
-        calls = calls.filter(tables.calls["is_on_main_model"])
-    if told := [last for rows in (tables.compactions, calls) if (last := _last_stated(rows, "window_tokens"))]:
-        since, window = max(told, key=lambda last: last[0])
-        if not (calls.filter(~pl.col("failed"), pl.col("started_at") > since)["context_tokens"] > window).any():
-            return window, "traces"
-
-    peak = largest(calls["context_tokens"].filter(~calls["failed"])) or 0
-    named = calls.drop_nulls("provider") if calls["provider"].has_nulls() else calls
-    latest = named["started_at"].arg_max()
-    listed = listed_window(None if latest is None else named["provider"][latest], model)
-    listed = listed and _INPUT_LIMITS.get(listed, listed)
-    own = framework.window(model, listed, trigger) if framework else None
-    if own and peak <= own:
-        return own, "framework"
-    if listed is None:
-        return None, "unknown"
-    return (listed, "price list") if peak <= listed else (None, "disproved")

@@ -1,142 +1,209 @@
-"""Each framework's own window, and what to type in it to get a trigger."""
+"""What we believe about each framework: its windows, where it compacts, and what to type to move that.
+
+Frameworks change, so each entry names the versions that it was checked on, and `window.py` lets traces overrule it.
+"""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from sawtooth_analysis.tables import Tables
 
+ByModel = tuple[tuple[str, int], ...]  # sizes by a regular expression over "provider/model". The first match counts.
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Framework:
+    """`line`, `where` and `if_absent` are templates, which `setting.py` fills in."""
+
     name: str
-    sign: str  # a regular expression over the agent's name, emitters, scopes and sorts of compaction
-    line: str = ""  # takes the typed `tokens`, or their `share` of the `window`
+    checked_on: str
+    sign: str  # a regular expression over the agent's name, emitters, scopes and kinds of compaction
+
+    line: str = ""  # one value and no more, so that pasting it resets nothing else
     where: str = ""
+    if_absent: str = ""  # the object that holds the line, for an agent that does not have one yet
     offset_tokens: int | None = None  # it fires this far below what is typed. None if it goes by its own estimate.
     least_tokens: int = 0  # that may be typed
     most_tokens: int = 10**9
-    # Its own window, if any, from the model, the model's input limit and the observed trigger.
-    window: Callable[[str | None, int | None, int | None], int | None] = lambda model, listed, trigger: None
-    stock: Callable[[int], float] | None = None  # its trigger in a window, which the setting can only lower
-    keeps_share: bool = False  # of the history, rather than a fixed amount
     lifetime: str | None = None  # the setting for the main conversation's cache, which takes the `ttl`
-    is_coding_agent: bool = False  # one line then holds for all of the user's models
+
+    windows: ByModel = ()  # where they differ from the price list's
+    smaller_windows: ByModel = ()  # that only some accounts or releases get
+    # It fires no later than `cap_share * window - cap_reserve_tokens`, which leaves it room for the summary.
+    cap_share: float | None = None
+    cap_reserve_tokens: int = 0
+    # With nothing set it fires at that cap, unless one of these two says otherwise.
+    stock_triggers: ByModel = ()
+    stock_share: float | None = None  # of the window
+
+    keeps_share: bool = False  # a compaction keeps a share of the history, rather than a fixed amount
+    is_coding_agent: bool = False
 
     @property
     def takes_share(self) -> bool:
         return "{share" in self.line
 
-
-def _claude_code_window(model: str | None, listed: int | None, trigger: int | None) -> int | None:
-    """It runs models of a million tokens at 200k for some users. Only a trigger above that one's rules it out."""
-    is_told = model and model.lower().endswith("[1m]")
-    return 200_000 if trigger and trigger < 175_000 and (listed or 0) > 200_000 and not is_told else None
+    @property
+    def is_set_per_model(self) -> bool:
+        """Otherwise a coding agent's one line holds for all of the user's models."""
+        return "{model" in self.line
 
 
 # The first that fits is taken, so a compaction by the provider comes before the library around it.
 FRAMEWORKS = (
     Framework(
-        "Claude Code",
-        r"claude[-_]code",
-        "CLAUDE_CODE_AUTO_COMPACT_WINDOW={tokens}",
-        'in the environment or under "env" in ~/.claude/settings.json, with CLAUDE_AUTOCOMPACT_PCT_OVERRIDE unset',
+        name="Claude Code",
+        checked_on="2.1.358, and sessions of 2.0.74 to 2.1.217",
+        sign=r"claude[-_]code",
+        line="CLAUDE_CODE_AUTO_COMPACT_WINDOW={tokens}",
+        where='in the environment or under "env" in ~/.claude/settings.json,'
+        " with CLAUDE_AUTOCOMPACT_PCT_OVERRIDE unset",
         offset_tokens=33_000,
         least_tokens=100_000,
         most_tokens=1_000_000,
-        window=_claude_code_window,
-        stock=lambda window: window - 33_000,
         lifetime='"promptCacheTtl": "{ttl}" in ~/.claude/settings.json',
+        smaller_windows=((r"(opus|sonnet)-4(-[56])?(?!-\d\b)(?!.*\[1m\])", 200_000),),
+        cap_share=1,
+        cap_reserve_tokens=33_000,
+        stock_triggers=((r"(opus|sonnet)-5-5|fable-5-2", 367_000), (r"sonnet-4-6(?!.*\[1m\])", 167_000)),
         is_coding_agent=True,
     ),
     Framework(
-        "Codex",
-        r"\bcodex",
-        "model_auto_compact_token_limit = {tokens}",
-        "at the top of ~/.codex/config.toml, above any [section]",
+        name="Codex",
+        checked_on="0.177.3",
+        sign=r"\bcodex",
+        line="model_auto_compact_token_limit = {tokens}",
+        where="at the top of ~/.codex/config.toml, above any [section]",
         offset_tokens=0,
-        window=lambda model, listed, trigger: min(listed or 258_400, 258_400),
-        stock=lambda window: 0.9 * window,
+        # Codex reports 95% of a model's raw window as its window, and fires at 90% of the raw one.
+        windows=((r"gpt-6\.[12]-sol|gpt-6\.1-terra", 475_000), (r"gpt-[56]|codex", 258_400)),
+        cap_share=90 / 95,
         is_coding_agent=True,
     ),
     Framework(
-        "Gemini CLI",
-        r"gemini-cli",
-        '"model": {{"compressionThreshold": {share:.3g}}}',
-        "in ~/.gemini/settings.json",
+        name="Gemini CLI",
+        checked_on="0.61.0 and 0.72.0",
+        sign=r"gemini-cli",
+        line='"compressionThreshold": {share:.3g}',
+        where='under "model" in ~/.gemini/settings.json',
         offset_tokens=0,
-        window=lambda model, listed, trigger: 1_048_576,
+        windows=((r"gemma-4", 256_000), (r"", 1_048_576)),
+        stock_share=0.5,
         keeps_share=True,
         is_coding_agent=True,
     ),
-    # Their setting is a reserve below each model's window, so one value would thrash on a model with a smaller one.
-    Framework("pi", r"(^| )(pi|openclaw)( |$)", stock=lambda window: window - 16_384, is_coding_agent=True),
     Framework(
-        "Pydantic AI",
-        r"pydantic-ai.*on_server",
-        "AnthropicCompaction(token_threshold={tokens:_})",
-        "among the agent's capabilities",
+        name="OpenClaw",
+        checked_on="sessions only",
+        sign=r"(^| )openclaw( |$)",
+        cap_share=1,
+        cap_reserve_tokens=16_384,
+        is_coding_agent=True,
+    ),
+    Framework(
+        name="pi",
+        checked_on="1.11.0",
+        sign=r"(^| )pi( |$)",
+        line='{model}: {{"reserveTokens": {reserve}}}',
+        where='under "compaction", then "modelOverrides", in ~/.pi/agent/settings.json (pi 0.86 or later). The number'
+        " is a window of {window:,} less the trigger, so correct it if `pi --list-models` shows another window",
+        offset_tokens=0,
+        windows=(
+            (r"^openai-codex/(gpt-6\.[12]-sol|gpt-6\.1-terra)", 500_000),
+            (r"^openai(-codex)?/gpt-(5\.[4-6]|6)(?!.*-pro)", 272_000),
+            (r"^google/gemini-(2\.5|3)[.\d]*-(flash|pro)(?!.*(image|live))", 1_048_576),
+        ),
+        smaller_windows=((r"(opus|sonnet)-4", 200_000),),
+        cap_share=1,
+        cap_reserve_tokens=16_384,  # its stock reserve. A smaller one can be set, but leaves no room for a reply.
+        is_coding_agent=True,
+    ),
+    Framework(
+        name="Pydantic AI",
+        checked_on="2.85.0",
+        sign=r"pydantic-ai.*on_server",
+        line="token_threshold={tokens:_}",
+        where="in the agent's AnthropicCompaction(...)",
         offset_tokens=0,
         least_tokens=50_000,
     ),
     Framework(
-        "the Anthropic API",
-        r"on_server",
-        'context_management={{"edits": [{{"type": "compact_20260112",'
-        ' "trigger": {{"type": "input_tokens", "value": {tokens}}}}}]}}',
-        "in each request",
+        name="the Anthropic API",
+        checked_on="anthropic 2.25.0",
+        sign=r"on_server",
+        line='"trigger": {{"type": "input_tokens", "value": {tokens}}}',
+        where='in the "compact_20260112" edit of each request\'s context_management',
         offset_tokens=0,
         least_tokens=50_000,
     ),
     Framework(
-        "OpenHands",
-        r"openhands",
-        "LLMSummarizingCondenser(llm=llm, max_tokens={tokens:_}, max_size=10_000)",
-        "as the agent's condenser; a smaller max_size, which counts events, would fire first",
+        name="OpenHands",
+        checked_on="openhands-sdk 1.58.2",
+        sign=r"openhands",
+        line="max_tokens={tokens:_}, max_size=10_000",
+        where="in the agent's LLMSummarizingCondenser(...); a smaller max_size, which counts events, would fire first",
+        if_absent="LLMSummarizingCondenser(llm=llm, {line}) as its condenser",
+        keeps_share=True,
     ),
     Framework(
-        "Pydantic AI",
-        r"pydantic-ai",
-        "CompactionThreshold(tokens={tokens:_})",
-        "among the agent's capabilities, beside a compaction strategy",
+        name="Pydantic AI",
+        checked_on="2.85.0",
+        sign=r"pydantic-ai",
+        line="tokens={tokens:_}",
+        where="in the agent's CompactionThreshold(...), in place of any fraction",
+        if_absent="CompactionThreshold({line}) to its capabilities, beside one that compacts",
     ),
     Framework(
-        "Strands",
-        r"strands",
-        'Offload.summarize("*").when(context_utilization={tokens:_})',
-        "among the strategies of the agent's context manager",
+        name="Strands",
+        checked_on="1.70.0",
+        sign=r"strands",
+        line="context_utilization={tokens:_}",
+        where='in the .when(...) of the strategy that compacts. With context_manager="auto" that strategy is'
+        ' Offload.summarize("*").when(..., preserve_recent=4), which has to be listed to be changed',
+        if_absent='Offload.summarize("*").when({line}, preserve_recent=4) to the strategies of its context manager',
+        least_tokens=1_000,
     ),
     Framework(
-        "Google ADK",
-        r"google[-_]adk",
-        "EventsCompactionConfig(token_threshold={tokens:_}, event_retention_size=4)",
-        "as the App's events_compaction_config; keep your own event_retention_size if you have one",
+        name="Google ADK",
+        checked_on="2.17.1",
+        sign=r"google[-_]adk",
+        line="token_threshold={tokens:_}",
+        where="in the App's EventsCompactionConfig(...), which must also have an event_retention_size",
+        if_absent="events_compaction_config=EventsCompactionConfig({line}, event_retention_size=4) to the App",
+    ),
+    # Its summarising strategy counts messages, so an agent that summarises has no size to type.
+    Framework(
+        name="Agent Framework",
+        checked_on="1.26.0",
+        sign=r"agent-framework(?!.*summarises)",
+        line="max_n={tokens:_}",
+        where="in the agent's TruncationStrategy(...), which must have a tokenizer and a compact_to well below that."
+        " ContextWindowCompactionStrategy has no one trigger: past its first threshold it cuts at nearly every step",
+        if_absent="TruncationStrategy({line}, compact_to={third:_}, tokenizer=CharacterEstimatorTokenizer(),"
+        " preserve_first_user_group=True) as its compaction strategy",
     ),
     Framework(
-        "Agent Framework",
-        r"agent-framework",
-        "ContextWindowCompactionStrategy(max_context_window_tokens={window:_}, max_output_tokens=0,"
-        " tool_eviction_threshold={share:.3g}, truncation_threshold={share:.3g})",
-        "as the compaction strategy",
-    ),
-    Framework(
-        "the OpenAI Agents SDK",
-        r"openai[-_]agents",
-        'ModelSettings(context_management=[{{"type": "compaction", "compact_threshold": {tokens:_}}}])',
-        "as the agent's model_settings, on the Responses API",
+        name="the OpenAI Agents SDK",
+        checked_on="0.30.0",
+        sign=r"openai[-_]agents",
+        line='context_management=[{{"type": "compaction", "compact_threshold": {tokens:_}}}]',
+        where="in the agent's ModelSettings(...), on the Responses API",
         offset_tokens=0,
     ),
     Framework(
-        "LangChain",
-        r"(langchain|langsmith).*only_clear",
-        "ClearToolUsesEdit(trigger={tokens:_})",
-        "among the edits of ContextEditingMiddleware; without clear_at_least, it clears at every step past that size",
+        name="LangChain",
+        checked_on="1.7.1",
+        sign=r"(langchain|langsmith).*only_clear",
+        line="trigger={tokens:_}",
+        where="in the agent's ClearToolUsesEdit(...); without clear_at_least, it clears at every step past that size",
     ),
     Framework(
-        "LangChain",
-        r"langchain|langsmith",
-        'SummarizationMiddleware(model, trigger=("tokens", {tokens:_}))',
-        "among the agent's middleware",
+        name="LangChain",
+        checked_on="1.7.1",
+        sign=r"langchain|langsmith",
+        line='trigger=("tokens", {tokens:_})',
+        where="in the agent's SummarizationMiddleware(...)",
+        if_absent="SummarizationMiddleware(model, {line}) to its middleware",
     ),
 )
 
@@ -149,6 +216,7 @@ def find_framework(agent: str, tables: Tables) -> Framework | None:
         agent if agent in ("claude-code", "codex", "gemini-cli", "pi", "openclaw") else None,
         "on_server" if compactions["on_server"].any() else None,
         "only_clear" if len(compactions) and (compactions["kind"] == "clear").all() else None,
+        "summarises" if (compactions["kind"] == "summary").any() else None,
     ]
     text = " ".join(filter(None, signs))
     return next((framework for framework in FRAMEWORKS if re.search(framework.sign, text)), None)

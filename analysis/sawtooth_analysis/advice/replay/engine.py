@@ -15,8 +15,8 @@ from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.policy.triggers import Array
 from sawtooth_analysis.advice.replay.compaction import Compaction, Measured, Summariser, refill_share
 from sawtooth_analysis.advice.replay.tariff import Tariff
-from sawtooth_analysis.advice.replay.work import NEVER
-from sawtooth_analysis.columns import EACH_THREAD
+from sawtooth_analysis.advice.replay.work import GROWN, NEVER
+from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN
 
 UNREACHED = 10**9  # a trigger that stands for none
 _SIZES = ("growth", "context_tokens", "read", "lag", "output", "redo", "write_share", "write_1h_share")
@@ -85,6 +85,24 @@ class Engine:
         by_trigger = (sums[..., :1], *(sums[..., 1 + first :: len(triggers)] for first in range(len(triggers))))
         return [Totals(own[0], own[1:4], own[4]) for own in by_trigger]
 
+    def compaction_cost(self, trigger: float) -> float:
+        """At the main thread's usual prices. Carrying the summary and the refill afterwards is not counted."""
+        tariff, compaction, main = Tariff(self.rates), self.compaction, self.work.filter(IS_MAIN)
+        price = tariff.position(main["price_id"].mode().sort().head(1).to_numpy())
+        shares = main.select(pl.col("write_share", "write_1h_share").mean()).row(0)
+        at_trigger, hits = np.array([float(trigger)]), compaction.own.hit_share
+        floor = compaction.scenarios(at_trigger, self.policy.fires_at, keeps_share=self.keeps_share)[0][0]
+        refilled, own = floor + compaction.refill_tokens, compaction.own
+        # Against a step of the same size that finds the cache as the others do.
+        cost = tariff.cost(price, refilled, np.minimum(compaction.cached_tokens, floor) * hits, 0, *shares)
+        cost -= tariff.cost(price, refilled, refilled * hits, 0, *shares)
+        output = own.reread_output_tokens / (own.reread_steps or 1)
+        cost += own.reread_steps * tariff.cost(price, floor, floor * hits, output, *shares)
+        if compaction.summariser:
+            history = at_trigger + (main.select(GROWN.mean()).item() or 0)
+            cost += _summariser_cost(compaction.summariser, tariff, price, history, at_trigger)
+        return float(cost[0])
+
     def _sums(self, triggers: Sequence[float], scenarios: int) -> Array:
         """The cost of the steps, the three of the summarisers, and the compactions: each by row and thread."""
         threads = int((self.work["previous"] == 0).sum())
@@ -97,7 +115,8 @@ class Engine:
         cuts, tariff = _Cuts(*map(np.concatenate, zip(*each_cuts, strict=True))), Tariff(self.rates)
         for costs, summariser in zip(sums[1:4], _bounds(self.compaction), strict=True):
             if summariser:
-                np.add.at(costs, (cuts.row, cuts.thread), _summariser_cost(summariser, tariff, cuts))
+                each = _summariser_cost(summariser, tariff, cuts.price, cuts.history, cuts.last)
+                np.add.at(costs, (cuts.row, cuts.thread), each)
         return sums
 
     def walk(self, triggers: Sequence[float], scenarios: int) -> Iterator[Step]:
@@ -233,8 +252,8 @@ def _reread_cost(own: Measured, tariff: Tariff, at: dict[str, Array], size: Arra
     return steps + sent - tariff.cost(price, grown, grown * hits, 0, *shares)
 
 
-def _summariser_cost(summariser: Summariser, tariff: Tariff, cuts: _Cuts) -> Array:
-    price = cuts.price if summariser.price_id is None else tariff.position(summariser.price_id)
-    size = np.maximum(summariser.share * cuts.history + summariser.extra_tokens, 0)
-    read = np.minimum(summariser.read_share * cuts.last, size)
+def _summariser_cost(summariser: Summariser, tariff: Tariff, price: Array, history: Array, last: Array) -> Array:
+    price = price if summariser.price_id is None else tariff.position(summariser.price_id)
+    size = np.maximum(summariser.share * history + summariser.extra_tokens, 0)
+    read = np.minimum(summariser.read_share * last, size)
     return tariff.cost(price, size, read, summariser.output_tokens, summariser.write_share)

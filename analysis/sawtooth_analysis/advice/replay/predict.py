@@ -117,6 +117,10 @@ class Replay:
         before, after = (replay._engine.totals([trigger], scenarios=3)[1] for replay in (other, self))
         return self._predict(trigger, before, after, 0, moves_trigger=False)
 
+    def compaction_cost_usd(self, trigger: int) -> float:
+        """One compaction at this trigger: the summariser's call, caching the new prefix, and reading things again."""
+        return self._engine.compaction_cost(trigger)
+
     def _predict(
         self, trigger: int, recorded: Totals, tried: Totals, misfit: float, *, moves_trigger: bool = True
     ) -> Prediction:
