@@ -9,10 +9,11 @@ import json
 import os
 import re
 from datetime import date
+from decimal import Decimal
 from functools import cache
 from http.client import HTTPException
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.request import Request, urlopen
 
 import msgspec
@@ -89,15 +90,23 @@ def update(url: str | None = None) -> None:
 
 
 def _parse(content: bytes, complaint: str) -> DataSnapshot:
-    """As genai-prices reads a download. It has no public way to read a file."""
+    """genai-prices has no public way to read a file, so this builds its public types."""
     from genai_prices.data_snapshot import DataSnapshot
-    from genai_prices.types import _providers_from_raw
-    from genai_prices.units import UnitRegistry
+    from genai_prices.types import ModelPrice, Provider, TieredPrices
+    from pydantic import ConfigDict, TypeAdapter
 
+    rates = TypeAdapter(dict[str, Decimal | TieredPrices | None])
+
+    def typed(entry: dict[str, Any]) -> dict[str, Any]:
+        entry.pop("extractors", None)  # they read providers' responses, which we never do
+        if isinstance(entry.get("prices"), dict):
+            entry["prices"] = ModelPrice(**rates.validate_python(entry["prices"]))
+        return entry
+
+    adapter = TypeAdapter(list[Provider], config=ConfigDict(arbitrary_types_allowed=True))
     try:
-        raw = json.loads(content)
-        units, raw = (UnitRegistry(raw["units"]), raw["providers"]) if isinstance(raw, dict) else (None, raw)
-        providers = _providers_from_raw(raw, units)
+        raw = json.loads(content, object_hook=typed)
+        providers = adapter.validate_python(raw["providers"] if isinstance(raw, dict) else raw)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         providers = []
     if not any(provider.models for provider in providers):

@@ -16,13 +16,13 @@ PUBLIC_COLUMNS = {
     "tasks": """task_id agent version model trace_ids conversation_id started_at ended_at running steps llm_calls
         calls_without_usage input_tokens cache_read_tokens cache_write_tokens output_tokens cached_share cost_usd
         compactions tool_calls repeated_tool_calls subagent_runs overflow_errors peak_context_tokens
-        final_context_tokens notes success simulated project""",
+        final_context_tokens notes success simulated project cost_is_partial missing_cost_usd""",
     "steps": """task_id thread step span_id started_at model context_tokens input_tokens cache_read_tokens
         cache_write_tokens output_tokens cost_usd missed_tokens miss_cost_usd miss_cause""",
     "compactions": """task_id thread after_step next_span_id started_at kind evidence tokens_before tokens_after
         freed_tokens cost_usd summariser_cost_usd rewrite_cost_usd pause_seconds payback_steps instruction_kept
         identifiers_kept_share""",
-    "tool_calls": "task_id thread step tool repeated failed arguments result_chars span_id started_at",
+    "tool_calls": "task_id thread step tool repeated failed arguments result_chars span_id started_at target",
     "calls": """task_id thread role step span_id trace_id started_at provider model context_tokens input_tokens
         cache_read_tokens cache_write_tokens output_tokens cost_usd failed error_kind error""",
     "composition": """task_id thread step context_tokens system_tokens tool_definition_tokens user_tokens
@@ -36,7 +36,7 @@ _BILLED = "input_tokens cache_read_tokens cache_write_tokens output_tokens"
 NOT_IN_REPORTS = {
     "calls": f"step span_id trace_id cost_usd dropped_attributes {_BILLED}",
     "steps": f"span_id started_at model asks_tools {_BILLED}",
-    "tool_calls": "span_id started_at arguments",
+    "tool_calls": "span_id started_at arguments target",
 }
 BY_TASK = (
     *("calls", "steps", "compactions", "failed_compactions", "tool_calls", "notes_written"),
@@ -45,7 +45,7 @@ BY_TASK = (
 
 Doubt = Literal[
     "impossible", "shared_id", "running_totals", "maybe_running_totals", "stated_total", "lost_calls", "stated_cost",
-    "hour_cache", "unlisted_tier", "no_cache_rate", "beyond_model",
+    "hour_cache", "unlisted_tier", "no_cache_rate", "beyond_model", "assumed_price", "unpriced_model", "unpriced_usage",
 ]  # fmt: skip
 # `ours` is the figure in the tables, and `theirs` the one that disputes it. `name` is that of a field, a tier or an id.
 DOUBTS = pl.Schema(

@@ -18,8 +18,9 @@ from sawtooth_ingest import workers
 from sawtooth_ingest.archives import unpack
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.files import Opener
-from sawtooth_ingest.formats import Reading, limits
+from sawtooth_ingest.formats import limits
 from sawtooth_ingest.formats.decode import decode
+from sawtooth_ingest.formats.reading import Reading
 from sawtooth_ingest.formats.record import Batch, Record
 from sawtooth_ingest.rows import narrow_rows
 from sawtooth_ingest.span import Problem

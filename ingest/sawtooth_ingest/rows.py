@@ -27,6 +27,10 @@ _PLAIN_EVENTS = frozenset(
         "exception",
     )
 )
+_OF_THE_REQUEST = (
+    *("signal", "emitter", "version", "release", "conversation_id", "project", "agent", "agent_run", "node"),
+    *("provider", "service_tier", "inference_geo", "attributes", "attribute_count"),
+)
 _TYPES = dict(zip(SPANS.names, SPANS.types, strict=True))
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -45,6 +49,7 @@ def narrow_rows(spans: list[Span], previews: bool, watch: Sequence[str]) -> tupl
     groups = list(read_spans(spans))
     for group in groups:
         group.columns["signal"] = ["log" if span.is_log else "span" for span in group.spans]
+    groups += [side for group in groups for side in _side_passes(group)]
     groups += _event_groups(spans)
     content, origins = reducer(tuple(watch)), _origins(spans)
     for group in groups:
@@ -61,6 +66,19 @@ def _joined(groups: list[SpanGroup], column: str) -> list[Any]:
     for group in groups:
         cells += group.columns.get(column) or [None] * len(group)
     return cells
+
+
+def _side_passes(group: SpanGroup) -> Iterator[SpanGroup]:
+    """A call for each pass that was billed beside a span's own, such as an advisor's, next to that span."""
+    for row, span in group.rows(having="side_passes"):
+        for number, usage in enumerate(row["side_passes"]):
+            side = SpanGroup(
+                [msgspec.structs.replace(span, span_id=f"{span.span_id}+{number}")], [group.positions[row.at]]
+            )
+            side.fill(**{column: row[column] for column in _OF_THE_REQUEST}, **usage, kind="call", role="side")
+            side.fill(response_id=row["response_id"] and f"{row['response_id']}+{number}", failed=False)
+            yield side
+    group.columns.pop("side_passes", None)
 
 
 def _event_groups(spans: list[Span]) -> Iterator[SpanGroup]:

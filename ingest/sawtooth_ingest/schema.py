@@ -7,9 +7,10 @@ import pyarrow as pa
 
 FILE_NAME = "store.duckdb"
 # Raise this when the dialects learn to read more, so that loading a file again backfills it.
-READER_VERSION = 2
+READER_VERSION = 3
 MAX_CALL_TOKENS = 12_000_000  # above the window of any model
 TRANSCRIPT_SCOPE = "sawtooth.transcript."  # followed by the agent
+LOCAL_CACHE = "local_cache"  # as a service tier: the client had the reply already, and sent no request
 
 _TEXT, _COUNT, _FLAG = pa.string(), pa.int64(), pa.bool_()
 _TOOL_CALLS = pa.list_(pa.struct({"tool_call_id": _TEXT, "tool": _TEXT, "arguments_hash": _COUNT}))
@@ -53,17 +54,21 @@ SPANS = pa.schema(
         "end_ns": _COUNT,
         "signal": _TEXT,  # span, log, or event: a span event that means something by itself
         # call, pass, tool, agent, compaction, note, other; reset: the user emptied the history; settings: those
-        # with which a conversation starts; message: logged apart from its call; or unlabelled: usage of no stated kind
+        # with which a conversation starts; message: logged apart from its call; subagent: what a tool result says
+        # of a run, with the usage of its last call; interrupt: a person's; title; unlabelled: usage of no stated kind
         "kind": _TEXT,
         # Who wrote it
         "service": _TEXT,
         "version": _TEXT,
+        "release": _TEXT,  # of the agent's program, where that is somebody else's
         "scope": _TEXT,
         "scope_version": _TEXT,
         "emitter": _TEXT,
         # Where it belongs
         "conversation_id": _TEXT,
-        "project": _TEXT,  # the last part of a coding agent's working folder
+        "project": _TEXT,  # the name of the repository that a coding agent worked in, else of its folder
+        "git_branch": _TEXT,
+        "title": _TEXT,  # the agent's own name for the session
         "agent": _TEXT,
         "agent_run": _TEXT,  # the id of one run of a sub-agent
         "node": _TEXT,  # the node of a graph of agents
@@ -76,6 +81,7 @@ SPANS = pa.schema(
         "finish_reason": _TEXT,
         "service_tier": _TEXT,
         "speed": _TEXT,
+        "inference_geo": _TEXT,  # the region that the request was confined to
         "input_tokens": _COUNT,  # includes the cache, unless the emitter has shown otherwise
         "uncached_input_tokens": _COUNT,  # known to leave the cache out
         "cache_read_tokens": _COUNT,
@@ -85,13 +91,16 @@ SPANS = pa.schema(
         "output_tokens": _COUNT,
         "reasoning_tokens": _COUNT,  # the part of output_tokens that is thinking
         "extra_output_tokens": _COUNT,  # reasoning that output_tokens leaves out
+        # Audio, images, searches and the like by their units on the price list, and unknown kinds by their own names
+        "other_usage": pa.list_(pa.struct({"name": _TEXT, "count": _COUNT})),
+        "reply_chars": _COUNT,  # to check output_tokens against
         "total_tokens": _COUNT,  # this and the next are the emitter's own sums, to check the bill against
         "stated_cost_usd": pa.float64(),
         "compaction_input_tokens": _COUNT,  # server-side, and not part of the counts above
         "compaction_output_tokens": _COUNT,
         "compaction_cache_read_tokens": _COUNT,
         "compaction_cache_write_tokens": _COUNT,
-        "passes": _COUNT,  # model passes that the counts add up
+        "passes": _COUNT,  # model passes that the counts add up; for a subagent, its tool calls
         "last_pass_tokens": _COUNT,
         "includes_nested_usage": _FLAG,  # the counts also hold those of a summariser run inside the call
         "requested_tools": _TOOL_CALLS,
@@ -106,6 +115,7 @@ SPANS = pa.schema(
         "tool_call_id": _TEXT,
         "arguments_hash": _COUNT,
         "arguments_preview": _TEXT,
+        "target": _TEXT,  # the file, the command's program or the host
         "result_chars": _COUNT,
         # Compactions
         "compaction_kind": _TEXT,
@@ -142,6 +152,8 @@ OUTCOMES = pa.schema(
 )
 # Files are numbered as they are loaded. The rows of a format 1 store have no number.
 STORED_OUTCOMES = OUTCOMES.append(pa.field("file_number", pa.int64()))
+# What tells a pruned span of a transcript, should a resumed session repeat it.
+PRUNED = pa.schema(map(SPANS.field, ("trace_id", "span_id", "input_tokens", "uncached_input_tokens", "arguments_hash")))
 
 
 def widen(rows: pa.Table) -> pa.Table:

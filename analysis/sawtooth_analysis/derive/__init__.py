@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from sawtooth_analysis.columns import THREAD, attach, timestamp, with_constants_folded
-from sawtooth_analysis.derive import bill, cache, tools
+from sawtooth_analysis.derive import bill, cache, shortfall, tools
 from sawtooth_analysis.derive.calls import find_calls, whole_input
 from sawtooth_analysis.derive.compactions import find_compactions, with_hindsight
 from sawtooth_analysis.derive.content import frames as content
@@ -77,9 +77,11 @@ def derive(stored: pl.DataFrame, usual: pl.DataFrame, options: Options) -> Part:
     compactions = cache.with_costs(compactions, steps).with_columns(started_at=timestamp("start_ns"))
     tool_calls = tools.weigh(tools.tool_calls(executed, steps), steps)
     written = spans.filter(pl.col("kind") == "note")
+    doubts = bill.find_doubts(spans, calls, steps, traces).join(names, on="task_id", how="semi", maintain_order="left")
 
     tasks = (
         summarise_tasks(names, traces, calls, compactions, tool_calls)
+        .pipe(shortfall.with_costs, spans, calls, compactions, doubts, options)
         .join(written.group_by("task_id").len("notes"), on="task_id", how="left", maintain_order="left")
         .with_columns(pl.col("notes").fill_null(0).cast(pl.Int64), model=pl.coalesce("model", "any_model"))
     )
@@ -95,9 +97,7 @@ def derive(stored: pl.DataFrame, usual: pl.DataFrame, options: Options) -> Part:
         content.survival(compactions),
         content.watched(readings, steps),
         content.orphaned_results(calls, readings),
-        bill.find_doubts(spans, calls, steps, traces, options).join(
-            names, on="task_id", how="semi", maintain_order="left"
-        ),
+        doubts,
         rates,
         notes=(),
     )

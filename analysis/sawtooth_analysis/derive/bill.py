@@ -6,9 +6,7 @@ A count is corrected where a second figure settles it. What is left becomes a ro
 import polars as pl
 
 from sawtooth_analysis.columns import EACH_THREAD, FROM_TRANSCRIPT, IDLE_SECONDS, attach, known_sum
-from sawtooth_analysis.derive.cost import price_at_listed_tier
 from sawtooth_analysis.derive.tree import Tree
-from sawtooth_analysis.options import Options
 from sawtooth_analysis.prices import listed_window
 from sawtooth_analysis.tables import DOUBTS, Doubt
 
@@ -126,14 +124,13 @@ def settle_costs(calls: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def find_doubts(
-    spans: pl.DataFrame, calls: pl.DataFrame, steps: pl.DataFrame, traces: pl.DataFrame, options: Options
-) -> pl.DataFrame:
+def find_doubts(spans: pl.DataFrame, calls: pl.DataFrame, steps: pl.DataFrame, traces: pl.DataFrame) -> pl.DataFrame:
     """A row for each task and doubt. `calls` are priced."""
     listed = calls.filter(~pl.col("has_own_prices"), _COST.is_not_null())
-    stated = listed.filter(pl.col("stated_cost_usd") > 0)
+    stated = listed.filter(pl.col("stated_cost_usd") > 0, _COST > 0)
     short = _agents_sums(spans, calls).filter(pl.col("stated") > _INPUT, pl.col("so_far").ne_missing(_INPUT))
-    tiers = price_at_listed_tier(listed.drop_nulls("unlisted_tier"), options)
+    unpriced_usage = calls.filter(_COST.is_not_null()).drop_nulls("unpriced_usage").explode("unpriced_usage")
+    unit = pl.col("unpriced_usage").struct
     usual_discount = 0.9 * _READ * pl.col("input_rate")
     counted = _INPUT + _OUTPUT
     # The values differ in kind, so one stands as the example.
@@ -151,7 +148,10 @@ def find_doubts(
         _rows("stated_cost", stated, _COST, "stated_cost_usd"),
         _rows("hour_cache", _outliving_the_cache(steps), _COST, _COST + _HOUR_PREMIUM),
         _rows("no_cache_rate", calls.filter("lacks_cache_rate", _READ > 0), _COST, _COST - usual_discount, "model"),
-        _rows("unlisted_tier", tiers, _COST, "tier_cost_usd", "unlisted_tier"),
+        _rows("unlisted_tier", listed.drop_nulls("unlisted_tier"), _COST, None, "unlisted_tier"),
+        _rows("assumed_price", listed.drop_nulls("assumed_price"), _COST, None, "assumed_price"),
+        _rows("unpriced_model", calls.filter(_COST.is_null(), _INPUT.is_not_null()), None, _INPUT, "model"),
+        _rows("unpriced_usage", unpriced_usage, None, unit.field("count"), unit.field("name")),
     )
     return pl.concat(found).sort("task_id", "doubt", "name")
 

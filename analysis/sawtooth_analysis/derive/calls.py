@@ -14,6 +14,7 @@ _NOT_OF_CALLS = (
     "tool_call_id",
     "arguments_hash",
     "arguments_preview",
+    "target",
     "result_chars",
     "evaluations",
     "impossible",

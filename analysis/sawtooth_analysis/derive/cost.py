@@ -1,15 +1,18 @@
 """What each call cost. Rates are looked up once for each model and half hour, and multiplied here."""
 
+from typing import Any
 from zlib import crc32
 
 import polars as pl
 
-from sawtooth_analysis.options import Options
-from sawtooth_analysis.prices import RATES, Tiers, listed_tiers, stated_tiers, tier_listed_from, unlisted_tier
+from sawtooth_analysis.columns import attach
+from sawtooth_analysis.options import Options, Prices
+from sawtooth_analysis.prices import RATES, Quote, Tiers, quote, stated_tiers
+from sawtooth_ingest.schema import LOCAL_CACHE
 
 _RATE_COLUMNS = {f"{name}_rate": pl.Float64 for name in RATES}
 # A few providers charge less at night, and switch on the half hour.
-_KEY = ("task_agent", "provider", "model", "slot", "service_tier", "speed")
+_KEY = ("task_agent", "provider", "model", "slot", "service_tier", "speed", "inference_geo")
 
 
 def price(calls: pl.DataFrame, options: Options) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -17,11 +20,14 @@ def price(calls: pl.DataFrame, options: Options) -> tuple[pl.DataFrame, pl.DataF
 
     Also returns the rates in dollars a token: a row for each `price_id` and tier.
     """
-    calls = calls.with_columns(slot=pl.col("started_at").dt.truncate("30m"))
+    calls = calls.with_columns(
+        slot=pl.col("started_at").dt.truncate("30m"),
+        other_usage=pl.when(pl.col("service_tier").ne_missing(LOCAL_CACHE)).then("other_usage"),
+    )
     keys = calls.select(_KEY).unique()
     own = [options.prices_for(agent, model) for agent, _, model, *_ in keys.iter_rows()]
-    asked = [key[1:] for key in keys.iter_rows()]
-    lists = [stated_tiers(stated) if stated else listed_tiers(*key) for stated, key in zip(own, asked, strict=True)]
+    quotes = [_quote(options, *key) for key in keys.iter_rows()]
+    lists = [each.tiers for each in quotes]
     ids = {tiers: _price_id(tiers) for tiers in set(lists) if tiers}
     rates = pl.DataFrame(
         [(id_, above, *(rate / 1e6 for rate in tier)) for tiers, id_ in ids.items() for above, tier in tiers],
@@ -32,9 +38,12 @@ def price(calls: pl.DataFrame, options: Options) -> tuple[pl.DataFrame, pl.DataF
         price_id=pl.Series([tiers and ids[tiers] for tiers in lists], dtype=pl.Int64),
         has_own_prices=pl.Series(map(bool, own), dtype=pl.Boolean),
         lacks_cache_rate=pl.Series([stated and stated.cache_read is None for stated in own], dtype=pl.Boolean),
-        unlisted_tier=pl.Series([unlisted_tier(*key) for key in asked], dtype=pl.String),
+        unlisted_tier=pl.Series([each.unlisted_tier for each in quotes], dtype=pl.String),
+        assumed_price=pl.Series([each.assumed for each in quotes], dtype=pl.String),
+        quote=pl.int_range(pl.len()),
     )
     calls = calls.join(keys, on=_KEY, how="left", nulls_equal=True, maintain_order="left")
+    calls = attach(calls, _other_units(calls, quotes), "row").drop("quote")
 
     calls = _with_rates(calls, rates, pl.col("compaction_input_tokens"))
     calls = calls.with_columns(compaction_cost_usd=_cost("compaction_", pl.lit(0))).drop(_RATE_COLUMNS)
@@ -48,21 +57,26 @@ def price(calls: pl.DataFrame, options: Options) -> tuple[pl.DataFrame, pl.DataF
         context_read_tokens="cache_read_tokens",
         context_write_tokens="cache_write_tokens",
         reply_tokens="output_tokens",
-        cost_usd=own_cost + pl.col("compaction_cost_usd").fill_null(0),
+        cost_usd=own_cost + pl.col("units_cost_usd").fill_null(0) + pl.col("compaction_cost_usd").fill_null(0),
     ), rates
 
 
-def price_at_listed_tier(calls: pl.DataFrame, options: Options) -> pl.DataFrame:
-    """Give priced calls a `tier_cost_usd`: at the first rates that the list has for their tier, if it has any."""
-    by = ("provider", "model", "service_tier", "speed")
-    keys = calls.select(by).unique()
-    if keys.is_empty():
-        return calls.with_columns(tier_cost_usd="cost_usd")
-    dates = pl.Series([tier_listed_from(*key) for key in keys.iter_rows()], dtype=pl.Datetime("us", "UTC"))
-    later = calls.drop("started_at", "price_id", "has_own_prices", "lacks_cache_rate", "unlisted_tier", *_RATE_COLUMNS)
-    later = later.join(keys.with_columns(started_at=dates), on=by, nulls_equal=True).drop_nulls("started_at")
-    costs = price(later, options)[0].select("row", tier_cost_usd="cost_usd")
-    return calls.join(costs, on="row", how="left", maintain_order="left")
+def _quote(options: Options, agent: str, provider: str | None, model: str | None, *terms: Any) -> Quote:
+    if terms[1] == LOCAL_CACHE:
+        return Quote(stated_tiers(Prices(input=0, output=0)))
+    own = options.prices_for(agent, model)
+    return Quote(stated_tiers(own)) if own else quote(provider, model, *terms)
+
+
+def _other_units(calls: pl.DataFrame, quotes: list[Quote]) -> pl.DataFrame:
+    """For each call with `other_usage`: what that adds to its cost, and the part of it that has no price."""
+    rows = []
+    for row, number, usage in calls.drop_nulls("other_usage").select("row", "quote", "other_usage").iter_rows():
+        units = quotes[number].units
+        cost = sum(each["count"] * units.get(each["name"], 0.0) for each in usage)
+        rows.append((row, cost, [each for each in usage if each["name"] not in units] or None))
+    schema = calls.clear().select("row", units_cost_usd=pl.lit(0.0), unpriced_usage="other_usage").schema
+    return pl.DataFrame(rows, schema, orient="row")
 
 
 def _price_id(tiers: Tiers) -> int:

@@ -6,8 +6,6 @@ import polars as pl
 
 from sawtooth_analysis.columns import IS_MAIN, IS_UNDERCOUNTED, SIMULATED, known_sum, label, timestamp
 
-# A cost that leaves out more than this share of the tokens would mislead, so it is unknown.
-_MIN_PRICED_SHARE = 0.99
 _COUNTS = ("steps", "llm_calls", "compactions", "tool_calls", "subagent_runs", "overflow_errors")
 
 
@@ -93,13 +91,11 @@ def _from_traces(traces: pl.DataFrame) -> pl.DataFrame:
 
 def _from_calls(calls: pl.DataFrame) -> pl.DataFrame:
     billed = pl.col("input_tokens")
-    priced_share = billed.filter(pl.col("cost_usd").is_not_null()).sum() / billed.sum()
     # Emitters that report the cache often leave out a count of zero, so every call of such a task counts.
     return (
         calls.group_by("task_id")
         .agg(
             *map(known_sum, ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")),
-            cost_usd=pl.when(billed.sum() > 0, priced_share >= _MIN_PRICED_SHARE).then(pl.col("cost_usd").sum()),
             llm_calls=(~pl.col("failed")).sum(),
             calls_without_usage=(~pl.col("failed") & billed.is_null()).sum().cast(pl.Int64),
             undercounted_calls=IS_UNDERCOUNTED.sum(),

@@ -9,7 +9,7 @@ from sawtooth_analysis.derive.tree import Tree
 
 _COLUMNS = (
     *("task_id", "row", "branch", "start_ns", "end_ns", "span_id", "tool", "tool_call_id"),
-    *("arguments_hash", "arguments_preview", "result_chars", "failed"),
+    *("arguments_hash", "arguments_preview", "target", "result_chars", "failed"),
 )
 # Where replies are not captured, the next prompt repeats each one, unless it is the same prompt sent again.
 _IS_RESENT = pl.col("parts") == pl.col("parts").shift()
@@ -98,6 +98,7 @@ def tool_calls(tools: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
             repeated=pl.when(pl.col("arguments_hash").is_not_null()).then(~same_call.is_first_distinct()),
             failed="failed",
             arguments="arguments_preview",
+            target="target",
             result_chars="result_chars",
             span_id="span_id",
             started_at=timestamp("start_ns"),

@@ -13,6 +13,7 @@ from sawtooth_analysis.derive.calls import TWIN_END_NS
 from sawtooth_analysis.derive.copies import LOG_SLACK_NS
 from sawtooth_ingest.schema import MAX_CALL_TOKENS, SPANS, STORED_OUTCOMES
 from sawtooth_ingest.store import Store
+from sawtooth_ingest.store.evidence import EXCLUSIVE_EMITTERS
 
 # The trace id, or for a log record outside any trace something that can stand in for it.
 TRACE = "coalesce(nullif(trace_id, ''), conversation_id, span_id)"
@@ -176,7 +177,7 @@ def read(store: Store, attributes: Iterable[str], partition: pl.DataFrame | None
     labels = ", ".join(f"{attribute(name)} AS {label(name)}" for name in names)
     query = f"""
         SELECT s.* EXCLUDE ({", ".join(_UNUSED)}), {TRACE} AS trace, e.service IS NOT NULL AS excludes_cache, {labels}
-        FROM spans s LEFT JOIN cache_exclusive_emitters e
+        FROM spans s LEFT JOIN {EXCLUSIVE_EMITTERS} e
           ON (e.service, e.scope, e.scope_version, e.provider)
            = (coalesce(s.service, ''), coalesce(s.scope, ''), coalesce(s.scope_version, ''),
               coalesce(s.provider, s.model, ''))
@@ -197,7 +198,7 @@ class Contents(NamedTuple):
 def contents(store: Store, partition: pl.DataFrame | None = None) -> Contents:
     """A span's own digest covers all its columns, and only a copy of a higher rank can take its place."""
     query = f"""
-        SELECT (count(*), sum(hash(hash(start_ns, {", ".join(_RANK)}))), {_digest("cache_exclusive_emitters")})::TEXT,
+        SELECT (count(*), sum(hash(hash(start_ns, {", ".join(_RANK)}))), {_digest(EXCLUSIVE_EMITTERS)})::TEXT,
                list(DISTINCT service), list(DISTINCT agent)
         FROM spans
     """

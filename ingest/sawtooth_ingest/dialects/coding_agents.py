@@ -49,6 +49,7 @@ CLAUDE_CODE = Dialect(
         "role": tuple(match(key, _CLAUDE_SOURCES) for key in ("query_source", "query_source_safe")),
         "finish_reason": ("stop_reason",),
         "speed": ("speed",),
+        "inference_geo": ("inference_geo",),
         "uncached_input_tokens": ("input_tokens",),
         "output_tokens": ("output_tokens",),
         "cache_read_tokens": ("cache_read_tokens",),
@@ -91,6 +92,7 @@ CODEX = Dialect(
     },
     call={
         "model": ("model",),
+        "service_tier": ("service_tier",),
         "input_tokens": ("input_token_count",),
         "output_tokens": ("output_token_count",),
         "reasoning_tokens": ("reasoning_token_count", "codex.usage.reasoning_output_tokens"),

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sawtooth_ingest.dialects.billing import read_passes
 from sawtooth_ingest.dialects.group import Row
 from sawtooth_ingest.dialects.values import arguments, count, structured, text
 from sawtooth_ingest.span import Span
@@ -70,21 +71,7 @@ def anthropic_iterations(row: Row, span: Span) -> None:
         row["compaction_kind"] = row["compaction_kind"] or ("clear" if "clear_tool_uses" in edits else None)
     reason = metadata.get("cache_miss_reason")
     row["miss_reason"] = text(reason.get("type") if isinstance(reason, dict) else reason)
-    passes = metadata.get("usage_iterations")
-    for usage in passes if isinstance(passes, list) else ():
-        if not isinstance(usage, dict):
-            continue
-        whole = _total(usage, "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-        if usage.get("type") == "message":
-            row["last_pass_tokens"] = whole
-        elif usage.get("type") == "compaction":
-            for column, tokens in (
-                ("compaction_input_tokens", whole),
-                ("compaction_output_tokens", _total(usage, "output_tokens")),
-                ("compaction_cache_read_tokens", _total(usage, "cache_read_input_tokens")),
-                ("compaction_cache_write_tokens", _total(usage, "cache_creation_input_tokens")),
-            ):
-                row[column] = (row[column] or 0) + tokens
+    read_passes(row, metadata.get("usage_iterations"))
 
 
 def adk_hidden_content(row: Row, span: Span) -> None:
@@ -103,9 +90,10 @@ def claude_code_details(row: Row, span: Span) -> None:
 
 
 def codex_trigger(row: Row, span: Span) -> None:
-    """Codex compacts at 90% of its window, however much higher the limit is set."""
-    if row["trigger_tokens"] and row["window_tokens"]:
-        row["trigger_tokens"] = min(row["trigger_tokens"], row["window_tokens"] * 9 // 10)
+    """Codex compacts at 90% of its window, however much higher the limit is set, and uses only 95% of it."""
+    if window := row["window_tokens"]:
+        row["trigger_tokens"] = row["trigger_tokens"] and min(row["trigger_tokens"], window * 9 // 10)
+        row["window_tokens"] = window * 95 // 100
 
 
 def codex_thread(span: Span) -> str | None:

@@ -130,5 +130,5 @@ class Dialect:
     amend: Callable[[Row, Span], None] | None = None  # arithmetic that no declaration can state
 
     def fields(self, kind: str) -> Fields:
-        own = {"call": self.call, "pass": self.call, "tool": self.tool, "agent": self.agent}
+        own = {"call": self.call, "pass": self.call, "subagent": self.call, "tool": self.tool, "agent": self.agent}
         return {**self.every, **(self.compaction if kind == "compaction" else own.get(kind, {}))}

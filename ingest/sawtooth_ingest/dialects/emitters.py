@@ -1,5 +1,7 @@
 """Frameworks and instrumentation libraries: only what each adds to the standard, or does otherwise."""
 
+from typing import Any
+
 from sawtooth_ingest.dialects import corrections
 from sawtooth_ingest.dialects.declare import (
     NAME,
@@ -8,11 +10,15 @@ from sawtooth_ingest.dialects.declare import (
     Fields,
     Source,
     always,
+    computed,
     event,
     inside,
     match,
 )
 from sawtooth_ingest.dialects.litellm import LITELLM_RAW
+from sawtooth_ingest.dialects.standard import STANDARD
+from sawtooth_ingest.dialects.values import structured
+from sawtooth_ingest.span import Span
 
 _ANTHROPIC_OR_BEDROCK = "anthropic|claude|bedrock"
 
@@ -28,6 +34,18 @@ def _langchain_metadata(*, within: str | None = None, prefix: str = "") -> Field
         "node": (at("langgraph_node"),),
         "role": (match(at("lc_source"), {"summarization": "summariser"}),),
     }
+
+
+def _first_inside(key: str, column: str) -> Source:
+    """A column, from the standard attributes within a structured one."""
+
+    def read(span: Span) -> Any:
+        held = structured(span.attributes[key])
+        return (
+            next((held[name] for name in STANDARD.call[column] if name in held), None) if type(held) is dict else None
+        )
+
+    return computed(read, key)
 
 
 SAWTOOTH = Dialect(
@@ -239,6 +257,11 @@ OPENINFERENCE = Dialect(
     },
     call={
         **_OPENINFERENCE_USAGE,
+        # A bridge from the standard conventions moves the attributes that it does not translate into the metadata.
+        **{
+            column: (*_OPENINFERENCE_USAGE[column], _first_inside("metadata", column))
+            for column in ("cache_read_tokens", "cache_write_tokens")
+        },
         "reasoning_tokens": ("llm.token_count.completion_details.reasoning",),
         "total_tokens": ("llm.token_count.total",),
         "stated_cost_usd": ("llm.cost.total",),

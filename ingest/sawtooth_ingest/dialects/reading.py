@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from sawtooth_ingest.dialects import prompts, replies, values
+from sawtooth_ingest.dialects.billing import Billing
 from sawtooth_ingest.dialects.coding_agents import CODING_AGENTS
 from sawtooth_ingest.dialects.declare import EVENTS, Source, source
 from sawtooth_ingest.dialects.emitters import EMITTERS
@@ -106,6 +107,7 @@ class _Reader:
             self._evaluations.append(
                 ("gen_ai.evaluation.name", "gen_ai.evaluation.score.value", "gen_ai.evaluation.score.label")
             )
+        self._billing = Billing(keys)
         self._plan = cache(self._make_plan)
         of_calls = self._sources("call")
         self._prompt_readers = {field: [s.read for s in of_calls[field]] for field in _PROMPT_FIELDS}
@@ -162,6 +164,8 @@ class _Reader:
         for row, _ in group.rows() if self._exclusive else ():
             if any(rule.covers_model(f"{row['provider']} {row['model']}") for rule in self._exclusive):
                 row.update(uncached_input_tokens=row["input_tokens"], input_tokens=None)
+        for row, span in group.rows() if self._billing.applies else ():
+            self._billing.read(row, span.attributes)
         if "provider" in columns:
             columns["provider"] = [None if name in _NOT_PROVIDERS else name for name in columns["provider"]]
         if self._flattened_calls:

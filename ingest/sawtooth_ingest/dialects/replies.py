@@ -39,7 +39,7 @@ def describe_reply(reply: Any) -> Cells:
     """Every provider and framework nests its reply differently, so this looks for the parts at any depth."""
     row: Cells = {}
     requested: dict[object, Cells] = {}
-    for holder, part in _parts(values.structured(reply), "", 0):
+    for holder, part in nested_objects(values.structured(reply)):
         if part.get("type") == "compaction":
             # Anthropic leaves the content null when it could not compact. OpenAI's item has no such field.
             row["compaction_kind"] = None if part.get("content", "") is None and not part.get("id") else "summary"
@@ -65,17 +65,18 @@ def last_tool_calls(prompt: list[Part]) -> list[Cells] | None:
     return [describe(part) for part in reply if part.role is Role.CALL and part.tool][::-1] or None
 
 
-def _parts(value: Any, holder: str, depth: int) -> Iterator[tuple[str, Attributes]]:
+def nested_objects(value: Any, holder: str = "", depth: int = 0) -> Iterator[tuple[str, Attributes]]:
+    """Each object at any depth, with the key that holds it. A tool's arguments are left out."""
     if depth > _MAX_DEPTH:
         return
     if isinstance(value, list):
         for item in value:
-            yield from _parts(item, holder, depth + 1)
+            yield from nested_objects(item, holder, depth + 1)
     elif isinstance(value, dict):
         yield holder, value
         for key, item in value.items():
             if key not in ("arguments", "args", "input"):
-                yield from _parts(item, key, depth + 1)
+                yield from nested_objects(item, key, depth + 1)
 
 
 def _tool_call(part: Attributes) -> Cells:

@@ -43,6 +43,11 @@ def count(value: Any) -> int | None:
     return round(value) if value is not None and 0 <= value <= MAX_COUNT else None
 
 
+def counts_by_column(usage: dict[str, Any], **names: str) -> dict[str, Any]:
+    """The counts that are stated, of those named."""
+    return {column: found for column, name in names.items() if (found := count(usage.get(name))) is not None}
+
+
 def flag(value: Any) -> bool | None:
     return _FLAGS.get(str(value).lower())
 

@@ -16,11 +16,10 @@ TALLIES = pa.schema(
 )
 
 # One proof is enough among ten calls, and ten among a thousand. Each weighs as much as there are proofs, up to ten.
-VERDICT = """
-    CREATE VIEW cache_exclusive_emitters AS
+EXCLUSIVE_EMITTERS = """(
     SELECT service, scope, scope_version, provider FROM cache_evidence GROUP BY ALL
     HAVING sum(proofs) * least(sum(proofs), 10) >= greatest(1, sum(against)) AND 10 * sum(proofs) ** 2 >= sum(calls)
-"""
+)"""
 
 
 def tally(spans: str, sign: int = 1) -> str:

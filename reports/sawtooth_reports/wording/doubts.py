@@ -1,10 +1,13 @@
 """What was not believed, and where the bill is in dispute."""
 
+import polars as pl
+
 from sawtooth_analysis.tables import Disputed
 from sawtooth_ingest.dialects.values import MAX_COUNT
 from sawtooth_reports.words import counted, dollars
 
 _TIMES = {"start_ns": "start time", "end_ns": "end time"}
+_MAX_NAMED = 3
 _YEAR_NS = 365.2425 * 86_400e9
 
 
@@ -72,11 +75,54 @@ def _sentences(found: Disputed) -> str:
                 f" {calls} is {dollars(ours)}, and would be {dollars(theirs)} at the usual tenth. Add that rate."
             )
         case "unlisted_tier":
-            later = f" At the tier's later rates it would be {dollars(theirs)}." if found.theirs else ""
             return (
-                f"{calls} ran on the {found.name} tier, for which the price list has no rates on those dates. The cost"
-                f" is given at standard rates, {dollars(ours)}.{later} Give the rates in the settings."
+                f"{calls} ran on the {found.name} tier, for which the price list has no rates. The cost is given at"
+                f" standard rates, {dollars(ours)}. Give the rates in the settings."
             )
+        case "assumed_price":
+            alias, _, model = (found.name or "").partition(" as ")
+            basis = (
+                f"to {alias}, which has no price of its own, are priced as {model}, which OpenAI says serves it"
+                if model
+                else f"on the {alias} tier are older than its listed rates, and priced at the same multiple of standard"
+            )
+            return f"{calls} {basis}: {dollars(ours)}."
+        case "unpriced_model":
+            return (
+                f"{found.name or 'an unnamed model'} has no price, so the cost leaves out {calls} with"
+                f" {theirs:,.0f} input tokens. Give its prices in the settings."
+            )
+        case "unpriced_usage":
+            return (
+                f"the usage of {calls} includes {found.name} ({theirs:,.0f} in all), for which no price is known. Only"
+                f" the usual token counts are priced, as text, so the cost may be too low. {see}"
+            )
+
+
+def left_out(tasks: pl.DataFrame) -> str | None:
+    """What the cost of these tasks lacks, to stand beside it."""
+    if not tasks["cost_is_partial"].any():
+        return None
+    runs, summarisers, placeholders, uncounted = tasks.select(
+        pl.col("missing_subagent_runs", "missing_summarisers", "placeholder_calls", "calls_without_usage").sum()
+    ).row(0)
+    estimated = [
+        words.format(counted(number, noun))
+        for number, noun, words in (
+            (runs, "sub-agent run", "{} in no file"),
+            (summarisers, "summariser call", "{} that went unrecorded"),
+            (placeholders, "call", "the output of {} with only a placeholder count"),
+        )
+        if number
+    ]
+    estimate = float(tasks["missing_cost_usd"].sum())
+    parts = [", ".join(estimated) + f" (roughly {dollars(estimate)} more)" * (estimate > 0)] if estimated else []
+    if models := tasks["unpriced_models"].explode().drop_nulls().unique().sort().to_list():
+        more = f" and {len(models) - _MAX_NAMED} more" * (len(models) > _MAX_NAMED)
+        parts.append(f"calls to {', '.join(models[:_MAX_NAMED])}{more} (no price)")
+    if uncounted:
+        parts.append(f"{counted(uncounted, 'call')} without token counts")
+    return f"Not included: {'; '.join(parts) or 'usage that the traces state and that could not be priced'}."
 
 
 def _value(name: str, value: float) -> str:

@@ -78,11 +78,6 @@ def test_what_has_no_list_price_stays_unpriced(provider, model):
     assert cost(chat(1_000, model=model, more={"gen_ai.provider.name": provider})) is None
 
 
-@pytest.mark.parametrize(("unpriced", "expected"), [(900, pytest.approx(0.3)), (1_100, None)])
-def test_a_cost_that_would_leave_out_over_a_hundredth_of_the_task_is_unknown(unpriced, expected):
-    assert task(analyse(agent(chat(100_000, out=0), chat(unpriced, model="our-own-model"))))["cost_usd"] == expected
-
-
 def test_stated_prices_come_first():
     call, mine = chat(1_000_000, read=500_000, out=100_000), Prices(input=1, output=10, cache_read=0.2)
     assert cost(call, agents={"coder": AgentOptions(prices=mine)}) == pytest.approx(0.5 + 0.1 + 1)

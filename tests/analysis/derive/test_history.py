@@ -228,4 +228,4 @@ def test_codex_states_its_trigger_and_window_as_a_conversation_starts():
     records = [record("conversation_starts", 60 * n, **stated) for n, stated in enumerate(starts)]
     records += [record("sse_event", 60 * n + 9, input_token_count=9_000 + n) for n in range(3)]
     found = analyse(records).calls.select("trigger_tokens", "window_tokens").rows()
-    assert found == [(45_000, None), (90_000, 100_000), (None, None)]
+    assert found == [(45_000, None), (90_000, 95_000), (None, None)]

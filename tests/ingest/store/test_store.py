@@ -8,6 +8,7 @@ import pytest
 from sawtooth_ingest.errors import StoreError
 from sawtooth_ingest.schema import OUTCOMES
 from sawtooth_ingest.store import Store, migrations
+from sawtooth_ingest.store.evidence import EXCLUSIVE_EMITTERS
 from storing import NOON_NS, bulky_rows, contents, query, rows, span
 
 
@@ -113,7 +114,7 @@ def test_an_emitter_that_reports_more_cache_than_input_is_remembered(store):
     store.add(batch)
     store.add(batch)
     store.remove(batch.select(["trace_id", "span_id"]))
-    assert query(store, "FROM cache_exclusive_emitters ORDER BY ALL") == [
+    assert query(store, f"FROM {EXCLUSIVE_EMITTERS} ORDER BY ALL") == [
         ("shop", "", "", "anthropic"),
         ("shop", "lib", "2", "gpt"),
     ]

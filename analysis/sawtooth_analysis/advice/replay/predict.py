@@ -56,7 +56,7 @@ class Replay:
 
     def __init__(self, agent: Agent, work: pl.DataFrame, compaction: Compaction, change: Change) -> None:
         self._agent, self._policy, self.work, self.change = agent, agent.policy, work, change
-        priced, rates = agent.tables.tasks.drop_nulls("cost_usd"), agent.tables.rates
+        priced, rates = agent.tables.tasks.filter("is_priced"), agent.tables.rates
         self.tasks = len(priced)
         self.actual_cost_usd = float(priced["cost_usd"].sum())
         self.actual_compactions = int(priced["compactions"].sum())

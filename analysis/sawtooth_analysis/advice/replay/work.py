@@ -24,7 +24,7 @@ _REREAD_STEPS = 10  # doubled for as long as re-reading goes on beyond it
 
 def can_be_replayed(tables: Tables) -> bool:
     """Whether a priced task has a step of its main thread with both a size and a price."""
-    return tables.tasks["cost_usd"].filter(tables.tasks["has_priced_step"]).count() > 0
+    return bool((tables.tasks["is_priced"] & tables.tasks["has_priced_step"]).any())
 
 
 def find_work(tables: Tables, policy: Policy, fired: pl.DataFrame, tool_calls: pl.DataFrame) -> pl.DataFrame | None:
@@ -42,7 +42,7 @@ def find_work(tables: Tables, policy: Policy, fired: pl.DataFrame, tool_calls: p
     steps = steps.with_columns(tooth=pl.col("moves").fill_null(0).cum_sum()).filter(
         pl.col("context_tokens").is_not_null(),
         pl.col("cost_usd").is_not_null(),
-        ~pl.col("task_id").is_in(tables.tasks.filter(pl.col("cost_usd").is_null())["task_id"].implode()),
+        ~pl.col("task_id").is_in(tables.tasks.filter(~pl.col("is_priced"))["task_id"].implode()),
     )
     # Sub-agents that ran on past the trigger have a policy of their own.
     if policy.fires_at and steps.select((~IS_MAIN & (pl.col("context_tokens") > 1.25 * policy.fires_at)).any()).item():

@@ -1,21 +1,25 @@
 """Claude Code: a tree of entries, in which one response takes a line for each of its blocks."""
 
+from sawtooth_ingest.dialects.billing import anthropic_counts
+from sawtooth_ingest.dialects.values import counts_by_column
 from sawtooth_ingest.formats.transcripts.transcript import (
     ORIGIN,
     Entry,
     Thread,
     Transcript,
-    counts,
+    digest,
     objects,
     revise,
     text_of,
     within,
 )
+from sawtooth_ingest.span import Span
 
 _BOOKKEEPING = ("file-history-snapshot", "queue-operation", "last-prompt", "permission-mode", "custom-title")
 # These fork the conversation to make one call, and their files may repeat its history. The file of a
 # summariser does not say whose context it cut, so only the boundary marks that.
 _ASIDES = ("acompact", "aprompt_suggestion", "aside_question")
+_INPUT = ("uncached_input_tokens", "cache_read_tokens", "cache_write_tokens")
 _BOUNDARIES = {
     "compact_boundary": ("compactMetadata", "summary"),
     "microcompact_boundary": ("microcompactMetadata", "clear"),
@@ -31,6 +35,11 @@ class ClaudeCode(Transcript):
         # For each entry, its run of a sub-agent and the latest response in its history.
         self._entries: dict[str, tuple[str | None, str | None]] = {}
         self._requests: dict[str, Entry] = {}  # side calls that await their answer, by their purpose
+        self._after_input: set[Thread] = set()  # those whose latest message is a user's or a tool's
+        self._response_ids: set[str] = set()
+        # The key of the response that each line belongs to, and that each reused message id now stands for.
+        self._keys: dict[tuple[str, object], object] = {}
+        self._latest_keys: dict[tuple[Thread, str], object] = {}
 
     @staticmethod
     def claims(entry: Entry) -> bool:
@@ -93,28 +102,34 @@ class ClaudeCode(Transcript):
             if entry.get("isApiErrorMessage"):
                 thread.failure(key, self._time(entry), text_of(message.get("content")), provider="anthropic")
             return None
-        usage = _usage(within(message, "usage"))
+        stated = within(message, "usage")
+        usage = anthropic_counts(stated)
         self.answered(has_usage="uncached_input_tokens" in usage)
         is_new = entry.get("uuid") not in self._entries
         start, end = thread.now, thread.tick(entry.get("timestamp")) if is_new else thread.now
-        span = thread.find("call", key) or thread.call(
-            key,
+        own_key = self._own_key(thread, entry, key, usage)
+        response_id = entry.get("requestId") or key  # the telemetry has only the request's id
+        span = thread.find("call", own_key) or thread.call(
+            own_key,
             start,
             end,
             previous,
             provider="anthropic",
             model=message.get("model"),
-            response_id=entry.get("requestId") or key,  # the telemetry has only the request's id
+            response_id=None if own_key != key and response_id in self._response_ids else response_id,
             node=entry.get("attributionAgent") if entry.get("isSidechain") else None,
         )
-        known = span.attributes
+        self._response_ids.add(response_id)
+        self._after_input.discard(thread)
+        known, blocks = span.attributes, objects(message.get("content"))
         if is_new:
             span.end_ns = max(span.end_ns, end)
-        asked = [block for block in objects(message.get("content")) if block.get("type") == "tool_use"]
+        asked = [block for block in blocks if block.get("type") == "tool_use"]
         revise(
             span,
             **{column: max(tokens, known.get(column, 0)) for column, tokens in usage.items()},
-            **_tier(within(message, "usage")),
+            usage=stated if usage.get("output_tokens", 0) >= known.get("output_tokens", 0) else None,
+            reply_chars=known.get("reply_chars", 0) + sum(map(_written, blocks)) if is_new else None,
             finish_reason="tool_use" if asked else message.get("stop_reason"),
             miss_reason=within(message, "diagnostics", "cache_miss_reason").get("type"),
         )
@@ -122,11 +137,44 @@ class ClaudeCode(Transcript):
             thread.tool((key, block.get("id")), block.get("id"), block.get("name"), block.get("input"))
         return str(known["response_id"])
 
+    def _own_key(self, thread: Thread, entry: Entry, id_: str, usage: Entry) -> object:
+        """The message's id, unless a relay gives that to every response. Then each is known by its first line too."""
+        line = id_, entry.get("uuid") or entry.get("timestamp")
+        if line not in self._keys:
+            key = self._latest_keys.get((thread, id_), id_)
+            span = thread.find("call", key)
+            if span and thread in self._after_input and _is_another(span, entry, usage):
+                if key == id_:  # or the first response of every session would pass for a copy
+                    span.span_id = digest((id_, span.start_ns))
+                key = self._latest_keys[thread, id_] = id_, line
+            self._keys[line] = key
+        return self._keys[line]
+
     def _input(self, thread: Thread, entry: Entry) -> None:
-        thread.tick(self._time(entry))
+        now = thread.tick(self._time(entry))
+        self._after_input.add(thread)
         for block in objects(within(entry, "message").get("content")):
             if block.get("type") == "tool_result":
                 thread.result(block.get("tool_use_id"), block.get("content"), block.get("is_error"))
+                self._subagent(thread, block.get("tool_use_id"), within(entry, "toolUseResult"), now)
+
+    def _subagent(self, thread: Thread, tool_call_id: object, result: Entry, now: int) -> None:
+        """A run's own entries may be in no file, so keep what its result says of it."""
+        if not ("totalTokens" in result or (result.get("isAsync") and "agentId" in result)):
+            return
+        if "agentId" not in result and any(run for _, run in self._threads):
+            return  # before runs had ids, their entries stood in this file
+        thread.add(
+            "subagent",
+            tool_call_id,
+            now,
+            now,
+            agent_run=result.get("agentId") or tool_call_id,
+            provider="anthropic",
+            model=result.get("resolvedModel"),
+            **counts_by_column(result, passes="totalToolUseCount"),
+            **anthropic_counts(within(result, "usage")) or counts_by_column(result, input_tokens="totalTokens"),
+        )
 
     def _boundary(self, thread: Thread, entry: Entry) -> None:
         holder, kind = _BOUNDARIES[entry["subtype"]]
@@ -137,7 +185,7 @@ class ClaudeCode(Transcript):
             kind,
             is_timed=said.get("trigger") == "auto",
             manual=said.get("trigger") == "manual",
-            **counts(said, tokens_before="preTokens", tokens_after="postTokens"),
+            **counts_by_column(said, tokens_before="preTokens", tokens_after="postTokens"),
         )
 
     def _relayed(self, entry: Entry) -> None:
@@ -170,32 +218,20 @@ class ClaudeCode(Transcript):
             provider="anthropic",
             model=sent.get("model"),
             response_id=said["came"].get("requestId"),
-            **_usage(usage),
-            **_tier(usage),
+            usage=usage,
+            **anthropic_counts(usage),
         )
 
 
-def _tier(usage: Entry) -> Entry:
-    return {"service_tier": usage.get("service_tier"), "speed": usage.get("speed")}
+def _is_another(span: Span, entry: Entry, usage: Entry) -> bool:
+    """Whether a line that follows new input is a new response, though it has the id of an earlier one."""
+    known = span.attributes
+    if entry.get("requestId") and "finish_reason" not in known:
+        return False
+    sizes = [sum(counts.get(column, 0) for column in _INPUT) for counts in (known, usage)]
+    return all(sizes) and sizes[0] != sizes[1]
 
 
-def _usage(usage: Entry) -> dict[str, int]:
-    found = {
-        **_input_counts(usage),
-        **counts(usage, output_tokens="output_tokens"),
-        **counts(within(usage, "cache_creation"), cache_write_1h_tokens="ephemeral_1h_input_tokens"),
-        **counts(within(usage, "output_tokens_details"), reasoning_tokens="thinking_tokens"),
-    }
-    passes = [each for each in objects(usage.get("iterations")) if each.get("type") == "message"]
-    if len(passes) > 1:
-        found |= {"passes": len(passes), "last_pass_tokens": sum(_input_counts(passes[-1]).values())}
-    return found
-
-
-def _input_counts(usage: Entry) -> dict[str, int]:
-    return counts(
-        usage,
-        uncached_input_tokens="input_tokens",
-        cache_read_tokens="cache_read_input_tokens",
-        cache_write_tokens="cache_creation_input_tokens",
-    )
+def _written(block: Entry) -> int:
+    """The characters that the model wrote."""
+    return sum(len(text_of(block.get(key))) for key in ("text", "thinking", "input"))

@@ -2,13 +2,13 @@
 
 import re
 
+from sawtooth_ingest.dialects.values import counts_by_column
 from sawtooth_ingest.formats.transcripts.transcript import (
     MILLISECOND,
     ORIGIN,
     Entry,
     Thread,
     Transcript,
-    counts,
     revise,
     within,
 )
@@ -54,7 +54,9 @@ class Codex(Transcript):
         if kind == "session_meta":
             return self._begin(said, time)
         if kind == "turn_context":
-            self._settings.update(model=said.get("model"), service_tier=said.get("service_tier"))
+            self._settings |= {name: said[name] for name in ("model", "service_tier") if name in said}
+        elif said.get("type") == "thread_settings_applied":
+            self._settings["service_tier"] = within(said, "thread_settings").get("service_tier")
         if self._is_copied(said, time):
             self._total = within(said, "info", "total_token_usage") or self._total
         elif kind == "response_item":
@@ -120,7 +122,7 @@ class Codex(Transcript):
                 self._count(within(event, "info"), time)
             case "task_started" | "turn_started":
                 thread.tick(time)
-                self._settings |= counts(event, window_tokens="model_context_window")
+                self._settings |= counts_by_column(event, window_tokens="model_context_window")
                 self._is_prompted, self._reply, self._asks_tools = False, None, False
             case "user_message" | "UserMessage":
                 thread.tick(time)
@@ -128,12 +130,13 @@ class Codex(Transcript):
                 self._is_prompted, self._unprompted, self._maybe_summariser = True, None, None
                 self._reply, self._asks_tools = None, False
             case "task_complete" | "turn_complete":
-                if self._reply:
+                # A turn that was imported from another agent made no call here.
+                if self._reply and not str(event.get("turn_id")).startswith("external-import"):
                     self.answered(has_usage=False)
                 if self._unprompted:
                     revise(self._unprompted, manual=True)
                 self._unprompted = self._maybe_summariser = None
-            case "thread_rolled_back" if undone := counts(event, turns="num_turns").get("turns"):
+            case "thread_rolled_back" if undone := counts_by_column(event, turns="num_turns").get("turns"):
                 self._previous = next(iter(self._turns[-undone:]), None) or ORIGIN
                 del self._turns[-undone:]
             case "error":
@@ -147,7 +150,7 @@ class Codex(Transcript):
     def _count(self, info: Entry, time: object) -> None:
         if not info:
             return
-        self._settings |= counts(info, window_tokens="model_context_window")
+        self._settings |= counts_by_column(info, window_tokens="model_context_window")
         total, earlier = within(info, "total_token_usage"), self._total
         self._total = total or earlier
         before = _usage(earlier)
@@ -159,7 +162,7 @@ class Codex(Transcript):
         elif usage == self._recorded:
             self._recorded = None
         elif usage["input_tokens"] > 0 and not (total and total == earlier):
-            self._call((time, *usage.values()), time, usage, {})
+            self._call((time, *usage.values()), time, usage, {"usage": info.get("last_token_usage")})
 
     def _call(self, key: object, time: object, usage: Entry, record: Entry) -> None:
         thread = self._thread
@@ -171,8 +174,9 @@ class Codex(Transcript):
             start,
             end,
             self._previous,
-            **self._settings | {"model": record.get("model") or self._settings.get("model")},
+            **self._settings | {name: record[name] for name in ("model", "service_tier") if record.get(name)},
             **usage,
+            usage=within(record, "usage"),
             response_id=record.get("response_id"),
             finish_reason="tool_calls" if self._asks_tools else None if is_silent else "stop",
         )
@@ -201,7 +205,7 @@ def _minted_ms(id_: object) -> int:
 
 
 def _usage(usage: Entry) -> dict[str, int]:
-    return counts(
+    return counts_by_column(
         usage,
         input_tokens="input_tokens",
         cache_read_tokens="cached_input_tokens",

@@ -2,13 +2,13 @@
 
 import re
 
+from sawtooth_ingest.dialects.values import counts_by_column
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats.transcripts.transcript import (
     ORIGIN,
     Entry,
     Thread,
     Transcript,
-    counts,
     objects,
     revise,
     text_of,
@@ -77,7 +77,7 @@ class GeminiCli(Transcript):
             self._result(thread, call)
 
     def _response(self, thread: Thread, message: Entry, start: int) -> None:
-        usage = counts(
+        usage = counts_by_column(
             within(message, "tokens"),
             input_tokens="input",
             cache_read_tokens="cached",
@@ -93,7 +93,7 @@ class GeminiCli(Transcript):
             start = min(start, thread.now - 1)
             span = thread.call(key, start, thread.now, self._latest, provider="google")
             self._latest = span.attributes["response_id"]
-        revise(span, **usage, model=message.get("model"))
+        revise(span, **usage, usage=within(message, "tokens"), model=message.get("model"))
 
     def _result(self, thread: Thread, call: Entry) -> None:
         id_, parts = str(call.get("id")), call.get("result")

@@ -1,12 +1,13 @@
 """pi, and OpenClaw, which is built on it: a tree of entries, with one for each message."""
 
+from sawtooth_ingest.dialects.values import counts_by_column
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats.transcripts.transcript import (
     ORIGIN,
     Entry,
     Thread,
     Transcript,
-    counts,
+    digest,
     objects,
     within,
 )
@@ -52,6 +53,8 @@ class Pi(Transcript):
         elif kind == "reset":
             now = thread.tick(entry.get("timestamp"))
             thread.add("reset", entry.get("timestamp"), now, now)
+        if kind != "compaction" and message.get("role") != "assistant":
+            self._side_call(thread, entry, message or entry)
         if "id" in entry:
             self._responses[entry["id"]] = self._latest
         return None
@@ -90,6 +93,7 @@ class Pi(Transcript):
                 self._latest,
                 **self._model,
                 **usage,
+                usage=within(message, "usage"),
                 response_id=message.get("responseId"),
                 finish_reason=stop,
             )
@@ -101,14 +105,29 @@ class Pi(Transcript):
 
     def _compaction(self, thread: Thread, entry: Entry) -> None:
         key = entry.get("tokensBefore"), entry.get("summary")
-        stated = counts(entry, tokens_before="tokensBefore", tokens_after="tokensAfter")
+        stated = counts_by_column(entry, tokens_before="tokensBefore", tokens_after="tokensAfter")
         marker = thread.compaction(key, entry.get("timestamp"), "summary", **stated)
-        if usage := _usage(within(entry, "usage")):
-            thread.add("call", key, marker.start_ns, marker.end_ns, role="summariser", **self._model, **usage)
+        if usage := self._billed(entry):
+            thread.add("call", key, marker.start_ns, marker.end_ns, role="summariser", **usage)
+
+    def _side_call(self, thread: Thread, entry: Entry, holder: Entry) -> None:
+        """Any other entry with usage: a refresh of the cache, a branch's summary, or a tool that asked a model."""
+        if usage := self._billed(holder):
+            now = thread.tick(entry.get("timestamp"))
+            key = holder.get("timestamp") or entry.get("timestamp"), *_usage(usage["usage"]).values()
+            thread.add("call", key, now, now, role="side", response_id=digest(key), **usage)
+
+    def _billed(self, holder: Entry) -> Entry:
+        """The columns of a call, at the session's model unless the holder names its own."""
+        usage = within(holder, "usage")
+        if not any(_usage(usage).values()):
+            return {}
+        model = {name: holder.get(name) for name in ("provider", "model")} if holder.get("model") else self._model
+        return model | _usage(usage) | {"usage": usage}
 
 
 def _usage(usage: Entry) -> dict[str, int]:
-    return counts(
+    return counts_by_column(
         usage,
         uncached_input_tokens="input",
         cache_read_tokens="cacheRead",

@@ -168,8 +168,3 @@ def text_of(content: object) -> str:
     if isinstance(content, list):
         return "".join(text for part in objects(content) if isinstance(text := part.get("text"), str))
     return "" if content is None else values.as_text(content)
-
-
-def counts(usage: Entry, **names: str) -> Entry:
-    """The counts that are stated, by column."""
-    return {column: found for column, name in names.items() if (found := values.count(usage.get(name))) is not None}
