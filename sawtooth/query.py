@@ -92,7 +92,8 @@ class Query:
         if cache_ttl is not None and seconds is None:
             raise InputError(f"{cache_ttl!r} is not a cache's lifetime. Write {' or '.join(_LIFETIMES)}.")
         change = Change(_size("summary", summary), keep_tool_results, seconds, _size("cap", cap_tool_results))
-        return whatif.whatif(self.selected, self.settings, trigger, change)
+        both = self.selection.with_period_before(self.now).apply(self.everything)
+        return whatif.whatif(both, self.settings, trigger, change, self.selection.closed(self.now))
 
     def compare(self, by: str | None, before: str | None, after: str | None, split: str | None) -> compare.Compared:
         if split and (by or before or after):

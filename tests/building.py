@@ -9,7 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import sawtooth_samples
-from sawtooth_analysis.advice import health, packing
+from sawtooth_analysis.advice import health
 from sawtooth_analysis.loading import load
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
@@ -200,8 +200,8 @@ def _as_decoded(resource, span):
 def report(tables, selection=None, **options):
     result = health.report(tables.for_report(), selection or Selection(), Options(**options), NOW)
     assert not [note for note in result.notes if isinstance(note, Unconcluded)]
-    kept = packing.unpack(packing.pack(result))  # here it meets every kind of alert and fix
-    assert (kept, outline(kept)) == (result, outline(result))
+    assert outline(result, detail=True).headline  # here the wording meets every kind of decision and alert
+    assert wording.json.as_json(result)
     return result
 
 

@@ -1,5 +1,6 @@
 """The manual keeps up with the product."""
 
+import json
 import re
 import tomllib
 from pathlib import Path
@@ -63,6 +64,19 @@ def test_the_example_settings_are_valid_and_name_every_key(tmp_path):
     (tmp_path / "sawtooth.toml").write_text(example)
     assert read_settings(tmp_path / "sawtooth.toml").window_for("catalog-agent", None) == 200_000
     assert set(tomllib.loads(example)) | {"window", "trigger", "prices"} == set(Settings.__struct_fields__)
+
+
+def test_the_manual_names_every_field_of_the_json(command):
+    command("ingest", ROOT / "sample_traces/files/simulated-trigger-too-high.binpb.gz")
+
+    def keys(value):
+        inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        return {*(value if isinstance(value, dict) else ())}.union(*map(keys, inner))
+
+    asked = (["report"], ["whatif"], ["compare", "--split", "2026-12-01T12:00"], ["doctor"])
+    found = keys([json.loads(command(*words, "--format", "json")[1]) for words in asked])
+    assert len(found) > 100
+    assert sorted(key for key in found if f"`{key}`" not in page("commands.md").partition("## JSON")[2]) == []
 
 
 def test_every_alert_and_threshold_is_explained():

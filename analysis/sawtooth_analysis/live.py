@@ -46,10 +46,10 @@ class Snapshot:
 
 def _curves_and_policy(
     options: Options, everything: Tables, selection: Selection, model: str | None
-) -> tuple[curves.TaskCurves, Policy]:
+) -> tuple[curves.TaskCurves, Policy] | None:
     """`selection` names an agent."""
     own = selection.apply(everything).where(pl.col("model").eq_missing(model), ~pl.col("running"))
-    return curves.with_policy(selection.agent or "", model, own, options)
+    return curves.with_policy(own, options) if len(own.tasks) else None
 
 
 class LiveAnalysis:

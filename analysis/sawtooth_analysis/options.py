@@ -53,6 +53,7 @@ class Limits(Section, frozen=True, kw_only=True):
 
 class AgentOptions(Limits, frozen=True, kw_only=True):
     trigger: Tokens | None = None
+    compaction_penalty_usd: Rate | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -89,7 +90,7 @@ class Thresholds(Section, frozen=True, kw_only=True):
 
 
 class Options(AgentOptions, frozen=True, kw_only=True):
-    """`window`, `trigger` and `prices` at this level hold for every agent without its own."""
+    """An agent's settings at this level hold for every agent without its own."""
 
     task_by: str = "conversation"  # or "trace", or the name of an attribute
     idle_minutes: Rate = 30
@@ -110,6 +111,10 @@ class Options(AgentOptions, frozen=True, kw_only=True):
 
     def trigger_for(self, agent: str) -> Tokens | None:
         return self.agents.get(agent, AgentOptions()).trigger or self.trigger
+
+    def penalty_for(self, agent: str) -> float | None:
+        own = self.agents.get(agent, AgentOptions()).compaction_penalty_usd
+        return self.compaction_penalty_usd if own is None else own
 
     def for_tables(self) -> "Options":
         """Only what shapes the derived tables, so that no other setting has them derived again."""

@@ -1,6 +1,6 @@
 """The results of the analysis, each worked out when a page first asks and then kept."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 
@@ -9,19 +9,18 @@ import polars as pl
 
 from sawtooth_analysis.advice import doctor, health, success, waste
 from sawtooth_analysis.advice.agent import Agent
-from sawtooth_analysis.advice.alerts import SEVERITIES, Alert
 from sawtooth_analysis.advice.comparison import metrics
 from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.advice.policy.triggers import same_trigger
 from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.replay.predict import Prediction, Replay
-from sawtooth_analysis.advice.sharing import SharedSetting, shared_settings
+from sawtooth_analysis.advice.sharing import SharedSetting, policy_of, shared_settings
 from sawtooth_analysis.advice.views import curves, listing
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
 
 _OFFERED_TASKS = 50
-_LIKE_TODAY = 0.05
 _TREND_PERIODS = ((timedelta(days=2), "1h"), (timedelta(days=60), "1d"), (timedelta(days=400), "1w"))
 
 
@@ -30,13 +29,13 @@ class AgentResults:
     """One agent on one main model."""
 
     health: health.AgentHealth
-    alerts: list[Alert]
     results: "Results"
 
     @cached_property
     def _shared(self) -> tuple[SharedSetting, Agent]:
-        own = self.results.tables.where(pl.col("agent") == self.health.agent)
-        settings = shared_settings(own, self.results.options)
+        results = self.results
+        both = replace(results.selection, agent=self.health.agent).with_period_before(results.report.generated_at)
+        settings = shared_settings(both.apply(results.everything), results.options, results.selection)
         return next((s, agent) for s in settings for agent in s.all_models if agent.model == self.health.model)
 
     @property
@@ -50,12 +49,12 @@ class AgentResults:
 
     @property
     def tasks(self) -> pl.DataFrame:
-        """Those of `agent`, which takes far longer to work out."""
+        """Those of the period, under any trigger."""
         return self.results.tables.tasks.filter(self._is_own)
 
     @cached_property
     def task_curves(self) -> curves.TaskCurves:
-        return curves.of_tasks(self.results.tables.where(self._is_own), self.health)
+        return curves.of_tasks(self.results.tables.where(self._is_own).without(self.health.triggers))
 
     @cached_property
     def replay(self) -> Replay | None:
@@ -63,31 +62,29 @@ class AgentResults:
 
     @cached_property
     def sweep(self) -> dict[int, Prediction]:
-        """By trigger, without a round one that can hardly be told from today's."""
-        advice = self.health.recommendation
-        today, named = advice.today_tokens or 0, (advice.today_tokens, advice.trigger_tokens)
-        every = {prediction.trigger_tokens: prediction for prediction in advice.sweep}
-        return {size: own for size, own in every.items() if size in named or abs(size - today) > _LIKE_TODAY * size}
-
-    @property
-    def cheapest_trigger(self) -> int:
-        return min(self.health.recommendation.sweep, key=lambda prediction: prediction.cost_usd).trigger_tokens
+        """By trigger, without a round one that is as good as today's."""
+        if not ((decision := self.health.decision) and self.health.is_current):
+            return {}
+        today = decision.policy.fires_at
+        named = (today, decision.trigger_tokens)
+        every = {prediction.trigger_tokens: prediction for prediction in decision.advice.sweep}
+        return {size: own for size, own in every.items() if size in named or not same_trigger(size, today)}
 
     @property
     def first_trigger_to_try(self) -> int:
-        wanted = self.health.recommendation.trigger_tokens or max(self.sweep)
+        wanted = self.health.advised_tokens or max(self.sweep)
         return min(self.sweep, key=lambda size: abs(size - wanted))
 
     @cached_property
     def tasks_to_replay(self) -> dict[str, int]:
         """The steps of those that grew most, by id."""
-        tasks = self.agent.current.tables.tasks.drop_nulls(("cost_usd", "growth_tokens"))
+        tasks = self.agent.tables.tasks.filter("is_priced").drop_nulls("growth_tokens")
         longest = tasks.sort("growth_tokens", "task_id", descending=True).head(_OFFERED_TASKS)
         return dict(longest.select("task_id", "steps").iter_rows())
 
     @cached_property
     def repeats(self) -> pl.DataFrame:
-        return waste.repeats_by_step(self.agent.tool_calls)
+        return waste.repeats_by_step(waste.weighed(self.results.tables.where(self._is_own).tool_calls))
 
     @cached_property
     def trend(self) -> pl.DataFrame:
@@ -97,11 +94,6 @@ class AgentResults:
         length = tasks.select(pl.col("ended_at").max() - pl.col("ended_at").min()).item()
         every = next((every for longest, every in _TREND_PERIODS if length <= longest), "1mo")
         return metrics.trend(tasks, success.long_from(tasks), every)
-
-    @property
-    def urgency(self) -> int:
-        """0 without alerts, and 1 to 3 by the gravest."""
-        return max((SEVERITIES.index(alert.severity) + 1 for alert in self.alerts), default=0)
 
 
 @dataclass(frozen=True)
@@ -122,13 +114,7 @@ class Results:
 
     @cached_property
     def agents(self) -> list[AgentResults]:
-        """The most urgent first, and among equals the dearest."""
-        alerts = self.report.alerts
-        found = [
-            AgentResults(own, [alert for alert in alerts if (alert.agent, alert.model) == (own.agent, own.model)], self)
-            for own in self.report.agents
-        ]
-        return sorted(found, key=lambda one: (-one.urgency, -(one.health.cost_usd or 0), -one.health.tasks))
+        return [AgentResults(own, self) for own in self.report.in_order()]
 
     @cached_property
     def tasks(self) -> pl.DataFrame:
@@ -145,14 +131,14 @@ class Results:
         task_id, agent, model = task.tasks.select("task_id", "agent", "model").row(0)
         for own in self.report.agents:
             if (own.agent, own.model) == (agent, model):
-                return msgspec.structs.replace(own, fires_at=own.other_tasks.get(task_id, own.fires_at))
-        return Agent(agent, model, task, self.options).policy
+                return msgspec.structs.replace(own.policy, fires_at=own.triggers.get(task_id, own.policy.fires_at))
+        return policy_of(task, self.options)[0]
 
     def usual_split(self, tasks: pl.DataFrame) -> date:
         """For one agent's tasks, the day on which its trigger changed, else the middle one of their days."""
-        for own in self.report.agents:
-            if own.agent == tasks["agent"][0] and own.trigger_changed_at:
-                return own.trigger_changed_at.astimezone(self.selection.zone).date()
+        for own in self.report.decisions:
+            if own.agent == tasks["agent"][0] and own.follow_up:
+                return own.follow_up.change.started_at.astimezone(self.selection.zone).date()
         days = tasks["ended_at"].dt.convert_time_zone(str(self.selection.zone)).dt.date().unique().sort()
         middle: date = days[len(days) // 2]
         return middle

@@ -66,3 +66,10 @@ class Selection:
         if self.since <= earliest:
             return None
         return replace(self, since=self.since - min(length, self.since - earliest), until=self.since)
+
+    def with_period_before(self, now: datetime) -> "Selection":
+        return replace(self, since=(self.before(now) or self).since)
+
+    def closed(self, now: datetime) -> "Selection":
+        """A period that has a start but no end, ended now."""
+        return replace(self, until=self.until or now) if self.since and self.since < now else self

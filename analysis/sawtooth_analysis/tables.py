@@ -128,14 +128,14 @@ class Tables:
     def without(self, task_ids: Collection[str]) -> "Tables":
         return self.where(~pl.col("task_id").is_in(list(task_ids))) if task_ids else self
 
-    def by_agent(self) -> dict[tuple[str, str | None], Callable[[], "Tables"]]:
+    def by_agent(self, by: tuple[str, ...] = ("agent", "model")) -> dict[tuple[Any, ...], Callable[[], "Tables"]]:
         """The tasks of each agent and main model. Context sizes and prices do not compare across either.
 
         Each is copied out only when it is called, so that the copies are not all held at once.
         """
-        keys = self.tasks.select("task_id", "agent", "model").sort("agent", "model")
-        keys = keys.with_columns(number=pl.struct("agent", "model").rle_id())
-        pairs = keys.select("agent", "model").unique(maintain_order=True).rows()
+        keys = self.tasks.select("task_id", *by).sort(by)
+        keys = keys.with_columns(number=pl.struct(by).rle_id())
+        pairs = keys.select(by).unique(maintain_order=True).rows()
         if len(pairs) <= 1:
             return dict.fromkeys(pairs, lambda: self)
         rows = {}

@@ -7,7 +7,6 @@ import streamlit as st
 
 from sawtooth_analysis.results import Results
 from sawtooth_dashboard import ui
-from sawtooth_dashboard.page import label_of
 from sawtooth_reports import outline, wording
 
 _AGENTS = 6
@@ -25,8 +24,8 @@ def summarise(results: Results) -> bytes:
     if not report.agents:
         return b""
     verdicts = [
-        (label_of(found), found.health.simulated, wording.agent.verdict(found.health))
-        for found in results.agents[:_AGENTS]
+        (outline.name_of(own, report), own.is_simulated, wording.decision.lead(own))
+        for own in report.decisions[:_AGENTS]
     ]
     coverage = f"{outline.task_count(report)} · {outline.period(report)}"
     return msgspec.json.encode(_Summary(report.generated_at, outline.headline(report), coverage, verdicts))

@@ -21,12 +21,12 @@ _TEMPLATES = Environment(
 _MARKDOWN = _TEMPLATES.overlay(finalize=lambda value: markdown(str(value)))
 
 
-def render(report: Report, tables: Tables, format: Literal["html", "markdown"]) -> str:
-    """`tables` holds the tasks of the report's period, from which the charts are drawn."""
+def render(report: Report, tables: Tables, format: Literal["html", "markdown"], *, detail: bool = False) -> str:
+    """`tables` holds the tasks of the period, from which the charts are drawn. HTML always has the detail."""
     if format == "markdown":
-        return _MARKDOWN.get_template("report.md").render(page=outline(report))
+        return _MARKDOWN.get_template("report.md").render(page=outline(report, detail=detail))
     from sawtooth_reports.svg import draw
 
     return _TEMPLATES.get_template("report.html").render(
-        page=outline(report), drawings=draw(shown_agents(report), tables)
+        page=outline(report, detail=True), drawings=draw(shown_agents(report), tables)
     )

@@ -6,20 +6,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import time, timedelta
 
-from msgspec.structs import replace
-
 from sawtooth_analysis.advice.alerts import SEVERITIES, Alert, Severity
-from sawtooth_analysis.advice.comparison.metrics import Comparison
-from sawtooth_analysis.advice.fixes import Fix
+from sawtooth_analysis.advice.decision import Decision
 from sawtooth_analysis.advice.health import AgentHealth, Report
 from sawtooth_reports import wording
-from sawtooth_reports.tables import Table, tables_of
+from sawtooth_reports.detail import AgentSection, agent_section
+from sawtooth_reports.wording.advice import Paste
 from sawtooth_reports.wording.alerts import WordedAlert, worded
-from sawtooth_reports.wording.metrics import LABELS
-from sawtooth_reports.words import counted, dollars, one_line, tokens
+from sawtooth_reports.words import counted, dollars, one_line
 
 _TASKS_NAMED = 3
-_SHOWN_AGENTS, _SHOWN_FIXES = 12, 8
+_SHOWN_AGENTS = 12
 _ID = re.compile(r"[0-9a-f]{8}|\d{2}", re.IGNORECASE)
 
 
@@ -31,22 +28,12 @@ class AlertSection:
 
 
 @dataclass(frozen=True)
-class AgentSection:
-    """One agent on one model."""
+class DecisionSection:
+    """One with nothing to do has no severity, and seldom any lines."""
 
-    heading: str
-    severity: Severity | None  # of its worst alert
-    verdict: str
-    follow_up: str | None  # on a change of trigger
-    trial: str | None
-    change: str | None  # against the period before
-    facts: list[str]
-    tables: list[Table]
-
-
-@dataclass(frozen=True)
-class FixSection:
-    title: str
+    severity: Severity | None
+    name: str
+    lead: str
     lines: list[str]
 
 
@@ -58,91 +45,117 @@ class Outline:
     severity: Severity | None
     period: str | None
     spend: list[str]
-    faults: list[AlertSection]  # the critical alerts
-    fixes: list[FixSection]
-    agents: list[AgentSection]
+    decisions: list[DecisionSection]
+    alerts: list[AlertSection]  # but for those that a decision words
     notes: list[str]
-    alerts: list[AlertSection]
+    agents: list[AgentSection]  # only in detail
 
 
-def outline(report: Report) -> Outline:
-    shown = shown_agents(report)
-    names = {(agent.agent, agent.model) for agent in shown}
-    left_out = [agent for agent in report.agents if (agent.agent, agent.model) not in names]
-    hidden = {(agent.agent, agent.model) for agent in left_out}
-    fixes = [fix_section(fix, number) for number, fix in enumerate(report.fixes[:_SHOWN_FIXES], 1)]
-    alerts = [
-        alert_section(without_fixes(worded(alert), report.fixes[:_SHOWN_FIXES]), report)
-        for alert in report.alerts
-        if alert.rule != "cheaper_trigger" and (alert.agent, alert.model) not in hidden  # that one is among the fixes
-    ]
-    is_compared = any(agent.changes for agent in report.agents)
-    uncompared = "There are no tasks in the period before, so no change is shown. A shorter period may have some."
+def outline(report: Report, *, detail: bool = False) -> Outline:
+    decisions, agents = report.decisions[:_SHOWN_AGENTS], shown_agents(report)
+    hidden = {own.agent for own in report.decisions} - {own.agent for own in decisions}
+    alerts = [own for own in other_alerts(report) if own.agent not in hidden or own.severity == "critical"]
+    minor = [] if detail else [alert for alert in alerts if alert.severity == "info"]
+    notes = [*map(wording.notes.note, report.notes), *([] if detail else _caveats(report, hidden)), *_the_rest(report)]
+    if report.agents and not detail:
+        more = f", and {counted(len(minor), 'alert')} for information" * bool(minor)
+        notes.append(f"The report with --detail adds each model's figures{more}.")
     return Outline(
         headline=headline(report),
         severity=worst(report.alerts),
         period=f"{period(report)}: {task_count(report)}" if report.since and report.until else None,
         spend=list(wording.money.spend(report.spend)) if report.spend else [],
-        faults=[alert for alert in alerts if alert.severity == "critical"],
-        fixes=fixes,
-        agents=[_agent_section(agent, report, is_compared) for agent in shown],
-        notes=[
-            *map(wording.notes.note, report.notes),
-            *_the_rest(left_out, report),
-            *[uncompared] * bool(report.agents and not is_compared),
-        ],
-        alerts=[alert for alert in alerts if alert.severity != "critical"],
+        decisions=[decision_section(decision, report) for decision in decisions],
+        alerts=[alert_section(worded(alert), report) for alert in alerts if detail or alert.severity != "info"],
+        notes=notes,
+        agents=[agent_section(agent) for agent in agents] if detail else [],
     )
+
+
+def is_worded_by_decision(alert: Alert) -> bool:
+    decision = alert.facts.get("decision")
+    if not isinstance(decision, Decision):
+        return False
+    cause = alert.facts.get("fault") or alert.facts.get("versus")
+    return cause is None or cause is decision.fault or cause is decision.versus or "trial" in alert.reasons
+
+
+def other_alerts(report: Report) -> list[Alert]:
+    return [alert for alert in report.alerts if not is_worded_by_decision(alert)]
+
+
+def decision_section(decision: Decision, report: Report) -> DecisionSection:
+    lines = list(lines_of(decision, report))
+    if task_ids := tasks_to_look_at(decision, report):
+        lines.append(f"Tasks to look at: {', '.join(task_ids)}")
+    lead = one_line(wording.decision.lead(decision))
+    return DecisionSection(decision.severity, name_of(decision, report), lead, list(map(one_line, lines)))
+
+
+def lines_of(decision: Decision, report: Report) -> Iterator[str]:
+    """What follows a decision's lead, with the fixes that come on top of it."""
+    if decision.severity or decision.trial:
+        yield from wording.decision.lines(decision)
+    elif decision.follow_up and decision.follow_up.is_recent:
+        yield wording.changes.follow_up(decision.follow_up, decision.since.tzinfo)
+    for fix in report.fixes:
+        if fix.decision is decision and fix.fix != "trigger":
+            yield f"Also, {wording.money.action(fix)}. That would have saved {wording.money.gain(fix)}."
+            yield from wording.money.steps(fix)
+
+
+def to_paste(decision: Decision, report: Report) -> list[Paste]:
+    typed = wording.decision.setting(decision)
+    fixes = (wording.money.to_paste(fix) for fix in report.fixes if fix.decision is decision)
+    return [paste for paste in (typed and wording.advice.trigger_to_paste(typed), *fixes) if paste]
+
+
+def name_of(decision: Decision, report: Report) -> str:
+    has_several = sum(own.agent == decision.agent for own in report.decisions) > 1
+    name = wording.agent.label(decision.agent, decision.models[0]) if has_several else decision.agent
+    return one_line(name)
+
+
+def tasks_to_look_at(decision: Decision, report: Report) -> list[str]:
+    own = (alert for alert in report.alerts if alert.facts.get("decision") is decision and alert.severity != "info")
+    return next((alert.task_ids[:_TASKS_NAMED] for alert in own if is_worded_by_decision(alert)), [])
 
 
 def shown_agents(report: Report) -> list[AgentHealth]:
-    """Those that matter most: the most urgent first, and among equals the dearest."""
-    urgency = {(alert.agent, alert.model): SEVERITIES.index(alert.severity) for alert in reversed(report.alerts)}
-    ordered = sorted(report.agents, key=lambda own: (-urgency.get((own.agent, own.model), 0), -(own.cost_usd or 0)))
-    return ordered[:_SHOWN_AGENTS]
+    """In the order of their decisions, and then those that have no current task."""
+    return report.in_order()[:_SHOWN_AGENTS]
 
 
-def _the_rest(agents: list[AgentHealth], report: Report) -> Iterator[str]:
-    if more_fixes := report.fixes[_SHOWN_FIXES:]:
-        yield f"Smaller fixes would save another {dollars(sum(fix.saving_usd for fix in more_fixes))}. JSON lists them."
-    if not agents:
+def _caveats(report: Report, hidden: set[str]) -> Iterator[str]:
+    """Each once, however many agents and models it holds for."""
+    said: dict[str, dict[str, None]] = {}
+    for own in report.in_order():
+        for note in wording.agent.notes(own) if own.is_current and own.agent not in hidden else ():
+            said.setdefault(note, {})[own.agent] = None
+    return (one_line(f"{', '.join(names)}: {note}") for note, names in said.items())
+
+
+def _the_rest(report: Report) -> Iterator[str]:
+    if silent := sorted({own.agent for own in report.agents} - {own.agent for own in report.decisions}):
+        names = ", ".join(map(one_line, silent[:_TASKS_NAMED])) + " and others" * (len(silent) > _TASKS_NAMED)
+        yield f"No decision for {names}, which had not run for a month."
+    if not (rest := report.decisions[_SHOWN_AGENTS:]):
         return
-    names = {(agent.agent, agent.model) for agent in agents}
-    alerts = sum((alert.agent, alert.model) in names for alert in report.alerts)
-    costs = [agent.cost_usd for agent in agents if agent.cost_usd is not None]
+    costs = [own.cost_usd for own in rest if own.cost_usd is not None]
     yield (
-        f"Not shown: {len(agents):,} more by agent and model, with {counted(sum(a.tasks for a in agents), 'task')},"
-        f" a cost of {dollars(sum(costs) if costs else None)} and {counted(alerts, 'alert')}. JSON lists them all."
+        f"Not shown: {len(rest):,} more, with {counted(sum(own.tasks for own in rest), 'task')} and a cost of"
+        f" {dollars(sum(costs) if costs else None)}. Of those, {sum(bool(own.severity) for own in rest):,} need a"
+        " decision. JSON lists them all."
     )
-    if sum(agent.tasks <= 2 and bool(_ID.search(agent.agent)) for agent in agents) > len(agents) / 2:
+    if sum(own.tasks <= 2 and bool(_ID.search(own.agent)) for own in rest) > len(rest) / 2:
         yield (
-            f"Most of these names look like ids, such as {one_line(agents[0].agent)}, and have a task or two each."
+            f"Most of these names look like ids, such as {one_line(rest[0].agent)}, and have a task or two each."
             " Give every run of an agent the same gen_ai.agent.name, so that its tasks are judged together."
         )
 
 
-def fix_section(fix: Fix, number: int) -> FixSection:
-    title = f"{number}. {fix.agent}: {wording.money.action(fix)}. It {wording.money.gain(fix)}"
-    return FixSection(one_line(title), [one_line(line) for line in wording.money.steps(fix)])
-
-
-def without_fixes(alert: WordedAlert, fixes: list[Fix]) -> WordedAlert:
-    """An alert whose advice is one of these fixes points to that."""
-    lines = alert.message.splitlines()
-    for number, fix in enumerate(fixes, 1):
-        said = wording.advice.recommendation(fix.advice) if (fix.fix, fix.agent) == ("trigger", alert.agent) else []
-        if said and said[0] in lines:
-            pointer = _pointer(fix, number)
-            return replace(alert, message="\n".join([*(line for line in lines if line not in said), pointer]))
-    return alert
-
-
 def worst(alerts: Iterable[Alert]) -> Severity | None:
     return max((alert.severity for alert in alerts), key=SEVERITIES.index, default=None)
-
-
-def heading(agent: str, model: str | None) -> str:
-    return one_line(wording.agent.label(agent, model))
 
 
 def alert_section(alert: WordedAlert, report: Report) -> AlertSection:
@@ -161,31 +174,18 @@ def headline(report: Report) -> str:
     counts = Counter(alert.severity for alert in report.alerts)
     nouns: dict[Severity, str] = {"critical": "critical alert", "warning": "warning"}
     pressing = [counted(counts[severity], noun) for severity, noun in nouns.items() if counts[severity]]
-    calm = f"No warnings, and {counted(counts['info'], 'note')}" if counts else "No alerts"
-    if report.fixes:
-        return f"{' and '.join(pressing) or 'No warnings'}; {saving(report)}"
-    return " and ".join(pressing) or calm
-
-
-def saving(report: Report) -> str:
-    total = sum(fix.saving_usd for fix in report.fixes)
-    return f"{dollars(total)} of {dollars(report.spend.cost_usd if report.spend else None)} could have been saved"
+    return f"{answer(report)}. {' and '.join(pressing) or 'No warnings'}"
 
 
 def answer(report: Report) -> str:
-    """What there is to gain, for a page that shows the alerts elsewhere."""
-    if report.fixes:
-        return saving(report)
-    agents = {own.agent for own in report.agents}
-    to_change = {own.agent for own in report.agents if own.recommendation.change}
-    if not to_change:
-        judged = [not own.recommendation.lack for own in report.agents]
+    """The first decision, for a page that shows the alerts elsewhere."""
+    if not (due := [own for own in report.decisions if own.severity or own.reason == "trial"]):
+        judged = [own.action == "keep" for own in report.decisions]
         if not any(judged):
             return "These traces give too little to advise on the trigger"
         return "No trigger needs to change" + ("" if all(judged) else ", of those that can be judged")
-    if len(agents) == 1:
-        return "This agent needs a different trigger"
-    return f"{len(to_change)} of {len(agents)} agents {'needs' if len(to_change) == 1 else 'need'} a different trigger"
+    more = f", and {counted(len(due) - 1, 'more decision')}" * (len(due) > 1)
+    return f"{wording.decision.answer(due[0])} in {name_of(due[0], report)}{more}"
 
 
 def period(report: Report) -> str:
@@ -194,75 +194,10 @@ def period(report: Report) -> str:
     is_whole_day = until is not None and until.time() == time.min
     end = f"the end of {until - timedelta(days=1):%Y-%m-%d}" if until and is_whole_day else f"{until:%Y-%m-%d %H:%M}"
     only = "".join(f", {name} {one_line(value)}" for name, value in report.filters.items())
-    return f"{report.since:%Y-%m-%d %H:%M} to {end} ({report.timezone}){only}"
+    simulated = ", simulated" * (bool(report.agents) and all(own.simulated for own in report.agents))
+    return f"{report.since:%Y-%m-%d %H:%M} to {end} ({report.timezone}){only}{simulated}"
 
 
 def task_count(report: Report) -> str:
     running = f", and {report.running_tasks:,} still running" if report.running_tasks else ""
     return counted(report.tasks, "task") + running
-
-
-def verdict(agent: AgentHealth, report: Report) -> str:
-    """The advice on a setting is given once: among the fixes, or else with the first of its models."""
-    advice, judgement = agent.recommendation, wording.agent.judgement(agent)
-    for number, fix in enumerate(report.fixes[:_SHOWN_FIXES], 1):
-        if fix.fix == "trigger" and fix.agent == agent.agent and agent.model in fix.advice.models:
-            return f"{judgement} {_pointer(fix, number)}"
-    return wording.agent.verdict(agent) if agent.model == advice.models[0] else judgement
-
-
-def _pointer(fix: Fix, number: int) -> str:
-    return f"Make it {wording.money.action(fix)}: see fix {number}."
-
-
-def _agent_section(agent: AgentHealth, report: Report, is_compared: bool) -> AgentSection:
-    alerts = report.alerts
-    return AgentSection(
-        heading=heading(agent.agent, agent.model) + " (simulated)" * agent.simulated,
-        severity=worst(alert for alert in alerts if (alert.agent, alert.model) == (agent.agent, agent.model)),
-        verdict=verdict(agent, report),
-        follow_up=" ".join(wording.money.follow_up(agent.follow_up, agent.caveats.zone)) if agent.follow_up else None,
-        trial=wording.trials.summary(agent.trial) if agent.trial else None,
-        change=_change(agent.changes) if is_compared else None,
-        facts=list(filter(None, _facts(agent))),
-        tables=tables_of(agent),
-    )
-
-
-def _change(changes: list[Comparison]) -> str:
-    if not changes:
-        return "It has no tasks in the period before."
-    if all(change.verdict == "too_few" for change in changes):
-        return "Against the period before: too few tasks to tell."
-
-    def moved(change: Comparison) -> str:
-        metric = LABELS[change.name]
-        before, after = metric.show(change.before), metric.show(change.after)
-        if before == after:
-            return f"{metric.title.lower()} about {after} in both (slightly {change.verdict})"
-        return f"{metric.title.lower()} {before} to {after} ({change.verdict})"
-
-    clear = [moved(change) for verdict in ("worse", "better") for change in changes if change.verdict == verdict]
-    unsure = [LABELS[c.name].title.lower() for c in changes if c.verdict == "too_few" and not c.lack]
-    otherwise = f"too few tasks to tell for {', '.join(unsure)}" if unsure else "no clear change"
-    return f"Against the period before: {', '.join(clear) or otherwise}."
-
-
-def _facts(agent: AgentHealth) -> Iterator[str | None]:
-    source = "stated" if agent.window_source == "stated" else f"from the {agent.window_source}"
-    window = f"{tokens(agent.window_tokens)} ({source})" if agent.window_tokens else "unknown"
-    source = "from the traces" if agent.trigger_source == "traces" else agent.trigger_source
-    trigger = f"{tokens(agent.trigger_tokens)} ({source})" if agent.trigger_tokens else "none seen"
-    yield f"{counted(agent.tasks, 'task')}, {counted(agent.compactions, 'compaction')}, cost {dollars(agent.cost_usd)}."
-    yield f"Window {window}, trigger {trigger}, floor {tokens(agent.floor_tokens)}."
-    yield from wording.agent.notes(agent)
-    if (assumed := agent.recommendation.assumptions) and assumed.model == agent.model:
-        yield from wording.advice.assumptions(assumed)
-    yield wording.success.message(agent.success_test)
-    yield wording.success.left_out(agent.success_coverage)
-    if repeats := agent.waste.repeats:
-        yield wording.notes.repeats(repeats)
-    if rework := agent.waste.rework:
-        yield wording.alerts.rework_found(rework)
-    if runs := agent.waste.subagents:
-        yield wording.notes.subagents(runs)

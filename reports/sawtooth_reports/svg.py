@@ -32,13 +32,13 @@ def draw(agents: list[AgentHealth], tables: Tables) -> list[list[Drawing]]:
 
 
 def _drawings(agent: AgentHealth, tables: Tables) -> Iterator[Drawing]:
-    if agent.peak_context_tokens is None:
+    if agent.policy.peak_context_tokens is None:
         return
-    advice = agent.recommendation
-    chart = charts.task_curves(curves.of_tasks(tables, agent), agent, agent.recommended_trigger_tokens, height=200)
+    drawn = curves.of_tasks(tables.without(agent.triggers))
+    chart = charts.task_curves(drawn, agent.policy, agent.advised_tokens, height=200)
     yield _drawing("Context at each step. The shade covers every task; the lines are a sample.", chart, 100)
-    if advice.sweep:
-        yield _drawing("The tasks replayed at other triggers", charts.cost_by_trigger(advice, height=200), 36)
+    if (decision := agent.decision) and decision.advice.sweep and agent.is_leading:
+        yield _drawing("The tasks replayed at other triggers", charts.cost_by_trigger(decision, height=200), 36)
     if any(bucket.basis == "final" for bucket in agent.success_by_context):
         chart = charts.success_by_context(agent.success_by_context, height=200)
         yield _drawing("Success by final context, with 95% intervals", chart, 62)

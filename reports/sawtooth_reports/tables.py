@@ -40,13 +40,15 @@ def comparisons(changes: list[Comparison], before: str, after: str) -> Table:
         return LABELS[change.name].title, show(change.before), show(change.after), interval, verdict
 
     return Table(
-        ("", before, after, "Change (95% interval)", "Verdict"), [row(change) for change in changes if change.is_known]
+        ("", before, after, "Change (interval)", "Verdict"), [row(change) for change in changes if change.is_known]
     )
 
 
 def _trial(agent: AgentHealth) -> Iterator[Table]:
-    if agent.trial:
-        table = comparisons(agent.trial.metrics, *wording.trials.arm_names(agent.trial))
+    if agent.decision and (trial := agent.decision.trial) and agent.is_leading:
+        table = comparisons(
+            [trial.judged[name] for name in wording.changes.TRIAL_FIGURES], *wording.changes.names(trial)
+        )
         yield Table(("Trial", *table.header[1:]), table.rows)
 
 

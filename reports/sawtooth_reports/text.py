@@ -9,17 +9,17 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from sawtooth_analysis.advice.alerts import Alert
+from sawtooth_analysis.advice.alerts import Alert, Severity
 from sawtooth_analysis.advice.comparison.compare import Compared
 from sawtooth_analysis.advice.doctor import Diagnosis
 from sawtooth_analysis.advice.health import Report
-from sawtooth_analysis.advice.whatif import Outlook, WhatIf
+from sawtooth_analysis.advice.whatif import Replayed, WhatIf
 from sawtooth_reports import wording
 from sawtooth_reports.escape import inert, printable
-from sawtooth_reports.outline import AlertSection, alert_section, heading, outline
+from sawtooth_reports.outline import alert_section, is_worded_by_decision, outline
 from sawtooth_reports.tables import comparisons
 from sawtooth_reports.wording.alerts import WordedAlert, worded
-from sawtooth_reports.words import counted, dollars, tokens
+from sawtooth_reports.words import counted, dates, dollars, one_line, tokens
 
 WIDTH = 110
 
@@ -52,41 +52,40 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[s
         yield from (line.rstrip() for line in buffer.getvalue().splitlines())
 
 
-def report(result: Report) -> str:
-    page = outline(result)
+def report(result: Report, *, detail: bool = False) -> str:
+    page = outline(result, detail=detail)
     lines = [f"Sawtooth health report: {page.headline}", *filter(None, [page.period])]
     lines += ["", *indent(*page.spend)] if page.spend else []
-    lines += _alerts(page.faults)
-    for fix in page.fixes:
-        lines += ["", f"FIX {fix.title}", *indent(*fix.lines)]
-    for agent in page.agents:
-        lines += ["", agent.heading, *indent(agent.verdict, agent.follow_up, agent.trial, agent.change)]
+    for own in page.decisions:
+        lines += ["", _headed(own.severity, f"{own.name}: {own.lead}"), *indent(*own.lines)]
+    for alert in page.alerts:
+        lines += ["", _headed(alert.severity, alert.title), *indent(*alert.lines)]
     lines += ["", *indent(*page.notes)] if page.notes else []
-    lines += _alerts(page.alerts)
     for agent in page.agents:
         lines += ["", f"In detail: {agent.heading}", *indent(*agent.facts)]
         lines += (line for part in agent.tables for line in table(*part))
     return _join(lines)
 
 
-def _alerts(alerts: Iterable[AlertSection]) -> Iterator[str]:
-    for alert in alerts:
-        yield from ("", f"{alert.severity.upper()}  {alert.title}", *indent(*alert.lines))
+def _headed(severity: Severity | None, title: str) -> str:
+    label = f"{severity.upper()}  " if severity in ("warning", "critical") else ""
+    return next(indent(label + title)).removeprefix("  ")
 
 
 def message(result: Report, alerts: Mapping[str, list[WordedAlert]], *, with_agents: bool) -> tuple[str, str]:
-    """The title and body to deliver, with `alerts` by their status. Chats cut long messages, so those come first."""
+    """The title and body to deliver, with `alerts` by their status. Chats cut long messages, so the gist is first."""
     page = outline(result)
-    blocks = [[line] for line in (page.period, *map(wording.notes.note, result.notes)) if line]
-    for status, group in alerts.items():
-        for shown in (alert_section(alert, result) for alert in group):
-            lines = [] if status == "RESOLVED" else shown.lines
-            blocks.append([f"{status} ({shown.severity}) {shown.title}", *lines])
+    blocks = [[page.period]] if page.period else []
     if with_agents:
-        blocks += filter(None, [page.spend, [f"Fix {fix.title}" for fix in page.fixes]])
-        blocks += [
-            [own.heading, *filter(None, [own.verdict, own.follow_up, own.trial, own.change])] for own in page.agents
-        ]
+        blocks += filter(None, [page.spend])
+        blocks += ([f"{own.name}: {own.lead}", *own.lines] for own in page.decisions)
+    said = [worded(alert) for alert in result.alerts if with_agents and is_worded_by_decision(alert)]
+    for status, group in alerts.items():
+        for alert in group:
+            shown = alert_section(alert, result)
+            lines = [] if status == "RESOLVED" or alert in said else shown.lines
+            blocks.append([f"{status} ({shown.severity}) {shown.title}", *lines])
+    blocks += ([wording.notes.note(note)] for note in result.notes)
     return f"Sawtooth: {page.headline}", _body(blocks)
 
 
@@ -102,18 +101,25 @@ def _body(blocks: Iterable[Iterable[str]]) -> str:
 
 
 def whatif(result: WhatIf) -> str:
-    return "\n".join(
-        _join((heading(outlook.agent, outlook.model), *indent(*wording.advice.outlook(outlook)), *_sweep(outlook)))
-        for outlook in result.agents
-    )
+    return "\n".join(_join(_replayed(replayed)) for replayed in result.settings)
 
 
-def _sweep(outlook: Outlook) -> Iterator[str]:
+def _replayed(replayed: Replayed) -> Iterator[str]:
+    models, decision = [own.model for own in replayed.models if own.is_current], replayed.decision
+    others = f" and {counted(len(models) - 1, 'other model')}" * (len(models) > 1)
+    yield f"{heading(replayed.agent, models[0])}{others}, {dates(replayed.since, replayed.until)}"
+    yield from indent(*wording.advice.prediction(replayed))
+    yield from indent(wording.decision.lead(decision), *wording.decision.how(decision)) if decision else ()
+    yield from indent(*wording.advice.caveats(replayed))
     rows = (
         (tokens(p.trigger_tokens), dollars(p.cost_usd), f"{dollars(p.low)} to {dollars(p.high)}", f"{p.compactions:,}")
-        for p in (outlook.recommendation.sweep if outlook.recommendation else [])
+        for p in (decision.advice.sweep if decision else [])
     )
-    return table(("Trigger", "Cost", "Range", "Compactions"), rows)
+    yield from table(("Trigger", "Cost", "Range", "Compactions"), rows)
+
+
+def heading(agent: str, model: str | None) -> str:
+    return one_line(wording.agent.label(agent, model))
 
 
 def compare(result: Compared) -> str:
@@ -121,14 +127,15 @@ def compare(result: Compared) -> str:
     for contrast in result.agents:
         before, after = wording.metrics.side_names(contrast)
         sides = (
-            f"Before: {before} ({counted(contrast.tasks_before, 'task')})."
-            f" After: {after} ({counted(contrast.tasks_after, 'task')})."
+            f"Before: {before} ({counted(contrast.judged.tasks_before, 'task')})."
+            f" After: {after} ({counted(contrast.judged.tasks_after, 'task')})."
         )
         lines = [
             heading(contrast.agent, contrast.model),
-            *indent(sides, *map(wording.notes.note, contrast.warnings), *wording.metrics.coverage(contrast)),
+            *indent(wording.metrics.overall(contrast.judged), sides),
+            *indent(*map(wording.notes.note, contrast.warnings), *wording.metrics.coverage(contrast)),
         ]
-        blocks.append(_join([*lines, *table(*comparisons(contrast.metrics, "Before", "After"))]))
+        blocks.append(_join([*lines, *table(*comparisons(contrast.judged.metrics, "Before", "After"))]))
     return "\n".join([*blocks, _join(map(wording.notes.note, result.notes))] if result.notes else blocks)
 
 
@@ -136,7 +143,7 @@ def doctor(result: Diagnosis) -> str:
     blocks = []
     for checkup in result.agents:
         emitters = ", ".join(checkup.emitters) or "gen_ai"
-        lines = [f"{heading(checkup.agent, checkup.model)}: {counted(checkup.tasks, 'task')}, read as {emitters}"]
+        lines = [f"{one_line(checkup.agent)}: {counted(checkup.tasks, 'task')}, read as {emitters}"]
         lines += indent(*(" ".join(gap.sentences()) for gap in wording.doctor.gaps(checkup)))
         blocks.append(_join(lines if checkup.gaps else [*lines, "  Nothing is missing."]))
     return "\n".join([*blocks, _join([wording.doctor.price_list(result.price_list)])] if blocks else [])

@@ -1,5 +1,7 @@
 """Numbers as people read them, the same in every view."""
 
+from datetime import datetime
+
 
 def tokens(count: float | None) -> str:
     if count is None:
@@ -18,6 +20,21 @@ def dollars(amount: float | None, *, at_least: bool = False) -> str:
     size = abs(amount)
     digits = 0 if size >= 100 else 2 if size >= 0.1 or size == 0 else 3 if size >= 0.01 else 4
     return f"{'at least ' * at_least}{'-' if amount < 0 else ''}${size:,.{digits}f}"
+
+
+def monthly(usd: float | None) -> str:
+    return "" if usd is None else f", about {dollars(usd)} a month"
+
+
+def duration(seconds: float) -> str:
+    for size, unit in ((3_600, "hour"), (60, "minute")):
+        if seconds >= 1.5 * size:
+            return counted(seconds / size, unit)
+    return counted(seconds, "second")
+
+
+def dates(first: datetime, last: datetime) -> str:
+    return f"on {last:%Y-%m-%d}" if first.date() == last.date() else f"from {first:%Y-%m-%d} to {last:%Y-%m-%d}"
 
 
 def percent(share: float | None) -> str:

@@ -102,7 +102,7 @@ def run(policies: tuple[str, ...], setup: lab.Setup) -> Result:
             path = Path(folder, f"traces{_SUFFIX}")
             done = lab.experiment(policies, setup, path)
             parts = done.tables.by_agent()
-            drawn = {pair[0]: curves.with_policy(*pair, own(), done.options) for pair, own in parts.items()}
+            drawn = {pair[0]: curves.with_policy(own(), done.options) for pair, own in parts.items()}
             return Result(done.findings, [drawn[trial.agent] for trial in done.findings.policies], path.read_bytes())
     finally:
         _RUNNING.release()

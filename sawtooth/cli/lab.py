@@ -46,9 +46,12 @@ def simulate(
 
     Example: sawtooth simulate truncate truncate,pin summary=4k,notes
     """
-    from sawtooth_reports.wording.json import as_json
-    from sawtooth_samples.lab import Setup, experiment
+    from sawtooth_reports.wording.json import as_json, declare
+    from sawtooth_samples.lab import Findings, Setup, Trial, experiment
 
+    declare(Findings, "simulated setup policies assumptions")
+    declare(Setup, "tasks seed steps growth trigger window model")
+    declare(Trial, "policy agent trigger_tokens figures changes failures")
     if str(output) == "-":
         raise InputError("The summary goes to standard output, so name a file for the traces.")
     setup = Setup(tasks=tasks, seed=seed, steps=steps, growth=growth, trigger=trigger, window=window, model=model)
@@ -86,7 +89,7 @@ def _lines(findings: "Findings") -> Iterator[str]:
         ("Failed tasks", *FAILURES.values()), ((trial.policy, *trial.failures.values()) for trial in trials)
     )
     yield from table(
-        (f"Against {trials[0].policy} (95% interval)", *(LABELS[name].title for name in _JUDGED)),
+        (f"Against {trials[0].policy} (interval)", *(LABELS[name].title for name in _JUDGED)),
         (
             (trial.policy, *(_judged(change) for change in trial.changes if change.name in _JUDGED))
             for trial in trials[1:]

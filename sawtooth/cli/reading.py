@@ -36,6 +36,7 @@ def report(
         typer.Option(case_sensitive=False, help="Default: as the output file's name says, else text."),
     ] = None,
     output: Output = None,
+    detail: Annotated[bool, typer.Option("--detail", help="Add each model's figures, and minor alerts.")] = False,
     fail_on: Annotated[
         Literal["warning", "critical"] | None,
         typer.Option(help="Exit with status 1 at an alert this severe."),
@@ -53,11 +54,12 @@ def report(
         str | None, typer.Option(metavar="ADDRESS", help="Read and analyse the traces on this Dask cluster.")
     ] = None,
 ) -> None:
-    """The health report: is the trigger right, and what should it be?"""
+    """The report: what was spent, and the one thing to change for each agent."""
+    from sawtooth.kept_report import kept_report
     from sawtooth.notify.publishing import RenderedReport, format_of
-    from sawtooth_analysis import cached_report
     from sawtooth_analysis.advice import health
-    from sawtooth_analysis.tables import Unconcluded
+    from sawtooth_reports.outline import worst
+    from sawtooth_reports.wording.json import as_json
 
     format = format or format_of(output)
     if cluster and local:
@@ -78,23 +80,25 @@ def report(
     query = flags.query(trigger)
     if not (paths or local or query.store.exists()):
         _warn_of_no_store(query)
-    load, unread, selected = partial(query.load, for_report=True), 0, None
+    load, unread = partial(query.load, for_report=True), 0
     if paths or local or notify or format not in ("text", "json"):  # charts must come from the figures' own tables
         tables, unread = _analyse_files(query, paths or [], local, cluster) if paths or local else (load(), 0)
         result = health.report(tables, query.selection, query.settings, query.now, unread)
-        selected = query.selection.apply(tables)
+        rendered = RenderedReport(result, query.selection.apply(tables), f"report-{token_hex(2)}", query.now, detail)
+        write(rendered.content(format), output)
+        if notify:
+            rendered.publish(flags.folder, recipients)
+        severity, is_whole = worst(result.alerts), result.is_whole
     else:
         with query.store:
-            result = cached_report.report(query.store, load, query.selection, query.settings, query.now)
-    rendered = RenderedReport(result, selected, f"report-{token_hex(2)}", query.now)
-    write(rendered.content(format), output)
-    if notify:
-        rendered.publish(flags.folder, recipients)
-    if any(isinstance(note, Unconcluded) for note in result.notes):
+            kept = kept_report(query, load)
+        write(as_json(kept.json) if format == "json" else kept.detailed if detail else kept.short, output)
+        severity, is_whole = kept.severity, kept.is_whole
+    if not is_whole:
         raise typer.Exit(FAILED)
     if unread:
         raise typer.Exit(BAD_INPUT)
-    if fail_on and any(alert.severity in (fail_on, "critical") for alert in rendered.report.alerts):
+    if fail_on and severity in (fail_on, "critical"):
         raise typer.Exit(ALERT_REACHED)
 
 

@@ -48,9 +48,10 @@ def archive_of(store_folder: Path) -> Path:
 @dataclass(frozen=True)
 class RenderedReport:
     report: Report
-    tables: Tables | None  # of the report's period. Text and JSON need none.
+    tables: Tables  # of the report's period
     name: str
     time: datetime
+    detail: bool = False
     _contents: dict[ReportFormat, bytes] = field(default_factory=dict)
 
     def content(self, format: ReportFormat) -> bytes:
@@ -58,10 +59,9 @@ class RenderedReport:
             return as_json(self.report)
         if format not in self._contents:
             if format == "text":
-                written = text.report(self.report)
+                written = text.report(self.report, detail=self.detail)
             else:
-                assert self.tables is not None
-                written = render(self.report, self.tables, format)
+                written = render(self.report, self.tables, format, detail=self.detail)
             self._contents[format] = printable(written).encode(errors="replace")
         return self._contents[format]
 

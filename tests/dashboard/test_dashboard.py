@@ -56,15 +56,14 @@ def listed(visitor):
 def test_the_overview_says_what_the_report_says_with_the_worst_agent_first(main, two_agents):
     said, report = text(visit(main)), report_of(two_agents)
     late, steady = report.agents
-    assert said.index(wording.agent.judgement(late)) < said.index(wording.agent.verdict(steady))
-    assert f"Lower to {tokens(late.recommended_trigger_tokens)}" in said
-    assert "The compaction trigger is too high late on claude-sonnet-4-5" in said
     page = outline(report)
-    assert said.index(page.spend[0]) < said.index(page.faults[0].lines[0]) < said.index(page.fixes[0].title)
-    sections = (*page.faults, *page.fixes, *page.alerts)
+    first, second = (wording.decision.reason(own.decision) for own in (late, steady))
+    assert said.index(page.spend[0]) < said.index(first) < said.index(second)
+    assert f"late Simulated Compact at {tokens(late.advised_tokens)} Trigger too high" in said
+    sections = (*page.decisions, *page.alerts)
     assert all(line in said for section in sections for line in section.lines if not line.startswith("Tasks to"))
     assert f"Cost per task {dollars(late.cost_usd / 12)} over 12 tasks" in said
-    assert "late on claude-sonnet-4-5 Simulated 12 tasks. Window 200k, from the" in said
+    assert "12 tasks on claude-sonnet-4-5. Window 200k, from the" in said
 
 
 @pytest.mark.slow
@@ -73,9 +72,11 @@ def test_the_demo_has_one_agent_too_high_one_too_low_with_rework_and_one_healthy
         for path in write_demo(tmp_path / "demo", START):
             loader.read_path(path)
     said = text(visit(app.build(context_of(store))))
-    assert re.search(r"\$[\d,]+ of \$[\d,]+ could have been saved", said)
-    assert re.search(r"Lower to \d+k 188k is too high .* Raise to \d+k 21k is too low .* Keep 40k Looks right", said)
-    assert "Critical The compaction trigger is too high simulated-catalog-agent" in said
+    assert re.search(r"That would have saved \$[\d,]+ of \$[\d,]+", said)
+    assert re.search(
+        r"Compact at 90k Trigger too high .* Compact at \d+k Trigger too low .* Keep 40k Looks right", said
+    )
+    assert "Compact at 90k in simulated-catalog-agent" in said
     assert "Warning The compaction trigger is too low simulated-research-agent" in said
     assert "Warning Work is redone after compactions simulated-research-agent" in said
     assert not re.search(r"(Critical|Warning) [\w ]+ simulated-support-agent", said)
@@ -173,14 +174,14 @@ def test_a_sub_agents_thread_can_be_drawn(main, two_agents):
 
 
 def test_the_slider_starts_at_the_recommendation_and_gives_the_reports_figures(main, two_agents):
-    advice = report_of(two_agents).agents[0].recommendation
+    advice = report_of(two_agents).decisions[0]
     visitor = visit(main, "trigger")
     assert f"All 12 tasks at {tokens(advice.trigger_tokens)}" in text(visitor)
     assert f"Saving {dollars(advice.saving_usd)}" in text(visitor)
     stops = [label for _, label in json.loads(html.unescape(re.search('data-stops="(.*?)"', markup(visitor.main))[1]))]
     assert f"{tokens(advice.today_tokens)}, as today" in stops
     assert "180k" not in stops  # too near today's 187k to be told from it
-    other = advice.sweep[1]
+    other = advice.advice.sweep[1]
     visitor = visit(main, "trigger", **{"try": str(other.trigger_tokens)})
     assert f"All 12 tasks at {tokens(other.trigger_tokens)} {dollars(other.cost_usd)}" in text(visitor)
 

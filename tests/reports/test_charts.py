@@ -62,26 +62,26 @@ def test_thinning_keeps_the_ends_the_peak_and_the_order(seed):
 
 def test_the_task_curves_are_labelled_with_window_trigger_and_advice(analysed):
     everything, agent = analysed
-    task_curves = curves.of_tasks(everything, agent)
-    assert task_curves.outline["context_tokens"].max() == agent.peak_context_tokens
-    said = labels(svg(charts.task_curves(task_curves, agent, 70_000)))
-    assert {"window 200k", f"trigger {tokens(agent.trigger_tokens)}", "set to 70k"} <= set(said)
+    task_curves = curves.of_tasks(everything)
+    assert task_curves.outline["context_tokens"].max() == agent.policy.peak_context_tokens
+    said = labels(svg(charts.task_curves(task_curves, agent.policy, 70_000)))
+    assert {"window 200k", f"trigger {tokens(agent.policy.trigger_tokens)}", "set to 70k"} <= set(said)
 
 
 def test_a_far_window_is_pointed_at_and_does_not_flatten_the_curve(analysed):
     everything, agent = analysed
-    roomy = msgspec.structs.replace(agent, window_tokens=1_000_000)
-    assert parts.ceiling(agent.peak_context_tokens, roomy) < 1.1 * agent.peak_context_tokens
-    drawn = svg(charts.task_curves(curves.of_tasks(everything, roomy), roomy))
+    roomy = msgspec.structs.replace(agent.policy, window_tokens=1_000_000)
+    assert parts.ceiling(agent.policy.peak_context_tokens, roomy) < 1.1 * agent.policy.peak_context_tokens
+    drawn = svg(charts.task_curves(curves.of_tasks(everything), roomy))
     assert "window 1M ↑" in labels(drawn)
     assert f'stroke="{theme.WINDOW}"' not in drawn
 
 
 def test_cost_is_marked_at_todays_trigger_and_at_the_recommended_one(analysed):
     _, agent = analysed
-    advice = agent.recommendation
+    advice = agent.decision
     said = labels(svg(charts.cost_by_trigger(advice)))
-    assert f"today {tokens(agent.trigger_tokens)}: {dollars(agent.cost_usd)}" in said
+    assert f"today {tokens(agent.policy.trigger_tokens)}: {dollars(agent.cost_usd)}" in said
     assert f"set to {tokens(advice.trigger_tokens)}: {dollars(agent.cost_usd - advice.saving_usd)}" in said
 
 
@@ -104,7 +104,9 @@ def test_a_timeline_adds_up_to_the_tasks_own_figures(analysed):
 def test_a_tasks_legend_names_every_mark(analysed):
     everything, agent = analysed
     task = next(task for task in each_task(everything) if timeline.events(task, "main")["event"].n_unique() == 3)
-    chart = task_charts.sawtooth(timeline.steps(task, "main"), task.compactions, timeline.events(task, "main"), agent)
+    chart = task_charts.sawtooth(
+        timeline.steps(task, "main"), task.compactions, timeline.events(task, "main"), agent.policy
+    )
     assert {"cached", "fresh", "compaction (summary)", "repeated call", "error", "sub-agent"} <= set(labels(svg(chart)))
 
 

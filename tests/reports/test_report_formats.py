@@ -42,7 +42,11 @@ class Page(HTMLParser):
 
 def written(tables, format, selection=None):
     selection = selection or Selection()
-    return RenderedReport(report(tables, selection), selection.apply(tables), "test", START).content(format).decode()
+    return (
+        RenderedReport(report(tables, selection), selection.apply(tables), "test", START, detail=True)
+        .content(format)
+        .decode()
+    )
 
 
 def as_read(document, format):
@@ -65,14 +69,15 @@ def test_each_format_leads_with_the_verdict_and_the_change(raised, format):
     week = Selection(START + timedelta(days=7), START + timedelta(days=14), zone=ZoneInfo("Asia/Tokyo"))
     text = as_read(written(raised, format, week), format)
     in_order = (
-        "2026-06-08 09:00 to 2026-06-15 09:00 (Asia/Tokyo): 12 tasks",
+        "2026-06-08 09:00 to 2026-06-15 09:00 (Asia/Tokyo), simulated: 12 tasks",
+        "Spent $",
+        "Compact at",
+        "The compaction trigger is too high.",
         "shop on claude-sonnet-4-5 (simulated)",
-        "of the 200k window) is too high.",
-        "Against the period before: cost per task $",
-        "shop: the compaction trigger is too high",
+        "Against the period before: ",
         "Period before This period",
     )
-    places = [text.index(words) for words in in_order]
+    places = [text.index(words, text.index(in_order[0])) for words in in_order]
     assert places == sorted(places)
 
 
@@ -149,8 +154,8 @@ def test_past_reports_come_newest_first(tmp_path):
 def test_a_change_too_small_to_show_is_called_slight(raised):
     whole = report(raised)
     slight = Comparison("cached_share", 0.926, 0.934, 0.002, 0.014, "better", 50, 50)
-    [section] = outline(replace(whole, agents=[replace(whole.agents[0], changes=[slight])])).agents
-    assert section.change == "Against the period before: cached share about 93% in both (slightly better)."
+    [section] = outline(replace(whole, agents=[replace(whole.agents[0], changes=[slight])]), detail=True).agents
+    assert "Against the period before: cached share about 93% in both (slightly better)." in section.facts
 
 
 def test_every_format_prices_repeats_without_a_compaction_and_says_what_success_leaves_out():
@@ -166,7 +171,7 @@ def test_every_format_prices_repeats_without_a_compaction_and_says_what_success_
         2 * (5_000 + 3_000) * 100 / 1e6
     )
     for format in FORMATS:
-        written = RenderedReport(found, tables, "report", START).content(format).decode()
+        written = RenderedReport(found, tables, "report", START, detail=True).content(format).decode()
         said = " ".join(written.replace("\\", "").split())
         assert "6 of 9 tool calls with known arguments (67%) repeat an earlier one" in said
         assert "1 of 3 tasks. It leaves out 1 with no outcome and 1 whose last step gives no size" in said

@@ -117,7 +117,7 @@ def test_a_report_on_files_leaves_no_store(answer, traces):
 )  # fmt: skip
 def test_fail_on_sets_the_exit_status(command, traces, name, flags, status):
     ended, output, _ = command("report", traces / f"{name}.jsonl", *flags)
-    assert (ended, "high: the compaction trigger is too high" in output) == (status, name == "high")
+    assert (ended, "WARNING  high: Compact at" in output) == (status, name == "high")
 
 
 @pytest.mark.slow
@@ -211,7 +211,7 @@ def test_the_python_api_gives_what_the_commands_give(command, answer, traces):
 @pytest.mark.parametrize(
     ("words", "line"),
     [
-        (["whatif"], "Set it to"),
+        (["whatif"], "Compact at"),
         (["whatif", "--trigger", "80k", "--summary", "4k"], "At 80k: $"),
         (["compare", "--split", "2026-06-02"], "too few"),
         (["doctor"], "lack captured messages"),

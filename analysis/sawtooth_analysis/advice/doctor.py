@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.doubts import disputes
+from sawtooth_analysis.advice.policy.frameworks import Framework, find_framework
+from sawtooth_analysis.advice.policy.window import find_limits
 from sawtooth_analysis.columns import IS_UNDERCOUNTED, THREAD
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.price_list import Edition, edition
@@ -26,7 +27,8 @@ class Gap(msgspec.Struct, frozen=True):
 
 class Checkup(msgspec.Struct, frozen=True):
     agent: str
-    model: str | None
+    models: list[str | None]
+    is_coding_agent: bool
     tasks: int
     emitters: list[str]
     gaps: list[Gap]
@@ -41,16 +43,17 @@ class Diagnosis(msgspec.Struct, frozen=True):
 def diagnose(tables: Tables, options: Options) -> Diagnosis:
     """Running tasks count here, so that a first trace can be checked at once."""
     checkups = []
-    for (name, model), take in tables.by_agent().items():
+    for (name,), take in tables.by_agent(("agent",)).items():
         own = take()
         emitters = own.calls.group_by("emitter").len().sort("len", "emitter", descending=True)["emitter"].to_list()
-        gaps = _gaps(Agent(name, model, own, options))
-        checkups.append(Checkup(name, model, len(own.tasks), emitters, [gap for gap in gaps if gap.missing]))
+        framework, models = find_framework(name, own), own.tasks["model"].unique().sort().to_list()
+        gaps = [gap for gap in _gaps(own, framework, options) if gap.missing]
+        is_coding_agent = bool(framework and framework.is_coding_agent)
+        checkups.append(Checkup(name, models, is_coding_agent, len(own.tasks), emitters, gaps))
     return Diagnosis(checkups, [*tables.notes, *disputes(tables)], edition())
 
 
-def _gaps(agent: Agent) -> Iterator[Gap]:
-    tables = agent.tables
+def _gaps(tables: Tables, framework: Framework | None, options: Options) -> Iterator[Gap]:
     calls, tasks, tools = tables.calls.filter(~pl.col("failed")), tables.tasks, tables.tool_calls
     measured = calls.drop_nulls("input_tokens")
 
@@ -73,7 +76,12 @@ def _gaps(agent: Agent) -> Iterator[Gap]:
     )
     for reason in _CONTENT_GAPS:
         yield gap(reason, steps, pl.col("content_gap").fill_null("absent") == reason)
-    yield gap("outcomes", tasks, pl.col("success").is_null(), agent.options.outcomes.attribute)
+    yield gap("outcomes", tasks, pl.col("success").is_null(), options.outcomes.attribute)
     may_be_summary = pl.col("kind").is_in(("summary", "unknown"))
     yield gap("summariser", tables.compactions, may_be_summary & pl.col("summariser_input_tokens").is_null())
-    yield gap("window", tasks, pl.lit(agent.policy.window_tokens is None), agent.model or "MODEL")
+    unknown = [
+        model
+        for (name, model), take in tables.by_agent().items()
+        if not find_limits(model, take(), framework, None, options.window_for(name, model)).window_tokens
+    ]
+    yield gap("window", tasks, pl.col("model").is_in(unknown, nulls_equal=True), *(own or "MODEL" for own in unknown))

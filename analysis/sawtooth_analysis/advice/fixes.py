@@ -2,26 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime
 from typing import Literal
 
 import msgspec
 import polars as pl
 
+from sawtooth_analysis.advice.decision import Decision, is_worth_the_trouble
 from sawtooth_analysis.advice.policy.frameworks import Framework
-from sawtooth_analysis.advice.recommend import Recommendation
 from sawtooth_analysis.advice.replay.changes import HOUR_SECONDS, has_lifetimes, lifetime_today, result_sizes
 from sawtooth_analysis.advice.replay.engine import UNREACHED, Change
 from sawtooth_analysis.advice.replay.predict import Prediction
 from sawtooth_analysis.advice.sharing import SharedSetting
-from sawtooth_analysis.advice.spend import per_month
 from sawtooth_analysis.columns import IDLE_SECONDS
 
 Kind = Literal["trigger", "cache_ttl", "cap_tool_results"]
 
 _CAPS = (5_000, 10_000, 20_000, 50_000)
 _FEW_RESULTS = 0.05
-_STRAY = 0.005  # of the bill
 _WORTH_FIXING = 0.03  # of the bill that the trigger leaves
 
 
@@ -43,24 +40,19 @@ class Fix(msgspec.Struct, frozen=True, kw_only=True):
     low: float
     high: float
     usd_per_month: float | None
-    advice: Recommendation
+    decision: Decision
     framework: Framework | None
     after: list[Kind]  # the fixes that it is priced on top of
     cache_seconds: int | None = None
     outsized: Outsized | None = None
 
 
-def find_fixes(setting: SharedSetting, advice: Recommendation, since: datetime, until: datetime) -> Iterator[Fix]:
-    if advice.lack or not advice.actual_cost_usd:
+def find_fixes(setting: SharedSetting, decision: Decision) -> Iterator[Fix]:
+    """There are none while success is in question, or a trial would be disturbed."""
+    advice = decision.advice
+    if decision.action not in ("set_trigger", "keep") or advice.lack or not advice.actual_cost_usd:
         return
     leader, made = setting.leader, list[Kind]()
-    # A stray early task must not stretch the period.
-    tasks = pl.concat(agent.tables.tasks.select("started_at", "cost_usd") for agent in setting.current).sort(
-        "started_at"
-    )
-    started = max(
-        since, tasks.filter(pl.col("cost_usd").cum_sum() >= _STRAY * pl.col("cost_usd").sum())["started_at"][0]
-    )
 
     def fix(kind: Kind, gains: list[Prediction], **what: object) -> Fix:
         saving = sum(gain.saving_usd for gain in gains)
@@ -70,18 +62,18 @@ def find_fixes(setting: SharedSetting, advice: Recommendation, since: datetime, 
             saving_usd=saving,
             low=sum(gain.least_saving_usd for gain in gains),
             high=sum(gain.most_saving_usd for gain in gains),
-            usd_per_month=per_month(saving, until - started),
-            advice=advice,
+            usd_per_month=decision.per_month(saving),
+            decision=decision,
             framework=leader.framework,
             after=list(made),
         )
         return msgspec.structs.replace(found, **what)
 
-    trigger, change = advice.today_tokens, Change()
-    if advice.best and advice.best.prediction and advice.change:
-        trigger = advice.best.trigger_tokens
-        if advice.best.prediction.saving_usd > 0:
-            yield fix("trigger", [advice.best.prediction])
+    trigger, change = leader.policy.fires_at, Change()
+    if (choice := decision.choice) and choice.prediction:
+        trigger = choice.trigger_tokens
+        if choice.prediction.saving_usd > 0:
+            yield fix("trigger", [choice.prediction])
         made.append("trigger")
 
     def gains(changed: Change) -> list[Prediction]:
@@ -94,17 +86,22 @@ def find_fixes(setting: SharedSetting, advice: Recommendation, since: datetime, 
             if before and after
         ]
 
-    least_usd = _WORTH_FIXING * (advice.actual_cost_usd - (advice.saving_usd or 0))
+    least_usd = _WORTH_FIXING * (advice.actual_cost_usd - (decision.saving_usd or 0))
+
+    def pays(found: Fix) -> bool:
+        is_clear = found.saving_usd >= least_usd and found.low > 0
+        return is_clear and is_worth_the_trouble(found.saving_usd, setting, decision)
+
     if leader.work is not None and has_lifetimes(leader.work, leader.tables.rates):
         other = IDLE_SECONDS if lifetime_today(leader.work, leader.tables.tasks) == HOUR_SECONDS else HOUR_SECONDS
         found = fix("cache_ttl", gains(Change(cache_seconds=other)), cache_seconds=other)
-        if found.saving_usd >= least_usd and found.low > 0:
+        if pays(found):
             yield found
             change = Change(cache_seconds=other)
             made.append("cache_ttl")
     if outsized := _outsized(pl.concat(result_sizes(agent.tool_calls) for agent in setting.current)):
         found = fix("cap_tool_results", gains(replace(change, cap_tokens=outsized.cap_tokens)), outsized=outsized)
-        if found.saving_usd >= least_usd and found.low > 0:
+        if pays(found):
             yield found
 
 

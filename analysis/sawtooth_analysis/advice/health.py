@@ -4,8 +4,7 @@ import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import datetime, tzinfo
-from typing import Literal
+from datetime import UTC, datetime
 
 import msgspec
 import polars as pl
@@ -15,17 +14,16 @@ from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.alerts import SEVERITIES, Alert, Evidence, find_alerts, no_data
 from sawtooth_analysis.advice.alerts.runaway import runaway_alerts
 from sawtooth_analysis.advice.comparison import metrics
-from sawtooth_analysis.advice.comparison.trials import Trial
+from sawtooth_analysis.advice.decision import Decision, decide
 from sawtooth_analysis.advice.doubts import disputes
 from sawtooth_analysis.advice.fixes import Fix, find_fixes
-from sawtooth_analysis.advice.follow_up import FollowUp, follow_up
 from sawtooth_analysis.advice.policy import Policy
-from sawtooth_analysis.advice.recommend import MIN_TASKS, Recommendation, recommend
 from sawtooth_analysis.advice.replay.engine import Change
-from sawtooth_analysis.advice.runaways import Runaway, runaways_in
+from sawtooth_analysis.advice.runaways import runaways_in
+from sawtooth_analysis.advice.setups import RECENT
 from sawtooth_analysis.advice.sharing import SharedSetting, settings_by_agent
-from sawtooth_analysis.advice.spend import Spend, find_spend
-from sawtooth_analysis.advice.waste import Waste, undercount_output
+from sawtooth_analysis.advice.spend import Shortfall, Spend, find_spend, shortfall_of
+from sawtooth_analysis.advice.waste import Waste, find_waste
 from sawtooth_analysis.faults import FAULTS
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
@@ -33,16 +31,6 @@ from sawtooth_analysis.tables import Note, Tables, Unconcluded
 from sawtooth_ingest.errors import InputError
 
 _AGENTS_AT_ONCE = 2  # one keeps the cores busy while the other is in Python
-# "replaced": the agent has moved to another model and trigger. "unsure": no fault is found, but too little is known.
-Verdict = Literal[
-    "unmeasured", "replaced", "too_high", "too_low", "too_few", "costly", "failing", "compacts_often", "unsure", "right"
-]
-
-
-class Caveats(msgspec.Struct, frozen=True):
-    lacks_cache_counts: bool  # though tasks are priced
-    undercounts_output: bool
-    zone: tzinfo  # in which its times are shown
 
 
 class Empty(msgspec.Struct, frozen=True):
@@ -52,30 +40,40 @@ class Empty(msgspec.Struct, frozen=True):
     period: tuple[datetime, datetime] | None  # in which tasks that fit its names ended, if any do
 
 
-class AgentHealth(Policy, frozen=True, kw_only=True):
-    """The policy, the test of success and the recommendation describe the policy now in force; the rest, the period."""
+class AgentHealth(msgspec.Struct, frozen=True, kw_only=True):
+    """One agent on one main model. The policy and the test of success cover its latest tasks; the rest, the period."""
 
     agent: str
     model: str | None
     simulated: bool
     tasks: int
-    priced_tasks: int
     cost_usd: float | None
+    shortfall: Shortfall | None
     compactions: int
-    verdict: Verdict
-    caveats: Caveats
-    recommended_trigger_tokens: int | None
-    recommendation: Recommendation
-    follow_up: FollowUp | None
-    trial: Trial | None
+    policy: Policy
+    decision: Decision | None  # None if the agent has long been silent
+    triggers: dict[str, int | None]  # by id, of the tasks that the policy does not cover
+    runaway_tasks: list[str]
+    beside: list[tuple[int, int | None]]  # the number of tasks under each other trigger in use, and that trigger
+    lacks_cache_counts: bool  # though tasks are priced
     figures: list[metrics.Figure]
     changes: list[metrics.Comparison]  # against the period before; empty if that has no tasks
     success_by_context: list[success.ContextBucket]
     success_coverage: success.Coverage
-    success_by_length: list[success.Group]
-    success_by_compactions: list[success.Group]
     success_test: success.SuccessTest
     waste: Waste
+
+    @property
+    def is_current(self) -> bool:
+        return self.decision is not None and self.model in self.decision.models
+
+    @property
+    def is_leading(self) -> bool:
+        return self.decision is not None and self.model == self.decision.models[0]
+
+    @property
+    def advised_tokens(self) -> int | None:
+        return self.decision.trigger_tokens if self.decision and self.is_current else None
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -91,9 +89,23 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     notes: list[Note]
     filters: dict[str, str]
     spend: Spend | None
+    decisions: list[Decision]  # the most urgent first, and then the most costly
     fixes: list[Fix]  # the largest saving first
     agents: list[AgentHealth]
     alerts: list[Alert]
+
+    @property
+    def is_whole(self) -> bool:
+        return not any(isinstance(note, Unconcluded) for note in self.notes)
+
+    def in_order(self) -> list[AgentHealth]:
+        """The agents and models in the order of their decisions, and then those that have no current task."""
+        places = {id(decision): place for place, decision in enumerate(self.decisions)}
+
+        def order(own: AgentHealth) -> tuple[float, ...]:
+            return not own.is_current, places.get(id(own.decision), 0), not own.is_leading, -(own.cost_usd or 0)
+
+        return sorted(self.agents, key=order)
 
 
 class _Concluded(msgspec.Struct):
@@ -102,33 +114,29 @@ class _Concluded(msgspec.Struct):
     healths: list[AgentHealth] = []
     fixes: list[Fix] = []
     alerts: list[Alert] = []
-    runaways: list[Runaway] = []
+    decisions: list[Decision] = []
     faults: list[Unconcluded] = []
 
 
 def report(everything: Tables, selection: Selection, options: Options, now: datetime, unread_files: int = 0) -> Report:
     """`everything` must reach back over the period before the selected one."""
-    tables = selection.apply(everything)
-    before = selection.before(now)
-    earlier = before.apply(everything).finished().tasks if before else tables.tasks.clear()
-    earlier_by_agent = earlier.partition_by("agent", "model", as_dict=True)
+    tables, both = selection.apply(everything), selection.with_period_before(now).apply(everything)
     first, last = tables.tasks.select(pl.col("started_at").min(), pl.col("ended_at").max()).row(0)
     since, until = selection.since or first, selection.until or (max(now, selection.since) if selection.since else last)
-    # Rates are over the time in which there could have been tasks.
-    start, end = (max(since, first), min(until, max(now, last))) if first else (now, now)
+    end = min(last or now, now)
 
     def conclude(name: str, settings: Iterable[SharedSetting]) -> _Concluded:
         found = _Concluded()
         try:
             for setting in settings:
-                advice = recommend(setting, Change())
-                found.fixes += find_fixes(setting, advice, start, end)
-                for agent in setting.all_models:
-                    own = earlier_by_agent.get((agent.name, agent.model), earlier.clear()) if before else None
-                    evidence = Evidence(agent.current, advice, agent.tables.tasks, own, agent.beside)
-                    found.healths.append(_health(agent, evidence, selection))
-                    found.alerts += find_alerts(evidence)
-                    found.runaways += agent.runaways
+                is_silent = setting.dates[1] < end - RECENT
+                decision = None if is_silent else decide(setting, Change())
+                found.healths += (_health(agent, setting, decision) for agent in setting.all_models)
+                if decision:
+                    found.decisions.append(decision)
+                    found.fixes += find_fixes(setting, decision)
+                    for agent in setting.current:
+                        found.alerts += find_alerts(Evidence(agent, setting, decision))
         except InputError:
             raise
         except FAULTS as error:
@@ -137,20 +145,19 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
             found.faults.append(Unconcluded(name, repr(error)))
         return found
 
-    agents = settings_by_agent(tables, options)
+    agents = settings_by_agent(both, options, selection.closed(now))
     with ThreadPoolExecutor(_AGENTS_AT_ONCE) as pool:
         concluded = list(pool.map(conclude, agents, agents.values()))
     healths = [health for own in concluded for health in own.healths]
     unconcluded = [fault for own in concluded for fault in own.faults]
-    runaways = runaways_in(everything, selection, now, options.alerts)
-    alerts = list(runaway_alerts(runaways + [task for own in concluded for task in own.runaways]))
+    alerts = list(runaway_alerts(runaways_in(everything, selection, now, options.alerts, end - RECENT)))
     alerts += (alert for own in concluded for alert in own.alerts)
     running = int(tables.tasks["running"].sum())
     if not (healths or unconcluded):
         alerts.append(no_data(selection.agent, running=running, empty=why_empty(everything, selection)))
     else:
-        silent = earlier.join(tables.tasks, on="agent", how="anti").group_by("agent").len().sort("agent")
-        alerts += (no_data(name, tasks_before=count) for name, count in silent.iter_rows())
+        idle = both.tasks.join(tables.tasks, on="agent", how="anti").group_by("agent").len().sort("agent")
+        alerts += (no_data(name, "info", tasks_before=count) for name, count in idle.iter_rows())
         if unread_files:
             alerts.append(no_data(None, unread_files=unread_files))
     return Report(
@@ -164,11 +171,17 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
         filters={
             name: value for name in ("agent", "model", "version", "project") if (value := getattr(selection, name))
         },
-        spend=find_spend(tables, end - start),
+        spend=find_spend(tables, min(until, max(now, last)) - max(since, first)) if first else None,
+        decisions=sorted((decision for own in concluded for decision in own.decisions), key=_urgency, reverse=True),
         fixes=sorted((fix for own in concluded for fix in own.fixes), key=lambda fix: -fix.saving_usd),
         agents=sorted(healths, key=lambda health: (health.agent, health.model or "")),
         alerts=sorted(alerts, key=lambda alert: -SEVERITIES.index(alert.severity)),
     )
+
+
+def _urgency(decision: Decision) -> tuple[int, bool, float, int]:
+    rank = SEVERITIES.index(decision.severity) if decision.severity else -1
+    return rank, decision.action in ("undo", "end_trial"), decision.cost_usd or 0, decision.tasks
 
 
 def why_empty(everything: Tables, selection: Selection) -> Empty:
@@ -177,50 +190,30 @@ def why_empty(everything: Tables, selection: Selection) -> Empty:
     return Empty(everything.tasks["agent"].unique().sort().to_list(), period)
 
 
-def _health(agent: Agent, evidence: Evidence, selection: Selection) -> AgentHealth:
-    tasks, earlier, advice = evidence.tasks, evidence.earlier, evidence.advice
-    long_steps = success.long_from(tasks)
+def _health(agent: Agent, setting: SharedSetting, decision: Decision | None) -> AgentHealth:
+    seen, since = setting.of_model(agent.model), setting.set_ups.since
+    tables = seen.where(pl.col("ended_at") >= since.astimezone(UTC)) if since else seen
+    tasks = tables.tasks
+    earlier = seen.tasks.join(tasks, on="task_id", how="anti") if len(seen.tasks) > len(tasks) else None
+    triggers = setting.set_ups.triggers_of(set(tasks["task_id"]) - set(agent.tables.tasks["task_id"]))
     return AgentHealth(
-        **msgspec.structs.asdict(agent.policy),
         agent=agent.name,
         model=agent.model,
         simulated=bool(tasks["simulated"].any()),
         tasks=len(tasks),
-        priced_tasks=tasks["cost_usd"].count(),
         cost_usd=float(tasks["cost_usd"].sum()) if tasks["cost_usd"].count() else None,
+        shortfall=shortfall_of(tasks),
         compactions=int(tasks["compactions"].sum()),
-        verdict=_verdict(evidence),
-        caveats=Caveats(
-            lacks_cache_counts=bool(tasks["cost_usd"].count() and not tasks["cache_read_tokens"].count()),
-            undercounts_output=undercount_output(tasks),
-            zone=selection.zone,
-        ),
-        recommended_trigger_tokens=advice.trigger_tokens,
-        recommendation=advice,
-        follow_up=None if evidence.is_replaced else follow_up(agent),
-        trial=agent.trial,
-        figures=metrics.figures(tasks, long_steps),
-        changes=metrics.compare_metrics(earlier, tasks, long_steps) if earlier is not None and len(earlier) else [],
+        policy=agent.policy,
+        decision=decision,
+        triggers=triggers,
+        runaway_tasks=[task_id for task_id in setting.set_ups.runaways if task_id in triggers],
+        beside=[(len(own.tables.tasks), own.policy.fires_at) for own in setting.beside if own.model == agent.model],
+        lacks_cache_counts=bool(tasks["cost_usd"].count() and not tasks["cache_read_tokens"].count()),
+        figures=metrics.figures(tasks, success.long_from(tasks)),
+        changes=[] if earlier is None else metrics.judge(earlier, tasks).metrics,
         success_by_context=success.by_context(tasks),
         success_coverage=success.coverage(tasks),
-        success_by_length=success.by_length(tasks),
-        success_by_compactions=success.by_compactions(tasks),
-        success_test=agent.current.success_test,
-        waste=agent.waste,
+        success_test=agent.success_test,
+        waste=find_waste(tables, agent.options.alerts.rework_steps),
     )
-
-
-def _verdict(evidence: Evidence) -> Verdict:
-    agent, advice = evidence.agent, evidence.advice
-    holds: dict[Verdict, object] = {
-        "unmeasured": agent.policy.peak_context_tokens is None,
-        "replaced": evidence.is_replaced,
-        "too_high": agent.too_high,
-        "too_low": agent.too_low,
-        "too_few": len(agent.tables.tasks) < MIN_TASKS,
-        "costly": (advice.saving_usd or 0) > 0,
-        "failing": agent.mostly_fails,
-        "compacts_often": agent.compacts_often(with_clearing=True),
-        "unsure": advice.change or advice.lack or not agent.policy.window_tokens,
-    }
-    return next((verdict for verdict, is_so in holds.items() if is_so), "right")

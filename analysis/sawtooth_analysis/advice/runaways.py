@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 
 import msgspec
 import numpy as np
 import polars as pl
 
-from sawtooth_analysis.advice.comparison.intervals import t_quantile
 from sawtooth_analysis.columns import IS_MAIN
 from sawtooth_analysis.options import Thresholds
 from sawtooth_analysis.selection import Selection
@@ -18,7 +17,7 @@ from sawtooth_analysis.tables import Tables
 _FEW_TASKS, _FEW_SHARE = 3, 0.05
 _TIMES_AS_OFTEN = 3
 _MIN_CALLS = 20  # a few large requests are not running away
-_BY_CHANCE = 0.01  # that an agent's dearest honest task passes the limit
+_BY_CHANCE = 0.01  # that an agent's costliest honest task passes the limit
 
 
 class Runaway(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,14 +29,15 @@ class Runaway(msgspec.Struct, frozen=True, kw_only=True):
     steps: int
     compactions: int
     cost_usd: float | None
+    cost_is_partial: bool
     input_tokens: int | None
     steps_apart: float | None  # of its compactions at their closest, if it thrashes
-    times_dearest: float | None  # its spending over that of the dearest ordinary task, if it is far beyond
+    times_costliest: float | None  # its spending over that of the costliest ordinary task, if it is far beyond
     usual_cost_usd: float | None
 
     @property
     def reasons(self) -> list[str]:
-        return ["thrashing"] * (self.steps_apart is not None) + ["cost"] * (self.times_dearest is not None)
+        return ["thrashing"] * (self.steps_apart is not None) + ["cost"] * (self.times_costliest is not None)
 
 
 def gaps_between(compactions: pl.DataFrame, *, with_clearing: bool = False) -> pl.DataFrame:
@@ -48,7 +48,7 @@ def gaps_between(compactions: pl.DataFrame, *, with_clearing: bool = False) -> p
 
 
 def find_runaways(tasks: pl.DataFrame, compactions: pl.DataFrame, limits: Thresholds) -> list[Runaway]:
-    """The dearest first. Each task is held against the finished ones of its agent and model."""
+    """The costliest first. Each task is held against the finished ones of its agent and model."""
     if len(tasks) < limits.min_tasks and compactions.is_empty():
         return []
     paces = (
@@ -62,22 +62,25 @@ def find_runaways(tasks: pl.DataFrame, compactions: pl.DataFrame, limits: Thresh
         finished = own.filter(~pl.col("running"))
         thrashes = _thrashes(finished, limits)
         spent = pl.col("cost_usd" if (finished["cost_usd"] > 0).any() else "input_tokens")
-        dearest, limit = _spending_limit(finished.filter(~thrashes, spent > 0).select(spent).to_series(), limits)
+        costliest, limit = _spending_limit(finished.filter(~thrashes, spent > 0).select(spent).to_series(), limits)
         marked = own.with_columns(
             steps_apart=pl.when(thrashes).then("pace"),
-            times_dearest=pl.when(spent > limit, pl.col("llm_calls") >= _MIN_CALLS).then(spent / dearest),
+            times_costliest=pl.when(spent > limit, pl.col("llm_calls") >= _MIN_CALLS).then(spent / costliest),
             usual_cost_usd=pl.lit(finished["cost_usd"].median(), pl.Float64),
-        ).filter(thrashes | pl.col("times_dearest").is_not_null())
+        ).filter(thrashes | pl.col("times_costliest").is_not_null())
         found += [Runaway(**row) for row in marked.select(Runaway.__struct_fields__).iter_rows(named=True)]
     return sorted(found, key=lambda task: (-(task.cost_usd or 0), -(task.input_tokens or 0), task.task_id))
 
 
-def runaways_in(everything: Tables, selection: Selection, now: datetime, limits: Thresholds) -> list[Runaway]:
-    """The period before shows what is usual too, since a short period may have no finished task."""
+def runaways_in(
+    everything: Tables, selection: Selection, now: datetime, limits: Thresholds, recent: datetime
+) -> list[Runaway]:
+    """Those that ended since `recent`. The period before shows what is usual too: a short one may have no task."""
     any_agent = replace(selection, agent=None)
-    both = replace(any_agent, since=(selection.before(now) or selection).since)
-    tasks = everything.tasks.filter(True, *both.conditions())
-    selected = tasks.filter(True, *any_agent.conditions())["task_id"]
+    tasks = everything.tasks.filter(True, *any_agent.with_period_before(now).conditions())
+    selected = tasks.filter(
+        pl.col("running") | (pl.col("ended_at") >= recent.astimezone(UTC)), *any_agent.conditions()
+    )["task_id"]
     found = find_runaways(tasks, everything.compactions, limits)
     return [task for task in found if task.task_id in selected and selection.agent in (None, task.agent)]
 
@@ -85,17 +88,17 @@ def runaways_in(everything: Tables, selection: Selection, now: datetime, limits:
 def _with_peers(tasks: pl.DataFrame) -> pl.DataFrame:
     """Until its root span arrives, a task may be known only by its service.
 
-    It is then held against the dearest agent there, and takes that name if there is no other.
+    It is then held against the costliest agent there, and takes that name if there is no other.
     """
     agents = (
         tasks.filter(~pl.col("running"))
         .group_by("service", "model")
-        .agg(dearest=pl.col("agent").sort_by("input_tokens", "agent").last(), agents=pl.col("agent").n_unique())
+        .agg(costliest=pl.col("agent").sort_by("input_tokens", "agent").last(), agents=pl.col("agent").n_unique())
     )
     is_nameless = pl.col("running") & (pl.col("agent") == pl.col("service")) & (pl.col("agents") > 0)
     return tasks.join(agents, on=("service", "model"), how="left").with_columns(
-        peers=pl.when(is_nameless).then("dearest").otherwise("agent"),
-        agent=pl.when(is_nameless, pl.col("agents") == 1).then("dearest").otherwise("agent"),
+        peers=pl.when(is_nameless).then("costliest").otherwise("agent"),
+        agent=pl.when(is_nameless, pl.col("agents") == 1).then("costliest").otherwise("agent"),
     )
 
 
@@ -113,9 +116,9 @@ def _thrashes(finished: pl.DataFrame, limits: Thresholds) -> pl.Expr:
 
 
 def _spending_limit(spent: pl.Series, limits: Thresholds) -> tuple[float, float]:
-    """What the dearest ordinary task spent, and what is far beyond that.
+    """What the costliest ordinary task spent, and what is far beyond that.
 
-    The few dearest are set aside in turn, so that one runaway cannot hide another.
+    The few costliest are set aside in turn, so that one runaway cannot hide another.
     """
     logs = np.log(np.sort(spent.to_numpy()))
     if len(logs) < limits.min_tasks:
@@ -129,10 +132,12 @@ def _spending_limit(spent: pl.Series, limits: Thresholds) -> tuple[float, float]
 
 
 def _log_limit(logs: np.ndarray, limits: Thresholds) -> float:
-    """The wider the dearer half of the tasks is spread, and the fewer they are, the further an honest one may lie."""
-    middle, dearer = np.median(logs), logs[len(logs) // 2 :]
-    spread = math.sqrt(np.mean((dearer - middle) ** 2))
-    expected = middle + spread * t_quantile(len(dearer), 1 - _BY_CHANCE / len(logs))
-    # Real sessions spread so widely that this alone would excuse a hundred times the dearest.
+    """The wider the costlier half of the tasks is spread, and the fewer they are, the further an honest one may lie."""
+    from scipy.special import stdtrit  # slow to import
+
+    middle, costlier = np.median(logs), logs[len(logs) // 2 :]
+    spread = math.sqrt(np.mean((costlier - middle) ** 2))
+    expected = middle + spread * stdtrit(len(costlier), 1 - _BY_CHANCE / len(logs))
+    # Real sessions spread so widely that this alone would excuse a hundred times the costliest.
     most = limits.runaway_multiple * max(2, 40 / len(logs))
     return float(logs[-1] + np.clip(expected - logs[-1], math.log(limits.runaway_multiple), math.log(most)))

@@ -8,9 +8,31 @@ import polars as pl
 from sawtooth_analysis.tables import Tables
 
 LONG_CONTEXT_TOKENS = 200_000
-DEAREST_TASKS = 5
+COSTLIEST_TASKS = 5
 MIN_DAYS = 7  # of a rate. Fewer would be all weekdays, or all weekend.
 _MONTH = timedelta(days=365.25 / 12)
+
+
+class Shortfall(msgspec.Struct, frozen=True):
+    """What the cost of some tasks leaves out."""
+
+    subagent_runs: int
+    summarisers: int
+    placeholder_calls: int  # whose output count is not the real one
+    calls_without_usage: int
+    estimate_usd: float  # of the first three
+    unpriced_models: list[str]
+
+
+def shortfall_of(tasks: pl.DataFrame) -> Shortfall | None:
+    if not (tasks["cost_is_partial"].any() or tasks["cost_usd"].has_nulls()):
+        return None
+    counts = ("missing_subagent_runs", "missing_summarisers", "placeholder_calls", "calls_without_usage")
+    runs, summarisers, placeholders, uncounted = (int(tasks[name].sum()) for name in counts)
+    models = tasks["unpriced_models"].explode().drop_nulls().unique().sort().to_list()
+    if not (models or uncounted or tasks["cost_is_partial"].any()):  # tasks with no call cost nothing
+        return None
+    return Shortfall(runs, summarisers, placeholders, uncounted, float(tasks["missing_cost_usd"].sum()), models)
 
 
 class Spend(msgspec.Struct, frozen=True, kw_only=True):
@@ -24,9 +46,10 @@ class Spend(msgspec.Struct, frozen=True, kw_only=True):
     output_usd: float
     other_calls_usd: float  # summarisers and side calls
     long_context_usd: float
-    dearest_tasks_usd: float
+    costliest_tasks_usd: float
     idle_gaps_usd: float  # sending again what the cache dropped in a pause
     from_transcripts: bool
+    shortfall: Shortfall | None
 
 
 def per_month(usd: float, period: timedelta) -> float | None:
@@ -35,7 +58,8 @@ def per_month(usd: float, period: timedelta) -> float | None:
 
 def find_spend(tables: Tables, period: timedelta) -> Spend | None:
     """None if no task has a cost."""
-    tasks = tables.tasks.filter(~pl.col("running")).drop_nulls("cost_usd")
+    finished = tables.tasks.filter(~pl.col("running"))
+    tasks = finished.drop_nulls("cost_usd")
     if not (total := float(tasks["cost_usd"].sum())):
         return None
     tier = ("price_id", "input_rate")
@@ -63,7 +87,8 @@ def find_spend(tables: Tables, period: timedelta) -> Spend | None:
         output_usd=output,
         other_calls_usd=max(total - steps, 0),
         long_context_usd=long,
-        dearest_tasks_usd=float(tasks["cost_usd"].top_k(DEAREST_TASKS).sum()),
+        costliest_tasks_usd=float(tasks["cost_usd"].top_k(COSTLIEST_TASKS).sum()),
         idle_gaps_usd=idle,
         from_transcripts=bool(tasks["from_transcript"].any()),
+        shortfall=shortfall_of(finished),
     )

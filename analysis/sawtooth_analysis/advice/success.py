@@ -41,12 +41,6 @@ class ContextBucket(Rate, frozen=True, kw_only=True):
     to_tokens: int  # not included
 
 
-class Group(Rate, frozen=True, kw_only=True):
-    by: Literal["steps", "compactions"]
-    least: int
-    below: int | None
-
-
 class Coverage(msgspec.Struct, frozen=True):
     """The tasks in the buckets of final context, and why the others are not."""
 
@@ -124,20 +118,6 @@ def coverage(tasks: pl.DataFrame) -> Coverage:
 def long_from(tasks: pl.DataFrame) -> int:
     """A task is long if it has at least this many steps: more than the median task."""
     return int(np.median(tasks["steps"].to_numpy()) if len(tasks) else 0) + 1
-
-
-def by_length(tasks: pl.DataFrame) -> list[Group]:
-    return _groups(tasks, "steps", long_from(tasks))
-
-
-def by_compactions(tasks: pl.DataFrame) -> list[Group]:
-    return _groups(tasks, "compactions", 1, 2, 3, 5, 10)
-
-
-def _groups(tasks: pl.DataFrame, by: str, *edges: int) -> list[Group]:
-    bounds = (0, *edges, None)
-    rates = _rates(tasks, pl.sum_horizontal(pl.col(by) >= edge for edge in edges))
-    return [msgspec.convert(rate | {"by": by, "least": bounds[n], "below": bounds[n + 1]}, Group) for n, rate in rates]
 
 
 def assess(tasks: pl.DataFrame, thresholds: Thresholds) -> SuccessTest:

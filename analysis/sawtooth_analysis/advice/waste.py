@@ -92,8 +92,13 @@ class Waste(msgspec.Struct, frozen=True):
     subagents: SubAgents | None
 
 
-def find_waste(tables: Tables, calls: pl.DataFrame, rework_steps: int) -> Waste:
-    """`calls` are the tool calls that belong to a step."""
+def weighed(calls: pl.DataFrame) -> pl.DataFrame:
+    """The tool calls that belong to a step."""
+    return calls.drop_nulls("step") if calls["step"].has_nulls() else calls
+
+
+def find_waste(tables: Tables, rework_steps: int) -> Waste:
+    calls = weighed(tables.tool_calls)
     return Waste(
         _repeats(tables.tool_calls),
         rework(calls, rework_steps),

@@ -22,14 +22,13 @@ _WAYS = {
     "date": "Before and after a date",
 }
 _SIDES = ("before", "after", "split")
-_ANSWERS = ("success_rate", "cost_per_task")
 
 
 def show(page: Page) -> None:
     ui.title(
         "Compare",
-        "Did a change help? Success and cost give the answer, and the other figures explain it.",
-        "A difference counts only if its 95% interval leaves out zero.",
+        "Did a change help? Success decides first, then cost per success, then cost.",
+        "A difference counts only if its interval, which holds however often you look, leaves out zero.",
     )
     # Versions are chosen here, so the filter on them is set aside.
     selection = replace(page.results.selection, version=None)
@@ -57,7 +56,7 @@ def show(page: Page) -> None:
         sides = Sides(way, before, after)
 
     compared = pairs.compare(sides)
-    contrasts = [found for found in compared.agents if found.tasks_before and found.tasks_after]
+    contrasts = [found for found in compared.agents if found.judged.tasks_before and found.judged.tasks_after]
     if not contrasts:
         ui.empty(
             "All of this agent's tasks lie on one side of that date."
@@ -81,30 +80,21 @@ def _figures(contrast: Contrast, names: list[str], way: str, *, is_simulated: bo
     who = {"agent": contrast.model, "model": contrast.agent}.get(
         way, wording.agent.label(contrast.agent, contrast.model)
     )
-    sides = f"{names[0]} ({counted(contrast.tasks_before, 'task')}), then {names[1]} ({contrast.tasks_after:,})"
+    judged = contrast.judged
+    sides = f"{names[0]} ({counted(judged.tasks_before, 'task')}), then {names[1]} ({judged.tasks_after:,})"
     ui.heading(
-        " ".join(_answer(change) for change in contrast.metrics if change.name in _ANSWERS),
+        wording.metrics.overall(contrast.judged),
         " · ".join(filter(None, (who, sides))),
         ui.simulated(is_simulated),
     )
     ui.write(
         *(ui.notice(wording.notes.note(warning), "warning") for warning in contrast.warnings),
         ui.table(
-            ("", *names, "Change (95% interval)", ""),
-            (_row(change) for change in contrast.metrics if change.is_known),
+            ("", *names, "Change (interval)", ""),
+            (_row(change) for change in contrast.judged.metrics if change.is_known),
         ),
         *map(ui.aside, wording.metrics.coverage(contrast)),
     )
-
-
-def _answer(change: Comparison) -> str:
-    metric = LABELS[change.name]
-    if change.before is None or change.after is None:
-        return f"{metric.title} is unknown: {wording.metrics.judgement(change)[0].lower()}."
-    if change.verdict in ("better", "worse"):
-        way = "rose" if change.after > change.before else "fell"
-        return f"{metric.title} {way} from {metric.show(change.before)} to {metric.show(change.after)}."
-    return f"{metric.title}: {wording.metrics.CHANGES[change.verdict][0].lower()}."
 
 
 def _row(change: Comparison) -> tuple[str, ...]:
@@ -115,8 +105,9 @@ def _row(change: Comparison) -> tuple[str, ...]:
 
 
 def _curves(page: Page, contrast: Contrast, names: list[str], selections: tuple[Selection, Selection]) -> None:
-    sides = [page.snapshot.curves_and_policy(selection, selection.model or contrast.model) for selection in selections]
-    if not all(curves.tasks for curves, _ in sides):
+    found = (page.snapshot.curves_and_policy(selection, selection.model or contrast.model) for selection in selections)
+    sides = [side for side in found if side and side[0].tasks]
+    if len(sides) < 2:
         return
     peak = max(policy.peak_context_tokens or 0 for _, policy in sides)
     for column, name, (curves, policy) in zip(st.columns(2, gap="large"), names, sides, strict=True):

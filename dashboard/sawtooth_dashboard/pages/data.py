@@ -87,7 +87,7 @@ def _checkup(checkup: Checkup) -> list[ui.Html]:
     state = (
         ui.badge(counted(len(checkup.gaps), "gap"), "warning") if checkup.gaps else ui.badge("Nothing missing", "good")
     )
-    head = ui.line(ui.tag("strong", "", wording.agent.label(checkup.agent, checkup.model)), state)
+    head = ui.line(ui.tag("strong", "", checkup.agent), state)
     gaps = (gap.sentences() for gap in wording.doctor.gaps(checkup))
     return [head, *(ui.line(lack, ui.tag("span", "aside", affects, ui.sentence(fix))) for lack, affects, fix in gaps)]
 
@@ -105,7 +105,9 @@ def _tables(results: Results) -> None:
 
 
 def _reports(results: Results) -> None:
-    ui.heading("Download the report", "The verdicts, alerts and figures that the filters cover, in one file.")
+    ui.heading("Download the report", "The decisions, alerts and figures that the filters cover, in one file.")
     with st.container(horizontal=True):
         for format, (name, suffix) in _REPORTS.items():
-            ui.download(name, f"sawtooth-report.{suffix}", partial(render, results.report, results.tables, format))
+            ui.download(
+                name, f"sawtooth-report.{suffix}", partial(render, results.report, results.tables, format, detail=True)
+            )

@@ -1,13 +1,12 @@
-"""The answer: a verdict for each agent, the alerts, and the figures with their trends."""
+"""The answer: a decision for each agent, the alerts, and the figures with their trends."""
 
 import polars as pl
 import streamlit as st
 
 from sawtooth_analysis.advice.alerts import Alert
-from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.advice.success import long_from
 from sawtooth_analysis.results import AgentResults
-from sawtooth_dashboard import ui
+from sawtooth_dashboard import decisions, ui
 from sawtooth_dashboard.page import Page, label_of
 from sawtooth_reports import charts, outline, wording
 from sawtooth_reports.wording.metrics import LABELS
@@ -20,73 +19,49 @@ _FIGURES = ("compactions_per_task", "cost_per_task", "long_task_success_rate", "
 
 
 def show(page: Page) -> None:
-    report, shown = page.results.report, page.results.agents
-    ui.title(outline.answer(report), _coverage(report))
+    report = page.results.report
+    alerts = outline.other_alerts(report)
+    more = f" · {counted(len(alerts), 'alert')} below" * bool(alerts)
+    ui.title(outline.answer(report), f"{outline.task_count(report)} · {outline.period(report)}{more}")
     ui.write(*(ui.notice(wording.notes.note(note)) for note in report.notes))
     if report.spend:
         ui.write(*map(ui.line, wording.money.spend(report.spend)))
-    _alert_cards(page, [alert for alert in report.alerts if alert.severity == "critical"], "faults")
-    _fixes(report)
-    ui.section("Is the trigger right?")
+    _alert_cards(page, [alert for alert in alerts if alert.severity == "critical"], "faults")
+    leaders = [own for own in page.results.agents if own.health.is_leading]
     cards = st.container(gap="xsmall")
-    for found in ui.page_of(shown, _CARDS, "agents"):
+    for found in ui.page_of(leaders, _CARDS, "agents"):
         with cards.container(border=True):
-            _card(page, found, height=260 if len(shown) == 1 else 178)
+            _card(page, found, height=260 if len(leaders) == 1 else 200)
     ui.write(
         ui.aside(
             "Each line is one task's context, which grows until it reaches the trigger and a compaction cuts it back."
             f" The window is the most that it can send. {charts.TASK_CURVES_KEY}"
         )
     )
-    _alerts(
-        page, [alert for alert in report.alerts if alert.severity != "critical" and alert.rule != "cheaper_trigger"]
-    )
+    _alerts(page, [alert for alert in alerts if alert.severity != "critical"])
     ui.section("Figures and their trends")
     _figures(page.pick_agent())
 
 
-def _coverage(report: Report) -> str:
-    count = sum(alert.rule != "cheaper_trigger" for alert in report.alerts)  # that one is among the fixes
-    alerts = f"{counted(count, 'alert')} below" if count else "no alerts"
-    return f"{outline.task_count(report)} · {outline.period(report)} · {alerts}"
-
-
-def _fixes(report: Report) -> None:
-    if not report.fixes:
-        return
-    ui.section("What to fix first")
-    cards = st.container(gap="xsmall")
-    for number, fix in ui.page_of(list(enumerate(report.fixes, 1)), _CARDS, "fixes"):
-        section, pasted = outline.fix_section(fix, number), wording.money.to_paste(fix)
-        with cards.container(border=True):
-            lines = (
-                ui.line(f"{pasted.place}: ", ui.code(pasted.code)) if pasted and line == str(pasted) else ui.line(line)
-                for line in section.lines
-            )
-            ui.write(ui.tag("h3", "", section.title), *lines)
-
-
 def _card(page: Page, found: AgentResults, height: int) -> None:
-    health = found.health
-    words, picture = st.columns((9, 11), gap="medium", vertical_alignment="center")
+    health, report = found.health, page.results.report
+    assert health.decision
+    words, picture = st.columns((9, 11), gap="medium")
     with words, st.container(gap="xsmall"):
-        ui.write(
-            ui.tag("h3", "", label_of(found), ui.simulated(health.simulated)),
-            ui.aside(
-                f"{counted(health.tasks, 'task')}.",
-                wording.agent.window(health),
-                "Judged since the trigger changed." if health.follow_up else None,
-            ),
-            ui.tag("p", "answer", wording.agent.answer(health), ui.badge(*wording.agent.state(health, found.alerts))),
-            ui.line(outline.verdict(health, page.results.report)),
-            ui.line(*wording.money.follow_up(health.follow_up, page.context.zone)) if health.follow_up else None,
-            ui.line(wording.trials.summary(health.trial), wording.trials.AT_RANDOM) if health.trial else None,
-        )
+        ui.write(ui.tag("h3", "", outline.name_of(health.decision, report), ui.simulated(health.simulated)))
+        decisions.show(health.decision, report)
+        _task_links(page, outline.tasks_to_look_at(health.decision, report))
         page.link("trigger", "See the evidence", ":material/arrow_forward:", show=label_of(found))
     with picture:
         if found.task_curves.tasks:
-            drawn = charts.task_curves(found.task_curves, health, health.recommended_trigger_tokens, height=height)
+            drawn = charts.task_curves(found.task_curves, health.policy, health.advised_tokens, height=height)
             ui.chart(drawn, "The context of the agent's tasks at each step, against trigger and window")
+            ui.write(
+                ui.aside(
+                    f"{counted(found.task_curves.tasks, 'task')} on {health.model}.",
+                    wording.agent.window(health.policy),
+                )
+            )
         else:
             ui.empty("No step gives the size of its context. The Data page says what would supply it.")
 
@@ -107,7 +82,7 @@ def _alerts(page: Page, alerts: list[Alert]) -> None:
 def _alert_cards(page: Page, alerts: list[Alert], key: str) -> None:
     place = st.container()
     for found in ui.page_of(alerts, _ALERTS, key):
-        alert = outline.without_fixes(wording.alerts.worded(found), page.results.report.fixes)
+        alert = wording.alerts.worded(found)
         with place.container(border=True, gap="xsmall"):
             who = alert.agent and (wording.agent.label(alert.agent, alert.model) if alert.model else alert.agent)
             title = alert.title[0].upper() + alert.title[1:]
@@ -133,7 +108,11 @@ def _task_links(page: Page, task_ids: list[str]) -> None:
         for task_id in task_ids:
             task = by_id[task_id]
             cost = task["cost_usd"]
-            size = f"peak {tokens(task['peak_context_tokens'])}" if cost is None else "\\" + dollars(cost)
+            size = (
+                f"peak {tokens(task['peak_context_tokens'])}"
+                if cost is None
+                else dollars(cost, at_least=task["cost_is_partial"]).replace("$", "\\$")
+            )
             name = "Failed task" if task["success"] is False else "Task"
             page.link(
                 "tasks", f"{name}: {counted(task['steps'], 'step')}, {size}", ":material/show_chart:", task=task_id

@@ -7,6 +7,7 @@ import polars as pl
 import streamlit as st
 
 from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.advice.spend import shortfall_of
 from sawtooth_analysis.advice.views import listing, timeline
 from sawtooth_analysis.tables import Tables
 from sawtooth_dashboard import ui, url
@@ -103,7 +104,7 @@ def _header(page: Page, task: Row) -> None:
         ui.fact("Cached share", percent(task["cached_share"])),
         ui.fact(
             "Cost",
-            dollars(task["cost_usd"]),
+            dollars(task["cost_usd"], at_least=task["cost_is_partial"]),
             f"without {counted(uncounted, 'call')} of unknown size" if is_partial else None,
         ),
     )
@@ -175,7 +176,8 @@ def _tool(call: Row) -> tuple[str, ...]:
 
 
 def _cost(task: Tables, row: Row, thread: str) -> None:
-    ui.heading("Cost adding up", "Sub-agents and summarisers included." if thread == "main" else "This thread alone.")
+    whole = wording.doubts.left_out(shortfall_of(task.tasks)) or "Sub-agents and summarisers included."
+    ui.heading("Cost adding up", whole if thread == "main" else "This thread alone.")
     if row["cost_usd"] is None:
         ui.empty("The task's calls have no price or no token counts. The Data page says which.")
     else:

@@ -102,7 +102,7 @@ def _cells(row: dict[str, Any], zone: tzinfo) -> dict[str, str]:
         "Peak": tokens(row["peak_context_tokens"]),
         "Compactions": f"{row['compactions']:,}",
         "Repeats": "unknown" if repeats is None else f"{repeats:,}",
-        "Cost": dollars(row["cost_usd"]),
+        "Cost": dollars(row["cost_usd"], at_least=row["cost_is_partial"]),
         "Started": ui.when(row["started_at"], zone),
     }
 

@@ -1,68 +1,60 @@
-"""The evidence for a verdict: cost against trigger, success against context, and a task replayed."""
+"""The evidence for a decision: cost against trigger, success against context, and a task replayed."""
 
 import streamlit as st
 
+from sawtooth_analysis.advice.decision import Decision
 from sawtooth_analysis.advice.health import AgentHealth
+from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.results import AgentResults
-from sawtooth_dashboard import ui, url
+from sawtooth_dashboard import decisions, ui, url
 from sawtooth_dashboard.page import Page
 from sawtooth_reports import charts, wording
 from sawtooth_reports.words import counted, dollars, percent, tokens
-
-_NOT_THE_CHEAPEST = (
-    "The advice also weighs the doubt, room to work, the number of compactions, and what the framework allows."
-)
 
 
 def show(page: Page) -> None:
     found = page.open_agent("Trigger")
     health = found.health
-    ui.write(
-        ui.tag("p", f"lead notice {wording.agent.state(health, found.alerts)[1]}", wording.agent.verdict(health)),
-        *map(ui.line, wording.advice.how(health.recommendation)),
-        *map(ui.notice, wording.agent.notes(health)),
-    )
-    _policy(health)
+    decision = health.decision if health.is_current else None
+    if decision:
+        decisions.show(decision, page.results.report)
+    else:
+        ui.write(ui.tag("p", "lead notice plain", wording.agent.verdict(health)))
+    ui.write(*map(ui.notice, wording.agent.notes(health)))
+    _policy(health.policy)
     cost, success = st.columns((4, 5), border=True)
     with cost:
-        _cost(found)
+        _cost(health, decision)
     with success:
         _success(page, health)
     with st.container(border=True):
-        _try(found)
+        _try(found, decision)
 
 
-def _policy(health: AgentHealth) -> None:
-    advice = health.recommendation
-    is_range = advice.from_tokens != advice.to_tokens
-    same = f"{tokens(advice.from_tokens)} to {tokens(advice.to_tokens)} costs about the same" if is_range else None
+def _policy(policy: Policy) -> None:
+    source = policy.trigger_source if policy.fires_at == policy.trigger_tokens else "observed"
     ui.facts(
         ui.fact(
             "Window: the most it can send",
-            tokens(health.window_tokens),
-            wording.agent.WINDOW_SOURCES[health.window_source],
+            tokens(policy.window_tokens),
+            wording.agent.WINDOW_SOURCES[policy.window_source],
         ),
         ui.fact(
             "Trigger: where it compacts",
-            tokens(health.fires_at) if health.fires_at else "none",
-            wording.agent.TRIGGER_SOURCES[
-                health.trigger_source if health.fires_at == health.trigger_tokens else "observed"
-            ],
+            tokens(policy.fires_at) if policy.fires_at else "none",
+            wording.agent.TRIGGER_SOURCES[source],
         ),
-        ui.fact("Floor: what that leaves", tokens(health.floor_tokens), counted(health.compactions, "compaction")),
-        ui.fact("Recommended", wording.agent.answer(health), same if advice.change else None),
+        ui.fact("Floor: what that leaves", tokens(policy.floor_tokens)),
     )
 
 
-def _cost(found: AgentResults) -> None:
-    advice = found.health.recommendation
+def _cost(health: AgentHealth, decision: Decision | None) -> None:
     ui.heading("What each trigger would have cost", "The same tasks, replayed. The band is the likely range.")
-    if not advice.sweep:
-        ui.empty(wording.advice.message(advice))
+    if not (decision and decision.advice.sweep):
+        ui.empty(f"Nothing was replayed. {wording.agent.verdict(health)}")
         return
-    ui.chart(charts.cost_by_trigger(advice), "The cost of the tasks at each trigger")
-    passed_over = advice.change and found.cheapest_trigger != advice.trigger_tokens
-    ui.write(ui.aside(_NOT_THE_CHEAPEST if passed_over else None, *wording.advice.all_assumptions(advice.assumptions)))
+    ui.chart(charts.cost_by_trigger(decision), "The cost of the tasks at each trigger")
+    ui.write(ui.aside(*wording.decision.workings(decision)))
 
 
 def _success(page: Page, health: AgentHealth) -> None:
@@ -84,16 +76,15 @@ def _success(page: Page, health: AgentHealth) -> None:
     )
 
 
-def _try(found: AgentResults) -> None:
-    health, advice = found.health, found.health.recommendation
+def _try(found: AgentResults, decision: Decision | None) -> None:
     ui.heading("Try another trigger", "A recorded task, redrawn with the same work and the compactions moved.")
-    if not (advice.sweep and (replay := found.replay)):
-        ui.empty("There is nothing to replay yet. " + wording.advice.message(advice))
+    if not (decision and found.sweep and (replay := found.replay)):
+        ui.empty("There is nothing to replay yet.")
         return
-    sweep, steps = found.sweep, found.tasks_to_replay
+    advice, sweep, steps = decision.advice, found.sweep, found.tasks_to_replay
     slider, chooser = st.columns((3, 2), gap="large")
     with slider:
-        stops = {str(size): tokens(size) + ", as today" * (size == advice.today_tokens) for size in sweep}
+        stops = {str(size): tokens(size) + ", as today" * (size == decision.policy.fires_at) for size in sweep}
         trigger = int(url.slider("Trigger", "try", stops, str(found.first_trigger_to_try)))
     with chooser:
         task_id = url.choice(
@@ -102,11 +93,14 @@ def _try(found: AgentResults) -> None:
             list(steps),
             lambda name: f"{name} ({counted(steps[name], 'step')})",
         )
-    ui.chart(charts.replayed(replay.curve(task_id, trigger), health, trigger), "One task as recorded, and as replayed")
+    ui.chart(
+        charts.replayed(replay.curve(task_id, trigger), found.health.policy, trigger),
+        "One task as recorded, and as replayed",
+    )
 
     predicted, actual = sweep[trigger], advice.actual_cost_usd
     saving = predicted.saving_usd
-    replayed = counted(replay.tasks, "task") if len(advice.models) == 1 else f"tasks of {len(advice.models)} models"
+    replayed = counted(replay.tasks, "task") if len(decision.models) == 1 else f"tasks of {len(decision.models)} models"
     ui.facts(
         ui.fact(
             f"All {replayed} at {tokens(trigger)}",

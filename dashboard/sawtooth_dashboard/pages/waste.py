@@ -60,7 +60,7 @@ def _rework(found: AgentResults) -> None:
     rework = found.health.waste.rework
     ui.heading("Work redone after a compaction", "The share of tool calls that are repeats, step by step.")
     if found.repeats.is_empty():
-        compacts = len(found.agent.tables.compactions)
+        compacts = found.health.waste.compaction_kinds
         ui.empty(
             "No tool call after a compaction shows its arguments."
             if compacts
@@ -78,7 +78,7 @@ def _misses(found: AgentResults) -> None:
     misses = found.health.waste.cache_misses
     ui.heading("Cache misses by cause", "Tokens that were sent again at full price, and what that cost extra.")
     if not misses:
-        is_reported = found.agent.tables.tasks["cache_read_tokens"].count()
+        is_reported = found.tasks["cache_read_tokens"].count()
         ui.empty(
             "No step missed the cache."
             if is_reported

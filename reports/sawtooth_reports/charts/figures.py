@@ -6,7 +6,7 @@ import altair as alt
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.advice.recommend import Recommendation
+from sawtooth_analysis.advice.decision import Decision
 from sawtooth_analysis.advice.success import ContextBucket
 from sawtooth_reports import theme
 from sawtooth_reports.charts.parts import (
@@ -67,9 +67,9 @@ def success_by_context(buckets: Sequence[ContextBucket], basis: str = "final", *
     )
 
 
-def cost_by_trigger(advice: Recommendation, *, height: int = 260) -> Chart:
-    """The replayed bill and its range, with today's trigger and the recommended one. `advice.sweep` is not empty."""
-    sweep = pl.DataFrame(msgspec.to_builtins(advice.sweep)).with_columns(
+def cost_by_trigger(decision: Decision, *, height: int = 260) -> Chart:
+    """The replayed bill and its range, with today's trigger and the recommended one. There must be a sweep."""
+    sweep = pl.DataFrame(msgspec.to_builtins(decision.advice.sweep)).with_columns(
         Trigger=worded("trigger_tokens", tokens),
         Cost=worded("cost_usd", dollars),
         Range=pl.format("{} to {}", worded("low", dollars), worded("high", dollars)),
@@ -91,8 +91,14 @@ def cost_by_trigger(advice: Recommendation, *, height: int = 260) -> Chart:
         base.mark_circle(size=300, opacity=0).encode(y, tooltip=tips("Trigger", "Cost", "Range", "Compactions")),
     ]
     marks = (
-        ("today", advice.today_tokens, theme.TRIGGER, TRIGGER_DASH, -20),
-        ("set to", advice.trigger_tokens if advice.change else None, theme.RECOMMENDED, RECOMMENDED_DASH, -6),
+        ("today", decision.policy.fires_at, theme.TRIGGER, TRIGGER_DASH, -20),
+        (
+            "set to",
+            decision.trigger_tokens if decision.moves_trigger else None,
+            theme.RECOMMENDED,
+            RECOMMENDED_DASH,
+            -6,
+        ),
     )
     for name, trigger, colour, dash, lift in marks:
         marked = sweep.filter(pl.col("trigger_tokens").eq_missing(trigger))

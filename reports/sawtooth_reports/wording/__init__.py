@@ -1,5 +1,31 @@
-"""The words for what the analysis concludes. Importing them all here registers their forms in JSON."""
+"""The words for what the analysis concludes."""
 
-from sawtooth_reports.wording import advice, agent, alerts, doctor, json, metrics, money, notes, success, trials
+from sawtooth_reports.wording import (
+    advice,
+    agent,
+    alerts,
+    changes,
+    decision,
+    doctor,
+    doubts,
+    json,
+    metrics,
+    money,
+    notes,
+    success,
+)
 
-__all__ = ["advice", "agent", "alerts", "doctor", "json", "metrics", "money", "notes", "success", "trials"]
+__all__ = [
+    "advice",
+    "agent",
+    "alerts",
+    "changes",
+    "decision",
+    "doctor",
+    "doubts",
+    "json",
+    "metrics",
+    "money",
+    "notes",
+    "success",
+]

@@ -7,22 +7,21 @@ from collections.abc import Iterator
 
 import msgspec
 
+from sawtooth_analysis.advice.agent import Fault
 from sawtooth_analysis.advice.alerts import Alert, Severity
-from sawtooth_analysis.advice.comparison.trials import Trial
+from sawtooth_analysis.advice.comparison.trials import Trial, Versus
+from sawtooth_analysis.advice.decision import Decision
 from sawtooth_analysis.advice.health import Empty
-from sawtooth_analysis.advice.policy import Policy
-from sawtooth_analysis.advice.recommend import Recommendation
 from sawtooth_analysis.advice.runaways import Runaway
 from sawtooth_analysis.advice.success import SuccessTest
 from sawtooth_analysis.advice.waste import Rework
-from sawtooth_reports.wording import agent, notes, success, trials
-from sawtooth_reports.wording.advice import assumptions, recommendation
-from sawtooth_reports.wording.json import json_form, swapped
+from sawtooth_reports.wording import changes, notes, success
+from sawtooth_reports.wording import decision as decided
+from sawtooth_reports.wording.decision import OBSERVATIONAL
 from sawtooth_reports.words import counted, dollars, percent, tokens
 
 Lines = Iterator[str]
 _RUNAWAYS_NAMED, _RUNAWAYS_LISTED = 5, 20
-_OBSERVATIONAL = "This is observed, not a controlled trial: confirm it on part of the traffic."
 
 
 class WordedAlert(msgspec.Struct, frozen=True):
@@ -38,60 +37,33 @@ class WordedAlert(msgspec.Struct, frozen=True):
     task_ids: list[str]
 
 
-@json_form.register
 def worded(alert: Alert) -> WordedAlert:
     title, *lines = globals()[alert.rule](**alert.facts)
-    return msgspec.convert(swapped(alert, facts={"title": title, "message": "\n".join(lines)}), WordedAlert)
+    message = "\n".join(dict.fromkeys(lines))
+    return WordedAlert(
+        alert.rule, alert.severity, alert.agent, alert.model, alert.reasons, title, message, alert.task_ids
+    )
 
 
-def trigger_too_high(
-    policy: Policy,
-    compacts: bool,
-    requests: int,
-    compactions: int,
-    tasks: int,
-    harm: SuccessTest | None,
-    trial: Trial | None,
-    advice: Recommendation | None,
-) -> Lines:
-    yield "the compaction trigger is too high" if compacts else "the context needs compaction"
-    if advice is None:
-        yield f"This is about {counted(tasks, 'task')} under a second policy, beside the one that most run under."
-    size, window = policy.fires_at or policy.peak_context_tokens, policy.window_tokens
-    share = f", {percent(size / window)} of the {tokens(window)} window" if size and window else ""
-    if policy.fires_at:
-        yield f"It fires at about {tokens(size)} tokens{share}."
-    else:
-        yield agent.no_trigger(policy) + (f", and the context reaches {tokens(size)} tokens{share}." if size else ".")
-    if refused := [counted(n, noun) for n, noun in ((requests, "request"), (compactions, "compaction")) if n]:
-        yield f"Over {counted(tasks, 'task')}, {' and '.join(refused)} overflowed."
-    if harm:
-        yield f"{success.message(harm)} {_OBSERVATIONAL}"
-    if trial:
-        yield f"{trials.summary(trial)} {trials.AT_RANDOM}"
-    yield from recommendation(advice) if advice else ["Give these the same trigger as the rest."]
+def _remedy(decision: Decision) -> Lines:
+    yield decided.lead(decision)
+    yield from decided.how(decision)
 
 
-def trigger_too_low(
-    policy: Policy,
-    steps_apart: float | None,
-    harm: SuccessTest | None,
-    trial: Trial | None,
-    advice: Recommendation | None,
-) -> Lines:
-    yield "the compaction trigger is too low"
-    if policy.fires_at:
-        yield f"It fires at about {tokens(policy.fires_at)} tokens and leaves {tokens(policy.floor_tokens)}."
-    if steps_apart is not None:
-        yield f"Compactions come every {counted(steps_apart, 'step')}."
-    if harm:
-        yield f"{success.message(harm)} {_OBSERVATIONAL}"
-    if trial:
-        yield f"{trials.summary(trial)} {trials.AT_RANDOM}"
-    if advice:
-        yield from recommendation(advice)
-    else:
-        yield "The trigger cannot go higher, so make each compaction leave less."
+def success_drop(versus: Versus, decision: Decision) -> Lines:
+    yield "one arm of a trial succeeds less often" if isinstance(versus, Trial) else "success fell"
+    if versus is not decision.versus:
+        yield changes.outcome(versus)
+    yield from _remedy(decision)
+
+
+def trigger_too_high(fault: Fault, is_second: bool, decision: Decision) -> Lines:
+    yield decided.fault_title(fault)
+    yield from decided.fault(fault, is_second=is_second)
+    yield from _remedy(decision)
+
+
+trigger_too_low = trigger_too_high
 
 
 def runaway_task(tasks: list[Runaway]) -> Lines:
@@ -112,11 +84,12 @@ def runaway_task(tasks: list[Runaway]) -> Lines:
 
 
 def _runaway(task: Runaway) -> str:
-    spent = f"{tokens(task.input_tokens)} input tokens" if task.cost_usd is None else dollars(task.cost_usd)
+    cost = dollars(task.cost_usd, at_least=task.cost_is_partial)
+    spent = f"{tokens(task.input_tokens)} input tokens" if task.cost_usd is None else cost
     state = f"is still running, and has cost {spent} so far" if task.running else f"cost {spent}"
     said = [f"Task {' '.join(task.task_id.split())} {state}, in {counted(task.steps, 'step')}."]
-    if task.times_dearest is not None:
-        said.append(f"That is {task.times_dearest:,.1f} times the dearest of the agent's ordinary tasks.")
+    if task.times_costliest is not None:
+        said.append(f"That is {task.times_costliest:,.1f} times the most expensive of the agent's ordinary tasks.")
     if task.steps_apart is not None:
         said.append(f"It compacted {task.compactions:,} times, at worst every {counted(task.steps_apart, 'step')}.")
     if task.usual_cost_usd and task.cost_usd:
@@ -131,15 +104,12 @@ def long_tasks_fail(large: float, small: float, test: SuccessTest) -> Lines:
     if test.status == "tested":
         yield "Task length explains it, so the trigger is not to blame. Look at what makes these tasks hard."
     else:
-        yield "To find out, try a lower trigger on part of the traffic and compare."
+        yield "Only a trial of two triggers could show whether the context is to blame."
 
 
-def cheaper_trigger(share: float, advice: Recommendation, is_at_fault: bool) -> Lines:
+def cheaper_trigger(decision: Decision) -> Lines:
     yield "another trigger would be cheaper"
-    yield f"Replayed at {tokens(advice.trigger_tokens)}, these tasks cost {percent(share)} less."
-    if not is_at_fault:  # or the alert on the trigger itself gives the advice
-        yield from recommendation(advice)
-    yield from assumptions(advice.assumptions)
+    yield from _remedy(decision)
 
 
 def rework_found(rework: Rework) -> str:
@@ -154,7 +124,7 @@ def rework_found(rework: Rework) -> str:
 def rework_after_compaction(rework: Rework) -> Lines:
     yield "work is redone after compactions"
     yield rework_found(rework)
-    yield "Have the summary say what was read and found, keep more recent steps, or compact less often."
+    yield "Have the summary say what was read and found, or keep more recent steps."
 
 
 def compaction_failed(failed: int, attempts: int, example: str | None, overflowed: bool) -> Lines:
@@ -163,7 +133,7 @@ def compaction_failed(failed: int, attempts: int, example: str | None, overflowe
     if example is not None:
         yield f"For example: {' '.join(example.split())}"
     if overflowed:
-        yield "Lower the trigger, so that the summariser's request fits."
+        yield "The summariser's request must fit in the window, after even the largest step."
     else:
         yield "Retry the summariser, and fall back on truncation."
 
@@ -172,7 +142,7 @@ def ineffective_compaction(poor: int, total: int, share: float, cost_usd: float 
     yield "compactions free too little"
     cost = "" if cost_usd is None else f" They cost {dollars(cost_usd)}."
     yield f"{poor:,} of {counted(total, 'compaction')} freed less than {percent(share)} of the context.{cost}"
-    yield "Keep fewer recent messages, cap the size of tool results, or raise the trigger."
+    yield "Keep fewer recent messages, or cap the size of tool results."
 
 
 def cache_share_drop(before: float, after: float, tasks: int) -> Lines:
@@ -231,10 +201,10 @@ def summary_drift(
             f" earlier one, against {percent(rework.rate_otherwise)} otherwise."
         )
     if compactions_harm:
-        yield f"Among tasks of like length, success falls with each compaction. {_OBSERVATIONAL}"
+        yield f"Among tasks of like length, success falls with each compaction. {OBSERVATIONAL}"
     if by_outcome:
         bad, good = map(percent, by_outcome)
-        yield f"They kept {bad} in tasks that failed, and {good} in tasks that succeeded. {_OBSERVATIONAL}"
+        yield f"They kept {bad} in tasks that failed, and {good} in tasks that succeeded. {OBSERVATIONAL}"
     yield "Tell the summariser to keep identifiers word for word, or have the agent write them to notes."
 
 
@@ -251,7 +221,13 @@ def stale_tool_output(steps: int, share: float, size: float, tasks: int) -> Line
 
 
 def no_data(running: int = 0, empty: Empty | None = None, tasks_before: int = 0, unread_files: int = 0) -> Lines:
-    yield "the report is incomplete" if unread_files else "there is nothing to report on"
+    yield (
+        "the report is incomplete"
+        if unread_files
+        else "it was idle"
+        if tasks_before
+        else "there is nothing to report on"
+    )
     if unread_files:
         yield f"{counted(unread_files, 'file')} could not be read in full, so tasks may be missing or cut short."
     elif running:

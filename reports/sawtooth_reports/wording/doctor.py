@@ -4,7 +4,6 @@ import msgspec
 
 from sawtooth_analysis.advice.doctor import Checkup
 from sawtooth_analysis.price_list import Edition
-from sawtooth_reports.wording.json import json_form, swapped
 from sawtooth_reports.words import counted
 
 _CAPTURE = {
@@ -26,6 +25,12 @@ _MESSAGES = {
 }
 _CACHE = {"gemini-cli": "Export logs too: only they carry the cache counts."}
 _CONTENT = "what each compaction lost, watched phrases, and what fills the context"
+# A coding agent's user cannot instrument it.
+_IN_CODING_AGENTS = {
+    "output": "This release of the agent wrote its count before the reply was complete. No setting supplies it.",
+    "outcomes": "To have success weighed, mark sessions as passed or failed with `sawtooth outcomes FILE`.",
+    "summariser": "This agent does not record it, and no setting supplies it.",
+}
 # For each gap: what is lacking, from what, what that affects, and the cure. `gaps` fills in the braces.
 _GAPS = {
     "calls": (
@@ -117,6 +122,8 @@ def gaps(checkup: Checkup) -> list[WordedGap]:
     for gap in checkup.gaps:
         lack, unit, affects, fix = _GAPS[gap.lack]
         fix = fix.format(*gap.names, models=", ".join(f'[models."{name}"]' for name in gap.names[:5]), **cures)
+        if checkup.is_coding_agent:
+            fix = _IN_CODING_AGENTS.get(gap.lack, fix)
         worded.append(WordedGap(lack, gap.missing, gap.total, unit, affects, fix))
     return worded
 
@@ -126,8 +133,3 @@ def price_list(edition: Edition) -> str:
     age = f"was last checked on {edition.last_checked}" if edition.last_checked else "has no date"
     models = counted(edition.models, "model")
     return f"The price list {source} has {models}, and {age}. `sawtooth prices --update` fetches the latest."
-
-
-@json_form.register
-def _in_json(checkup: Checkup) -> object:
-    return swapped(checkup, gaps={"gaps": gaps(checkup)})

@@ -1,7 +1,6 @@
 """What was not believed, and where the bill is in dispute."""
 
-import polars as pl
-
+from sawtooth_analysis.advice.spend import Shortfall
 from sawtooth_analysis.tables import Disputed
 from sawtooth_ingest.dialects.values import MAX_COUNT
 from sawtooth_reports.words import counted, dollars
@@ -99,28 +98,25 @@ def _sentences(found: Disputed) -> str:
             )
 
 
-def left_out(tasks: pl.DataFrame) -> str | None:
-    """What the cost of these tasks lacks, to stand beside it."""
-    if not tasks["cost_is_partial"].any():
+def left_out(lacks: Shortfall | None) -> str | None:
+    """To stand beside a cost."""
+    if lacks is None:
         return None
-    runs, summarisers, placeholders, uncounted = tasks.select(
-        pl.col("missing_subagent_runs", "missing_summarisers", "placeholder_calls", "calls_without_usage").sum()
-    ).row(0)
     estimated = [
         words.format(counted(number, noun))
         for number, noun, words in (
-            (runs, "sub-agent run", "{} in no file"),
-            (summarisers, "summariser call", "{} that went unrecorded"),
-            (placeholders, "call", "the output of {} with only a placeholder count"),
+            (lacks.subagent_runs, "sub-agent run", "{} in no file"),
+            (lacks.summarisers, "summariser call", "{} that went unrecorded"),
+            (lacks.placeholder_calls, "call", "the output of {} with only a placeholder count"),
         )
         if number
     ]
-    estimate = float(tasks["missing_cost_usd"].sum())
+    estimate = lacks.estimate_usd
     parts = [", ".join(estimated) + f" (roughly {dollars(estimate)} more)" * (estimate > 0)] if estimated else []
-    if models := tasks["unpriced_models"].explode().drop_nulls().unique().sort().to_list():
+    if models := lacks.unpriced_models:
         more = f" and {len(models) - _MAX_NAMED} more" * (len(models) > _MAX_NAMED)
         parts.append(f"calls to {', '.join(models[:_MAX_NAMED])}{more} (no price)")
-    if uncounted:
+    if uncounted := lacks.calls_without_usage:
         parts.append(f"{counted(uncounted, 'call')} without token counts")
     return f"Not included: {'; '.join(parts) or 'usage that the traces state and that could not be priced'}."
 

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from sawtooth_analysis.advice.comparison.compare import Contrast
-from sawtooth_analysis.advice.comparison.metrics import Comparison, Lack, Verdict
-from sawtooth_reports.wording.json import json_form, swapped
+from sawtooth_analysis.advice.comparison.metrics import Comparison, Judged, Lack, Verdict
 from sawtooth_reports.words import counted, dollars, percent
 
 Tone = Literal["critical", "warning", "info", "good", "plain"]
@@ -77,15 +76,18 @@ def interval(change: Comparison) -> str:
 
 def coverage(contrast: Contrast) -> Iterator[str]:
     """The figures that are missing on both sides, and those that leave tasks out."""
-    if not (contrast.tasks_before and contrast.tasks_after):
+    if not (contrast.judged.tasks_before and contrast.judged.tasks_after):
         return
     missing: dict[Lack, list[str]] = {}
-    for change in contrast.metrics:
+    for change in contrast.judged.metrics:
         title = LABELS[change.name].title
         if change.lack and not change.is_known:
             missing.setdefault(change.lack, []).append(title.lower())
         elif not change.lack and change.name in _COVERED:
-            before, after = contrast.tasks_before - change.tasks_before, contrast.tasks_after - change.tasks_after
+            before, after = (
+                contrast.judged.tasks_before - change.tasks_before,
+                contrast.judged.tasks_after - change.tasks_after,
+            )
             if before or after:
                 left_out = f"{counted(before, 'task')} before and {after:,} after"
                 yield f"{title} leaves out {left_out}, with {_COVERED[change.name]}."
@@ -118,12 +120,18 @@ def side_names(contrast: Contrast) -> list[str]:
     ]
 
 
-@json_form.register
-def _in_json(contrast: Contrast) -> object:
-    before, after = side_names(contrast)
-    return swapped(contrast, before={"before": before}, after={"after": after})
+def overall(judged: Judged) -> str:
+    """The verdict on two groups of tasks, and the figure that decides it."""
 
+    def moved(change: Comparison) -> str:
+        label, way = LABELS[change.name], "rose" if (change.after or 0) > (change.before or 0) else "fell"
+        return f"{label.title} {way} from {label.show(change.before)} to {label.show(change.after)}"
 
-@json_form.register
-def _comparison_in_json(change: Comparison) -> object:
-    return swapped(change, lack={"reason": change.lack and judgement(change)[0]})
+    change, cost = judged.deciding, judged["cost_per_task"]
+    if change.lack:
+        return f"No verdict: {judgement(change)[0].lower()}."
+    if change.is_clear:
+        return f"{CHANGES[change.verdict][0]}. {moved(change)}."
+    if change is judged.success and cost.is_clear:
+        return f"{moved(cost)}, but there are too few tasks to tell whether success changed."
+    return f"{CHANGES[change.verdict][0]}."

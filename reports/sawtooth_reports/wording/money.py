@@ -1,24 +1,15 @@
-"""What was spent, the fixes, and whether a change helped: as words and as JSON."""
+"""What was spent, and the fixes."""
 
 from collections.abc import Iterator
-from datetime import tzinfo
 
-from sawtooth_analysis.advice.comparison.metrics import Comparison
 from sawtooth_analysis.advice.fixes import Fix
-from sawtooth_analysis.advice.follow_up import FollowUp
 from sawtooth_analysis.advice.replay.changes import HOUR_SECONDS
-from sawtooth_analysis.advice.spend import DEAREST_TASKS, LONG_CONTEXT_TOKENS, Spend
-from sawtooth_reports.wording import advice
-from sawtooth_reports.wording.json import json_form
-from sawtooth_reports.wording.metrics import LABELS
-from sawtooth_reports.words import counted, dollars, percent, tokens
+from sawtooth_analysis.advice.spend import COSTLIEST_TASKS, LONG_CONTEXT_TOKENS, Spend
+from sawtooth_reports.wording import advice, decision, doubts
+from sawtooth_reports.words import counted, dollars, monthly, percent, tokens
 
 _WORTH_SAYING = 0.01  # of the bill
 _FIXES = {"trigger": "the trigger", "cache_ttl": "the cache's lifetime", "cap_tool_results": "the cap"}
-
-
-def _monthly(usd: float | None) -> str:
-    return "" if usd is None else f", about {dollars(usd)} a month"
 
 
 def spend(spent: Spend) -> Iterator[str]:
@@ -28,18 +19,20 @@ def spend(spent: Spend) -> Iterator[str]:
 
     total = spent.cost_usd
     listed = " These are the API's list prices, which a subscriber does not pay." * spent.from_transcripts
-    yield f"Spent {dollars(total)} on {counted(spent.tasks, 'task')}{_monthly(spent.usd_per_month)}.{listed}"
+    amount = dollars(total, at_least=spent.shortfall is not None)
+    yield f"Spent {amount} on {counted(spent.tasks, 'task')}{monthly(spent.usd_per_month)}.{listed}"
+    yield from filter(None, [doubts.left_out(spent.shortfall)])
     parts = {
         "reading the history again from the cache": spent.cache_read_usd,
         "input that was not cached": spent.new_input_usd,
         "output": spent.output_usd,
         "summaries and side calls": spent.other_calls_usd,
     }
-    yield f"It went on: {shares(parts)}."
-    is_lopsided = spent.dearest_tasks_usd / total > 1.5 * DEAREST_TASKS / spent.tasks
+    yield f"Where it went: {shares(parts)}."
+    is_lopsided = spent.costliest_tasks_usd / total > 1.5 * COSTLIEST_TASKS / spent.tasks
     sources = {
         f"calls above {tokens(LONG_CONTEXT_TOKENS)} tokens": spent.long_context_usd,
-        f"the {DEAREST_TASKS} dearest tasks": spent.dearest_tasks_usd * is_lopsided,
+        f"the {COSTLIEST_TASKS} most expensive tasks": spent.costliest_tasks_usd * is_lopsided,
         "pauses that let the cache expire": spent.idle_gaps_usd,
     }
     if notable := shares(sources):
@@ -51,11 +44,11 @@ def action(fix: Fix) -> str:
         return f"cap tool results at {tokens(fix.outsized.cap_tokens)} tokens"
     if fix.cache_seconds:
         return f"keep the prompt cache for {'an hour' if fix.cache_seconds == HOUR_SECONDS else 'five minutes'}"
-    return f"compact at {tokens(fix.advice.trigger_tokens)} tokens"
+    return f"compact at {tokens(fix.decision.trigger_tokens)} tokens"
 
 
 def gain(fix: Fix) -> str:
-    return f"saves {dollars(fix.saving_usd)} ({dollars(fix.low)} to {dollars(fix.high)}){_monthly(fix.usd_per_month)}"
+    return f"{dollars(fix.saving_usd)}{monthly(fix.usd_per_month)} (likely {advice.saving_range(fix.low, fix.high)})"
 
 
 def setting(fix: Fix) -> str | None:
@@ -68,16 +61,14 @@ def setting(fix: Fix) -> str | None:
 def to_paste(fix: Fix) -> advice.Paste | None:
     if fix.cache_seconds:
         return advice.lifetime_to_paste(fix.cache_seconds, fix.framework)
-    return advice.trigger_to_paste(fix.advice.best.setting) if fix.fix == "trigger" and fix.advice.best else None
+    typed = decision.setting(fix.decision) if fix.fix == "trigger" else None
+    return advice.trigger_to_paste(typed) if typed else None
 
 
 def steps(fix: Fix) -> Iterator[str]:
     """Its price, the line to paste, and the way back."""
     if fix.fix == "trigger":
-        yield advice.price(fix.advice)
-        yield from advice.how(fix.advice)
-        if not setting(fix):
-            yield "To undo it, put the trigger back as it was."
+        yield from decision.how(fix.decision)
         return
     if large := fix.outsized:
         yield (
@@ -92,51 +83,3 @@ def steps(fix: Fix) -> Iterator[str]:
     yield from filter(None, [setting(fix)])
     on_top = f" This saving comes on top of changing {' and '.join(_FIXES[kind] for kind in fix.after)}."
     yield ("To undo it, remove the cap." if fix.outsized else advice.UNDO) + on_top * bool(fix.after)
-
-
-def trigger_size(trigger: int | None) -> str:
-    return tokens(trigger) if trigger else "none that fires"
-
-
-def changed(found: FollowUp, zone: tzinfo) -> str:
-    old, new = trigger_size(found.from_tokens), trigger_size(found.to_tokens)
-    return f"The trigger changed from {old} to {new} on {found.changed_at.astimezone(zone):%Y-%m-%d}."
-
-
-def follow_up(found: FollowUp, zone: tzinfo) -> Iterator[str]:
-    yield changed(found, zone)
-    if found.saving_usd is not None:
-        lead = {
-            "better": "It helped",
-            "worse": "It costs more",
-            "no_change": "No clear difference",
-            "too_few": "Too few tasks to tell",
-        }
-        foretold = found.predicted_saving_usd
-        yield (
-            f"{lead[found.verdict]}: the {counted(found.tasks, 'task')} since cost {dollars(found.cost_usd)}, which is"
-            f" {dollars(abs(found.saving_usd))} {'less' if found.saving_usd >= 0 else 'more'} than under the old"
-            f" trigger (a saving of {dollars(found.low)} to {dollars(found.high)})."
-            + ("" if foretold is None else f" The earlier tasks predicted a saving of {dollars(foretold)}.")
-        )
-    if moved := [
-        _moved(change) for change in (found.success, found.rework) if None not in (change.before, change.after)
-    ]:
-        yield " ".join(moved)
-
-
-def _moved(change: Comparison) -> str:
-    metric = LABELS[change.name]
-    verdict = {"no_change": "no clear change", "too_few": "too few tasks to tell"}.get(change.verdict, change.verdict)
-    return f"{metric.title}: {metric.show(change.before)} before, {metric.show(change.after)} since ({verdict})."
-
-
-@json_form.register
-def _fix_in_json(fix: Fix) -> object:
-    return {
-        **{name: getattr(fix, name) for name in ("fix", "agent", "saving_usd", "low", "high", "usd_per_month")},
-        "setting": setting(fix),
-        "tool": fix.outsized and fix.outsized.tool,
-        "title": action(fix),
-        "message": "\n".join(steps(fix)),
-    }

@@ -6,6 +6,7 @@ from sawtooth_analysis.advice.comparison.compare import (
     NotCompared,
     NothingToCompare,
     OneSided,
+    Remark,
 )
 from sawtooth_analysis.advice.health import Empty
 from sawtooth_analysis.advice.waste import Repeats, SubAgents
@@ -13,12 +14,10 @@ from sawtooth_analysis.loading.outcome_files import StoredOutcomes
 from sawtooth_analysis.loading.pruning import Pruned
 from sawtooth_analysis.tables import Disputed, Note, UnclearOutcomes, Unconcluded, UnknownEvaluation, UnknownTaskKey
 from sawtooth_reports.wording.doubts import disputed
-from sawtooth_reports.wording.json import json_form
 from sawtooth_reports.words import counted, dollars, percent, tokens
 
 
-@json_form.register
-def note(found: Note | MixChanged | ModelChanged | NothingToCompare | NotCompared | OneSided) -> str:
+def note(found: Note | Remark) -> str:
     match found:
         case UnknownEvaluation(name, known):
             return f"No evaluation is named {name}. The traces hold: {', '.join(known[:10]) or 'none'}."
@@ -39,11 +38,10 @@ def note(found: Note | MixChanged | ModelChanged | NothingToCompare | NotCompare
                 f"The report on {agent} is missing or incomplete, because of a fault in Sawtooth: {error}. Set"
                 " SAWTOOTH_DEBUG=1 to see where, and please report it."
             )
-        case MixChanged(measure, before, after):
+        case MixChanged(before, after):
             return (
-                f"The mix of tasks changed: they took {tokens(before)}"
-                f" {'steps' if measure == 'steps' else 'tokens of growth'} on average before, and {tokens(after)}"
-                " after, not counting repeats. That alone moves cost and success."
+                "The mix of tasks changed, or the same work now takes another number of steps:"
+                f" {before:,.0f} on average before and {after:,.0f} after, not counting repeats."
             )
         case ModelChanged(before, after):
             return f"The model changed too, from {before} to {after}."

@@ -1,7 +1,6 @@
 """What the outcomes say of context and compaction."""
 
-from sawtooth_analysis.advice.success import Coverage, Group, SuccessTest
-from sawtooth_reports.wording.json import json_form, swapped
+from sawtooth_analysis.advice.success import Coverage, SuccessTest
 from sawtooth_reports.words import counted, tokens
 
 
@@ -43,21 +42,3 @@ def left_out(covered: Coverage) -> str | None:
         f"Success by final context covers {covered.tasks:,} of {counted(covered.tasks + sum(parts.values()), 'task')}."
         f" It leaves out {listed}." + f" By peak context, {by_peak:,} of those count too." * bool(by_peak)
     )
-
-
-def label(group: Group) -> str:
-    if group.by == "steps":
-        return f"short (under {group.below} steps)" if group.below else f"long ({group.least} steps or more)"
-    if group.below is None:
-        return f"{group.least} or more"
-    return f"{group.least}" if group.below == group.least + 1 else f"{group.least} to {group.below - 1}"
-
-
-@json_form.register
-def _test_in_json(test: SuccessTest) -> object:
-    return swapped(test, failures={"message": message(test)}, compacted={}, is_uniform={})
-
-
-@json_form.register
-def _group_in_json(group: Group) -> object:
-    return swapped(group, by={"label": label(group)}, least={}, below={})

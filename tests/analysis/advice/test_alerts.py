@@ -24,7 +24,7 @@ def compact(*children, kind="summary"):
 def test_a_healthy_agent_raises_no_warning(seed):
     found = report(simulate(replace(HEALTHY, repeat_rate=0.1), tasks=40, seed=seed))
     assert [alert.rule for alert in found.alerts if alert.severity != "info"] == []
-    assert "looks right" in wording.agent.verdict(found.agents[0])
+    assert [decision.action for decision in found.decisions] == ["keep"]
 
 
 def test_every_rule_has_its_words():
@@ -90,9 +90,10 @@ def test_no_data_never_reads_as_healthy(selection, why):
     assert (alert.rule, alert.severity, why in alert.message) == ("no_data", "warning", True)
 
 
-def test_an_agent_that_fell_silent_has_no_data():
+def test_an_agent_that_was_idle_is_mentioned_without_a_warning():
     tables = analyse(agent(chat(1_000), name="old"), agent(chat(1_000), name="new"))
-    assert alerts(tables, Selection(since=START + timedelta(minutes=30)))["no_data"].agent == "old"
+    (alert,) = alerts(tables, Selection(since=START + timedelta(minutes=30))).values()
+    assert (alert.rule, alert.agent, alert.severity) == ("no_data", "old", "info")
 
 
 def test_a_task_that_ends_on_the_stroke_belongs_to_the_later_period_alone():
@@ -105,7 +106,7 @@ def test_a_running_task_is_in_no_figure():
     without_root = trace(agent(*chats(5_000, 9_000)))[1:]
     result = report(analyse(without_root, trace(agent(chat(2_000))), now=START + timedelta(minutes=1)))
     (health,) = result.agents
-    assert (result.running_tasks, health.tasks, health.peak_context_tokens) == (1, 1, 2_000)
+    assert (result.running_tasks, health.tasks, health.policy.peak_context_tokens) == (1, 1, 2_000)
 
 
 def test_tools_are_charged_for_carrying_their_output():
@@ -127,7 +128,7 @@ def test_output_counted_at_the_start_of_a_stream_is_said_and_not_believed(out, r
     tables = analyse(agent(chat(5_000, out=out), tool("ask", None, scout), chat(5_600, out=out, finish="stop")))
     (health,), (checkup,) = report(tables).agents, diagnose(tables, Options()).agents
     assert health.waste.subagents.returned_tokens == returned
-    assert any("the real bill may be higher" in note for note in wording.agent.notes(health)) == bool(undercounted)
+    assert (health.shortfall is not None) == bool(undercounted)
     assert [gap.missing for gap in wording.doctor.gaps(checkup) if "output" in gap.lack] == undercounted
 
 
@@ -145,6 +146,15 @@ def test_the_doctor_names_each_gap_and_its_setting():
     }
     assert (found["usage"].missing, found["usage"].total) == (1, 3)
     assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in found["attributes"].fix
+
+
+def test_the_doctor_names_a_gap_once_for_an_agent_and_asks_a_coding_agents_user_for_no_tracing():
+    models = ("claude-opus-4-5", "claude-sonnet-4-5")
+    tables = analyse(
+        *(agent(chat(90_000, model=m), compact(), chat(9_000, model=m), name="claude-code") for m in models)
+    )
+    found = gaps(tables)["the summariser's usage"]
+    assert (found.missing, found.fix) == (2, "This agent does not record it, and no setting supplies it.")
 
 
 def test_the_doctor_finds_nothing_in_complete_traces():

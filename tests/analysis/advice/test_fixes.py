@@ -83,7 +83,8 @@ def test_the_fixes_together_save_their_sum_and_the_largest_comes_first():
     fixes = {fix["fix"]: fix for fix in found["fixes"]}
     savings = [fix["saving_usd"] for fix in found["fixes"]]
     assert (set(fixes), savings) == ({"trigger", "cache_ttl", "cap_tool_results"}, sorted(savings, reverse=True))
-    assert (fixes["cap_tool_results"]["tool"], '"ttl": "1h"' in fixes["cache_ttl"]["setting"]) == ("read_file", True)
+    assert "results of read_file" in fixes["cap_tool_results"]["setting"]
+    assert '"ttl": "1h"' in fixes["cache_ttl"]["setting"]
     trigger, cap = (
         found["agents"][0]["recommended_trigger_tokens"],
         int(fixes["cap_tool_results"]["setting"].split()[6]),
@@ -96,15 +97,12 @@ def test_an_agent_with_ordinary_results_and_few_pauses_is_offered_only_the_trigg
     assert [fix.fix for fix in report(ran(idle_rate=0, outsized_rate=0, growth_tokens=3_000)).fixes] == ["trigger"]
 
 
-def test_the_report_opens_with_the_money_then_the_fault_then_the_fixes():
-    said = text.report(report(ran()))
-    places = [
-        said.index(words)
-        for words in ("could have been saved", "Spent $", "CRITICAL", "FIX 1.", "To undo it", "In detail")
-    ]
+def test_the_report_opens_with_the_decision_and_the_money_and_keeps_the_rest_for_the_detail():
+    found = report(ran())
+    said, detailed = text.report(found), text.report(found, detail=True)
+    places = [detailed.index(words) for words in ("Compact at", "Spent $", "CRITICAL", "Also, ", "In detail")]
     assert places == sorted(places)
-    assert said.count("More cautiously") <= 1
-    assert "put the trigger back" in said, "with no line to paste, there is none to remove"
+    assert (said.count("More cautiously") <= 1, "In detail" in said, "assumes" in said) == (True, False, False)
 
 
 @pytest.mark.parametrize(("old", "new", "verdict"), [(130_000, 50_000, "better"), (50_000, 130_000, "worse")])
@@ -121,10 +119,10 @@ def test_a_change_of_trigger_is_followed_up_against_the_same_tasks_under_the_old
     assert found["predicted_saving_usd"] == pytest.approx(truth, rel=0.3)
 
 
-def test_of_many_agents_the_text_shows_the_dearest_and_says_that_the_names_look_like_ids():
+def test_of_many_agents_the_text_shows_the_costliest_and_says_that_the_names_look_like_ids():
     result = report(analyse(*(agent(chat(1_000 * number), name=f"run-{number:08x}") for number in range(1, 17))))
     said = " ".join(text.report(result).split())
-    assert (len(result.agents), "run-00000010 on" in said, "run-00000002 on" in said) == (16, True, False)
+    assert (len(result.agents), "run-00000010:" in said, "run-00000002:" in said) == (16, True, False)
     assert "Not shown: 4 more" in said
     assert "look like ids" in said
 

@@ -18,6 +18,10 @@ def health(tables, **options):
     return only
 
 
+def policy(tables, **options):
+    return health(tables, **options).policy
+
+
 @pytest.mark.parametrize(("steps", "total"), [(40, 1_466_000), (80, 5_652_000)])
 def test_input_adds_up_as_the_square_of_the_steps(steps, total):
     assert task(simulate(replace(EXACT, steps=steps), tasks=1))["input_tokens"] == total
@@ -40,9 +44,9 @@ def test_the_tasks_table_is_the_simulators_truth(evidence):
 @pytest.mark.parametrize("checks", ["next_request", "last_usage"])
 @pytest.mark.parametrize("trigger", [40_000, 120_000])
 def test_the_observed_trigger_is_within_three_percent(trigger, checks):
-    found = health(simulate(replace(AGENT, trigger_tokens=trigger, trigger_checks=checks), tasks=12, evidence="drop"))
+    found = policy(simulate(replace(AGENT, trigger_tokens=trigger, trigger_checks=checks), tasks=12, evidence="drop"))
     assert (found.trigger_tokens, found.trigger_source) == (pytest.approx(trigger, rel=0.03), "observed")
-    assert (found.fires_late, found.trigger_changed_at) == (checks == "last_usage", None)
+    assert found.fires_late == (checks == "last_usage")
 
 
 @pytest.mark.parametrize(("trigger", "raised"), [(188_000, True), (100_000, False)])
@@ -54,19 +58,19 @@ def test_a_trigger_at_94_percent_of_the_window_raises_the_alert_and_one_at_50_do
 def test_a_context_near_the_window_where_nothing_compacts_lacks_headroom():
     alert = alerts(analyse(agent(*chats(9_000, 170_000))))["trigger_too_high"]
     assert (alert.severity, alert.reasons) == ("warning", ["headroom"])
-    assert "170k tokens, 85% of the 200k window" in alert.message
+    assert "170k, 85% of the 200k window" in alert.message
 
 
 def test_an_overflow_is_critical_and_tells_the_window():
     tables = analyse(agent(chat(90_000), refused("This model's maximum context length is 128000 tokens")))
     alert = alerts(tables)["trigger_too_high"]
     assert (alert.severity, alert.reasons, alert.task_ids) == ("critical", ["overflow"], [task(tables)["task_id"]])
-    assert (health(tables).window_tokens, health(tables).window_source) == (128_000, "traces")
+    assert (policy(tables).window_tokens, policy(tables).window_source) == (128_000, "traces")
 
 
 def test_an_unknown_window_is_said_and_can_be_stated():
     tables = analyse(agent(*chats(9_000, 60_000, 10_000, model="our-own-model")))
-    assert health(tables).window_tokens is None
+    assert policy(tables).window_tokens is None
     assert any("window of our-own-model is unknown" in note for note in wording.agent.notes(health(tables)))
     assert "trigger_too_high" not in alerts(tables)
     assert "trigger_too_high" in alerts(tables, agents={"coder": AgentOptions(window="64k")})
@@ -74,13 +78,13 @@ def test_an_unknown_window_is_said_and_can_be_stated():
 
 def test_a_context_above_the_listed_window_disproves_it():
     tables = analyse(agent(*chats(9_000, 350_000)))
-    assert (health(tables).window_tokens, health(tables).window_source) == (None, "disproved")
+    assert (policy(tables).window_tokens, policy(tables).window_source) == (None, "disproved")
     assert "trigger_too_high" not in alerts(tables)
 
 
 def test_a_stated_trigger_is_judged_before_it_has_fired():
     tables = analyse(agent(*chats(9_000, 20_000)))
-    assert health(tables, trigger="90%").trigger_tokens == 180_000
+    assert policy(tables, trigger="90%").trigger_tokens == 180_000
     assert alerts(tables, trigger="90%")["trigger_too_high"].reasons == ["headroom"]
 
 
@@ -89,19 +93,19 @@ def cycle(peak):
 
 
 def test_one_early_compaction_does_not_move_the_trigger():
-    found = health(analyse(*map(cycle, (150_000, 151_000, 40_000, 150_500, 151_500))))
+    found = policy(analyse(*map(cycle, (150_000, 151_000, 40_000, 150_500, 151_500))))
     assert (found.trigger_tokens, found.floor_tokens) == (150_000, 10_000)
 
 
 def test_compactions_that_the_user_asked_for_do_not_move_the_trigger():
     tables = analyse(*map(cycle, (150_000, 40_000, 40_500, 151_000, 41_000, 40_200, 40_700)))
     by_hand = tables.compactions.with_columns(manual=tables.compactions["tokens_before"] < 100_000)
-    assert health(tables).trigger_tokens != pytest.approx(150_000, rel=0.03)
-    assert health(replace(tables, compactions=by_hand)).trigger_tokens == pytest.approx(150_000, rel=0.03)
+    assert policy(tables).trigger_tokens != pytest.approx(150_000, rel=0.03)
+    assert policy(replace(tables, compactions=by_hand)).trigger_tokens == pytest.approx(150_000, rel=0.03)
 
 
 def test_a_policy_that_counts_messages_has_no_trigger_in_tokens():
-    found = health(analyse(*map(cycle, (30_000, 90_000, 45_000, 120_000, 60_000, 25_000))))
+    found = policy(analyse(*map(cycle, (30_000, 90_000, 45_000, 120_000, 60_000, 25_000))))
     assert (found.trigger_tokens, found.trigger_source) == (None, "irregular")
 
 
@@ -109,7 +113,7 @@ def test_a_trigger_that_the_traces_state_is_taken():
     marker = node(
         "compact_events", {"gen_ai.compaction.trigger": "token_threshold", "gen_ai.compaction.token_threshold": 20_000}
     )
-    found = health(analyse(agent(chat(19_000), marker, chat(5_000))))
+    found = policy(analyse(agent(chat(19_000), marker, chat(5_000))))
     assert (found.trigger_tokens, found.trigger_source, found.observed_trigger_tokens) == (20_000, "traces", 19_000)
 
 
@@ -117,23 +121,24 @@ def test_a_trigger_that_the_traces_state_is_taken():
 def test_after_a_change_only_the_new_trigger_is_judged(old, new):
     settings = replace(AGENT, steps=90 if new else 45, steps_spread=0.2)
     tables = simulate(replace(settings, trigger_tokens=old), replace(settings, trigger_tokens=new), tasks=10)
-    found = health(tables)
+    found = policy(tables)
     assert found.trigger_tokens == (new and pytest.approx(new, rel=0.03))
-    assert found.previous_trigger_tokens == (old and pytest.approx(old, rel=0.03))
-    assert 7 <= (found.trigger_changed_at - START).days <= 9
+    change = health(tables).decision.follow_up.change
+    assert change.before.trigger_tokens == (old and pytest.approx(old, rel=0.03))
+    assert 7 <= (change.started_at - START).days <= 9
     assert not new or not {"trigger_too_high", "compaction_failed"} & set(alerts(tables))
 
 
-def test_a_small_change_is_seen_when_a_new_version_brings_it():
+def test_a_trigger_that_a_release_moves_a_little_is_the_same_one_where_it_fires_now():
     old = replace(AGENT, steps_spread=0.1, trigger_tokens=168_000)
     tables = simulate(old, replace(old, version="2", trigger_tokens=156_000), tasks=8)
-    assert health(tables).trigger_tokens == pytest.approx(156_000, rel=0.02)
+    assert policy(tables).trigger_tokens == pytest.approx(156_000, rel=0.02)
     assert "trigger_too_high" not in alerts(tables)
-    assert health(simulate(old, replace(old, version="2"), tasks=8)).trigger_changed_at is None
+    assert health(tables).decision.follow_up is None
 
 
 def test_steady_growth_does_not_make_the_trigger_seem_to_fire_late():
-    found = health(simulate(replace(AGENT, growth_tokens=4_000, growth_spread=0.2, trigger_tokens=60_000), tasks=6))
+    found = policy(simulate(replace(AGENT, growth_tokens=4_000, growth_spread=0.2, trigger_tokens=60_000), tasks=6))
     assert (found.trigger_tokens, found.fires_late) == (pytest.approx(60_000, rel=0.03), False)
 
 

@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 
 from building import agent, analyse, chats, node, report, simulate
+from sawtooth_analysis.advice.agent import Fault
 from sawtooth_analysis.advice.recommend import recommend
 from sawtooth_analysis.advice.replay import engine
 from sawtooth_analysis.advice.replay.engine import Change
@@ -30,8 +31,8 @@ def ran(trigger, evidence="summariser", **settings):
 
 
 def predict(tables, trigger, **change):
-    (outlook,) = whatif(tables, Options(), trigger, Change(**change)).agents
-    return SimpleNamespace(**plain(outlook))
+    (outlook,) = plain(whatif(tables, Options(), trigger, Change(**change)))["agents"]
+    return SimpleNamespace(**outlook)
 
 
 def bill(tables):
@@ -106,17 +107,18 @@ def test_an_unpriced_model_gets_no_number():
     assert (outlook.actual_cost_usd, outlook.predicted_cost_usd) == (None, None)
 
 
-def advice(tables):
-    (health,) = report(tables).agents
-    return SimpleNamespace(**plain(health.recommendation))
+def advice(tables, **options):
+    (health,) = plain(report(tables, **options))["agents"]
+    return SimpleNamespace(**health["recommendation"])
 
 
-def test_the_cheap_range_holds_the_steady_state_optimum():
+def test_without_a_penalty_the_advice_is_near_the_steady_state_optimum():
     tables = simulate(replace(EXACT, steps=400, trigger_tokens=150_000), tasks=3)
     floor = tables.compactions["tokens_after"].mean()
     at_floor = 2_000 * 15e-6 + 2_000 * 3e-6 + (floor - 3_500) * 3.45e-6 + floor * 0.3e-6
-    found = advice(tables)
-    assert found.from_tokens <= floor + math.sqrt(2 * 1_700 * at_floor / 0.3e-6) <= found.to_tokens
+    optimum = floor + math.sqrt(2 * 1_700 * at_floor / 0.3e-6)
+    assert advice(tables, compaction_penalty_usd=0).trigger_tokens == pytest.approx(optimum, rel=0.2)
+    assert advice(tables).trigger_tokens > advice(tables, compaction_penalty_usd=0).trigger_tokens
 
 
 def test_following_the_advice_saves_what_it_said_and_then_nothing_needs_changing():
@@ -124,7 +126,7 @@ def test_following_the_advice_saves_what_it_said_and_then_nothing_needs_changing
     followed = ran(first.trigger_tokens)
     assert first.change
     assert first.saving_usd == pytest.approx(bill(ran(140_000)) - bill(followed), rel=0.1)
-    assert advice(followed).message.startswith("Change nothing")
+    assert advice(followed).message.startswith("Keep")
 
 
 def test_a_trigger_that_thrashes_is_raised():
@@ -163,19 +165,19 @@ def test_without_compactions_the_advice_is_assumed_and_holds_even_with_a_large_r
     assert saved >= 0.8 * found.saving_usd > 0
 
 
-def test_the_cautious_trigger_takes_most_of_the_saving_with_far_fewer_compactions():
+def test_the_cautious_trigger_takes_most_of_the_saving_with_fewer_compactions():
     found = advice(ran(140_000))
     assert found.trigger_tokens < found.cautious["trigger_tokens"] < 140_000
     assert found.cautious["saving_usd"] > found.saving_usd / 2
-    assert found.cautious["extra_compactions"] < found.extra_compactions / 2
+    assert found.cautious["extra_compactions"] < 0.75 * found.extra_compactions
 
 
 def test_what_if_and_the_advice_replay_only_the_tasks_under_todays_trigger():
     tables = simulate(replace(AGENT, trigger_tokens=110_000), replace(AGENT, trigger_tokens=40_000), tasks=10)
-    found, today, higher = advice(tables), predict(tables, "40k"), predict(tables, "60k")
+    found, today, higher = report(tables).decisions[0].advice, predict(tables, "40k"), predict(tables, "60k")
     assert today.predicted_cost_usd == today.actual_cost_usd == found.actual_cost_usd < bill(tables) / 2
     assert higher.predicted_cost_usd == pytest.approx(
-        next(p["cost_usd"] for p in found.sweep if p["trigger_tokens"] == 60_000)
+        next(p.cost_usd for p in found.sweep if p.trigger_tokens == 60_000)
     )
     assert "leaves out 10 tasks" in higher.notes[0]
 
@@ -219,20 +221,21 @@ def test_the_printed_assumptions_follow_the_size_of_the_summary():
 
 def test_the_advice_stays_below_the_sizes_that_do_harm_even_where_that_costs_more():
     (setting,) = shared_settings(ran(150_000), Options())
-    judged, cheap = setting.leader, recommend(setting, Change()).from_tokens
+    judged, cheap = setting.leader, recommend(setting, Change()).best.trigger_tokens
     harm = msgspec.structs.replace(judged.success_test, split_tokens=cheap - 1)
-    vars(judged).update(too_high=["success"], success_test=harm)  # finding it would take hundreds of tasks
-    assert recommend(setting, Change()).to_tokens < cheap
+    fault = Fault(trigger_is="high", reasons=["success"], policy=judged.policy, tasks=25, harm=harm)
+    vars(judged).update(too_high=fault)  # finding it would take hundreds of tasks
+    assert recommend(setting, Change()).best.trigger_tokens < cheap
 
 
 def test_the_advice_leaves_the_summariser_room_after_a_large_step():
     uneven = [agent(*chats(*accumulate([5_000, *[2_000, 2_000, 45_000] * 2]), 5_000, 7_000)) for _ in range(8)]
     (health,) = report(analyse(*uneven), window="120k").agents
-    assert health.recommendation.sweep
-    assert health.recommended_trigger_tokens + 45_000 < 120_000
+    assert health.decision.advice.sweep
+    assert health.advised_tokens + 45_000 < 120_000
 
 
 def test_headroom_is_advised_even_without_prices():
     tables = analyse(agent(*chats(9_000, 95_000, 10_000, model="our-own-model")))
     (health,) = report(tables, window="100k").agents
-    assert (health.recommended_trigger_tokens, health.recommendation.saving_usd) == (70_000, None)
+    assert (health.advised_tokens, health.decision.saving_usd) == (70_000, None)

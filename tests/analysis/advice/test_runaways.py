@@ -44,8 +44,8 @@ THRASHES = (1, [2] * 8)
 @pytest.mark.parametrize(
     ("tasks", "found"),
     [
-        pytest.param([4, *USUAL], {}, id="twice the dearest"),
-        pytest.param([6, *USUAL], {0: ["cost"]}, id="three times the dearest"),
+        pytest.param([4, *USUAL], {}, id="twice the costliest"),
+        pytest.param([6, *USUAL], {0: ["cost"]}, id="three times the costliest"),
         pytest.param([30, 31, 900, *USUAL], {0: ["cost"], 1: ["cost"], 2: ["cost"]}, id="one hides no other"),
         pytest.param([30] * 6 + USUAL, {}, id="a second kind of work"),
         pytest.param([90, *(1.2**n for n in range(20))], {}, id="costs that spread widely"),

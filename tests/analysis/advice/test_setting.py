@@ -66,7 +66,7 @@ def test_a_stated_value_corrects_the_setting_and_leaves_the_advice_alone(known_b
         pytest.approx(150_000, rel=0.02),
     )
     assert found["setting_tokens"] == pytest.approx(typed(found["trigger_tokens"]), abs=2_000)
-    assert "is costly" in health["verdict"]
+    assert health["verdict"].startswith("Compact at")
 
 
 @pytest.mark.parametrize(("name", "warns"), [("claude-code", False), ("coder", True)])
@@ -92,7 +92,7 @@ def test_models_that_share_a_setting_share_one_answer_and_their_compactions():
     found = said(*tasks(232_000, "codex", model="gpt-5.4"), *tasks(0, "codex", first=4, model="gpt-5.5"))
     first, second = (health["recommendation"] for health in found["agents"])
     assert first == second
-    assert first["actual_cost_usd"] == pytest.approx(sum(health["cost_usd"] for health in found["agents"]))
+    assert [(own["tasks"], len(own["models"])) for own in found["decisions"]] == [(8, 2)]
     assert [alert["rule"] for alert in found["alerts"]].count("cheaper_trigger") == 1
 
 
@@ -112,10 +112,10 @@ def test_a_model_that_was_left_behind_with_its_trigger_raises_no_warning():
 
 def test_a_task_or_two_get_no_verdict():
     (health,) = said(*tasks(120_000, count=2))["agents"]
-    assert ("too few tasks" in health["verdict"], health["recommendation"]["change"]) == (True, False)
+    assert ("at least 3 tasks" in health["verdict"], health["recommendation"]["change"]) == (True, False)
 
 
-@pytest.mark.parametrize(("success_rate", "verdict"), [(0.9, "looks right"), (0.01, "nearly every task fails")])
+@pytest.mark.parametrize(("success_rate", "verdict"), [(0.9, "Keep 45k"), (0.01, "why most tasks fail")])
 def test_a_trigger_never_looks_right_when_nearly_every_task_fails(success_rate, verdict):
     tables = simulate(replace(Agent("simulated", steps=60, trigger_tokens=45_000), success_rate=success_rate), tasks=8)
     assert verdict in plain(report(tables))["agents"][0]["verdict"]
@@ -123,14 +123,14 @@ def test_a_trigger_never_looks_right_when_nearly_every_task_fails(success_rate, 
 
 def test_the_model_that_runs_now_leads_even_with_fewer_tasks():
     found = said(*tasks(150_000, count=8), *tasks(60_000, count=5, first=8, model="claude-opus-4-5"))
-    assert (found["agents"][0]["recommendation"]["models"], found["fixes"]) == (["claude-opus-4-5"], [])
+    assert [(own["models"], own["tasks"]) for own in found["decisions"]] == [(["claude-opus-4-5"], 5)]
 
 
 def test_a_model_with_few_tasks_follows_the_change_that_another_shows():
     opus = {"name": "claude-code", "model": "claude-opus-4-5"}
     before = *tasks(160_000, "claude-code"), *tasks(160_000, first=0.5, **opus)
     found = said(*before, *tasks(80_000, "claude-code", count=8, first=4), *tasks(80_000, count=2, first=8.5, **opus))
-    assert [health["follow_up"]["tasks"] for health in found["agents"]] == [2, 8]
+    assert [health["follow_up"]["tasks"] for health in found["agents"]] == [10, 10]
 
 
 @pytest.mark.parametrize(("trigger", "typed"), [(120_000, "153000"), (190_000, "")])
@@ -142,4 +142,4 @@ def test_what_if_gives_a_setting_only_where_one_gives_that_trigger(trigger, type
 def test_clearing_every_few_steps_is_too_low_where_the_tasks_fail():
     tactics = Tactics(keep_tool_results=1)
     tables = simulate(Agent("simulated", growth_tokens=4_000, trigger_tokens=20_000, tactics=tactics), tasks=8)
-    assert "is too low" in plain(report(tables))["agents"][0]["verdict"]
+    assert report(tables).decisions[0].reason == "thrashing"

@@ -88,10 +88,6 @@ def test_buckets_are_by_final_and_by_peak_context():
         ("peak", 20_000, 40_000, 1, 1),
         ("peak", 140_000, 160_000, 1, 0),
     ]
-    assert [(wording.success.label(group), group.successes) for group in health.success_by_compactions] == [
-        ("0", 1),
-        ("1", 0),
-    ]
 
 
 def assess(settings, tasks, seed=0):
@@ -144,7 +140,7 @@ def test_where_nothing_compacts_the_trigger_is_not_blamed():
 def test_harm_from_context_makes_the_trigger_too_high():
     result = report(simulate(replace(FLEET, context_harm=3, success_rate=0.95), tasks=250))
     found, (health,) = {alert.rule: alert for alert in result.alerts}, result.agents
-    assert health.recommended_trigger_tokens <= health.success_test.split_tokens
+    assert health.advised_tokens <= health.success_test.split_tokens
     assert (found["trigger_too_high"].reasons, "long_tasks_fail" in found) == (["success"], False)
 
 

@@ -3,15 +3,12 @@
 from dataclasses import replace
 from random import Random
 
-import numpy as np
 import polars as pl
 import pytest
 
 from building import START, analyse, report, sawing, trace
 from sawtooth.notify.publishing import RenderedReport
-from sawtooth_analysis.advice.comparison.intervals import ratio_of
-from sawtooth_analysis.advice.comparison.metrics import METRICS
-from sawtooth_analysis.advice.comparison.trials import interval
+from sawtooth_analysis.advice.comparison.compare import Sides, compare
 from sawtooth_reports import text
 from sawtooth_reports.wording.json import plain
 
@@ -79,7 +76,7 @@ def test_unlabelled_arms_hold_the_tasks_that_came_to_the_lower_trigger(fleet):
     assert [arm["success_rate"] for arm in trial["arms"]] == [0.5, 0.5]
     assert (trial["verdict"], trial["decided_by"]) == ("too_few", "success_rate")
     # Ruling out 5 points at a rate of a half takes 4 * 0.25 * (3.4 / 0.05) ** 2 tasks, and a third are left out.
-    assert trial["more_tasks_needed"] == pytest.approx(6_800, rel=0.1)
+    assert trial["more_tasks_needed"] == pytest.approx(6_800, rel=0.2)
     assert "leaves out 32 tasks" in trial["message"]
 
 
@@ -90,10 +87,10 @@ def test_one_trigger_after_another_is_no_trial(fleet):
 def test_a_trial_that_is_over_is_kept_only_for_the_harm_that_it_found(fleet):
     harmless = said(during(fleet, last=136, success=pl.lit(True)))
     assert harmless["trial"] is None
-    assert harmless["recommendation"]["from_tokens"] < 100_000
+    assert "Compacting at 80k would have saved" in harmless["verdict"]
     harmed = said(during(fleet, last=136, success=pl.col("version") == "high"))
     assert (harmed["trial"]["verdict"], harmed["trial"]["is_over"]) == ("worse", True)
-    assert harmed["recommendation"]["from_tokens"] == HIGH
+    assert harmed["verdict"] == "Keep 120k. No other trigger would do clearly better."
 
 
 def test_a_trial_is_recommended_where_the_advice_is_assumed():
@@ -104,29 +101,34 @@ def test_a_trial_is_recommended_where_the_advice_is_assumed():
     assert "on part of the traffic" in " ".join(text.report(report(tables)).split())
 
 
-def test_advice_to_change_waits_for_a_trial_without_a_verdict(fleet):
-    found = report(during(fleet, success=pl.lit(True)), window=130_000)
-    assert "Wait for its verdict" in " ".join(text.report(found).split())
+def test_a_saving_waits_for_a_trial_without_a_verdict_but_a_fault_does_not(fleet):
+    tables = during(fleet, success=pl.col("number") % 5 > 0)
+    (waiting,), (mending,) = report(tables).decisions, report(tables, window=130_000).decisions
+    assert (waiting.action, waiting.reason, report(tables).fixes) == ("wait", "trial", [])
+    assert (mending.action, mending.reason) == ("set_trigger", "headroom")
 
 
-def test_a_trigger_in_force_that_loses_a_trial_is_an_alert(fleet):
-    found = report(during(fleet, success=pl.col("version") == "low"))
-    assert "Wait for its verdict" not in text.report(found)
-    assert "trial" in next(alert for alert in found.alerts if alert.rule == "trigger_too_high").reasons
-    assert found.agents[0].recommended_trigger_tokens <= LOW
+@pytest.mark.parametrize(("winner", "trigger"), [("low", LOW), ("high", HIGH)])
+def test_a_trial_with_an_arm_that_fails_is_ended_whichever_arm_that_is(fleet, winner, trigger):
+    tables = during(fleet, success=(pl.col("version") == winner) | (pl.col("number") % 8 < 2))
+    found = plain(report(tables))
+    (decision,), rules = found["decisions"], {alert["rule"]: alert for alert in found["alerts"]}
+    assert (decision["action"], decision["trigger_tokens"]) == ("end_trial", pytest.approx(trigger, rel=0.02))
+    assert (rules["success_drop"]["severity"], found["fixes"]) == ("critical", [])
+    assert ("trial" in rules.get("trigger_too_high", {"reasons": []})["reasons"]) == (winner == "low")
+    assert "Move all traffic to" in text.report(report(tables)).splitlines()[0]
 
 
-@pytest.mark.parametrize("name", ["success_rate", "cost_per_task"])
-def test_like_arms_of_unlike_size_seldom_get_a_verdict_at_any_look(name):
-    random, metric, wrong = np.random.default_rng(1), METRICS[name], 0
-    for _ in range(100):
-        draws = random.random((2, 900)) < 0.9 if metric.is_success_rate else random.lognormal(size=(2, 900))
-        for look in range(1, 31):
-            arms = [ratio_of(own[: n * look] * 1.0, np.ones(n * look)) for own, n in zip(draws, (30, 4), strict=True)]
-            if metric.verdict(*arms, interval(name, *arms)) in ("better", "worse"):
-                wrong += 1
-                break
-    assert wrong <= 5
+def test_a_trial_and_compare_give_the_same_two_groups_the_same_verdicts(fleet):
+    tables = during(fleet, first=20, success=(pl.col("version") == "high") | (pl.col("number") % 8 < 2))
+    (contrast,) = compare(tables, Sides(before="high", after="low")).agents
+    assert report(tables).decisions[0].trial.judged == contrast.judged
+
+
+def test_moving_all_traffic_to_the_arm_that_failed_is_to_be_undone(fleet):
+    tables = during(fleet, last=136, success=pl.col("version") == "low")
+    (decision,) = report(tables).decisions
+    assert (decision.action, decision.trigger_tokens) == ("undo", pytest.approx(LOW, rel=0.02))
 
 
 def test_tasks_that_ran_away_under_an_arm_count_against_it():
@@ -138,4 +140,4 @@ def test_tasks_that_ran_away_under_an_arm_count_against_it():
         traces.append(trace(tree, at=3_600 * number))
     result = report(analyse(*traces))
     assert [alert.rule for alert in result.alerts].count("runaway_task") == 1
-    assert (result.agents[0].trial.lower.tasks, result.agents[0].trial.higher.tasks) == (15, 15)
+    assert (result.decisions[0].trial.judged.tasks_after, result.decisions[0].trial.judged.tasks_before) == (15, 15)

@@ -33,22 +33,22 @@ def said(tables, **options):
 def test_a_few_canary_tasks_do_not_silence_the_warning_about_the_rest(canaries):
     tables = fleet(*(62_000 if number in canaries else 190_000 for number in range(23)))
     found = said(tables)
-    assert (found["trigger_tokens"], found["trigger_changed_at"]) == (pytest.approx(190_000, rel=0.03), None)
+    assert (found["trigger_tokens"], found["follow_up"]) == (pytest.approx(190_000, rel=0.03), None)
     assert alerts(tables)["trigger_too_high"].reasons == ["headroom"]
     assert any("3 tasks ran under a second trigger: 6" in note for note in found["notes"])
 
 
 def test_a_trigger_that_comes_back_after_a_spell_of_another_is_in_force():
-    found = said(fleet(*[155_000] * 14, *[168_000] * 6, 155_000))
-    assert (found["trigger_tokens"], found["trigger_changed_at"]) == (pytest.approx(155_000, rel=0.02), None)
+    found = said(fleet(*[155_000] * 14, *[100_000] * 6, *[155_000] * 5))
+    assert (found["trigger_tokens"], found["follow_up"]["tasks"]) == (pytest.approx(155_000, rel=0.02), 5)
 
 
 def test_machines_that_change_over_on_different_days_make_one_change():
     tables = fleet(*[150_000] * 6, 70_000, 150_000, 70_000, 70_000, 150_000, *[70_000] * 9)
     found = said(tables)
-    assert (found["previous_trigger_tokens"], found["trigger_tokens"]) == pytest.approx((150_000, 70_000), rel=0.04)
+    assert (found["follow_up"]["from_tokens"], found["trigger_tokens"]) == pytest.approx((150_000, 70_000), rel=0.04)
     assert found["follow_up"]["tasks"] == 12
-    assert report(tables).agents[0].peak_context_tokens < 75_000
+    assert report(tables).agents[0].policy.peak_context_tokens < 75_000
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -56,7 +56,7 @@ def test_of_two_triggers_side_by_side_the_higher_is_judged(seed):
     arms = [190_000, 70_000] * 8
     Random(seed).shuffle(arms)
     found = said(fleet(*arms))
-    assert (found["trigger_tokens"], found["trigger_changed_at"]) == (pytest.approx(190_000, rel=0.03), None)
+    assert (found["trigger_tokens"], found["follow_up"]) == (pytest.approx(190_000, rel=0.03), None)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -69,7 +69,6 @@ def test_compactions_at_scattered_sizes_show_no_trigger(seed, marked):
     ]
     found = said(analyse(*tasks))
     assert (found["trigger_tokens"], found["trigger_source"]) == (None, "irregular")
-    assert found["verdict"].startswith("No trigger shows")
 
 
 def test_falls_at_one_size_that_most_other_tasks_pass_show_no_trigger():
@@ -98,7 +97,7 @@ def test_the_window_is_the_most_input_that_the_model_takes():
 def test_a_changed_trigger_is_reported_in_any_time_zone():
     tables = fleet(*[150_000] * 5, *[70_000] * 5)
     found = health.report(tables, Selection(zone=ZoneInfo("America/Los_Angeles")), Options(), NOW)
-    assert plain(found)["agents"][0]["trigger_changed_at"] == "2026-05-31T22:00:00-07:00"
+    assert plain(found)["agents"][0]["follow_up"]["changed_at"] == "2026-05-31T22:00:00-07:00"
     assert "on 2026-05-31" in documents.render(found, tables, "html")
 
 
@@ -120,12 +119,12 @@ def test_stating_a_new_trigger_confirms_the_few_tasks_that_show_it():
 
 
 def test_an_agent_whose_trigger_was_removed_borrows_from_its_earlier_compactions():
-    assumed = report(fleet(*[60_000] * 5, *[None] * 5)).agents[0].recommendation.assumptions
+    assumed = report(fleet(*[60_000] * 5, *[None] * 5)).decisions[0].advice.assumptions
     assert (assumed.has_lenders, assumed.floor_tokens) == (True, pytest.approx(21_000, abs=1_500))
 
 
 def test_compactions_at_no_one_size_are_no_misfit_of_the_replay():
     random = Random(1)
     tasks = (sawing(random, *(random.uniform(50_000, 170_000) for _ in range(3))) for _ in range(10))
-    found = said(analyse(*tasks))
-    assert (found["trigger_tokens"], found["recommendation"]["modelling_error"]) == (None, pytest.approx(0, abs=0.02))
+    (found,) = report(analyse(*tasks)).decisions
+    assert (found.policy.trigger_tokens, found.advice.modelling_error) == (None, pytest.approx(0, abs=0.02))

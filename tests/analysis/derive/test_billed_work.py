@@ -7,7 +7,9 @@ import pytest
 
 from building import MODEL, START, agent, analyse, analyse_files, chat, node, report, task, trace
 from sawtooth_analysis.advice.doubts import disputes
-from sawtooth_reports.wording.doubts import disputed, left_out
+from sawtooth_analysis.advice.spend import shortfall_of
+from sawtooth_reports.wording import doubts
+from sawtooth_reports.wording.doubts import disputed
 from transcribing import Claude, Codex, Pi
 
 OPUS = "claude-opus-4-5"  # $5 and $25 a million, where MODEL costs $3 and $15
@@ -17,6 +19,10 @@ NOVEMBER = (datetime(2026, 11, 2, tzinfo=UTC) - START).total_seconds()
 @pytest.fixture
 def read(tmp_path):
     return lambda *sessions: analyse_files(*(each.write(tmp_path / f"{n}.jsonl") for n, each in enumerate(sessions)))
+
+
+def left_out(tasks):
+    return doubts.left_out(shortfall_of(tasks))
 
 
 def said(tables):

@@ -17,7 +17,9 @@ from msgspec import structs
 import sawtooth_analysis
 from building import MODEL, NOW, START, agent, chat, chats, trace
 from entangled import DAY, assert_same, entangled
-from sawtooth_analysis import cached_report, columns, price_list
+from sawtooth.kept_report import kept_report
+from sawtooth.query import Query
+from sawtooth_analysis import columns, price_list
 from sawtooth_analysis.advice import health
 from sawtooth_analysis.loading import cache, load, partitions, parts, source
 from sawtooth_analysis.loading.pruning import prune
@@ -74,7 +76,7 @@ def plain(store, options=SETTINGS[0], now=NOW):
 
 
 def reported(store, options=SETTINGS[0], now=NOW, selection=EVERYTHING):
-    return cached_report.report(store, lambda: cached(store, options, 100, now), selection, options, now)
+    return kept_report(Query(store, options, selection, now), lambda: cached(store, options, 100, now)).json
 
 
 def rounded(report):
@@ -233,10 +235,10 @@ def test_spans_that_come_during_an_analysis_are_not_kept_as_the_earlier_ones(sto
     read = source.read
     with monkeypatch.context() as patched:
         patched.setattr(source, "read", lambda *arguments: store.add(to_rows(tasks(1))) and read(*arguments))
-        assert len(reported(store).agents) == 1
+        assert len(reported(store)["agents"]) == 1
     store.close()
     shutil.copy(backup, store.folder)
-    assert (len(cached(store).tasks), reported(store).tasks) == (1, 1)
+    assert (len(cached(store).tasks), reported(store)["tasks"]) == (1, 1)
 
 
 def test_a_report_is_kept_and_bears_the_time_of_asking(store):
@@ -244,7 +246,7 @@ def test_a_report_is_kept_and_bears_the_time_of_asking(store):
     zone, later = ZoneInfo("Europe/Berlin"), NOW + timedelta(days=9)
     selection = Selection(datetime(2026, 3, 29, 2, 30, tzinfo=zone), NOW, zone=zone)  # a time that the clocks skip
     reported(store, selection=selection)
-    kept = cached_report.report(store, pytest.fail, selection, Options(), later)
+    kept = kept_report(Query(store, Options(), selection, later), pytest.fail).json
     assert as_json(kept) == as_json(health.report(plain(store), selection, Options(), later))
 
 
@@ -261,8 +263,8 @@ def test_a_report_that_the_clock_can_move_is_drawn_again(store, selection, first
     store.add(to_rows(tasks(0) + trace(agent(*chats(1_000, 2_000)), DAY)[1:]))
     first, then = (START + timedelta(days=days) for days in (first, then))
     before, after = (reported(store, now=now, selection=selection) for now in (first, then))
-    assert after == health.report(plain(store, now=then), selection, Options(), then)
-    assert structs.replace(before, generated_at=then) != after
+    assert as_json(after) == as_json(health.report(plain(store, now=then), selection, Options(), then))
+    assert before | {"generated_at": after["generated_at"]} != after
 
 
 def test_a_damaged_entry_is_derived_again_and_mended(store, derived):

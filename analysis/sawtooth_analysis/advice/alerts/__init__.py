@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from sawtooth_analysis.advice.alerts import content, usage
-from sawtooth_analysis.advice.alerts.evidence import MAX_TASK_IDS, Alert, Evidence, Finding, Severity
+from sawtooth_analysis.advice.alerts import content, decided, usage
+from sawtooth_analysis.advice.alerts.evidence import MAX_TASK_IDS, Alert, Evidence, Finding
+from sawtooth_analysis.advice.decision import Severity
 
 __all__ = ["RULES", "SEVERITIES", "Alert", "Evidence", "Severity", "find_alerts", "no_data"]
 
@@ -11,8 +12,9 @@ SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
 
 
 RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
-    usage.trigger_too_high,
-    usage.trigger_too_low,
+    decided.success_drop,
+    decided.trigger_too_high,
+    decided.trigger_too_low,
     usage.broken_conversation,
     content.dropped_instruction,
     content.summary_drift,
@@ -21,7 +23,7 @@ RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
     usage.ineffective_compaction,
     usage.cache_share_drop,
     usage.missing_usage,
-    usage.cheaper_trigger,
+    decided.cheaper_trigger,
     content.stale_tool_output,
     usage.long_tasks_fail,
 )
@@ -44,5 +46,5 @@ def find_alerts(evidence: Evidence) -> Iterator[Alert]:
             )
 
 
-def no_data(agent: str | None, **facts: object) -> Alert:
-    return Alert(rule="no_data", severity="warning", agent=agent, facts=facts)
+def no_data(agent: str | None, severity: Severity = "warning", **facts: object) -> Alert:
+    return Alert(rule="no_data", severity=severity, agent=agent, facts=facts)

@@ -31,7 +31,7 @@ def summary_drift(evidence: Evidence) -> Finding | None:
     if len(summaries) < evidence.limits.min_compactions:
         return None
     agent, limit, kept = evidence.agent, evidence.limits.drift_share, summaries.select(_KEPT.median()).item()
-    rework, compactions_harm = _rework(evidence, summaries), "success" in agent.too_low and kept < limit
+    rework, compactions_harm = _rework(evidence, summaries), bool(agent.too_low and agent.too_low.harm) and kept < limit
     by_outcome = None if compactions_harm else _kept_by_outcome(evidence, summaries)
     harms = {"rework": rework, "failure": compactions_harm or by_outcome}
     if not (reasons := [reason for reason, holds in harms.items() if holds]):

@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import msgspec
 import polars as pl
 
 from sawtooth_analysis.advice.agent import Agent
-from sawtooth_analysis.advice.recommend import Recommendation
+from sawtooth_analysis.advice.decision import Decision, Severity
+from sawtooth_analysis.advice.sharing import SharedSetting
 from sawtooth_analysis.options import Thresholds
 
-Severity = Literal["info", "warning", "critical"]
 MAX_TASK_IDS = 10
 
 
@@ -29,16 +28,14 @@ class Alert(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Evidence:
-    agent: Agent  # under the policy now in force
-    advice: Recommendation
-    tasks: pl.DataFrame  # of the period, under any policy
-    earlier: pl.DataFrame | None  # those of the period before, if a period was chosen
-    beside: Sequence[Agent] = ()  # under each other policy that is still in use
+    agent: Agent  # one model's part of the current tasks
+    setting: SharedSetting
+    decision: Decision
 
     @property
-    def is_replaced(self) -> bool:
-        """The agent has since moved to another model and another trigger."""
-        return self.agent.model not in self.advice.models
+    def is_leader(self) -> bool:
+        """What concerns the whole setting is said once, with the first of its models."""
+        return self.agent is self.setting.leader
 
     @property
     def limits(self) -> Thresholds:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from sawtooth_analysis.advice.alerts.evidence import MAX_TASK_IDS, Alert, Severity
+from sawtooth_analysis.advice.alerts.evidence import MAX_TASK_IDS, Alert
+from sawtooth_analysis.advice.decision import Severity
 from sawtooth_analysis.advice.runaways import Runaway
 
 RUNAWAY_TASK = "runaway_task"

@@ -1,64 +1,17 @@
 """The rules that need only token counts, tool calls and errors."""
 
-from datetime import timedelta
-
 import polars as pl
 
 from sawtooth_analysis.advice import waste
 from sawtooth_analysis.advice.alerts.evidence import Evidence, Finding
-from sawtooth_analysis.advice.comparison.intervals import difference, ratio
+from sawtooth_analysis.advice.comparison.metrics import compare_metric
 from sawtooth_analysis.columns import known_sum
-
-_USUAL_PERIOD = timedelta(days=7)
-
-
-def trigger_too_high(evidence: Evidence) -> Finding | None:
-    agent = next((agent for agent in (evidence.agent, *evidence.beside) if agent.too_high), None)
-    if evidence.is_replaced or agent is None:
-        return None
-    policy, tables, reasons = agent.policy, agent.tables, agent.too_high
-    largest = tables.tasks.sort(pl.col("success").fill_null(True), -pl.col("peak_context_tokens"), nulls_last=True)
-    return Finding(
-        "warning" if reasons == ["headroom"] else "critical",
-        pl.concat([agent.overflows.select("task_id"), largest.select("task_id")]),
-        reasons,
-        policy=policy,
-        compacts=bool(len(tables.compactions) or policy.fires_at),
-        requests=len(agent.overflows.filter(role="step")),
-        compactions=len(tables.failed_compactions.filter(error_kind="overflow")),
-        tasks=len(tables.tasks),
-        harm=agent.success_test if "success" in reasons else None,
-        trial=agent.trial if "trial" in reasons else None,
-        advice=evidence.advice if agent is evidence.agent else None,
-    )
-
-
-def trigger_too_low(evidence: Evidence) -> Finding | None:
-    agent = evidence.agent
-    if evidence.is_replaced or not (reasons := agent.too_low):
-        return None
-    gap = (
-        agent.steps_between_compactions(with_clearing=not agent.compacts_often())
-        .to_frame()
-        .select(pl.first().median())
-        .item()
-    )
-    return Finding(
-        "warning" if reasons == ["thrashing"] else "critical",
-        agent.tables.compactions,
-        reasons,
-        policy=agent.policy,
-        steps_apart=gap if "thrashing" in reasons else None,
-        harm=agent.success_test if "success" in reasons else None,
-        trial=agent.trial if "trial" in reasons else None,
-        advice=None if agent.too_high else evidence.advice,
-    )
 
 
 def long_tasks_fail(evidence: Evidence) -> Finding | None:
     agent = evidence.agent
     test = agent.success_test
-    if not test.falls_with_context or "success" in agent.too_high + agent.too_low:
+    if not test.falls_with_context or any(fault and fault.harm for fault in (agent.too_high, agent.too_low)):
         return None
     tasks = agent.tables.tasks.drop_nulls(("success", "peak_context_tokens")).sort(
         "peak_context_tokens", descending=True
@@ -69,21 +22,9 @@ def long_tasks_fail(evidence: Evidence) -> Finding | None:
     return Finding("info", tasks.filter(~pl.col("success")), large=large, small=small, test=test)
 
 
-def cheaper_trigger(evidence: Evidence) -> Finding | None:
-    agent, advice = evidence.agent, evidence.advice
-    # Once for each setting.
-    if agent.model != advice.models[0] or not advice.saving_usd or not advice.actual_cost_usd:
-        return None
-    if advice.saving_usd < evidence.limits.saving_share * advice.actual_cost_usd:
-        return None
-    dearest = agent.tables.tasks.sort("cost_usd", descending=True, nulls_last=True)
-    share = advice.saving_usd / advice.actual_cost_usd
-    return Finding("info", dearest, share=share, advice=advice, is_at_fault=bool(agent.too_high or agent.too_low))
-
-
 def rework_after_compaction(evidence: Evidence) -> Finding | None:
     agent, limits = evidence.agent, evidence.limits
-    rework = agent.waste.rework
+    rework = agent.rework
     if not (rework and rework.is_clear and len(agent.tables.compactions) >= limits.min_compactions):
         return None
     if rework.rate_after - rework.rate_otherwise < limits.rework_rise:
@@ -120,25 +61,17 @@ def ineffective_compaction(evidence: Evidence) -> Finding | None:
 
 
 def cache_share_drop(evidence: Evidence) -> Finding | None:
-    if len(evidence.tasks) < evidence.limits.min_tasks:
+    limits, periods = evidence.limits, evidence.setting.periods
+    if min(map(len, periods)) < limits.min_tasks:
         return None
-    sides = _last_two_periods(evidence.tasks) if evidence.earlier is None else (evidence.earlier, evidence.tasks)
-    before, after = (ratio(tasks, "cache_read_tokens", "input_tokens") for tasks in sides)
-    interval = difference(before, after)
-    if before.value is None or after.value is None or min(before.tasks, after.tasks) < evidence.limits.min_tasks:
+    sides = [tasks.filter(pl.col("model").eq_missing(evidence.agent.model)) for tasks in periods]
+    change = compare_metric("cached_share", sides)
+    if change.before is None or change.after is None or min(change.tasks_before, change.tasks_after) < limits.min_tasks:
         return None
-    if interval is None or interval[1] >= 0 or before.value - after.value < evidence.limits.cache_drop:
+    if (change.high or 0) >= 0 or change.before - change.after < limits.cache_drop:
         return None
     worst = sides[1].sort("cached_share", nulls_last=True)
-    return Finding("warning", worst, before=before.value, after=after.value, tasks=after.tasks)
-
-
-def _last_two_periods(tasks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """A report on all the data has no period before it, so its last week is held against the one before."""
-    ended = pl.col("ended_at")
-    first, last = tasks.select(first=ended.min(), last=ended.max()).row(0)
-    length = min(_USUAL_PERIOD, (last - first) / 2)
-    return tasks.filter(ended.is_between(last - 2 * length, last - length)), tasks.filter(ended > last - length)
+    return Finding("warning", worst, before=change.before, after=change.after, tasks=change.tasks_after)
 
 
 def broken_conversation(evidence: Evidence) -> Finding | None:

@@ -9,14 +9,14 @@ import msgspec
 import polars as pl
 
 from sawtooth_analysis.advice.comparison.intervals import difference, ratio
-from sawtooth_analysis.advice.comparison.metrics import MIN_TASKS, Comparison, compare_metrics
-from sawtooth_analysis.advice.success import long_from
+from sawtooth_analysis.advice.comparison.metrics import MIN_TASKS, Judged, judge
 from sawtooth_analysis.columns import label
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
 
 OWN_COLUMNS = ("version", "model", "project")  # anything else is the name of an attribute
 _MIX_CHANGE = 0.2
+_STEPS_PER_COMPACTION = 10  # the most that one is taken to add to a task
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,8 @@ class Sides:
 
 
 class MixChanged(msgspec.Struct, frozen=True):
-    """The size of the average task on each side."""
+    """The steps of the average task on each side."""
 
-    measure: str
     before: float
     after: float
 
@@ -74,14 +73,15 @@ class NotCompared(msgspec.Struct, frozen=True):
     other_values: int
 
 
+Remark = MixChanged | ModelChanged | OneSided | NothingToCompare | NotCompared
+
+
 class Contrast(msgspec.Struct, frozen=True, kw_only=True):
     agent: str
     model: str | None
     before: str | datetime  # a value of `by`, or the time of the split
     after: str | datetime
-    tasks_before: int
-    tasks_after: int
-    metrics: list[Comparison]
+    judged: Judged
     warnings: list[MixChanged | ModelChanged | OneSided]
 
 
@@ -162,27 +162,23 @@ def _contrasts(
             model=model,
             before=names[0],
             after=names[1],
-            tasks_before=len(old),
-            tasks_after=len(new),
-            metrics=compare_metrics(old, new, long_from(pl.concat([old, new]))),
+            judged=judge(old, new),
             warnings=[*_mix_changes(old, new), *switched, *alone],
         )
 
 
 def _mix_changes(before: pl.DataFrame, after: pl.DataFrame) -> list[MixChanged]:
-    """Repeated tool calls are left out of a task's length, because a trigger can cause those."""
+    """Whether the tasks differ in length by more than repeats, compactions and overflows could explain."""
     if min(len(before), len(after)) < MIN_TASKS:
         return []
     repeated_share = (pl.col("repeated_tool_calls") / pl.col("tool_calls")).fill_nan(0).fill_null(0)
-    for measure in ("steps", "growth_tokens"):
-        old, new = (ratio(side.select(pl.col(measure) * (1 - repeated_share)), measure) for side in (before, after))
-        interval = difference(old, new)
-        if (
-            old.value
-            and new.value
-            and interval
-            and interval[0] * interval[1] > 0
-            and abs(new.value / old.value - 1) > _MIX_CHANGE
-        ):
-            return [MixChanged(measure, old.value, new.value)]
-    return []
+    sides = [side.with_columns(length=pl.col("steps") * (1 - repeated_share)) for side in (before, after)]
+    short, long = sorted(sides, key=lambda side: ratio(side, "length").value or 0)
+    usual_rate = ratio(short, "compactions", "length").value or 0
+    extra = (pl.col("compactions") - usual_rate * pl.col("length")).mean().clip(0)
+    least = ratio(short, "length")
+    rest = ratio(long.select(pl.col("length") - _STEPS_PER_COMPACTION * extra), "length")
+    low, _ = difference(least, rest) or (0, 0)
+    if low <= 0 or (rest.value or 0) < (1 + _MIX_CHANGE) * (least.value or 0) or short["overflow_errors"].sum():
+        return []
+    return [MixChanged(*(ratio(side, "length").value or 0 for side in sides))]

@@ -1,13 +1,19 @@
-"""Ratios over tasks, and how sure their differences are."""
+"""Ratios over tasks, and intervals for their differences that hold however often one looks.
+
+A scheduled report reads the same two groups every day, so an ordinary 95% interval would soon leave out zero by chance.
+"""
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
-import numpy.typing as npt
 import polars as pl
 
-_TIGHTEST_TASKS = 600  # of both arms, at which a confidence sequence is at its narrowest
+Interval = tuple[float, float]
+
+_ALPHA = 0.025  # the chance that an interval is wrong at any look
+_TIGHTEST_TASKS = 150  # on both sides together, at which an interval is closest to an ordinary one
 
 
 @dataclass(frozen=True)
@@ -24,54 +30,65 @@ def ratio(tasks: pl.DataFrame, top: str, bottom: str | None = None) -> Ratio:
     tops = tasks[top].cast(pl.Float64).to_numpy()
     bottoms = tasks[bottom].cast(pl.Float64).to_numpy() if bottom else np.ones(len(tasks))
     is_known = ~np.isnan(tops + bottoms)
-    return ratio_of(tops[is_known], bottoms[is_known])
-
-
-def ratio_of(tops: npt.NDArray[np.float64], bottoms: npt.NDArray[np.float64]) -> Ratio:
-    count = len(tops)
+    tops, bottoms, count = tops[is_known], bottoms[is_known], int(is_known.sum())
     if bottoms.sum() <= 0:
-        return Ratio(None, math.inf, 0)
+        return Ratio(None, math.inf, count)
     value = float(tops.sum() / bottoms.sum())
     if count < 2:
         return Ratio(value, math.inf, count)
     return Ratio(value, float(((tops - value * bottoms) ** 2).sum() / bottoms.sum() ** 2 * count / (count - 1)), count)
 
 
-def t_quantile(freedom: float, share: float) -> float:
-    from scipy.special import stdtrit  # slow to import
+def _width(before: Ratio, after: Ratio) -> float:
+    """In standard errors: the asymptotic confidence sequence of Waudby-Smith and others (arXiv 2103.06476)."""
+    tasks = 4 * before.tasks * after.tasks / (before.tasks + after.tasks)  # as many as even sides would need
+    tuning = -2 * math.log(_ALPHA)
+    scaled = (tuning + math.log(tuning + 1)) * tasks / _TIGHTEST_TASKS
+    return math.sqrt(2 * (1 + 1 / scaled) * math.log(math.sqrt(scaled + 1) / _ALPHA))
 
-    return float(stdtrit(freedom, share))
 
-
-def difference(before: Ratio, after: Ratio) -> tuple[float, float] | None:
-    """Welch's 95% interval for `after` less `before`."""
-    variance = before.variance + after.variance
-    if before.value is None or after.value is None or math.isinf(variance):
+def difference(before: Ratio, after: Ratio) -> Interval | None:
+    """For `after` less `before`."""
+    if before.value is None or after.value is None or math.isinf(before.variance + after.variance):
         return None
-    margin = 1e-9 * abs(before.value)  # rounding alone is no change
-    if variance > 1e-30:
-        freedom = variance**2 / sum(side.variance**2 / (side.tasks - 1) for side in (before, after))
-        margin += t_quantile(freedom, 0.975) * math.sqrt(variance)
+    # A small side that has not yet met a costly task would seem too sure of itself, so the pooled variance is a floor.
+    per_task = sum(side.variance * side.tasks**2 for side in (before, after)) / (before.tasks + after.tasks)
+    variance = max(before.variance + after.variance, per_task * (1 / before.tasks + 1 / after.tasks))
+    margin = _width(before, after) * math.sqrt(variance) + 1e-9 * abs(before.value)  # rounding alone is no change
     return after.value - before.value - margin, after.value - before.value + margin
 
 
-def pooled(first: Ratio, second: Ratio, *, is_share: bool) -> float:
-    """The variance of their difference, if tasks vary alike on both sides."""
-    tasks = first.tasks + second.tasks
-    if is_share:  # with two more of each outcome, as all may so far be the same
-        share = (sum((side.value or 0) * side.tasks for side in (first, second)) + 2) / (tasks + 4)
-        each = share * (1 - share)
-    else:
-        each = sum(side.variance * side.tasks**2 for side in (first, second)) / tasks
-    return each * (1 / first.tasks + 1 / second.tasks)
+def difference_of_shares(before: Ratio, after: Ratio) -> Interval | None:
+    """Unlike `difference`, this holds near 0% and 100%."""
+    if before.value is None or after.value is None:
+        return None
+    width = _width(before, after)
+    return _combined((before.value, *_jeffreys(before, width)), (after.value, *_jeffreys(after, width)))
 
 
-def sequence_width(first_tasks: float, second_tasks: float, alpha: float) -> float:
-    """How many standard errors make an interval that holds at every look, but for a chance of `alpha`.
+def difference_per_success(costs: list[Ratio], successes: list[Ratio]) -> Interval | None:
+    """Of cost over success rate. A rate near zero makes that far from normal, so each part gets its own bounds."""
+    sides = []
+    for cost, success in zip(costs, successes, strict=True):
+        if not (cost.value and success.value) or math.isinf(cost.variance):
+            return None
+        width = _width(*costs)
+        by_cost = width * math.sqrt(cost.variance) / cost.value
+        up, down = (math.hypot(by_cost, math.log(end / success.value)) for end in _jeffreys(success, width))
+        value = cost.value / success.value
+        sides.append((value, value * math.exp(-down), value * math.exp(up)))
+    return _combined(*sides)
 
-    It is the asymptotic confidence sequence of Waudby-Smith and others (arXiv 2103.06476).
-    """
-    tasks = 4 * first_tasks * second_tasks / (first_tasks + second_tasks)  # as many as even arms would need
-    tuning = -2 * math.log(alpha)
-    scaled = (tuning + math.log(tuning + 1)) * tasks / _TIGHTEST_TASKS
-    return math.sqrt(2 * (1 + 1 / scaled) * math.log(math.sqrt(scaled + 1) / alpha))
+
+def _jeffreys(share: Ratio, width: float) -> Interval:
+    from scipy.special import betaincinv  # slow to import
+
+    value, tail = share.value or 0, NormalDist().cdf(-width)
+    low, high = betaincinv(value * share.tasks + 0.5, (1 - value) * share.tasks + 0.5, [tail, 1 - tail])
+    return min(float(low), value), max(float(high), value)
+
+
+def _combined(before: tuple[float, ...], after: tuple[float, ...]) -> Interval:
+    """Newcombe's interval for a difference, from each side's value, low and high."""
+    (old, old_low, old_high), (new, new_low, new_high) = before, after
+    return new - old - math.hypot(new - new_low, old_high - old), new - old + math.hypot(new_high - new, old - old_low)

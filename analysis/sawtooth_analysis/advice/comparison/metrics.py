@@ -1,19 +1,20 @@
-"""The figures by which an agent is followed and compared."""
+"""The figures by which an agent is followed, and the one comparison of two groups of tasks."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.advice.comparison.intervals import Ratio, difference, ratio
-from sawtooth_analysis.advice.success import wilson
+from sawtooth_analysis.advice.comparison import intervals
+from sawtooth_analysis.advice.comparison.intervals import Interval, ratio
+from sawtooth_analysis.advice.success import long_from
 
 Verdict = Literal["better", "worse", "no_change", "too_few"]
 MIN_TASKS = 10  # on each side of a comparison
-
+_LARGE_LOSS = 0.1  # of success. Cost decides nothing until the cheaper side is known to lose less.
 
 Lack = Literal["tasks", "outcomes", "long_outcomes", "successes", "usage", "prices", "arguments", "cache_counts"]
 _HAS: dict[Lack, pl.Expr] = {
@@ -39,22 +40,20 @@ class Metric:
     least_change: float = 0
     least_share: float = 0
     more_is_better: bool = False
-    is_success_rate: bool = False
 
-    def matters(self, before: float) -> float:
-        return max(self.least_change, self.least_share * before)
+    def matters(self, before: float | None) -> float:
+        return max(self.least_change, self.least_share * (before or 0))
 
-    def verdict(self, before: Ratio, after: Ratio, interval: tuple[float, float] | None) -> Verdict:
-        """It is `no_change` only where the interval rules out any change that matters."""
-        if interval is None or min(before.tasks, after.tasks) < MIN_TASKS:
-            return "too_few"
-        low, high = interval
-        if low > 0 or high < 0:
-            return "better" if (low > 0) == self.more_is_better else "worse"
-        return "no_change" if max(-low, high) <= self.matters(before.value or 0) else "too_few"
+    def interval(self, sides: Sequence[pl.DataFrame]) -> Interval | None:
+        if self.bottom == "success":
+            judged = [tasks.drop_nulls((self.top, self.bottom)) for tasks in sides]
+            costs, successes = ([ratio(tasks, name) for tasks in judged] for name in (self.top, self.bottom))
+            return intervals.difference_per_success(costs, successes)
+        method = intervals.difference_of_shares if sides[0][self.top].dtype == pl.Boolean else intervals.difference
+        return method(*(ratio(tasks, self.top, self.bottom) for tasks in sides))
 
 
-_SUCCESS_RATE = Metric("success", None, ("outcomes",), least_change=0.05, more_is_better=True, is_success_rate=True)
+_SUCCESS_RATE = Metric("success", None, ("outcomes",), least_change=0.05, more_is_better=True)
 METRICS = {
     "success_rate": _SUCCESS_RATE,
     "long_task_success_rate": replace(_SUCCESS_RATE, top="long_success", needs=("outcomes", "long_outcomes")),
@@ -77,7 +76,7 @@ class Figure(msgspec.Struct, frozen=True):
 
 
 class Comparison(msgspec.Struct, frozen=True):
-    """`low` and `high` are the 95% interval of `after` less `before`."""
+    """`low` and `high` are the interval of `after` less `before`."""
 
     name: str
     before: float | None
@@ -93,16 +92,64 @@ class Comparison(msgspec.Struct, frozen=True):
     def is_known(self) -> bool:
         return self.before is not None or self.after is not None
 
+    @property
+    def is_clear(self) -> bool:
+        return self.verdict in ("better", "worse")
 
-def _with_long_success(tasks: pl.DataFrame, long_steps: int) -> pl.DataFrame:
+
+class Judged(msgspec.Struct, frozen=True):
+    """Two groups of tasks compared: each figure, and the one that decides."""
+
+    tasks_before: int
+    tasks_after: int
+    metrics: list[Comparison]
+
+    def __getitem__(self, name: str) -> Comparison:
+        return next(change for change in self.metrics if change.name == name)
+
+    @property
+    def success(self) -> Comparison:
+        return self["success_rate"]
+
+    @property
+    def deciding(self) -> Comparison:
+        """Success decides first, then cost per success, then cost."""
+        success, per_success, cost = self.success, self["cost_per_success"], self["cost_per_task"]
+        if success.low is None or success.high is None:
+            return success if cost.lack else cost
+        by_cost = cost if success.verdict == "no_change" and not per_success.is_clear else per_success
+        possible_loss = -success.low if by_cost.verdict == "better" else success.high
+        return success if success.is_clear or by_cost.lack or possible_loss > _LARGE_LOSS else by_cost
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.deciding.verdict
+
+    @property
+    def more_tasks_needed(self) -> int | None:
+        """Roughly how many it would take to reach a verdict, if the difference stays as it is."""
+        change = self.deciding
+        if change.verdict != "too_few" or change.low is None or change.high is None:
+            return None
+        seen, matters = abs((change.after or 0) - (change.before or 0)), METRICS[change.name].matters(change.before)
+        if change is self.success and self["cost_per_success"].is_clear:
+            matters = _LARGE_LOSS
+        growth = ((change.high - change.low) / 2 / max(seen, matters - seen, 1e-9)) ** 2
+        growth = max(growth, 1.05, MIN_TASKS / min(change.tasks_before, change.tasks_after))
+        return math.ceil((growth - 1) * (self.tasks_before + self.tasks_after))
+
+
+def _measurable(tasks: pl.DataFrame, long_steps: int) -> pl.DataFrame:
     success = tasks["success"].alias("long_success")
-    return tasks.hstack([success.set(tasks["steps"] < long_steps, None)])
+    # A task whose cost is mostly unknown would pull the means down.
+    costs = tasks["cost_usd"].set(~tasks["is_priced"].fill_null(False), None)
+    return tasks.with_columns(costs, success.set(tasks["steps"] < long_steps, None))
 
 
 def figures(tasks: pl.DataFrame, long_steps: int) -> list[Figure]:
-    tasks = _with_long_success(tasks, long_steps)
+    tasks = _measurable(tasks, long_steps)
     measured = {name: ratio(tasks, metric.top, metric.bottom) for name, metric in METRICS.items()}
-    return [Figure(name, found.value, found.tasks) for name, found in measured.items()]
+    return [Figure(name, found.value, 0 if found.value is None else found.tasks) for name, found in measured.items()]
 
 
 def trend(tasks: pl.DataFrame, long_steps: int, every: str) -> pl.DataFrame:
@@ -115,27 +162,35 @@ def trend(tasks: pl.DataFrame, long_steps: int, every: str) -> pl.DataFrame:
         return pl.when(bottom > 0).then(top / bottom)
 
     return (
-        _with_long_success(tasks, long_steps)
+        _measurable(tasks, long_steps)
         .group_by(period=pl.col("ended_at").dt.truncate(every))
         .agg(tasks=pl.len(), **{name: value(metric) for name, metric in METRICS.items()})
         .sort("period")
     )
 
 
+def judge(before: pl.DataFrame, after: pl.DataFrame) -> Judged:
+    long_steps = long_from(pl.concat(side.select("steps") for side in (before, after)))
+    return Judged(len(before), len(after), compare_metrics(before, after, long_steps))
+
+
 def compare_metrics(before: pl.DataFrame, after: pl.DataFrame, long_steps: int) -> list[Comparison]:
-    sides = [_with_long_success(tasks, long_steps) for tasks in (before, after)]
-    return [compare_metric(name, sides, _newcombe if METRICS[name].is_success_rate else difference) for name in METRICS]
+    sides = [_measurable(tasks, long_steps) for tasks in (before, after)]
+    return [compare_metric(name, sides) for name in METRICS]
 
 
-def compare_metric(
-    name: str, sides: Sequence[pl.DataFrame], interval_of: Callable[[Ratio, Ratio], tuple[float, float] | None]
-) -> Comparison:
+def compare_metric(name: str, sides: Sequence[pl.DataFrame]) -> Comparison:
+    """It is `no_change` only where the interval rules out any change that matters."""
     metric = METRICS[name]
     before, after = found = [ratio(tasks, metric.top, metric.bottom) for tasks in sides]
-    interval = interval_of(before, after)
-    low, high = interval or (None, None)
     lack = next((_lack(tasks, metric) for tasks, own in zip(sides, found, strict=True) if own.value is None), None)
-    verdict = metric.verdict(before, after, interval)
+    low, high = (not lack and metric.interval(sides)) or (None, None)
+    verdict: Verdict = "too_few"
+    if low is not None and high is not None and min(before.tasks, after.tasks) >= MIN_TASKS:
+        if low > 0 or high < 0:
+            verdict = "better" if (low > 0) == metric.more_is_better else "worse"
+        elif max(-low, high) <= metric.matters(before.value):
+            verdict = "no_change"
     return Comparison(name, before.value, after.value, low, high, verdict, before.tasks, after.tasks, lack)
 
 
@@ -146,16 +201,3 @@ def _lack(tasks: pl.DataFrame, metric: Metric) -> Lack | None:
         if (tasks := tasks.filter(_HAS[need])).is_empty():
             return need
     return None
-
-
-def _newcombe(before: Ratio, after: Ratio) -> tuple[float, float] | None:
-    """The difference of two shares, from their Wilson intervals. It holds near 0% and 100% too."""
-    if before.value is None or after.value is None:
-        return None
-    before_low, before_high = wilson(round(before.value * before.tasks), before.tasks)
-    after_low, after_high = wilson(round(after.value * after.tasks), after.tasks)
-    change = after.value - before.value
-    return (
-        change - math.hypot(after.value - after_low, before_high - before.value),
-        change + math.hypot(after_high - after.value, before.value - before_low),
-    )

@@ -59,7 +59,7 @@ def agents_to_compare(tables: Tables) -> list[str]:
 
 
 def _smaller_side(contrast: Contrast) -> int:
-    return min(contrast.tasks_before, contrast.tasks_after)
+    return min(contrast.judged.tasks_before, contrast.judged.tasks_after)
 
 
 def _by_use(tasks: pl.DataFrame, column: str) -> list[str]:

@@ -1,8 +1,8 @@
-"""Two triggers that run side by side, read as a trial of the lower against the higher."""
+"""Two set-ups that run side by side, read as a trial."""
 
 import math
+from collections.abc import Sequence
 from datetime import datetime
-from functools import partial
 from itertools import combinations
 from typing import Literal
 
@@ -10,176 +10,161 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from sawtooth_analysis.advice.comparison.intervals import Ratio, pooled, sequence_width
-from sawtooth_analysis.advice.comparison.metrics import METRICS, MIN_TASKS, Comparison, Verdict, compare_metric
-from sawtooth_analysis.advice.policy.triggers import NO_TRIGGER, Array, Triggers
+from sawtooth_analysis.advice.comparison.metrics import Judged, judge
+from sawtooth_analysis.advice.policy.spells import Spell
+from sawtooth_analysis.advice.policy.triggers import Array, Triggers
 from sawtooth_analysis.advice.success import rounded_up
 from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN
 from sawtooth_analysis.tables import Tables
 
 Assignment = Literal["stated_trigger", "version", "compactions"]
-# Each with its share of a 5% chance that any is ever wrong.
-MEASURES = {"success_rate": 0.025, "cost_per_task": 0.0125, "repeated_call_rate": 0.0125}
 _MIN_ARM = 5
-_MIN_WITNESSES, _AGREEING = 3, 0.9  # for a label to stand for an arm
+_MIN_SHOWN, _AGREEING = 3, 0.9  # of the tasks that show a trigger, for a label to stand for its arm
 _MIN_SWITCHES, _MIXED = 4, 1 / 3  # from one arm to the other; the second as a share of what chance would give
 _BY_CHANCE = 0.001
-_SAME_TRIGGER = 1.05
 
 
-class Arm(msgspec.Struct, frozen=True):
-    trigger_tokens: int | None  # None: one that no task reached
-    tasks: int
+class SetUp(msgspec.Struct, frozen=True):
+    trigger_tokens: int | None
+    version: str | None = None
+    model: str | None = None  # the one that it mostly ran on
 
 
-class Trial(msgspec.Struct, frozen=True, kw_only=True):
-    """In `metrics`, `before` is the higher trigger and `after` the lower. The intervals hold at every look."""
+class Versus(msgspec.Struct, frozen=True, kw_only=True):
+    """Two set-ups compared. The verdicts are on `after`."""
 
-    higher: Arm
-    lower: Arm
+    before: SetUp
+    after: SetUp
     started_at: datetime
-    is_over: bool
-    assigned_by: Assignment
-    left_out_tasks: int  # of those that started while it ran
-    metrics: list[Comparison]
-    verdict: Verdict  # on the lower trigger: by success, or by cost where success is the same or unknown
-    decided_by: str
-    more_tasks_needed: int | None
+    judged: Judged
 
     @property
-    def harmful(self) -> Literal["lower", "higher"] | None:
-        """The arm that succeeds less often."""
-        verdict = self.metrics[0].verdict
-        return "lower" if verdict == "worse" else "higher" if verdict == "better" else None
+    def moves_trigger(self) -> bool:
+        return self.before.trigger_tokens != self.after.trigger_tokens
 
-    def allows(self) -> tuple[float, float]:
-        """The triggers that it leaves open: none between the arms is known to be harmless."""
-        lower, higher = (arm.trigger_tokens or math.inf for arm in (self.lower, self.higher))
-        return (
-            higher / _SAME_TRIGGER if self.harmful == "lower" else 0,
-            lower * _SAME_TRIGGER if self.harmful == "higher" else math.inf,
-        )
+    @property
+    def winner(self) -> SetUp:
+        return self.after if self.judged.verdict == "better" else self.before
 
-    def condemns(self, trigger: int | None) -> Literal["lower", "higher"] | None:
-        """The harmful arm, if the trigger is that or beyond it."""
-        size, lower, higher = (
-            size or math.inf for size in (trigger, self.lower.trigger_tokens, self.higher.trigger_tokens)
-        )
-        is_beyond = size <= lower * _SAME_TRIGGER if self.harmful == "lower" else size >= higher / _SAME_TRIGGER
-        return self.harmful if is_beyond else None
+    @property
+    def loser(self) -> SetUp:
+        return self.before if self.judged.verdict == "better" else self.after
 
 
-def find_trial(tables: Tables, triggers: Triggers) -> Trial | None:
-    """The latest. One that is over is kept only if it found harm, so that the advice does not lead back there."""
-    if triggers.compactions.is_empty():
-        return None
-    latest = triggers.tasks.drop_nulls("trigger").group_by("trigger").agg(pl.col("position").max(), pl.len())
-    numbers = latest.filter(pl.col("len") >= _MIN_WITNESSES).sort("position", descending=True)["trigger"]
-    for pair in combinations(numbers, 2):
-        lower, higher = sorted(pair, key=lambda number: math.inf if number == NO_TRIGGER else number)
-        assigned_by, tasks = assign_arms(tables, triggers, lower, higher)
-        assigned = tasks.drop_nulls("is_lower")
-        if span := _side_by_side(assigned["is_lower"].to_numpy()):
-            first, last = assigned["position"][span[0]], assigned["position"][span[1] - 1]
-            is_over = span[1] < len(assigned) or bool((triggers.tasks["trigger"][last + 1 :].count()) >= MIN_TASKS)
-            during = tasks[first if span[0] else 0 : last + 1 if is_over else None]
-            trial = _judge(during, triggers.size(higher)[0], triggers.size(lower)[0], assigned_by, is_over)
-            if trial.harmful or not is_over:
-                return trial
+class Trial(Versus, frozen=True, kw_only=True):
+    """`before` is the higher trigger, or under one trigger the older version."""
+
+    ended_at: datetime  # the start of its last task
+    is_over: bool
+    assigned_by: Assignment
+    left_out_tasks: int
+
+    @property
+    def more_tasks_needed(self) -> int | None:
+        """Counting those that will be left out."""
+        needed, counted = self.judged.more_tasks_needed, self.judged.tasks_before + self.judged.tasks_after
+        return needed and rounded_up(math.ceil(needed * (1 + self.left_out_tasks / counted)))
+
+
+def trial_of_triggers(tables: Tables, tasks: pl.DataFrame, triggers: Triggers, latest: Spell) -> Trial | None:
+    """The latest. One that is over is kept only if an arm did harm, so that the advice does not lead back there.
+
+    `tasks` are those of `SetUps`.
+    """
+    in_use = {latest.key, *latest.beside}
+    seen = tasks.drop_nulls("shown").group_by("shown").agg(pl.col("position").max(), pl.len())
+    numbers = seen.filter(pl.col("len") >= _MIN_SHOWN).sort("position", descending=True)["shown"]
+    for lower, higher in map(sorted, combinations(numbers, 2)):
+        assigned_by, arms = assign_arms(tables, tasks, triggers, lower, higher)
+        set_ups = SetUp(triggers.size(higher)[0]), SetUp(triggers.size(lower)[0])
+        trial = _trial(arms, set_ups, assigned_by, is_over=not {lower, higher} <= in_use)
+        if trial and (trial.judged.success.is_clear or not trial.is_over):
+            return trial
     return None
 
 
-def assign_arms(tables: Tables, triggers: Triggers, lower: int, higher: int) -> tuple[Assignment, pl.DataFrame]:
-    """The tasks, with `is_lower` null for those that are left out. The trigger has no part in which those are."""
+def trial_of_versions(
+    tasks: pl.DataFrame, names: Sequence[str | None], latest: Spell, trigger: int | None
+) -> Trial | None:
+    """Versions run side by side for many reasons, so they are a trial only where their success differs."""
+    for keys in combinations(sorted([latest.key, *latest.beside])[-3:], 2):
+        older, newer = (names[key] for key in keys)
+        is_in_either = pl.col("version").is_in([older, newer], nulls_equal=True)
+        arms = tasks.with_columns(is_after=pl.when(is_in_either).then(pl.col("version").eq_missing(newer)))
+        trial = _trial(arms, (SetUp(trigger, older), SetUp(trigger, newer)), "version", is_over=False)
+        if trial and trial.judged.success.is_clear:
+            return trial
+    return None
+
+
+def assign_arms(
+    tables: Tables, tasks: pl.DataFrame, triggers: Triggers, lower: int, higher: int
+) -> tuple[Assignment, pl.DataFrame]:
+    """The tasks, with `is_after` true under the lower trigger, and null for those that are left out.
+
+    Which tasks are left out must not depend on their arm, or the arms would hold different kinds of task.
+    """
     stated = (
         tables.calls.filter(IS_MAIN, role="step").group_by("task_id").agg(stated_trigger=pl.first("trigger_tokens"))
     )
-    tasks = tables.tasks.join(triggers.tasks.select("task_id", "position", "trigger"), on="task_id")
-    tasks = tasks.join(stated, on="task_id", how="left").sort("position")
+    tasks, shown = tasks.join(stated, on="task_id", how="left", maintain_order="left"), pl.col("shown")
     labels: tuple[Assignment, ...] = ("stated_trigger", "version")
     for label in labels:
-        usual = pl.when(pl.col(label).is_not_null(), pl.col("trigger").count() >= _MIN_WITNESSES).then(
-            pl.col("trigger").drop_nulls().mode().min()
-        )
-        arms = tasks.with_columns(arm=usual.over(label))
-        if all(
-            arms.filter(trigger=n).select(pl.col("arm").eq_missing(n).mean()).item() >= _AGREEING
-            for n in (lower, higher)
-        ):
-            return label, arms.with_columns(
-                is_lower=pl.when(pl.col("arm").is_in((lower, higher))).then(pl.col("arm") == lower)
-            )
+        usual = pl.when(pl.col(label).is_not_null(), shown.count() >= _MIN_SHOWN).then(shown.drop_nulls().mode().min())
+        arms, arm = tasks.with_columns(arm=usual.over(label)), pl.col("arm")
+        if all(arms.filter(shown=n).select(arm.eq_missing(n).mean()).item() >= _AGREEING for n in (lower, higher)):
+            return label, arms.with_columns(is_after=pl.when(arm.is_in((lower, higher))).then(arm == lower))
 
     # Until a task comes to the lower trigger, both arms treat it alike. There one compacts it, and the other goes on.
     size, fires_late = triggers.size(lower)
     checked = pl.col("context_tokens").shift().over(EACH_THREAD) if fires_late else pl.col("context_tokens")
     passed = tables.steps.filter(IS_MAIN).filter(checked > (size or math.inf))["task_id"].unique()
     compacted = triggers.compactions.filter(trigger=lower)["task_id"].unique()
-    is_ours = pl.col("trigger").is_in((lower, higher)).fill_null(True)
+    ran_away = ~pl.col("task_id").is_in(triggers.tasks["task_id"].implode())  # and so was not fitted
+    was_cut = ran_away & (pl.col("compactions") > 0) & ~pl.col("task_id").is_in(passed.implode())
     return "compactions", tasks.with_columns(
-        is_lower=pl.when(pl.col("task_id").is_in(compacted.implode()))
+        is_after=pl.when(pl.col("task_id").is_in(compacted.implode()) | was_cut)
         .then(True)
-        .when(pl.col("task_id").is_in(passed.implode()), is_ours)
+        .when(pl.col("task_id").is_in(passed.implode()), shown.is_in((lower, higher)).fill_null(True))
         .then(False)
     )
 
 
-def _side_by_side(is_lower: Array) -> tuple[int, int] | None:
-    """The stretch in which the arms are mixed, without any long run of one arm before it or after."""
-    switches = np.flatnonzero(is_lower[1:] != is_lower[:-1]) + 1
-    if len(switches) < _MIN_SWITCHES:
+def _trial(
+    tasks: pl.DataFrame, set_ups: tuple[SetUp, SetUp], assigned_by: Assignment, *, is_over: bool
+) -> Trial | None:
+    assigned = tasks.with_row_index("row").drop_nulls("is_after")
+    if not (span := _side_by_side(assigned["is_after"].to_numpy())):
         return None
-    start, stop, inner = int(switches[0]), int(switches[-1]), is_lower[switches[0] : switches[-1]]
-    if (inner == is_lower[0]).mean() ** start >= _BY_CHANCE:
-        start = 0
-    if (inner == is_lower[-1]).mean() ** (len(is_lower) - stop) >= _BY_CHANCE:
-        stop = len(is_lower)
-    lower = int(is_lower[start:stop].sum())
-    higher = stop - start - lower
-    is_mixed = len(switches) >= _MIXED * 2 * lower * higher / (lower + higher)
-    return (start, stop) if is_mixed and min(lower, higher) >= _MIN_ARM else None
-
-
-def interval(name: str, higher: Ratio, lower: Ratio) -> tuple[float, float] | None:
-    """The confidence sequence for `lower` less `higher`."""
-    variance = higher.variance + lower.variance
-    if higher.value is None or lower.value is None or math.isinf(variance):
+    first, last = assigned["row"][span[0]], assigned["row"][span[1] - 1]
+    is_over = is_over or span[1] < len(assigned)
+    during = tasks[first if span[0] else 0 : last + 1 if is_over else None]
+    before, after = (during.filter(is_after=is_after) for is_after in (False, True))
+    if not set(before["model"]) & set(after["model"]):  # it would be the models that are compared
         return None
-    # A small arm that has not yet met a dear or failed task would seem far too sure of itself.
-    variance = max(variance, pooled(higher, lower, is_share=METRICS[name].is_success_rate))
-    margin = sequence_width(higher.tasks, lower.tasks, MEASURES[name]) * math.sqrt(variance) + 1e-9 * higher.value
-    return lower.value - higher.value - margin, lower.value - higher.value + margin
-
-
-def _judge(tasks: pl.DataFrame, higher: int | None, lower: int | None, assigned_by: Assignment, is_over: bool) -> Trial:
-    arms = [tasks.filter(is_lower=is_lower) for is_lower in (False, True)]
-    metrics = [compare_metric(name, arms, partial(interval, name)) for name in MEASURES]
-    success, cost, _ = metrics
-    deciding = cost if success.lack or (success.verdict == "no_change" and not cost.lack) else success
-    growth = _growth_needed(deciding) if deciding.verdict == "too_few" else None
     return Trial(
-        higher=Arm(higher, len(arms[0])),
-        lower=Arm(lower, len(arms[1])),
-        started_at=tasks["started_at"][0],
+        before=set_ups[0],
+        after=set_ups[1],
+        started_at=during["started_at"][0],
+        ended_at=during["started_at"][-1],
+        judged=judge(before, after),
         is_over=is_over,
         assigned_by=assigned_by,
-        left_out_tasks=tasks["is_lower"].null_count(),
-        metrics=metrics,
-        verdict=deciding.verdict,
-        decided_by=deciding.name,
-        more_tasks_needed=rounded_up(math.ceil((growth - 1) * len(tasks))) if growth else None,
+        left_out_tasks=during["is_after"].null_count(),
     )
 
 
-def _growth_needed(change: Comparison) -> float | None:
-    """How many times the tasks it takes to leave out zero or all that matters, if the difference stays as it is."""
-    if change.low is None or change.high is None:
+def _side_by_side(arm: Array) -> tuple[int, int] | None:
+    """The stretch in which the arms are mixed, without any long run of one arm before it or after."""
+    switches = np.flatnonzero(arm[1:] != arm[:-1]) + 1
+    if len(switches) < _MIN_SWITCHES:
         return None
-    seen, counts = abs(change.high + change.low) / 2, (change.tasks_before, change.tasks_after)
-    wanted = max(seen, METRICS[change.name].matters(change.before or 0) - seen)
-    width = partial(sequence_width, alpha=MEASURES[change.name])
-    error = (change.high - change.low) / 2 / width(*counts)
-    growth = max(1.05, MIN_TASKS / min(counts))
-    while error * width(*(growth * count for count in counts)) > wanted * math.sqrt(growth):
-        growth *= 1.05
-    return growth
+    start, stop, inner = int(switches[0]), int(switches[-1]), arm[switches[0] : switches[-1]]
+    if (inner == arm[0]).mean() ** start >= _BY_CHANCE:
+        start = 0
+    if (inner == arm[-1]).mean() ** (len(arm) - stop) >= _BY_CHANCE:
+        stop = len(arm)
+    one = int(arm[start:stop].sum())
+    other = stop - start - one
+    is_mixed = len(switches) >= _MIXED * 2 * one * other / (one + other)
+    return (start, stop) if is_mixed and min(one, other) >= _MIN_ARM else None

@@ -5,6 +5,7 @@ task goes on beyond it. A size is taken for a trigger when that explains the tas
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, THREAD, attach
 from sawtooth_analysis.tables import Tables
 
 Array = npt.NDArray[Any]
-NO_TRIGGER = -1  # in place of a trigger's number, for a task that went on past them all
+NO_TRIGGER = 1_000  # triggers are numbered from the lowest. This is for a task that went on past them all.
 
 _SAME_TRIGGER = 1.1  # releases of Claude Code have moved one setting's trigger between 156k and 168k
 _BLUR = 0.025  # frameworks estimate the size, so one trigger fires at slightly different ones
@@ -46,16 +47,31 @@ class Triggers:
     tasks: pl.DataFrame  # all, in order, with the number of the `trigger` that each shows, or null if it cannot tell
     compactions: pl.DataFrame  # the automatic ones, with the number of the `trigger` that set each off, or null
 
-    def size(self, number: int) -> tuple[int | None, bool]:
+    def fired(self, task_ids: pl.Series, number: int | None) -> pl.DataFrame:
+        """The compactions of these tasks that their trigger set off, and that another trigger would move."""
+        if self.compactions.is_empty():
+            return self.compactions
+        own = self.compactions.filter(pl.col("task_id").is_in(task_ids.implode()))
+        if number is None:
+            return own.filter(IS_MARKED, "tells")
+        freed = pl.col("tokens_before") - pl.col("tokens_after")
+        # A small edit may come near the trigger by chance.
+        is_small_edit = ~pl.col("tells") & (freed < freed.filter(pl.col("tells")).median() / 2)
+        fired = own.filter((IS_MARKED & pl.col("tells")) | pl.col("trigger").is_not_null())
+        return fired.filter(~is_small_edit.fill_null(False))
+
+    def size(self, number: int | None) -> tuple[int | None, bool]:
         """A trigger in tokens, and whether it fires late.
 
         A policy that checks the last step's usage compacts only after contexts above the trigger, so the trigger is
         where those begin. One that checks the next request never sends such a context, so it is where they end.
         """
-        fired, before = self.compactions.filter(trigger=number), pl.col("tokens_before")
-        if fired.is_empty():
+        before = pl.col("tokens_before")
+        if number is None or (fired := self.compactions.filter(trigger=number)).is_empty():
             return None, False
+        # Where releases have moved it a little, it is where it fired lately.
         fired = fired.filter(_IS_UNFORCED)
+        fired = fired.filter(pl.col("fitted") == pl.col("fitted").sort_by("position").tail(5).mode().max())
         # Firing late, every context that passed is below every one that did not, give or take the reply.
         passed = pl.col("passed_tokens").filter(pl.col("passed_tokens") <= before).quantile(0.97, "higher")
         fires_late = bool(fired.select((pl.col("used_tokens") > passed).mean() >= 0.97).item())
@@ -64,7 +80,7 @@ class Triggers:
 
 
 def find_triggers(tables: Tables) -> Triggers:
-    tasks = tables.tasks["task_id", "started_at", "version"].with_row_index("position")
+    tasks = tables.tasks["task_id", "started_at", "version", "model"].with_row_index("position")
     if tables.compactions.is_empty() or (automatic := _automatic(tables)).is_empty():
         unknown = pl.Series("trigger", [None] * len(tasks), pl.Int64)
         return Triggers(tasks.hstack([unknown]), tables.compactions.clear().hstack([unknown.clear()]))
@@ -86,13 +102,17 @@ def find_triggers(tables: Tables) -> Triggers:
     sizes, are_late = evidence.fit()
     while True:
         of_tasks, of_compactions = evidence.assign(sizes, are_late)
-        found = Triggers(tasks.with_columns(trigger=of_tasks), automatic.with_columns(trigger=of_compactions))
+        automatic = automatic.with_columns(trigger=of_compactions, fitted=of_compactions)
+        found = Triggers(tasks.with_columns(trigger=of_tasks), automatic)
         # The fit can split one trigger's compactions between two sizes, which then show as nearly the same.
-        shown = np.log([found.size(number)[0] or np.nan for number in range(len(sizes))])
-        if not len(twins := np.flatnonzero(abs(np.diff(shown)) < 2 * _BLUR)):
-            return found
+        shown = [found.size(number)[0] or size for number, size in enumerate(sizes)]
+        if not len(twins := np.flatnonzero(abs(np.diff(np.log(shown))) < 2 * _BLUR)):
+            break
         lesser = min(twins[0], twins[0] + 1, key=lambda number: (of_compactions == number).sum())
         sizes, are_late = np.delete(sizes, lesser), np.delete(are_late, lesser)
+    numbers = np.cumsum([0, *(not same_trigger(*pair) for pair in pairwise(shown))])
+    merged = pl.col("trigger").replace(dict(enumerate(numbers.tolist())))
+    return Triggers(found.tasks.with_columns(merged), found.compactions.with_columns(merged))
 
 
 def _automatic(tables: Tables) -> pl.DataFrame:
@@ -106,6 +126,15 @@ def _automatic(tables: Tables) -> pl.DataFrame:
     return automatic.with_columns(
         tells=pl.col("tells") & (IS_MARKED | ~(IS_MARKED & pl.col("tells")).any().over("task_id"))
     )
+
+
+def _distance_to(marks: Array) -> Array:
+    """From each place to the nearest marked one. With none marked, it is farther than any place."""
+    places = np.arange(len(marks))
+    marked = np.r_[-len(marks), np.flatnonzero(marks), 2 * len(marks)]
+    after = np.searchsorted(marked, places)
+    distances: Array = np.minimum(marked[after] - places, places - marked[after - 1]).astype(float)
+    return distances
 
 
 class _Evidence:
@@ -172,11 +201,15 @@ class _Evidence:
         odds = self._odds(rows, sizes, are_late)
         support = self._support(tasks, rows[self._tells], odds[self._tells], sizes)
         best, compacts = support.argmax(axis=1), support.max(axis=1) > 0
-        # A task that never compacted, but passed a trigger, speaks for the next one up.
         passed = np.searchsorted(sizes * (1 + _BLUR), self._reach)
-        shown = np.where(compacts, best, np.where(passed < len(sizes), passed, NO_TRIGGER))
+        # A task that passed some triggers and never compacted ran under a higher one: the one seen nearest to it.
+        certain = np.where(compacts, best, np.where(passed == len(sizes), passed, -1))
+        distances = np.array([_distance_to(certain == number) for number in range(len(sizes) + 1)])
+        distances[np.arange(len(distances))[:, None] < passed] = np.inf
+        shown = np.where(compacts, best, distances.argmin(axis=0))
         own = shown[self._task]
-        is_set_off = (own != NO_TRIGGER) & (odds[rows, own] > 1)
+        is_set_off = (own < len(sizes)) & (odds[rows, own % len(sizes)] > 1)
+        shown[shown == len(sizes)] = NO_TRIGGER
         return (
             pl.Series(shown).set(pl.Series(~compacts & (passed == 0)), None),
             pl.Series(own).set(pl.Series(~is_set_off), None),

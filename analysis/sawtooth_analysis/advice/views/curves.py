@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.policy import Policy
+from sawtooth_analysis.advice.sharing import policy_of
 from sawtooth_analysis.columns import IS_MAIN
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import Tables
@@ -26,9 +26,7 @@ class TaskCurves:
     example: pl.DataFrame  # one of the longer ones, in more detail
 
 
-def of_tasks(tables: Tables, policy: Policy) -> TaskCurves:
-    """The tasks that ran under `policy`. `tables` holds one agent on one model."""
-    tables = policy.in_force(tables)
+def of_tasks(tables: Tables) -> TaskCurves:
     steps = _sized(tables)
     ids = tables.tasks.drop_nulls("peak_context_tokens").sort("steps", "task_id")["task_id"]
     drawn = ids.gather(np.linspace(len(ids) - 1, 0, min(len(ids), _DRAWN_TASKS), dtype=int))
@@ -42,9 +40,10 @@ def of_tasks(tables: Tables, policy: Policy) -> TaskCurves:
     )
 
 
-def with_policy(agent: str, model: str | None, tables: Tables, options: Options) -> tuple[TaskCurves, Policy]:
-    policy = Agent(agent, model, tables, options).policy
-    return of_tasks(tables, policy), policy
+def with_policy(tables: Tables, options: Options) -> tuple[TaskCurves, Policy]:
+    """`tables` holds at least one task, of one agent on one model."""
+    policy, current = policy_of(tables, options)
+    return of_tasks(current), policy
 
 
 def thumbnails(tables: Tables, slices: int = 16) -> pl.DataFrame:

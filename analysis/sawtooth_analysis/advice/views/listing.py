@@ -7,7 +7,7 @@ from sawtooth_analysis.tables import Tables
 
 
 def worst_first(tables: Tables) -> pl.DataFrame:
-    """Tasks that failed come first, then those with `errors` of context, then the dearest and the largest."""
+    """Tasks that failed come first, then those with `errors` of context, then the costliest and the largest."""
     refused = tables.calls.filter(pl.col("error_kind").is_in(("overflow", "broken_conversation")))
     # A summariser that overflowed is both a refused call and a failed compaction.
     errors = pl.concat(
@@ -54,7 +54,7 @@ def inventory(tables: Tables) -> pl.DataFrame:
     figures = (
         pl.col("running", "llm_calls", "tool_calls").sum(),
         known_sum("cost_usd"),
-        pl.col("cost_usd").null_count().alias("unpriced"),
+        (pl.col("cost_usd").is_null() | pl.col("cost_is_partial")).sum().alias("unpriced"),
         pl.col("simulated").any(),
         pl.len().alias("tasks"),
         pl.col("success").count().alias("outcomes"),
