@@ -42,6 +42,7 @@ class Agent:
     rereads: float = 0  # mean steps after each compaction that only repeat an earlier tool call
 
     # As in coding agents. These are left out of the ids, so that adding one changes no other agent's traces.
+    pace_spread: float = field(default=0, repr=False)  # of the usual size of a result, from one task to the next
     refill_tokens: int = field(default=0, repr=False)  # read after each compaction, by calls that repeat none
     refill_spread: float = field(default=0.3, repr=False)
     refill_steps: int = field(default=0, repr=False)  # of its own. With 0 it swells the next ten results.

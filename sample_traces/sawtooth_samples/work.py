@@ -60,7 +60,11 @@ def draw_work(agent: Agent, seed: int, number: int) -> Work:
     # Length tells much about difficulty, but not all: they correlate at 0.8.
     length = 0.8 * difficulty + 0.6 * random.gauss()
     count = vary(agent.steps, agent.steps_spread, length)
-    work = Work(difficulty, luck, _draw_steps(agent, random, count, agent.output_tokens))
+    results = vary(
+        agent.growth_tokens - agent.output_tokens, agent.pace_spread, Random(f"pace {seed} {number}").gauss()
+    )
+    paced = replace(agent, growth_tokens=agent.output_tokens + results)
+    work = Work(difficulty, luck, _draw_steps(paced, random, count, agent.output_tokens))
     if agent.pause_rate or agent.rewind_rate:
         work = _with_a_user(work, agent, Random(f"user {seed} {number}"))
     if agent.tactics is None:

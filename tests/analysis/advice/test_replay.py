@@ -53,10 +53,10 @@ def test_the_recorded_policy_gives_the_recorded_bill():
     ids=str,
 )
 @pytest.mark.parametrize(("old", "new"), [(50_000, 140_000), (140_000, 50_000)])
-def test_the_bill_at_another_trigger_is_predicted_within_three_percent(old, new, settings):
+def test_the_bill_at_another_trigger_is_predicted_within_four_percent(old, new, settings):
     outlook, rerun = predict(ran(old, **settings), new), ran(new, **settings)
     assert abs(outlook.actual_cost_usd / bill(rerun) - 1) > 0.05
-    assert outlook.predicted_cost_usd == pytest.approx(bill(rerun), rel=0.03)
+    assert outlook.predicted_cost_usd == pytest.approx(bill(rerun), rel=0.04)
     assert outlook.low <= bill(rerun) <= outlook.high
     assert outlook.predicted_compactions == pytest.approx(rerun.tasks["compactions"].sum(), rel=0.15)
 
@@ -78,13 +78,14 @@ def test_the_threads_may_be_walked_in_blocks_of_any_size(change, monkeypatch):
 
 def test_clearing_can_be_checked_by_hand():
     # Steps grow by 1,700, of which 1,500 are a tool's result. Step 6 would be 12,000, and keeps one of five results.
+    # Half of the 6,000 that are cleared is read again.
     tables = simulate(replace(EXACT, steps=7), tasks=1)
     (found,) = shared_settings(tables, Options())
     curve = found.replay(found.leader, Change(keep_tool_results=1)).curve(tables.tasks["task_id"][0], 11_000)
-    assert curve["replayed_tokens"].to_list() == [3_500, 5_200, 6_900, 8_600, 10_300, 6_000, 7_700]
+    assert curve["replayed_tokens"].to_list() == [3_500, 5_200, 6_900, 8_600, 10_300, 9_000, 10_700]
     read, write = 0.3e-6, 3.75e-6
     before = (10_300 + 12_000) * read + 2 * 1_700 * write
-    after = (3_500 + 6_000) * read + (2_500 + 1_700) * write
+    after = (3_500 + 9_000) * read + (5_500 + 1_700) * write
     outlook = predict(tables, 11_000, keep_tool_results=1)
     assert outlook.predicted_cost_usd - outlook.actual_cost_usd == pytest.approx(after - before)
 

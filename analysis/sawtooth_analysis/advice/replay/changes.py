@@ -51,7 +51,7 @@ def result_sizes(tool_calls: pl.DataFrame) -> pl.DataFrame:
 def with_cap(work: pl.DataFrame, tool_calls: pl.DataFrame, tokens: int) -> pl.DataFrame:
     over = result_sizes(tool_calls).group_by(STEP).agg(excess=(pl.col("size") - tokens).clip(0).sum())
     work = work.join(over.with_columns(pl.col("step") + 1), on=STEP, how="left", maintain_order="left")
-    work = work.with_columns(pl.col("excess").fill_null(0) * (1 - pl.col("redone")))
+    work = work.with_columns(pl.col("excess").fill_null(0) * (1 - pl.col("extra_before")))
     # A compaction hides its step's results. They lose what those of as large a mean growth do.
     seen = work.filter(~pl.col("is_cut"), pl.col("previous") > 0).sort("growth")
     means = seen.select(pl.col("growth", "excess").cum_sum(reverse=True) / pl.int_range(pl.len(), 0, -1))

@@ -1,6 +1,7 @@
 """Run the work under several triggers at once.
 
-Each step depends on the one before, so this walks through the steps, in arrays of triggers by threads.
+Each step depends on the one before, so this walks through the steps in order. Its arrays have a column for each thread,
+and a row for each trigger in each scenario. Row 0 keeps the recorded contexts, and is what the others are held against.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,16 +14,17 @@ import polars as pl
 
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.policy.triggers import Array
-from sawtooth_analysis.advice.replay.compaction import Compaction, Measured, Summariser, refill_share
+from sawtooth_analysis.advice.replay.compaction import Compaction, Measured, Summariser
+from sawtooth_analysis.advice.replay.refill import refill_share
 from sawtooth_analysis.advice.replay.tariff import Tariff
 from sawtooth_analysis.advice.replay.work import GROWN, NEVER
 from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN
 
 UNREACHED = 10**9  # a trigger that stands for none
-_SIZES = ("growth", "context_tokens", "read", "lag", "output", "redo", "write_share", "write_1h_share")
+_SIZES = ("growth", "context_tokens", "read", "lag", "output", "extra", "write_share", "write_1h_share")
 _OTHERS = ("is_cut", "is_reset", "is_miss", "age", "price")
-_BLOCK_STEPS = 100_000  # walked together. More would only take memory, and outgrow the processor's cache.
-_LEAST_CLEARED = 0.1  # of the context. Every pass rewrites the cache, so smaller ones would only cost.
+_BLOCK_STEPS = 100_000  # walked together. More would outgrow the processor's cache.
+_LEAST_CLEARED = 0.1  # of the context. Every pass rewrites the cache, so a smaller one would not pay.
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,13 @@ class Change:
 
 
 class _Cuts(NamedTuple):
-    """The summaries made at a step: in which row and thread, and what their calls are priced by."""
+    """The compactions at one step: where they are in the arrays, and the sizes that price their summarisers."""
 
     row: Array
     thread: Array
     price: Array
-    history: Array
-    last: Array
+    history: Array  # the context that the step would have had
+    last: Array  # that of the step before
 
 
 @dataclass(frozen=True)
@@ -72,14 +74,13 @@ class Engine:
     rates: pl.DataFrame
     policy: Policy
     compaction: Compaction
-    keeps_share: bool  # a compaction is known to keep a share of the history
+    keeps_share: bool | None  # of the history, as the framework is known to or not
     keep: int | None = None
 
     def totals(self, triggers: Sequence[float], scenarios: int) -> list[Totals]:
         """Under the recorded policy, then under each trigger."""
-        # Blocks hold an even number of threads, so that refills go on alternating from one to the next.
-        pairs = np.flatnonzero(self.work["previous"] == 0)[::2]
-        firsts = pairs[np.unique(pairs // _BLOCK_STEPS, return_index=True)[1]]
+        starts = np.flatnonzero(self.work["previous"] == 0)
+        firsts = starts[np.unique(starts // _BLOCK_STEPS, return_index=True)[1]]
         blocks = (replace(self, work=self.work[first:end]) for first, end in pairwise([*firsts, len(self.work)]))
         sums = np.concatenate([block._sums(triggers, scenarios) for block in blocks], axis=2).swapaxes(1, 2)
         by_trigger = (sums[..., :1], *(sums[..., 1 + first :: len(triggers)] for first in range(len(triggers))))
@@ -96,8 +97,7 @@ class Engine:
         # Against a step of the same size that finds the cache as the others do.
         cost = tariff.cost(price, refilled, np.minimum(compaction.cached_tokens, floor) * hits, 0, *shares)
         cost -= tariff.cost(price, refilled, refilled * hits, 0, *shares)
-        output = own.reread_output_tokens / (own.reread_steps or 1)
-        cost += own.reread_steps * tariff.cost(price, floor, floor * hits, output, *shares)
+        cost += own.extra_steps * tariff.cost(price, floor, floor * hits, own.extra_output_tokens, *shares)
         if compaction.summariser:
             history = at_trigger + (main.select(GROWN.mean()).item() or 0)
             cost += _summariser_cost(compaction.summariser, tariff, price, history, at_trigger)
@@ -127,6 +127,8 @@ class Engine:
         reached = np.minimum(triggers, self.policy.window_tokens or UNREACHED).astype(float)
         each = self.compaction.scenarios(reached, self.policy.fires_at, keeps_share=self.keeps_share)
         floor, refill = (np.r_[0, sizes[:scenarios].ravel()][:, None] for sizes in each)
+        new_refill = refill + self.compaction.new_refill_tokens
+        whole_refill = new_refill + own.extra_tokens
         # Where no trigger shows, to set none is to leave the compactions where they were.
         cuts_as_recorded = np.r_[0, np.flatnonzero((trigger == UNREACHED) & (self.policy.fires_at is None))]
         backstop = self.policy.fires_at or self.policy.window_tokens or np.inf
@@ -136,19 +138,17 @@ class Engine:
         openings = self.work.filter(previous=0)["growth"].to_numpy()
         context = np.zeros((len(trigger), len(openings)))
         age: Array = np.full(context.shape, NEVER)
-        # Refills are large and small by turns. Near the floor, one small one buys more steps than a large one loses.
-        next_refill = refill * (1 + own.refill_spread * (-1) ** np.arange(len(openings)))
         gone = context.copy()  # how much of the thread's tool output is no longer in the context
         stable = context + openings  # the prefix that the next clearing leaves alone
 
-        # Few threads are cut at any one step, so those are set by position.
         for number, at in enumerate(self._steps(tariff)):
-            states: tuple[Array, ...] = context, age, next_refill, gone, stable
-            last, age, next_refill, gone, stable = (state[:, : len(at["growth"])] for state in states)
+            states: tuple[Array, ...] = context, age, gone, stable
+            last, age, gone, stable = (state[:, : len(at["growth"])] for state in states)
             age += 1
             # The refill is taken out where it was recorded, and put in after each compaction placed here.
             size = last + at["growth"]
-            size += next_refill * shares.take(age, mode="clip") - refill * shares.take(at["age"], mode="clip")
+            size += new_refill * shares.take(age, mode="clip") - refill * shares.take(at["age"], mode="clip")
+            # A recorded fall, or a refill taken out, must not take a smaller context below the floor.
             np.maximum(size, np.minimum(np.minimum(last, floor), at["context_tokens"]).clip(1), out=size)
             if at["is_reset"].any():
                 size = np.where(at["is_reset"], np.minimum(last, at["context_tokens"]), size)
@@ -160,35 +160,38 @@ class Engine:
             if clears and number:
                 removable = np.minimum(at["clearable"] - gone, size - 1)
                 cleared = (checked > trigger) & (removable > _LEAST_CLEARED * size)
+                # Clearing frees part of what a summary would, and brings on that part of a refill.
+                # The agent is never taken to re-read more than half of what was cleared.
+                whole = np.maximum(np.maximum(size - floor, removable), 2 * whole_refill)
+                reread = cleared * removable / whole.clip(1)
                 size = np.where(cleared, size - removable, size)
                 checked = np.where(cleared, size, checked)
                 cached = np.where(cleared, np.minimum(cached, stable), cached)
                 stable = np.where(cleared, np.maximum(size - at["kept_growth"], 0), stable)
-                gone = np.where(cleared, at["clearable"], gone)
-                reread = cleared * np.minimum(removable / (own.freed_tokens or np.inf), 1)
+                size = size + reread * new_refill
+                gone = np.where(cleared, at["clearable"] - reread * whole_refill, gone)
 
             cut = (checked > summarise_at) & (size > floor) & (number > 0)
             cut[cuts_as_recorded] = at["is_cut"]
-            row, thread = where = _positions(cut)
+            row, thread = where = _positions(cut)  # few are cut at any one step, so indexing beats masking
             cuts = _Cuts(row, thread, at["price"][thread], history[where], last[where])  # before `size` is overwritten
             size[where], age[where], reread[where] = floor[row, 0], 0, row > 0
             size[0] = at["context_tokens"]
             cached[where] = np.minimum(cached[where], prefix)
-            next_refill[where] = 2 * refill[row, 0] - next_refill[where]
             if clears:
                 gone[where], stable[where] = at["tool_output"][thread], size[where]
 
             fresh = at["write_share"], at["write_1h_share"]
             cost = tariff.cost(at["price"], size, np.minimum(cached, size), at["output"], *fresh)
             context = size
-            if at["redo"].any():
+            if at["extra"].any():
                 # A step that only re-read is taken out. What it sent afresh is still sent, by the next one.
                 carried = tariff.cost(at["price"], size, size * ~at["is_miss"], at["output"], *fresh)
-                cost[1:] -= at["redo"] * carried[1:]
-            if own.reread_tokens and reread.any():
-                context = size + reread * own.reread_tokens
+                cost[1:] -= at["extra"] * carried[1:]
+            if own.extra_steps and reread.any():
+                context = context + reread * own.extra_tokens
                 _, thread = where = _positions(reread > 0)
-                cost[where] += reread[where] * _reread_cost(own, tariff, {n: at[n][thread] for n in at}, size[where])
+                cost[where] += reread[where] * _extra_cost(own, tariff, {n: at[n][thread] for n in at}, size[where])
             yield Step(size, cost, cut | cleared, cuts)
 
     def _steps(self, tariff: Tariff) -> Iterator[dict[str, Array]]:
@@ -211,11 +214,11 @@ def _positions(marks: Array) -> tuple[Array, Array]:
 
 
 def _bounds(compaction: Compaction) -> tuple[Summariser | None, ...]:
-    """The summariser as expected, at its cheapest and at its dearest."""
+    """The summariser as expected, at its cheapest and at its most expensive."""
     expected = compaction.summariser
     if expected and expected.is_assumed:
         whole_floor = max(compaction.floor.tokens - compaction.own.opening_tokens, expected.output_tokens)
-        # Missing the cache costs more than writing the whole floor, where there is a cache to miss.
+        # At worst a cached one misses the cache, and an uncached one writes the whole floor.
         is_cached = expected.read_share > 0.5
         return (
             expected,
@@ -243,17 +246,18 @@ def _with_clearing(steps: pl.DataFrame, keep: int) -> pl.DataFrame:
     )
 
 
-def _reread_cost(own: Measured, tariff: Tariff, at: dict[str, Array], size: Array) -> Array:
+def _extra_cost(own: Measured, tariff: Tariff, at: dict[str, Array], size: Array) -> Array:
     """The extra steps after a compaction, and sending what they read for the first time."""
     price, hits, shares = at["price"], ~at["is_miss"], (at["write_share"], at["write_1h_share"])
-    grown, midway = size + own.reread_tokens, size + own.reread_tokens / 2
-    steps = own.reread_steps * tariff.cost(price, midway, midway * hits, 0, *shares)
-    sent = tariff.cost(price, grown, size * hits, own.reread_output_tokens, *shares)
-    return steps + sent - tariff.cost(price, grown, grown * hits, 0, *shares)
+    grown, midway = size + own.extra_tokens, size + own.extra_tokens / 2
+    steps = own.extra_steps * tariff.cost(price, midway, midway * hits, own.extra_output_tokens, *shares)
+    sent = tariff.cost(price, grown, size * hits, 0, *shares) - tariff.cost(price, grown, grown * hits, 0, *shares)
+    cost: Array = steps + sent
+    return cost
 
 
 def _summariser_cost(summariser: Summariser, tariff: Tariff, price: Array, history: Array, last: Array) -> Array:
     price = price if summariser.price_id is None else tariff.position(summariser.price_id)
-    size = np.maximum(summariser.share * history + summariser.extra_tokens, 0)
+    size = np.maximum(summariser.share * history + summariser.offset_tokens, 0)
     read = np.minimum(summariser.read_share * last, size)
     return tariff.cost(price, size, read, summariser.output_tokens, summariser.write_share)

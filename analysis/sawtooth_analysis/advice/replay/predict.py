@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from sawtooth_analysis.advice.agent import Agent
+from sawtooth_analysis.advice.policy.triggers import same_trigger
 from sawtooth_analysis.advice.replay.changes import has_lifetimes, with_cap, with_lifetime
 from sawtooth_analysis.advice.replay.compaction import Compaction, share_of_hits
 from sawtooth_analysis.advice.replay.engine import UNREACHED, Change, Engine, Totals
@@ -16,15 +17,15 @@ from sawtooth_analysis.advice.replay.work import GROWN
 from sawtooth_analysis.advice.success import Z95
 from sawtooth_analysis.columns import IS_MAIN, THREAD, attach
 
-_SAME_TRIGGER = 0.03  # an observed trigger is known no better than this
-# For all that the replay simplifies: a share of the predicted change, and of the bill for each halving or doubling.
+# The allowance for all that the replay simplifies: a share of the predicted change, and a share of the bill for each
+# time that the trigger is halved or doubled, up to `_FARTHEST` times.
 _DOUBT, _DOUBT_BY_DISTANCE = 0.05, 0.02
 _FARTHEST = 3
 _MOST_REFILL_STEPS = 4
 
 
 class Prediction(msgspec.Struct, frozen=True):
-    """`low` and `high` bound the true bill, part of which the traces may not show. That part is in no saving."""
+    """`low` and `high` bound the true bill, with any summarisers that the traces lack. The savings leave those out."""
 
     trigger_tokens: int
     cost_usd: float
@@ -60,15 +61,14 @@ class Replay:
         self.tasks = len(priced)
         self.actual_cost_usd = float(priced["cost_usd"].sum())
         self.actual_compactions = int(priced["compactions"].sum())
-        self._as_recorded = Engine(
-            work, rates, agent.policy, compaction, bool(agent.framework and agent.framework.keeps_share)
-        )
+        framework = agent.framework
+        self._as_recorded = Engine(work, rates, agent.policy, compaction, framework.keeps_share if framework else None)
         if change.summary_tokens:
             compaction = compaction.with_summary(change.summary_tokens)
+        if change.keep_tool_results is not None and compaction.own.cuts_by != "clear":
+            compaction = compaction.with_usual_refill()
         if change.cache_seconds and has_lifetimes(work, rates):
-            work = with_lifetime(
-                work, change.cache_seconds, main_only=bool(agent.framework and agent.framework.lifetime)
-            )
+            work = with_lifetime(work, change.cache_seconds, main_only=bool(framework and framework.lifetime))
             compaction = compaction.with_hits(share_of_hits(work) / (compaction.own.hit_share or 1))
         if change.cap_tokens:
             work = with_cap(work, agent.tool_calls, change.cap_tokens)
@@ -98,7 +98,11 @@ class Replay:
         has to place them itself at the trigger in force.
         """
         today = self._policy.fires_at or UNREACHED
-        recorded, *tried, blind = self._engine.totals([*triggers, today], scenarios=3)
+        # The traces place a trigger only to within the step that crossed it, so one as near as that is today's.
+        crossing = self.work.filter(IS_MAIN, "is_cut")["growth"].to_numpy()
+        step = crossing.mean() if len(crossing) else 0
+        walked = [today if same_trigger(each, today) and abs(each - today) <= step else each for each in triggers]
+        recorded, *tried, blind = self._engine.totals([*walked, today], scenarios=3)
         if self.change != Change():
             recorded, blind = self._as_recorded.totals([today], scenarios=3)
         bills = self._threads["cost_usd"].to_numpy()
@@ -106,10 +110,9 @@ class Replay:
         doubt = abs(misfit.sum()) + Z95 * np.sqrt((misfit**2).sum())
         predictions = []
         for trigger, totals in zip(triggers, tried, strict=True):
-            if abs(trigger / today - 1) > _SAME_TRIGGER:
-                predictions.append(self._predict(trigger, recorded, totals, doubt))
-            else:  # against the replay's own placing of the compactions, its misfit cancels
-                predictions.append(self._predict(trigger, blind, blind if self.change == Change() else totals, 0))
+            # Near today's trigger the replay misplaces compactions much as it does at today's, so that error cancels.
+            base, base_doubt = (blind, 0) if same_trigger(trigger, today) else (recorded, doubt)
+            predictions.append(self._predict(trigger, base, totals, base_doubt))
         return predictions, float(misfit.sum() / bills.sum()) if bills.sum() else 0.0
 
     def gain_over(self, other: "Replay", trigger: int) -> Prediction:
@@ -129,7 +132,7 @@ class Replay:
         change, cost = changes[0], self.actual_cost_usd + changes[0]
         more = (tried.compactions - recorded.compactions)[:, 0]
 
-        # Each doubt is a set of amounts by which the change could be off. They have nothing to do with each other.
+        # Each doubt is a set of amounts by which the change could be off. They are independent, so add in quadrature.
         doubts = [changes - change, summarisers[:, 0] - summarisers[0, 0]]
         if more.any() or abs(change) > 1e-9:
             usual = self._policy.fires_at or self._policy.peak_context_tokens or trigger
@@ -139,8 +142,9 @@ class Replay:
             # A thread that ends near the trigger has one compaction more or less by luck.
             each = tried.summarisers[0, :, 0] / np.maximum(tried.compactions[:, 0], 1) * more.any()
             either_way = np.sqrt(misfit**2 + far**2 + (each**2).sum())
-            # The curve cannot show whether a refill took steps of its own.
-            unseen_steps = more.sum() * self._most_refill_steps * cost / len(self.work)
+            # The part of a refill that seems to ride on ordinary steps may have taken steps of its own.
+            placed = more.sum() if self.change.keep_tool_results is None else tried.compactions[:, 0].sum()
+            unseen_steps = placed * self._most_refill_steps * cost / len(self.work)
             doubts += [np.array([-either_way, either_way]), np.array([0, unseen_steps])]
         below, above = (float(np.linalg.norm([end(doubt) for doubt in doubts])) for end in (np.min, np.max))
 
@@ -163,9 +167,11 @@ class Replay:
 
     @cached_property
     def _most_refill_steps(self) -> float:
-        """If it came in results of three times the usual size."""
+        """How many steps it would take, if each read three times as much as a usual step."""
         usual = self.work.select(GROWN.mean()).item() or 1
-        return float(min(self.compaction.refill.tokens / (2 * usual), _MOST_REFILL_STEPS))
+        return float(
+            min((self.compaction.refill_tokens - self.compaction.own.extra_tokens) / (2 * usual), _MOST_REFILL_STEPS)
+        )
 
     def curve(self, task_id: str, trigger: int) -> pl.DataFrame:
         """One task's main thread: `step`, `recorded_tokens`, `replayed_tokens`, and whether it `compacted` there."""

@@ -1,25 +1,34 @@
-"""Take the recorded trigger out of the steps, leaving the work.
+"""The work that an agent did: its steps, with the compactions that its trigger set off removed.
 
-Only the compactions that the trigger set off are taken out. One by hand, a rewind or a fresh start stays where it was.
+A compaction by hand, a rewind or a fresh start would have happened under any trigger, so each stays where it was.
 """
 
 import numpy as np
 import polars as pl
 
-from sawtooth_analysis.advice import waste
 from sawtooth_analysis.advice.policy import Policy
-from sawtooth_analysis.advice.policy.triggers import IS_DEEP
+from sawtooth_analysis.advice.policy.triggers import IS_DEEP, same_trigger
+from sawtooth_analysis.advice.replay.refill import find_extra_steps
 from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, IS_MAIN, STEP, THREAD, attach
 from sawtooth_analysis.tables import Tables
 
 NEVER = 10**6  # the `age` of a step that no compaction came before
 GROWN = pl.col("growth").filter(pl.col("previous") > 0).clip(0)  # at each step but a thread's first
 _KEPT = (
-    *(*STEP, "context_tokens", "previous", "is_cut", "is_reset", "age", "output", "results", "new_result_tokens"),
-    *("idle_seconds", "miss_cause"),
-    *("redo", "is_miss", "read", "lag", "write_share", "write_1h_share", "price_id", "cost_usd", "compaction_cost_usd"),
+    *(*STEP, "context_tokens", "previous", "is_cut", "cut_kind", "is_reset", "age", "output", "results"),
+    *("new_result_tokens", "idle_seconds", "miss_cause"),
+    *(
+        "extra",
+        "is_miss",
+        "read",
+        "lag",
+        "write_share",
+        "write_1h_share",
+        "price_id",
+        "cost_usd",
+        "compaction_cost_usd",
+    ),
 )
-_REREAD_STEPS = 10  # doubled for as long as re-reading goes on beyond it
 
 
 def can_be_replayed(tables: Tables) -> bool:
@@ -28,15 +37,24 @@ def can_be_replayed(tables: Tables) -> bool:
 
 
 def find_work(tables: Tables, policy: Policy, fired: pl.DataFrame, tool_calls: pl.DataFrame) -> pl.DataFrame | None:
-    """The priced steps, longest thread first, with the `growth` that they would have had under any trigger.
+    """The priced steps, longest thread first. None if no step has both a size and a price.
 
-    That still holds any refill which is no exact repeat. `reread` is the growth that was. None if no step has both a
-    size and a price.
+    | Column | |
+    |---|---|
+    | `previous` | The context of the step before, or 0 at a thread's start |
+    | `is_cut`, `cut_kind` | A compaction that the replay moves came just before |
+    | `is_reset` | One that it leaves in place did, or a fresh start |
+    | `age` | Steps since the last cut |
+    | `extra` | The chance that the step only re-read what a cut removed. `extra_before` is the last step's. |
+    | `growth`, `extra_growth` | Since the step before, with no cut: from ordinary steps, and from extra ones |
     """
     if not can_be_replayed(tables):
         return None
     of_subagents = tables.compactions.filter(~IS_MAIN, ~pl.col("manual"), IS_DEEP)
-    moved = pl.concat(rows.select(*THREAD, step=pl.col("after_step") + 1, moves=1) for rows in (fired, of_subagents))
+    moved = pl.concat(
+        rows.select(*THREAD, step=pl.col("after_step") + 1, moves=1, cut_kind=pl.col("kind").cast(pl.String))
+        for rows in (fired, of_subagents, _clearing_at_trigger(tables, policy, fired))
+    ).unique(STEP)
     deep = tables.compactions.filter(IS_DEEP).select(*THREAD, step=pl.col("after_step") + 1, is_deep=True)
     steps = attach(attach(tables.steps, moved, STEP), deep, STEP)
     steps = steps.with_columns(tooth=pl.col("moves").fill_null(0).cum_sum()).filter(
@@ -47,24 +65,32 @@ def find_work(tables: Tables, policy: Policy, fired: pl.DataFrame, tool_calls: p
     # Sub-agents that ran on past the trigger have a policy of their own.
     if policy.fires_at and steps.select((~IS_MAIN & (pl.col("context_tokens") > 1.25 * policy.fires_at)).any()).item():
         steps = steps.filter(IS_MAIN)
-    steps = _with_redo(_with_cache(_with_growth(steps, policy)), tool_calls)
+    steps = _with_actions(_with_cache(_with_growth(steps, policy)), tool_calls)
+    steps = steps.with_columns(extra=find_extra_steps(steps))
     measured = tables.composition.select(*STEP, "new_result_tokens")
-    redone = pl.col("redo_results").shift().over(EACH_THREAD).fill_null(0)
+    extra_before = pl.col("extra").shift().over(EACH_THREAD).fill_null(0)
     return (
         attach(steps, measured, STEP)
         .select(
             *_KEPT,
-            growth=pl.col("growth") * (1 - redone),
-            reread=pl.col("growth") * redone,
-            redone=redone,
+            growth=pl.col("growth") * (1 - extra_before),
+            extra_growth=pl.col("growth") * extra_before,
+            extra_before=extra_before,
             length=pl.len().over(EACH_THREAD),
         )
         .sort("length", descending=True, maintain_order=True)
     )
 
 
+def _clearing_at_trigger(tables: Tables, policy: Policy, fired: pl.DataFrame) -> pl.DataFrame:
+    """Some agents clear at their trigger, and summarise only when that frees too little. That clearing moves too."""
+    clears = tables.compactions.filter(IS_MAIN, ~pl.col("manual"), kind="clear")
+    usual_size = clears.select(pl.col("tokens_before").median()).item()
+    return clears if len(clears) > len(fired) and same_trigger(usual_size, policy.fires_at or 0) else clears.clear()
+
+
 def _with_growth(steps: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    """A compaction hides the growth of its step. That is given the mean of the growths that could have been."""
+    """A compaction hides its step's growth, so that step gets the mean of the growths that could have set it off."""
     is_cut, context, previous = pl.col("is_cut"), pl.col("context_tokens"), pl.col("previous")
     row, growth = pl.int_range(pl.len()), pl.col("growth")
     steps = steps.with_columns(
@@ -108,16 +134,11 @@ def _with_cache(steps: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _with_redo(steps: pl.DataFrame, tool_calls: pl.DataFrame) -> pl.DataFrame:
-    """What only re-read what a compaction took away: the part `redo` of a step, and `redo_results` of its results.
-
-    A step that also made a new call would have been taken anyway.
-    """
-    reach = _REREAD_STEPS
-    while (later := waste.rework(tool_calls.filter(pl.col("steps_since") > reach), 2 * reach)) and later.is_clear:
-        reach *= 2
-    rework = waste.rework(tool_calls, reach)
-    caused = 1 - rework.rate_otherwise / rework.rate_after if rework and rework.is_clear else 0
-    counts = (pl.col("age") < reach) & (pl.col("results") > 0)
-    share = pl.when(counts).then(pl.col("repeats") / pl.col("results")).otherwise(0)
-    return steps.with_columns(redo=(share == 1) * caused, redo_results=share * caused)
+def _with_actions(steps: pl.DataFrame, tool_calls: pl.DataFrame) -> pl.DataFrame:
+    """A step's `action` is the kind of thing that it did: calling some tool first, or only repeating earlier calls."""
+    steps = attach(steps, tool_calls.group_by(STEP).agg(pl.col("tool").first()), STEP)
+    action = pl.col("tool")
+    if steps["tool"].drop_nulls().n_unique() < 2:  # then only the length of its reply tells one step from another
+        action = (pl.col("output") - pl.col("output").median()).sign().cast(pl.String)
+    only_repeats = (pl.col("results") > 0) & (pl.col("repeats") == pl.col("results"))
+    return steps.with_columns(action=pl.when(only_repeats).then(pl.lit("only repeats")).otherwise(action))
