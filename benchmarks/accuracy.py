@@ -1,6 +1,6 @@
 """How often the verdict is right, measured on seeded simulated agents whose truth is known.
 
-python benchmarks/accuracy.py success | trigger | replay | fixes | follow-up
+python benchmarks/accuracy.py success | trigger | replay | shapes | lab | fixes | follow-up
 python benchmarks/accuracy.py pairs FOLDER       # real programs, each run under several settings
 python benchmarks/accuracy.py model TRACES...    # the replay's modelling error on your own traces
 """
@@ -22,7 +22,7 @@ from genai_prices import Usage, calc_price
 import sawtooth
 from sawtooth_analysis.advice.success import assess
 from sawtooth_analysis.options import Thresholds
-from sawtooth_samples import CODING, Agent, run, write, write_runs
+from sawtooth_samples import CODING, Agent, Tactics, run, write, write_runs
 
 START = datetime(2026, 6, 1, tzinfo=UTC)
 BASE = Agent("simulated", steps=60, trigger_tokens=100_000)
@@ -61,6 +61,47 @@ FLEETS = {
         "it varies widely": (replace(CODING, refill_spread=0.9), 40, "marker"),
         "it takes 3 steps of its own": (replace(CODING, refill_steps=3), 40, "marker"),
     },
+}
+LONG = replace(CODING, model="claude-opus-4-6", window_tokens=1_000_000, steps=200)
+WIDE = replace(SMALL, window_tokens=1_000_000, steps=70)
+# Each with its number of tasks, which gives it hundreds of compactions, and the triggers to predict.
+SHAPES = {
+    "no refill, tasks differ in pace": (replace(WIDE, pace_spread=0.5), 300, (35_000, 70_000, 300_000)),
+    "the same, late, often idle": (
+        replace(WIDE, pace_spread=0.8, trigger_tokens=120_000, trigger_checks="last_usage", idle_rate=0.05),
+        250,
+        (35_000, 70_000, 300_000),
+    ),
+    "the same, outsized results": (replace(WIDE, pace_spread=0.3, outsized_rate=0.01), 200, (50_000, 90_000, 300_000)),
+    "no cache, re-reads 5 steps": (
+        replace(WIDE, cache_seconds=0, rereads=5, pace_spread=0.4, trigger_tokens=80_000),
+        130,
+        (40_000, 120_000, 200_000),
+    ),
+    "coding agent, tasks differ in pace": (replace(LONG, pace_spread=0.5), 150, (80_000, 110_000, 350_000)),
+    "a refill of 3 steps of its own": (replace(LONG, refill_steps=3), 150, (80_000, 110_000, 350_000)),
+    "25k in 6 steps, from 140k": (
+        replace(LONG, refill_steps=6, refill_tokens=25_000, trigger_tokens=140_000, pace_spread=0.3),
+        100,
+        (100_000, 200_000, 350_000),
+    ),
+    "OpenAI, 1 step, uncached summariser": (
+        replace(CODING, **OPENAI, refill_steps=1, pace_spread=0.4),
+        170,
+        (80_000, 120_000, 260_000),
+    ),
+}
+LAB = replace(WIDE, steps=40, steps_spread=0.3, growth_tokens=4_000, trigger_tokens=64_000, subagent_rate=0)
+SUMMARY, CLEAR = Tactics(summarise=True), Tactics(keep_tool_results=3)
+# The lab's policies: the agent's settings, and how to ask `whatif` for each, where one can.
+POLICIES = {
+    "none": ({"tactics": Tactics(), "trigger_tokens": None}, None),
+    "truncate": ({"tactics": Tactics(truncate=True)}, None),
+    "summary=2k": ({"tactics": SUMMARY}, {"summary": 2_000}),
+    "summary=8k": ({"tactics": SUMMARY, "summary_tokens": 8_000}, {"summary": 8_000}),
+    "clear=3": ({"tactics": CLEAR}, {"keep_tool_results": 3}),
+    "clear=8": ({"tactics": Tactics(keep_tool_results=8)}, {"keep_tool_results": 8}),
+    "clear=3,summary=2k": ({"tactics": replace(CLEAR, summarise=True)}, None),
 }
 REFILLS = (0, 9_000, 25_000)
 SHARES = (0.5, 0.65, 0.8)  # of the recorded trigger, or of the largest context
@@ -175,6 +216,39 @@ def replay(seed):
         print(rows.group_by("kind", maintain_order=True).agg(pl.len().alias("fleets"), *worst))
 
 
+def shapes(seed):
+    """With hundreds of the agent's own compactions to measure, against re-runs."""
+    print(f"{'Error of the predicted bill':38}compactions")
+    for number, (name, (agent, tasks, triggers)) in enumerate(SHAPES.items(), 100 * seed):
+        analysis, found = analyse(agent, tasks, number), []
+        for trigger in triggers:
+            (outlook,) = analysis.whatif(trigger)["agents"]
+            bill = true_bill(replace(agent, trigger_tokens=trigger), tasks, number)
+            found.append(f"{trigger // 1000:>5}k {_error(outlook, bill)}")
+        print(f"{name:38}{outlook['actual_compactions']:>11}", *found, flush=True)
+
+
+def policies(seed):
+    """From each of the lab's policies to each that can be asked for, and to the same one at other triggers."""
+    asked = {name: (settings, change) for name, (settings, change) in POLICIES.items() if change}
+    print(f"{'From, to':20}", *(f"{name:>14}" for name in (*asked, "own at 50k", "own at 100k")))
+    for name, (settings, _) in POLICIES.items():
+        agent = replace(LAB, **settings)
+        analysis = analyse(agent, 100, seed, "instrumented")
+        targets = [(replace(LAB, **other), change) for other, change in asked.values()]
+        targets += [(replace(agent, trigger_tokens=size), {}) for size in (50_000, 100_000) if agent.trigger_tokens]
+        errors = (
+            _error(analysis.whatif(target.trigger_tokens, **change)["agents"][0], true_bill(target, 100, seed))
+            for target, change in targets
+        )
+        print(f"{name:20}", *errors, flush=True)
+
+
+def _error(outlook, bill):
+    held = "held" if outlook["low"] <= bill <= outlook["high"] else "MISSED"
+    return f"{outlook['predicted_cost_usd'] / bill - 1:+7.1%} {held:6}"
+
+
 def fixes(seed):
     """Another cache lifetime and a cap, alone and with the trigger, against re-runs."""
     print(f"{'Change':58} actual  error  held")
@@ -223,6 +297,7 @@ def follow_up(seed):
         (SMALL, 150_000, 60_000),
         (SMALL, 60_000, 150_000),
         (CODING, 167_000, 100_000),
+        (replace(LONG, refill_steps=3, refill_tokens=25_000, steps=300), 350_000, 140_000),
         (replace(CODING, **NEVER, steps=220), None, 140_000),
     ]
     for number, ((agent, old, new), days_apart) in enumerate(product(changes, (0, 4)), 100 * seed):
@@ -269,14 +344,16 @@ def pairs(folder):
 def model(paths):
     with tempfile.TemporaryDirectory() as store:
         sawtooth.ingest(*paths, store=store)
-        for health in sawtooth.load(store).report()["agents"]:
-            if (error := health["recommendation"]["modelling_error"]) is not None:
-                print(f"{health['agent']} on {health['model']}: {error:+.2%} of ${health['cost_usd']:,.2f}")
+        for outlook in sawtooth.load(store).whatif()["agents"]:
+            if (error := outlook["modelling_error"]) is not None:
+                print(f"{outlook['agent']} on {outlook['model']}: {error:+.2%} of ${outlook['actual_cost_usd']:,.2f}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=("success", "trigger", "replay", "fixes", "follow-up", "pairs", "model"))
+    parser.add_argument(
+        "what", choices=("success", "trigger", "replay", "shapes", "lab", "fixes", "follow-up", "pairs", "model")
+    )
     parser.add_argument("traces", nargs="*", type=Path)
     parser.add_argument("--fleets", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
@@ -285,6 +362,8 @@ if __name__ == "__main__":
         "success": lambda: success(args.fleets),
         "trigger": trigger,
         "replay": lambda: replay(args.seed),
+        "shapes": lambda: shapes(args.seed),
+        "lab": lambda: policies(args.seed),
         "fixes": lambda: fixes(args.seed),
         "follow-up": lambda: follow_up(args.seed),
         "pairs": lambda: pairs(*args.traces),

@@ -79,7 +79,7 @@ def test_the_reading_that_opens_a_task_does_not_hide_the_refill():
     assert replay_of(analyse(*(task() for _ in range(20)))).compaction.refill_tokens == pytest.approx(5_000, abs=400)
 
 
-def test_a_trigger_within_a_step_of_todays_changes_nothing_and_one_a_little_further_does():
+def test_a_trigger_that_the_traces_cannot_tell_from_todays_changes_nothing_and_a_near_one_does():
     tables = simulate(replace(SMALL, trigger_tokens=120_000, pace_spread=0.5), tasks=60)
     assert predict(tables, 121_000).saving_usd == 0
     assert predict(tables, 111_000).saving_usd > 0

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from sawtooth_analysis.advice.agent import Agent
-from sawtooth_analysis.advice.policy.triggers import same_trigger
 from sawtooth_analysis.advice.replay.changes import has_lifetimes, with_cap, with_lifetime
 from sawtooth_analysis.advice.replay.compaction import Compaction, share_of_hits
 from sawtooth_analysis.advice.replay.engine import UNREACHED, Change, Engine, Totals
@@ -17,6 +16,7 @@ from sawtooth_analysis.advice.replay.work import GROWN
 from sawtooth_analysis.advice.success import Z95
 from sawtooth_analysis.columns import IS_MAIN, THREAD, attach
 
+_PRECISION = 0.03  # of an observed trigger. One as near as this to today's gives the recorded bill.
 # The allowance for all that the replay simplifies: a share of the predicted change, and a share of the bill for each
 # time that the trigger is halved or doubled, up to `_FARTHEST` times.
 _DOUBT, _DOUBT_BY_DISTANCE = 0.05, 0.02
@@ -98,11 +98,7 @@ class Replay:
         has to place them itself at the trigger in force.
         """
         today = self._policy.fires_at or UNREACHED
-        # The traces place a trigger only to within the step that crossed it, so one as near as that is today's.
-        crossing = self.work.filter(IS_MAIN, "is_cut")["growth"].to_numpy()
-        step = crossing.mean() if len(crossing) else 0
-        walked = [today if same_trigger(each, today) and abs(each - today) <= step else each for each in triggers]
-        recorded, *tried, blind = self._engine.totals([*walked, today], scenarios=3)
+        recorded, *tried, blind = self._engine.totals([*triggers, today], scenarios=3)
         if self.change != Change():
             recorded, blind = self._as_recorded.totals([today], scenarios=3)
         bills = self._threads["cost_usd"].to_numpy()
@@ -110,9 +106,10 @@ class Replay:
         doubt = abs(misfit.sum()) + Z95 * np.sqrt((misfit**2).sum())
         predictions = []
         for trigger, totals in zip(triggers, tried, strict=True):
-            # Near today's trigger the replay misplaces compactions much as it does at today's, so that error cancels.
-            base, base_doubt = (blind, 0) if same_trigger(trigger, today) else (recorded, doubt)
-            predictions.append(self._predict(trigger, base, totals, base_doubt))
+            if abs(trigger / today - 1) > _PRECISION:
+                predictions.append(self._predict(trigger, recorded, totals, doubt))
+            else:  # held against the replay's own placing of the compactions, so that its misfit cancels
+                predictions.append(self._predict(trigger, blind, blind if self.change == Change() else totals, 0))
         return predictions, float(misfit.sum() / bills.sum()) if bills.sum() else 0.0
 
     def gain_over(self, other: "Replay", trigger: int) -> Prediction:
