@@ -16,8 +16,9 @@ STEP = (*THREAD, "step")
 EACH_THREAD = pl.struct(THREAD).rle_id()
 IS_MAIN = pl.col("thread") == "main"
 FROM_TRANSCRIPT = pl.col("scope").str.starts_with(TRANSCRIPT_SCOPE).fill_null(False)
-# No tool call fits in so few tokens. Some emitters record the count with which a stream opens.
-IS_UNDERCOUNTED = pl.col("asks_tools") & (pl.col("output_tokens") < 5)
+MIN_TOOL_CALL_TOKENS = 5
+# Some emitters record the count with which a stream opens, in place of the reply's.
+IS_UNDERCOUNTED = pl.col("asks_tools") & (pl.col("output_tokens") < MIN_TOOL_CALL_TOKENS)
 
 
 def label(attribute: str) -> str:
@@ -39,12 +40,16 @@ def with_constants_folded(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.lit(frame[0, name], frame.schema[name]).alias(name) for name in constants)
 
 
-def attach(rows: pl.DataFrame, more: pl.DataFrame, on: str | Sequence[str]) -> pl.DataFrame:
+def attach(
+    rows: pl.DataFrame, more: pl.DataFrame, on: str | Sequence[str], *, nulls_equal: bool = False
+) -> pl.DataFrame:
     """A left join with at most one match for each row. Unlike other joins, it copies none of the rows' columns."""
     if more.is_empty():
-        added = (pl.lit(None, dtype).alias(name) for name, dtype in more.drop(on).schema.items())
-        return rows.with_columns(added)
-    return rows.join(more, on=on, how="left", maintain_order="left")
+        keys = [on] if isinstance(on, str) else on
+        return rows.with_columns(
+            pl.lit(None, added.dtype).alias(added.name) for added in more if added.name not in keys
+        )
+    return rows.join(more, on=on, how="left", maintain_order="left", nulls_equal=nulls_equal)
 
 
 def with_texts_copied(frame: pl.DataFrame) -> pl.DataFrame:

@@ -10,9 +10,9 @@ import polars as pl
 
 from sawtooth_analysis.columns import label, with_constants_folded
 from sawtooth_analysis.derive import Part, attributes_of
-from sawtooth_analysis.derive.content.frames import with_phrases
 from sawtooth_analysis.derive.outcomes import Stated, are_clear, find_outcomes
-from sawtooth_analysis.derive.tasks import with_running
+from sawtooth_analysis.derive.tables.content import with_phrases
+from sawtooth_analysis.derive.tables.tasks import with_running
 from sawtooth_analysis.loading import partitions, source
 from sawtooth_analysis.loading.cache import Cache, is_worthwhile
 from sawtooth_analysis.loading.parts import Parts

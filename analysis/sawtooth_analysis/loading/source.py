@@ -9,8 +9,8 @@ import pyarrow as pa
 from duckdb import ConstantExpression, DuckDBPyConnection
 
 from sawtooth_analysis.columns import SIMULATED, label, with_constants_folded
-from sawtooth_analysis.derive.calls import TWIN_END_NS
-from sawtooth_analysis.derive.copies import LOG_SLACK_NS
+from sawtooth_analysis.derive.requests.calls import TWIN_END_NS
+from sawtooth_analysis.derive.requests.merging import LOG_SLACK_NS
 from sawtooth_ingest.schema import MAX_CALL_TOKENS, SPANS, STORED_OUTCOMES
 from sawtooth_ingest.store import Store
 from sawtooth_ingest.store.evidence import EXCLUSIVE_EMITTERS
@@ -158,12 +158,12 @@ def usual_sizes(store: Store) -> pl.DataFrame:
         )
         SELECT service, outer_agent, model, quantile_disc(opening, 0.5) AS usual_opening,
                CASE WHEN count(fell_from) >= 3 AND mad(fell_from) <= 0.025 * median(fell_from)
-                    THEN quantile_disc(fell_from, 0.5) END AS usual_trigger
+                    THEN quantile_disc(fell_from, 0.5) END AS usual_peak
         FROM counted GROUP BY service, outer_agent, model HAVING count(opening) >= 3
     """
     if not store.exists():
         names = dict.fromkeys(("service", "outer_agent", "model"), pl.String)
-        return pl.DataFrame(schema=names | {"usual_opening": pl.Int64, "usual_trigger": pl.Int64})
+        return pl.DataFrame(schema=names | {"usual_opening": pl.Int64, "usual_peak": pl.Int64})
     with store.connect() as connection:
         return pl.DataFrame(connection.sql(query).to_arrow_table())
 

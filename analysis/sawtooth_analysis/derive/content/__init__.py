@@ -1,1 +1,1 @@
-"""What the captured messages show: how the history was edited, what that lost, and what fills the context."""
+"""What captured messages show of a prompt, and of two prompts side by side. Lineage asks only where there are any."""

@@ -7,18 +7,62 @@ import polars as pl
 
 from sawtooth_analysis.columns import STEP, THREAD
 from sawtooth_analysis.derive.content.reading import FILLINGS
+from sawtooth_analysis.derive.frames import empty
+from sawtooth_analysis.derive.sizes import SLIGHT_FALL
 from sawtooth_ingest.dialects.content import phrase_hash
 from sawtooth_ingest.schema import IDENTIFIER, MAX_IDENTIFIERS, PART, Role
 
 _GAP = (*THREAD, "after_step")
 _IS_WHOLE = pl.col("content_gap").is_null()
-_UNSEEN_FALL = 0.95
+_KEYS = dict.fromkeys(THREAD, pl.String)
 
 
-def as_the_model_saw(readings: pl.DataFrame, compactions: pl.DataFrame) -> pl.DataFrame:
+def _counts(names: str) -> dict[str, type[pl.Int64]]:
+    return dict.fromkeys(names.split(), pl.Int64)
+
+
+_SHARES = dict.fromkeys(("identifiers_kept_share", "first_identifiers_kept_share"), pl.Float64)
+_LOSSES = {"instruction_kept": pl.Boolean, **_SHARES}
+_COLUMNS = {
+    "composition": pl.Schema(
+        _KEYS
+        | _counts(" ".join(["step", *(f"{name}_tokens" for name in ("context", *FILLINGS, "stale"))]))
+        | {"new_result_tokens": pl.Float64, "content_gap": pl.String}
+    ),
+    "survival": pl.Schema(
+        _KEYS | _counts("compaction after_step") | {"kind": pl.String, "compounded_share": pl.Float64} | _SHARES
+    ),
+    "watched": pl.Schema(_KEYS | _counts("hash first_step last_seen_step left_at_step back_at_step")),
+    "orphaned_results": pl.Schema(
+        _KEYS | _counts("after_step step results") | {"span_id": pl.String, "failed": pl.Boolean}
+    ),
+}
+
+
+def content_tables(
+    readings: pl.DataFrame, calls: pl.DataFrame, steps: pl.DataFrame, compactions: pl.DataFrame
+) -> dict[str, pl.DataFrame]:
+    """By their names in `Tables`, and the `compactions` with what each one lost."""
+    tables = {name: empty(schema) for name, schema in _COLUMNS.items()}
+    if len(readings) and len(compactions):
+        readings = _as_the_model_saw(readings, compactions)
+        compactions = _with_losses(compactions, readings, steps)
+        tables["survival"] = _survival(compactions)
+    else:
+        compactions = compactions.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in _LOSSES.items())
+    if len(readings):
+        tables["composition"] = _composition(readings, steps)
+    if steps["phrases"].count():
+        tables["watched"] = _watched(readings, steps)
+    if calls["parts"].count():
+        tables["orphaned_results"] = _orphaned_results(calls, readings)
+    return {name: table[_COLUMNS[name].names()] for name, table in tables.items()} | {"compactions": compactions}
+
+
+def _as_the_model_saw(readings: pl.DataFrame, compactions: pl.DataFrame) -> pl.DataFrame:
     """Where the context fell and the messages did not change, the provider edits them. That lasts until a summary."""
     fell = compactions.filter(
-        (pl.col("tokens_after") < _UNSEEN_FALL * pl.col("tokens_before")) | (pl.col("kind") == "clear")
+        (pl.col("tokens_after") < (1 - SLIGHT_FALL) * pl.col("tokens_before")) | (pl.col("kind") == "clear")
     ).select(*THREAD, step=pl.col("after_step") + 1, fell=True)
     is_unseen = (
         pl.when(pl.col("edit") == "summary")
@@ -37,7 +81,7 @@ def as_the_model_saw(readings: pl.DataFrame, compactions: pl.DataFrame) -> pl.Da
     )
 
 
-def composition(readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+def _composition(readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """What fills each captured step, in tokens: its context, shared out by size."""
     size = pl.sum_horizontal(f"{name}_bytes" for name in FILLINGS)
     rate = pl.when(_IS_WHOLE, size > 0).then(pl.col("context_tokens") / size)
@@ -59,7 +103,7 @@ def composition(readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def with_losses(compactions: pl.DataFrame, readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+def _with_losses(compactions: pl.DataFrame, readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """Add `instruction_kept` and what survived of the identifiers."""
     whole = readings.filter(_IS_WHOLE).join(steps.select(*STEP, "identifiers"), on=STEP, maintain_order="left")
     # A step in which the provider compacted shows the old history. The one after it shows the summary.
@@ -116,7 +160,7 @@ def _kept_share(before: bytes | None, after: bytes | None) -> float | None:
     return float(np.isin(old >> 1, new >> 1).mean()) if len(old) else None
 
 
-def survival(compactions: pl.DataFrame) -> pl.DataFrame:
+def _survival(compactions: pl.DataFrame) -> pl.DataFrame:
     """How loss compounds over a thread: as the product of the shares, and as measured on the first identifiers."""
     share = pl.col("identifiers_kept_share")
     return compactions.filter(share.is_not_null().any().over(THREAD)).select(
@@ -130,7 +174,7 @@ def survival(compactions: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def watched(readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+def _watched(readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """For each thread and the `hash` of a watched phrase, when it was first there, first left, and came back."""
     step, present = pl.col("step"), pl.col("present")
     first = step.filter(present).min()
@@ -161,7 +205,7 @@ def with_phrases(watched: pl.DataFrame, phrases: Sequence[str]) -> pl.DataFrame:
     return watched.join(names.unique("hash", keep="first"), on="hash").drop("hash").sort(*THREAD, "phrase")
 
 
-def orphaned_results(calls: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
+def _orphaned_results(calls: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
     """The requests that held a tool result without its call. Refused ones count, and have no `step`."""
     partial = readings.filter(content_gap="partial").select(THREAD).unique()
     sent = calls.filter(pl.col("parts").is_not_null(), role="step").join(

@@ -2,24 +2,27 @@
 
 import polars as pl
 
-from sawtooth_analysis.columns import FROM_TRANSCRIPT, label
+from sawtooth_analysis.columns import FROM_TRANSCRIPT, attach, label
+from sawtooth_analysis.derive.sizes import FALL
 
-# Among so many runs, such a share that starts afresh shows that they are unrelated.
+# Runs are unrelated if, among this many, this share starts afresh.
 _SOME_RUNS, _NEARLY_ALL = 10, 0.8
 _MANY_RUNS, _OFTEN = 100, 0.3
+_NAMES = ("conversation_id", "project", "version", "service")
+_LATEST = ("title", "git_branch", "release")  # these may change as a session goes on
 
 
 def group_traces(spans: pl.DataFrame, calls: pl.DataFrame, task_by: str) -> pl.DataFrame:
     """One row for each trace, with its `task_id`. Of several ids in a trace, the outermost wins."""
 
-    def outermost(column: str) -> pl.Expr:
-        order = (pl.col("tool_row").is_not_null(), pl.col("depth"), pl.col("row"))
-        return pl.col(column).sort_by(order).drop_nulls().first()
-
     labels = [column for column in spans.columns if column.startswith("label_")]
+    named, latest = ([name for name in names if spans[name].count()] for names in ((*_NAMES, *labels), _LATEST))
     is_root = pl.col("parent_id").is_null() & (pl.col("signal") == "span")
+    outermost_first = (pl.col("tool_row").is_not_null(), pl.col("depth"), pl.col("row"))
     traces = spans.group_by("trace").agg(
-        *map(outermost, ("conversation_id", "project", "version", "service", *labels)),
+        pl.col(named).sort_by(outermost_first).drop_nulls().first(),
+        pl.col(latest).drop_nulls().last(),
+        *(pl.lit(None, pl.String).alias(name) for name in (*_NAMES, *_LATEST, *labels) if not spans[name].count()),
         trace_id=pl.col("trace_id").first(),
         start_ns=pl.col("start_ns").min(),
         end_ns=pl.col("end_ns").max(),
@@ -30,36 +33,42 @@ def group_traces(spans: pl.DataFrame, calls: pl.DataFrame, task_by: str) -> pl.D
     )
     chosen = {"conversation": pl.col("conversation_id"), "trace": pl.lit(None, pl.String)}
     conversation = pl.col("conversation_id")
-    shared_ids = _shared_by_strangers(traces, calls) if task_by == "conversation" else []
+    shared_ids = _reused_conversation_ids(traces, calls) if task_by == "conversation" else []
     is_shared = conversation.is_in(shared_ids).fill_null(False)
     traces = traces.with_columns(
         key=pl.when(~is_shared).then(chosen.get(task_by, pl.col(label(task_by)))),
         shared_id=pl.when(is_shared).then(conversation),
     )
 
-    # A trace that only repeats another's calls belongs with that one.
-    twins = (
-        calls.select(original="trace", trace="other_traces")
-        .explode("trace")
-        .filter(pl.col("trace") != pl.col("original"))
+    twins = _twins(calls, traces)
+    return attach(traces, twins, "trace").with_columns(
+        task_id=pl.coalesce("key", "twin_of", "trace"), is_twin=pl.col("twin_of").is_not_null()
+    )
+
+
+def _twins(calls: pl.DataFrame, traces: pl.DataFrame) -> pl.DataFrame:
+    """A trace that only repeats another's calls belongs to that one's task."""
+    repeats = calls.select(original="trace", trace="other_traces").explode("trace")
+    if not repeats["trace"].count():
+        return pl.DataFrame(schema={"trace": pl.String, "twin_of": pl.String})
+    return (
+        repeats.filter(pl.col("trace") != pl.col("original"))
         .group_by("trace")
         .agg(pl.col("original").min())
-        .join(traces.select(original="trace", shared=pl.coalesce("key", "trace")), on="original")
-    )
-    return (
-        traces.join(twins, on="trace", how="left")
-        .with_columns(task_id=pl.coalesce("key", "shared", "trace"), is_twin=pl.col("shared").is_not_null())
-        .drop("key", "shared", "original")
+        .join(traces.select(original="trace", twin_of=pl.coalesce("key", "trace")), on="original")
+        .drop("original")
     )
 
 
-def _shared_by_strangers(traces: pl.DataFrame, calls: pl.DataFrame) -> list[str]:
+def _reused_conversation_ids(traces: pl.DataFrame, calls: pl.DataFrame) -> list[str]:
     """The conversation ids, such as `default`, under which no history builds up from run to run."""
+    if traces["conversation_id"].count() < _SOME_RUNS:
+        return []
+    named = traces.drop_nulls("conversation_id").filter(pl.len().over("conversation_id") >= _SOME_RUNS)
     is_main = pl.col("role").is_null() & pl.col("tool_row").is_null()
     # A guardrail or a router on another model holds none of the history.
     main_model = pl.col("model").sort_by(is_main, "context_tokens", "row").last().over("trace")
     context = pl.col("context_tokens").filter("is_main")
-    named = traces.drop_nulls("conversation_id").filter(pl.len().over("conversation_id") >= _SOME_RUNS)
     runs = (
         calls.select("trace", "row", "start_ns", "context_tokens", "model", "role", "tool_row", "in_compaction")
         .join(named, on="trace", how="semi")
@@ -79,7 +88,7 @@ def _shared_by_strangers(traces: pl.DataFrame, calls: pl.DataFrame) -> list[str]
     opening, final = (pl.col(name).filter("is_main") for name in ("opening", "final"))
     found = runs.group_by("conversation_id").agg(
         runs=opening.len(),
-        afresh=(opening < 0.85 * final.shift()).mean(),
+        afresh=(opening < (1 - FALL) * final.shift()).mean(),
         # A chat that forgets each turn's tool results still opens a little higher every time.
         builds_up=(opening.diff() > 0).mean() >= 0.75,
         # One with a sliding window levels off, but never again opens as low as it began.

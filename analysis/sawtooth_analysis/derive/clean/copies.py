@@ -1,23 +1,14 @@
-"""Find the rows that report one and the same thing, and merge them."""
-
-from collections.abc import Sequence
+"""Drop the spans that were exported, replayed or copied into a transcript a second time."""
 
 import polars as pl
 
 from sawtooth_analysis.columns import FROM_TRANSCRIPT
+from sawtooth_analysis.derive.frames import has_repeats
 
-# A log record is written a moment after its work, and may not say when that began.
-LOG_SLACK_NS = 2 * 10**9
 _DOUBLED_CALLS = 3
 _MIN_RESPONSE_ID = 12  # characters
 
-SOURCE = pl.struct("signal", "scope", "emitter", "name")
 _IS_SPAN = pl.col("signal") == "span"
-# What describes a row's place comes from the copy that sits best in a trace. A transcript knows it best.
-_PLACE = (
-    *("row", "trace", "trace_id", "span_id", "parent_id", "name", "signal", "scope", "scope_version"),
-    *("emitter", "service", "depth", "trace_spans", "agent_row", "tool_row", "host_row", "missing_parent"),
-)
 _IDENTITY = (
     *("name", "start_ns", "end_ns", "service", "conversation_id", "agent", "version", "model", "response_id"),
     *("input_tokens", "output_tokens", "tool_call_id", "arguments_hash", "failed"),
@@ -28,6 +19,8 @@ def drop_reexports(spans: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Keep one of the traces that are equal in all but their ids. Also returns `trace` and its `original`."""
     labels = [column for column in spans.columns if column.startswith("label_")]
     outlines = spans.group_by("trace").agg(pl.len(), pl.col("start_ns").min(), pl.col("end_ns").max())
+    if not has_repeats(outlines["start_ns"]):
+        return spans, pl.DataFrame(schema={"trace": pl.String, "original": pl.String})
     alike = outlines.filter(pl.struct("len", "start_ns", "end_ns").is_duplicated())["trace"]
     originals = (
         spans.filter(pl.col("trace").is_in(alike.implode()))
@@ -44,6 +37,8 @@ def drop_doubles(spans: pl.DataFrame) -> pl.DataFrame:
 
     Work that runs in parallel can look alike too, so it takes a second root, or several calls under one parent.
     """
+    if not has_repeats(spans["start_ns"]):
+        return spans
     is_root = pl.col("parent_id").is_null()
     signs = spans.filter(_IS_SPAN, is_root | (pl.col("input_tokens") > 0)).select("trace", "parent_id", *_IDENTITY)
     doubled = (
@@ -73,6 +68,8 @@ def drop_replays(spans: pl.DataFrame) -> pl.DataFrame:
 
     The tool calls that follow it go too. A mock gives all its responses one id, or short ones, which prove nothing.
     """
+    if not has_repeats(spans["response_id"]):
+        return spans
     response = pl.col("response_id")
     spans = spans.with_row_index("at")
     calls = spans.filter(pl.col("kind").is_in(("call", "unlabelled")), pl.col("input_tokens") > 0, ~FROM_TRANSCRIPT)
@@ -92,11 +89,11 @@ def drop_replays(spans: pl.DataFrame) -> pl.DataFrame:
 def reconcile_transcripts(spans: pl.DataFrame) -> pl.DataFrame:
     """Keep what a resumed or forked session repeats only in the session that it came from.
 
-    That is taken to be the one that went on first, or not at all.
+    The original is taken to be the session whose own records begin first, or that has none.
     """
-    written = spans.with_row_index("at").filter(FROM_TRANSCRIPT)
-    if written.is_empty():
+    if not spans.select(FROM_TRANSCRIPT.any()).item():
         return spans
+    written = spans.with_row_index("at").filter(FROM_TRANSCRIPT)
     same = pl.struct("span_id", "input_tokens", "arguments_hash")
     went_on = pl.col("start_ns").filter(~pl.col("is_shared")).min().over("trace")
     repeats = (
@@ -112,57 +109,3 @@ def reconcile_transcripts(spans: pl.DataFrame) -> pl.DataFrame:
         conversation_id=pl.coalesce(session, conversation),
         agent_run=pl.coalesce("agent_run", pl.when(session.is_not_null()).then(conversation)),
     )
-
-
-def simultaneous(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
-    """The rows that share `keys` with another, with a `group` for each run of them that overlaps in time."""
-    slack = pl.when(_IS_SPAN).then(0).otherwise(LOG_SLACK_NS)
-    start, end = (
-        pl.col("start_ns") - slack,
-        pl.max_horizontal(pl.col("end_ns"), pl.col("start_ns") + 1) + slack,
-    )
-    alike = rows.filter(pl.all_horizontal(pl.col(keys).is_not_null()), pl.struct(keys).hash().is_duplicated())
-    if alike.is_empty():
-        return alike.with_columns(group="row")
-    return (
-        alike.sort(*keys, start, "row")
-        .with_columns(group=(start >= end.cum_max().shift().over(keys)).fill_null(True).cum_sum())
-        .filter(pl.col("group").is_duplicated())
-    )
-
-
-def pair_sources(candidates: pl.DataFrame, *must_agree: str | pl.Expr) -> pl.DataFrame:
-    """Within a group, match the nth row of each source with the nth of every other.
-
-    One source does not report a thing twice, so two of its rows that look alike are two things.
-    """
-    pair = pl.struct("group", nth=pl.int_range(pl.len()).over("group", SOURCE))
-    paired = candidates.with_columns(group=pair).with_columns(group=pl.col("row").min().over("group"))
-    columns = (pl.col(column) if isinstance(column, str) else column for column in must_agree)
-    return paired.filter(*(column.drop_nulls().n_unique().over("group") <= 1 for column in columns))
-
-
-def merge(rows: pl.DataFrame, groups: pl.DataFrame, **combined: pl.Expr) -> pl.DataFrame:
-    """Merge the rows that `groups` gives one `group`.
-
-    The copies come to `combined` most trusted first, by their `trust` column. Any other column takes the
-    first value that is known. `other_traces` gathers the traces that the merged rows were in.
-    """
-    if groups.is_empty():
-        return rows
-    members = rows.join(groups.select("row", "group"), on="row").sort("trust", "depth", "row", descending=True)
-    best = [~FROM_TRANSCRIPT, ~_IS_SPAN, -pl.col("trace_spans").cast(pl.Int64), pl.col("depth"), pl.col("row")]
-    # The tightest span is closest to the request itself.
-    start = pl.coalesce(pl.col("start_ns").filter(_IS_SPAN).max(), pl.col("start_ns").min())
-    end = pl.coalesce(pl.col("end_ns").filter(_IS_SPAN).min(), pl.col("end_ns").max())
-    special = {
-        **{column: pl.col(column).sort_by(best).first() for column in _PLACE},
-        "start_ns": start,
-        "end_ns": pl.max_horizontal(start, end),
-        "other_traces": pl.concat_list("other_traces", "trace").explode().drop_nulls().unique(),
-        **combined,
-    }
-    merged = members.group_by("group").agg(
-        special.get(column, pl.col(column).drop_nulls().first()).alias(column) for column in rows.columns
-    )
-    return pl.concat([rows.join(members, on="row", how="anti"), merged.drop("group")])

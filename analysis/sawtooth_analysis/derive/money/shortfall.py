@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from sawtooth_analysis.columns import FROM_TRANSCRIPT, IS_MAIN, IS_UNDERCOUNTED, attach, known_sum
-from sawtooth_analysis.derive.cost import price
+from sawtooth_analysis.columns import IS_MAIN, IS_UNDERCOUNTED, attach, known_sum
+from sawtooth_analysis.derive.money.cost import price
 from sawtooth_analysis.options import Options
 
 _MIN_PRICED_SHARE = 0.99  # of a task's input tokens, for advice to rest on its cost
@@ -19,9 +19,9 @@ _INPUT, _OUTPUT, _COST = pl.col("input_tokens"), pl.col("output_tokens"), pl.col
 _MISSING = ("missing_subagent_runs", "missing_summarisers", "placeholder_calls")
 
 
-def with_costs(
+def task_bills(
     tasks: pl.DataFrame,
-    spans: pl.DataFrame,
+    stated_runs: pl.DataFrame,
     calls: pl.DataFrame,
     compactions: pl.DataFrame,
     doubts: pl.DataFrame,
@@ -41,15 +41,15 @@ def with_costs(
         output_usd=unwritten.filter(is_placeholder).sum(),
     )
     tasks = attach(tasks, known, "task_id")
-    steps = calls.filter(FROM_TRANSCRIPT, IS_MAIN, pl.col("step").is_not_null())
-    if steps.is_empty():
+    if not calls["from_transcript"].any():
         tasks = tasks.with_columns(missing_subagent_runs=0, missing_summarisers=0, runs_usd=0.0, summarisers_usd=0.0)
     else:
+        steps = calls.filter("from_transcript", IS_MAIN, pl.col("step").is_not_null())
         terms = pl.col("task_agent", "started_at", "model", "cache_read_rate", "output_rate")
         latest = steps.group_by("task_id").agg(terms.drop_nulls().last())
-        tasks = attach(tasks, _missing_runs(spans, calls, latest, options), "task_id")
+        tasks = attach(tasks, _missing_runs(stated_runs, calls, latest, options), "task_id")
         tasks = attach(tasks, _missing_summarisers(compactions, latest), "task_id")
-    short = doubts.filter(pl.col("doubt").is_in(_SHORT))["task_id"]
+    short = (doubts.filter(pl.col("doubt").is_in(_SHORT)) if len(doubts) else doubts)["task_id"]
     estimate = pl.sum_horizontal("output_usd", "runs_usd", "summarisers_usd")
     is_partial = pl.any_horizontal(
         "lacks_usage",
@@ -78,9 +78,8 @@ def _missing_summarisers(compactions: pl.DataFrame, latest: pl.DataFrame) -> pl.
     )
 
 
-def _missing_runs(spans: pl.DataFrame, calls: pl.DataFrame, latest: pl.DataFrame, options: Options) -> pl.DataFrame:
+def _missing_runs(runs: pl.DataFrame, calls: pl.DataFrame, latest: pl.DataFrame, options: Options) -> pl.DataFrame:
     """The runs of sub-agents that a tool result tells of, and that have no call in any file."""
-    runs = spans.filter(kind="subagent")
     runs = runs.filter(~pl.col("agent_run").is_in(calls["agent_run"].drop_nulls().implode()))
     if runs.is_empty():
         return runs.select("task_id", missing_subagent_runs=pl.lit(0), runs_usd=pl.lit(0.0)).clear()

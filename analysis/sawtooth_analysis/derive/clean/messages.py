@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from sawtooth_analysis.derive.frames import of_kind
 from sawtooth_ingest.dialects.content import sample_identifiers
 from sawtooth_ingest.schema import IDENTIFIER, PART, Role
 
@@ -15,8 +16,7 @@ _GATHERED = (*_PROMPT, "content_gap", "requested_tools", "answered_tools", "fini
 
 def gather_messages(spans: pl.DataFrame) -> pl.DataFrame:
     """The spans without the messages. What a span says itself comes first."""
-    is_message = pl.col("kind") == "message"
-    messages = spans.filter(is_message)
+    messages = of_kind(spans, "message")
     if messages.is_empty():
         return spans
     is_prompt = pl.col("name") != "gen_ai.choice"
@@ -40,7 +40,7 @@ def gather_messages(spans: pl.DataFrame) -> pl.DataFrame:
     )
     logged = logged.drop(_PROMPT).join(whole.select(_CALL).hstack(prompts), on=_CALL, how="left")
     return (
-        spans.filter(~is_message)
+        spans.filter(pl.col("kind") != "message")
         .join(logged, on=_CALL, how="left", suffix="_logged", maintain_order="left")
         .with_columns(pl.coalesce(column, f"{column}_logged") for column in _GATHERED)
         .select(spans.columns)

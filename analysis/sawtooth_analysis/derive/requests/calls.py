@@ -3,22 +3,16 @@
 import polars as pl
 
 from sawtooth_analysis.columns import FROM_TRANSCRIPT, attach
-from sawtooth_analysis.derive.copies import SOURCE, merge, pair_sources, simultaneous
+from sawtooth_analysis.derive.frames import has, has_repeats, of_kind
+from sawtooth_analysis.derive.requests.merging import SOURCE, has_one_source, merge, pair_sources, simultaneous
 from sawtooth_analysis.derive.tree import Tree
 
 COUNTS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens", "output_tokens")
 _BILLED = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 _USAGE = (*COUNTS, "passes")
 _NOT_OF_CALLS = (
-    "tool",
-    "tool_call_id",
-    "arguments_hash",
-    "arguments_preview",
-    "target",
-    "result_chars",
-    "evaluations",
-    "impossible",
-    "impossible_value",
+    *("tool", "tool_call_id", "arguments_hash", "arguments_preview", "target", "result_chars", "evaluations"),
+    *("impossible", "impossible_value"),
 )
 _HAS_USAGE = pl.col("input_tokens").is_not_null()
 # Two reports of one request may spell its model differently, but not this part.
@@ -26,38 +20,15 @@ _MODEL_FAMILY = pl.col("model").str.to_lowercase().str.extract(r"(opus|sonnet|ha
 TWIN_END_NS, _TWIN_START_NS = 250 * 10**6, 10**9
 
 
-def whole_input(spans: pl.DataFrame) -> pl.DataFrame:
-    """Make `input_tokens` include the cache. A request cannot have had no input, so zero is unknown."""
-    cached = pl.sum_horizontal("cache_read_tokens", "cache_write_tokens")
-    stated = pl.col("input_tokens")
-    excludes_cache = pl.col("excludes_cache") | (cached > stated)
-    whole = pl.coalesce(
-        stated + pl.when(excludes_cache).then(cached).otherwise(0), pl.col("uncached_input_tokens") + cached
-    )
-    spans = spans.with_columns(input_tokens=whole).drop("excludes_cache", "uncached_input_tokens")
-    is_blank = (pl.col("input_tokens") == 0) & (pl.col("output_tokens").fill_null(0) == 0)
-    return spans.with_columns(
-        pl.when(~is_blank.fill_null(False)).then(pl.col(COUNTS[1:])),
-        input_tokens=pl.when(pl.col("input_tokens") > 0).then("input_tokens"),
-        failed=pl.col("failed").fill_null(False)
-        | (pl.col("finish_reason").eq_missing("error") & (pl.col("input_tokens").fill_null(0) == 0)),
-    )
-
-
 def find_calls(spans: pl.DataFrame) -> pl.DataFrame:
     """The calls among placed spans, with `context_tokens`. Server-side compaction stays in its own columns."""
-    calls = _call_spans(spans).drop(_NOT_OF_CALLS)
+    calls = _call_spans(spans[[name for name in spans.columns if name not in _NOT_OF_CALLS]])
     calls = _merge_nested(_logged_during_compaction(calls, spans))
-    calls = _merge(calls, simultaneous(_with_sound_response_ids(calls), ["response_id"]))
-    same_usage = simultaneous(calls, ["input_tokens", "output_tokens"])
-    # A log and a span of one request may carry different sorts of id.
-    span_response_id = pl.when(pl.col("signal") == "span").then("response_id")
-    twins = pair_sources(same_usage, span_response_id, "conversation_id", _MODEL_FAMILY)
-    is_one_trace = pl.col("trace").n_unique().over("group") == 1
-    is_one_agent = pl.all_horizontal(pl.col("service", "version", "agent").drop_nulls().n_unique().over("group") <= 1)
-    is_one_session = (FROM_TRANSCRIPT.any() & pl.col("conversation_id").is_not_null().all()).over("group")
-    calls = _merge(calls, twins.filter(is_one_trace | is_one_agent | is_one_session))
-    calls = _merge(calls, _twins_without_usage(calls))
+    if has_repeats(calls["response_id"]):
+        calls = _merge(calls, simultaneous(_with_sound_response_ids(calls), ["response_id"]))
+    if not has_one_source(calls):
+        calls = _merge(calls, _twins_by_usage(calls))
+        calls = _merge(calls, _twins_without_usage(calls))
     is_one_pass = pl.col("passes").fill_null(1) <= 1
     unexplained = pl.col("error_kind") == "rejected"
     return _without_nested_usage(calls).with_columns(
@@ -71,42 +42,49 @@ def _call_spans(spans: pl.DataFrame) -> pl.DataFrame:
     kind = pl.col("kind")
     is_labelled = (kind == "call") | ((kind == "pass") & pl.col("wrapper_row").is_null())
     says_usage = (kind == "unlabelled") & (_HAS_USAGE | pl.col("failed"))
-    reports = spans.select(is_labelled | says_usage).to_series()
-    holds_calls = pl.col("row").is_in(Tree(spans["parent"]).above(reports).filter(reports).drop_nulls().implode())
-    wraps_call = pl.col("row").is_in(spans["wrapper_row"].filter(reports).drop_nulls().implode())
-    # Some agents report only their run's total. That gives a bill, but no context.
-    run_totals = spans.filter(
-        kind == "agent", _HAS_USAGE, ~pl.col("trace").is_in(spans["trace"].filter(reports).implode())
-    )
-    run_totals = run_totals.join(run_totals.select(row="agent_row"), on="row", how="anti")
-    # A marker with usage of its own stands for the summariser: within a request, or as a call by itself.
-    markers = spans.filter(kind == "compaction", _HAS_USAGE, pl.col("output_tokens") > 0, ~holds_calls)
+    reports, has_other_usage = spans.select(is_labelled | says_usage, other=(kind != "call") & _HAS_USAGE)
+    if has_other_usage.any() or has(spans["kind"], "unlabelled"):
+        holders = Tree(spans["parent"]).above(reports).filter(reports)
+        holds_calls = pl.col("row").is_in(holders.drop_nulls().implode())
+        wraps_call = pl.col("row").is_in(spans["wrapper_row"].filter(reports).drop_nulls().implode())
+        calls = spans.filter(is_labelled | (says_usage & (wraps_call | ~holds_calls)))
+        markers = spans.filter(kind == "compaction", _HAS_USAGE, pl.col("output_tokens") > 0, ~holds_calls)
+        calls = _with_last_passes(_with_marked_usage(pl.concat([calls, _run_totals(spans, reports)]), markers), spans)
+    else:
+        calls = spans.filter(reports)
+    return calls.with_columns(other_traces=pl.lit([], pl.List(pl.String)))
+
+
+def _run_totals(spans: pl.DataFrame, reports: pl.Series) -> pl.DataFrame:
+    """Some agents report only their run's total. That gives a bill, but no context."""
+    has_calls = pl.col("trace").is_in(spans["trace"].filter(reports).implode())
+    totals = spans.filter(pl.col("kind") == "agent", _HAS_USAGE, ~has_calls)
+    if totals.is_empty():
+        return totals
+    return totals.join(totals.select(row="agent_row"), on="row", how="anti").with_columns(passes=pl.lit(2, pl.Int64))
+
+
+def _with_marked_usage(calls: pl.DataFrame, markers: pl.DataFrame) -> pl.DataFrame:
+    """A marker with usage of its own stands for the summariser: within a request, or as a call by itself."""
+    if markers.is_empty():
+        return calls
     on_server = (pl.col("emitter") == "anthropic") & pl.col("wrapper_row").is_not_null()
-    server_usage = (
-        markers.filter(on_server).group_by(row="wrapper_row").agg(pl.col(_BILLED).sum().name.prefix("compaction_"))
-    )
-    calls = pl.concat(
-        [
-            markers.filter(~on_server).with_columns(in_compaction=True, wrapper_row=pl.lit(None, pl.Int64)),
-            spans.filter(is_labelled | (says_usage & (wraps_call | ~holds_calls))),
-            run_totals.with_columns(passes=pl.lit(2, pl.Int64)),
-        ]
-    )
-    calls = calls.update(server_usage, on="row")
-    passes = spans.filter(kind == "pass").sort("end_ns").group_by(row="wrapper_row")
-    last_pass = passes.agg(own_pass=pl.col("input_tokens").last())
-    return (
-        attach(calls, last_pass, "row")
-        .with_columns(
-            last_pass_tokens=pl.coalesce("own_pass", "last_pass_tokens"),
-            other_traces=pl.lit([], pl.List(pl.String)),
-        )
-        .drop("own_pass")
-    )
+    within = markers.filter(on_server).group_by(row="wrapper_row").agg(pl.col(_BILLED).sum().name.prefix("compaction_"))
+    apart = markers.filter(~on_server).with_columns(in_compaction=True, wrapper_row=pl.lit(None, pl.Int64))
+    return pl.concat([apart, calls]).update(within, on="row")
+
+
+def _with_last_passes(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    if (passes := of_kind(spans, "pass")).is_empty():
+        return calls
+    last = passes.sort("end_ns").group_by(row="wrapper_row").agg(last_pass_tokens=pl.col("input_tokens").last())
+    return calls.update(last, on="row")
 
 
 def _logged_during_compaction(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     """A log record outside any trace has only its conversation and its time to show what it was part of."""
+    if not has(calls["trace_id"], ""):
+        return calls
     markers = spans.filter(kind="compaction", signal="span").select("conversation_id", since="start_ns", until="end_ns")
     during = (
         calls.filter(pl.col("trace_id") == "", pl.col("role").is_null(), pl.col("agent_run").is_null())
@@ -119,6 +97,8 @@ def _logged_during_compaction(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.Da
 
 def _merge(calls: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
     """Believe the innermost copy with usage. Others fill its gaps, unless they add up something else."""
+    if groups.is_empty():
+        return calls
     trust = _HAS_USAGE * 2 + pl.col("compaction_input_tokens").is_not_null()
     output = pl.col("output_tokens")
     # Some transcripts have only the count with which the reply opened.
@@ -138,30 +118,30 @@ def _merge_nested(calls: pl.DataFrame) -> pl.DataFrame:
     """A call span around other call spans is a wrapper of the last one, or the total of several."""
     if not calls["wrapper_row"].count():
         return calls
-    inner = (
+    last_inner = (
         calls.drop_nulls("wrapper_row")
         .sort(~pl.col("failed"), "end_ns", "row")
         .group_by(row="wrapper_row")
         .agg(
-            heir=pl.col("row").last(),
-            heir_failed=pl.col("failed").last(),
-            heir_id=pl.col("response_id").last(),
-            heir_output=pl.col("output_tokens").last(),
+            inner=pl.col("row").last(),
+            inner_failed=pl.col("failed").last(),
+            inner_id=pl.col("response_id").last(),
+            inner_output=pl.col("output_tokens").last(),
             answered=(~pl.col("failed") & (pl.col("signal") == "span")).sum().cast(pl.Int64),
             measured=_HAS_USAGE.any(),
         )
     )
-    wrappers = calls.join(inner, on="row")
+    wrappers = calls.join(last_inner, on="row")
     is_total = (pl.col("answered") > 1) & pl.col("measured")
-    is_another = (pl.col("response_id") != pl.col("heir_id")) & (pl.col("output_tokens") != pl.col("heir_output"))
-    is_retry = pl.col("heir_failed") & _HAS_USAGE & ~pl.col("failed")
+    is_another = (pl.col("response_id") != pl.col("inner_id")) & (pl.col("output_tokens") != pl.col("inner_output"))
+    is_retry = pl.col("inner_failed") & _HAS_USAGE & ~pl.col("failed")
     totals = wrappers.filter(is_total)
     wrappers = wrappers.filter(~is_total, ~(is_another | is_retry).fill_null(False))
 
-    # Wrappers nest, so follow each to the innermost heir.
+    # Wrappers nest, so follow each to its innermost call.
     size: int = calls.select(pl.col("row").max().fill_null(-1) + 1).item()
-    heirs = pl.repeat(None, size, dtype=pl.Int64, eager=True).scatter(wrappers["row"], wrappers["heir"])
-    groups = calls.select("row", group=Tree(heirs).top().gather(calls["row"]))
+    inners = pl.repeat(None, size, dtype=pl.Int64, eager=True).scatter(wrappers["row"], wrappers["inner"])
+    groups = calls.select("row", group=Tree(inners).top().gather(calls["row"]))
     summed = wrappers.filter(pl.col("answered") > 1).select("row", passes="answered")
     calls = calls.join(totals, on="row", how="anti").update(summed, on="row")
     orphaned = groups.filter(pl.col("group").is_in(totals["row"].implode()))
@@ -175,10 +155,24 @@ def _with_sound_response_ids(calls: pl.DataFrame) -> pl.DataFrame:
     return repeated.join(repeated.filter(usages > 1), on="response_id", how="anti")
 
 
+def _twins_by_usage(calls: pl.DataFrame) -> pl.DataFrame:
+    """Two sources report the same counts at the same time, for one agent."""
+    same_usage = simultaneous(calls, ["input_tokens", "output_tokens"])
+    if same_usage.is_empty():
+        return same_usage
+    # A log and a span of one request may carry different sorts of id.
+    span_response_id = pl.when(pl.col("signal") == "span").then("response_id")
+    twins = pair_sources(same_usage, span_response_id, "conversation_id", _MODEL_FAMILY)
+    is_one_trace = pl.col("trace").n_unique().over("group") == 1
+    is_one_agent = pl.all_horizontal(pl.col("service", "version", "agent").drop_nulls().n_unique().over("group") <= 1)
+    is_one_session = (FROM_TRANSCRIPT.any() & pl.col("conversation_id").is_not_null().all()).over("group")
+    return twins.filter(is_one_trace | is_one_agent | is_one_session)
+
+
 def _twins_without_usage(calls: pl.DataFrame) -> pl.DataFrame:
     """A failed call, or one that lost its counts, can be matched to its twin only by time."""
     if calls["input_tokens"].null_count() == 0:
-        return calls.clear().with_columns(group="row")
+        return calls.clear()
 
     def agrees(column: str) -> pl.Expr:
         return (pl.col(column) == pl.col(column).shift()).fill_null(True)
@@ -205,6 +199,8 @@ def _twins_without_usage(calls: pl.DataFrame) -> pl.DataFrame:
 
 def _without_nested_usage(calls: pl.DataFrame) -> pl.DataFrame:
     """A summariser that runs inside a step's span came before that step, and may be folded into its usage."""
+    if not calls["host_row"].count():
+        return calls.with_columns(hosts_calls=False, is_nested=False)
     nested = (
         calls.drop_nulls("host_row")
         .group_by(row="host_row")

@@ -1,5 +1,7 @@
 """The one place that disbelieves what a span says. An impossible value costs its own record, and no more."""
 
+from typing import cast
+
 import polars as pl
 
 from sawtooth_ingest.schema import MAX_CALL_TOKENS
@@ -60,11 +62,16 @@ def _believe_counts(spans: pl.DataFrame) -> pl.DataFrame:
             is_too_large &= (count > _MAX_SUM) | ~(is_sum | is_gradual)
         return ((count < 0) | is_too_large).fill_null(False)
 
-    in_range = spans.select(pl.col(name).is_between(0, limit).all() for name, limit in _LIMITS.items())
-    faults = {name: is_impossible(name) for name in _LIMITS if not in_range[name].item()}
+    faults = {name: is_impossible(name) for name, limit in _LIMITS.items() if not _is_within(spans[name], limit)}
+    if not faults:
+        return spans
     in_prompt = pl.any_horizontal(False, *(fault for name, fault in faults.items() if name in _PROMPT))
     lost = faults | dict.fromkeys(_PROMPT, in_prompt)
     return _marked(spans, faults).with_columns(pl.when(~fault).then(name).alias(name) for name, fault in lost.items())
+
+
+def _is_within(counts: pl.Series, limit: int) -> bool:
+    return not counts.count() or (cast(int, counts.min()) >= 0 and cast(int, counts.max()) <= limit)
 
 
 def _believe_times(spans: pl.DataFrame) -> pl.DataFrame:

@@ -4,17 +4,19 @@ from datetime import datetime
 
 import polars as pl
 
-from sawtooth_analysis.columns import IS_MAIN, IS_UNDERCOUNTED, SIMULATED, known_sum, label, timestamp
+from sawtooth_analysis.columns import IS_MAIN, IS_UNDERCOUNTED, SIMULATED, attach, known_sum, label, timestamp
 
+_OF_SESSIONS = ("title", "git_branch", "release")
 _COUNTS = ("steps", "llm_calls", "compactions", "tool_calls", "subagent_runs", "overflow_errors")
 
 
-def name_tasks(spans: pl.DataFrame, calls: pl.DataFrame, traces: pl.DataFrame) -> pl.DataFrame:
+def name_tasks(calls: pl.DataFrame, tools: pl.DataFrame, traces: pl.DataFrame) -> pl.DataFrame:
     """The `agent` of each task: the outermost name above its main thread, else the service's."""
     columns, cut_at = ("task_id", "outer_agent", "missing_parent"), pl.col("missing_parent")
-    main = calls[*columns, "thread", "role", "start_ns", "row"].filter(IS_MAIN)
-    main = main.sort(pl.col("role") != "step", "start_ns", "row").select(columns)
-    tools = spans[*columns, "kind", "branch"].filter(kind="tool", branch="").select(columns)
+    main = (
+        calls[*columns, "thread", "role"].filter(IS_MAIN).sort(pl.col("role") != "step", maintain_order=True)[columns]
+    )
+    tools = tools[*columns, "branch", "row"].filter(branch="").sort("row")[columns]
     # Until the root span arrives, a sub-agent is the outermost one of its own piece of the trace.
     is_in_first_piece = cut_at.is_null() | cut_at.first().is_null() | (cut_at == cut_at.first())
     name = pl.col("outer_agent").filter(is_in_first_piece).drop_nulls().first()
@@ -26,33 +28,26 @@ def name_tasks(spans: pl.DataFrame, calls: pl.DataFrame, traces: pl.DataFrame) -
 
 
 def summarise_tasks(
-    names: pl.DataFrame,
+    tasks: pl.DataFrame,
     traces: pl.DataFrame,
     calls: pl.DataFrame,
     compactions: pl.DataFrame,
     tool_calls: pl.DataFrame,
+    notes: pl.DataFrame,
 ) -> pl.DataFrame:
-    parts = (
-        _from_traces(traces),
-        _from_calls(calls),
-        _from_main_steps(calls.filter(IS_MAIN, pl.col("step").is_not_null())),
-        compactions.filter(IS_MAIN).group_by("task_id").len("compactions"),
-        tool_calls.group_by("task_id").agg(
-            tool_calls=pl.len(),
-            repeated_tool_calls=known_sum("repeated"),
-            comparable_tool_calls=pl.col("repeated").count(),
-        ),
+    repeats = tool_calls.group_by("task_id").agg(
+        tool_calls=pl.len(), repeated_tool_calls=known_sum("repeated"), comparable_tool_calls=pl.col("repeated").count()
     )
-    tasks = names
-    for part in parts:
-        tasks = tasks.join(part, on="task_id", how="left")
+    counted = {"compactions": compactions.filter(IS_MAIN) if len(compactions) else compactions, "notes": notes}
+    counts = (rows["task_id"].value_counts(name=name) for name, rows in counted.items())
+    for part in (_from_traces(traces), _from_calls(calls), _from_main_steps(calls), repeats, *counts):
+        tasks = attach(tasks, part, "task_id")
+    no_tools = pl.col("tool_calls").is_null()
     return tasks.with_columns(
-        pl.col(*_COUNTS, "comparable_tool_calls").fill_null(0).cast(pl.Int64),
-        repeated_tool_calls=pl.when(pl.col("tool_calls").is_null())
-        .then(0)
-        .otherwise("repeated_tool_calls")
-        .cast(pl.Int64),
-    ).sort("started_at", "task_id")
+        pl.col(*_COUNTS, "comparable_tool_calls", "notes").fill_null(0).cast(pl.Int64),
+        repeated_tool_calls=pl.when(no_tools).then(0).otherwise("repeated_tool_calls").cast(pl.Int64),
+        model=pl.coalesce("model", "any_model"),
+    )
 
 
 def with_main_model(calls: pl.DataFrame, tasks: pl.DataFrame) -> pl.DataFrame:
@@ -74,7 +69,7 @@ def _from_traces(traces: pl.DataFrame) -> pl.DataFrame:
         traces.sort("start_ns", "trace")
         .group_by("task_id")
         .agg(
-            pl.col("conversation_id", "project", "version", *labels).drop_nulls().last(),
+            pl.col("conversation_id", "project", "version", *_OF_SESSIONS, *labels).drop_nulls().last(),
             pl.col("from_transcript").any(),
             trace_ids=pl.col("trace_id").filter(pl.col("trace_id") != ""),
             start_ns=pl.col("start_ns").min(),
@@ -108,7 +103,9 @@ def _from_calls(calls: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _from_main_steps(steps: pl.DataFrame) -> pl.DataFrame:
+def _from_main_steps(calls: pl.DataFrame) -> pl.DataFrame:
+    steps = calls["task_id", "thread", "step", "model", "context_tokens", "cost_usd"]
+    steps = steps.filter(IS_MAIN, pl.col("step").is_not_null())
     context = pl.col("context_tokens")
     return steps.group_by("task_id").agg(
         model=pl.col("model").drop_nulls().mode().min(),

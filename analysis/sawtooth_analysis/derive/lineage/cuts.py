@@ -1,0 +1,197 @@
+"""One thread's compactions: where each sign of one falls, and what the steps around it show."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from sawtooth_analysis.derive.content.reading import Reading
+from sawtooth_analysis.derive.lineage.relations import History
+from sawtooth_analysis.derive.lineage.rolling import without_rolling_edits
+from sawtooth_analysis.derive.lineage.spikes import Spikes
+from sawtooth_analysis.derive.records import Call, Cut, Failure, Marker, Sign
+from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, FALL, cache_held
+
+_EVIDENCE = ("marker", "summariser", "content", "overflow", "drop")  # strongest first
+_DISCARDED = "The summary was discarded, and the history went on uncut."
+
+Gaps = dict[int, list[Sign]]  # by the number of the step before
+
+
+def find_cuts(
+    name: str, calls: list[Call], steps: list[Call], markers: list[tuple[int, Marker]], readings: Mapping[Call, Reading]
+) -> tuple[list[Cut], list[Failure]]:
+    """Also gives each step its `relation`. Each marker comes with the number of the step before it."""
+    attempts = _by_gap(_attempts(calls, markers))
+    failed = {gap: [sign for sign in signs if sign.failed] for gap, signs in attempts.items()}
+    claimed = {gap: signs for gap, signs in attempts.items() if _has_worked(signs)}
+    shown = _by_gap(_shown(calls, steps, readings))
+
+    def following(gaps: Iterable[int]) -> set[Call]:
+        """Where steps lack usage, a fall shows only at the next one that has it."""
+        return {sized[at] for gap in gaps if (at := bisect_right(sized, gap, key=attrgetter("step"))) < len(sized)}
+
+    sized = [step for step in steps if step.context]
+    spikes = Spikes(sized, following([*claimed, *shown]), {s for s, seen in readings.items() if seen.edit_is_certain})
+    for step in (*spikes.inflated, *(spike for spike, _ in spikes.folded)):
+        step.context = 0
+    for spike, after in spikes.folded:
+        # The next step read the true prompt back from the cache, if it read more than the opening.
+        floor = after.read if after.read > steps[0].opening + BLOCK_TOKENS else None
+        shown.setdefault(spike.step - 1, []).append(Sign("drop", "summary", tokens_after=floor))
+    sized = [step for step in sized if step.context]
+    reset, interrupted = (following(gap for gap, m in markers if m.kind == kind) for kind in ("reset", "interrupt"))
+    is_marking = any(sign.evidence == "marker" for signs in attempts.values() for sign in signs)
+    History(sized, following([*claimed, *shown]), reset, interrupted, readings, is_marking).relate()
+    for step in sized:
+        if step.relation == "cut":
+            step.relation = "grows"  # until its signs are placed below
+            if step.evidence == "drop":
+                shown.setdefault(step.step - 1, []).append(Sign("drop"))
+
+    gaps: Gaps = defaultdict(list, {gap: list(signs) for gap, signs in shown.items()})
+    for gap, signs in claimed.items():
+        if _is_uncut(steps, gap, readings):
+            falls_next = any(sign.evidence in ("drop", "content") for sign in shown.get(gap + 1, ()))
+            if falls_next and gap + 1 not in claimed:
+                gap += 1
+            else:
+                signs, discarded = _without_discarded(signs, steps, gap)
+                failed[gap] += discarded
+        gaps[gap] += signs
+    cuts = [_cut(name, calls[0].task_id, steps, gap, signs, readings) for gap, signs in sorted(gaps.items()) if signs]
+    cuts = without_rolling_edits(cuts, steps, readings)
+    for cut in cuts:
+        if cut.after_step < len(steps):
+            steps[cut.after_step].relation, steps[cut.after_step].evidence = "cut", cut.evidence
+        for sign in gaps[cut.after_step]:
+            if sign.summariser:
+                sign.summariser.summarises_for = cut.after_step
+    return cuts, [_failure(name, calls[0].task_id, gap, signs) for gap, signs in sorted(failed.items()) if signs]
+
+
+def correct_by_neighbours(calls: list[Call]) -> None:
+    """Correct what a call says of itself by the steps around it."""
+    before, refused = 0, []
+    for call in calls:
+        if call.error_kind == "rejected":
+            refused.append(call)
+        if not (call.step and call.context):
+            continue
+        # The Anthropic SDK does not say why a request was bad. If a much shorter one then passed, it was too long.
+        while refused:
+            refused.pop().error_kind = "overflow" if call.context < (1 - FALL) * before else "rejected"
+        # Some emitters add a server-side compaction to the input of its request, and do not say how much.
+        is_inflated = call.compaction_kind == "summary" and not call.compacts_on_server and 0 < before <= call.context
+        before, call.context = call.context, 0 if is_inflated else call.context
+
+
+def _by_gap(signs: Iterable[tuple[int, Sign]]) -> Gaps:
+    gaps: Gaps = {}
+    for gap, sign in signs:
+        gaps.setdefault(gap, []).append(sign)
+    return gaps
+
+
+def _attempts(calls: list[Call], markers: list[tuple[int, Marker]]) -> Iterator[tuple[int, Sign]]:
+    """What the agent or its provider says that it did, which may have failed."""
+    for gap, said in markers:
+        if said.kind == "compaction":
+            outcome = said.failed, said.error_kind, said.error_preview, said.manual
+            sizes = said.tokens_before, said.tokens_after, said.trigger_tokens, said.window_tokens
+            yield gap, Sign("marker", said.compaction_kind, said.start_ns, said.end_ns, *outcome, *sizes)
+    was_flagged = False
+    for call in calls:
+        if call.role == "summariser":
+            failure = call.failed, call.error_kind, call.error
+            yield call.after_step, Sign("summariser", "summary", call.start_ns, call.end_ns, *failure, summariser=call)
+        elif call.step:
+            if call.compacts_on_server:
+                yield call.step - 1, Sign("marker", "summary", on_server=True, summariser=call)
+            elif call.step > 1 and (call.compaction_kind or (call.compacted and not was_flagged)):
+                yield call.step - 1, Sign("marker", call.compaction_kind)
+            was_flagged = was_flagged or bool(call.compacted)
+
+
+def _has_worked(attempts: list[Sign]) -> bool:
+    """Of the attempts between two steps, the last one of each sort says whether it worked."""
+    in_order = sorted(attempts, key=lambda sign: (sign.end_ns or 0, sign.failed))
+    return not any({sign.evidence: sign.failed for sign in in_order}.values())
+
+
+def _shown(calls: list[Call], steps: list[Call], readings: Mapping[Call, Reading]) -> Iterator[tuple[int, Sign]]:
+    """The messages were cut, or a request was refused as too long and a shorter one then passed."""
+    for step, reading in readings.items():
+        if reading.edit_is_certain:
+            yield step.step - 1, Sign("content", reading.edit)
+    for call in calls:
+        gap = call.after_step
+        is_retried = call.failed and call.error_kind == "overflow" and 0 < gap < len(steps)
+        if is_retried and 0 < steps[gap].context < (call.rejected_tokens or _last_size(steps, gap)):
+            yield gap, Sign("overflow")
+
+
+def _last_size(steps: list[Call], gap: int) -> int:
+    return next((steps[at].context for at in reversed(range(gap)) if steps[at].context), 0)
+
+
+def _is_uncut(steps: list[Call], gap: int, readings: Mapping[Call, Reading]) -> bool:
+    """The step after a recorded compaction is no shorter, so the cut may come a step later, or never."""
+    if gap >= len(steps) or ((reading := readings.get(steps[gap])) and reading.edit_is_certain):
+        return False
+    return 0 < _last_size(steps, gap) <= steps[gap].context
+
+
+def _without_discarded(signs: list[Sign], steps: list[Call], gap: int) -> tuple[list[Sign], list[Sign]]:
+    """The signs that stand, and the markers of a summary that was thrown away."""
+    before, read = _last_size(steps, gap), steps[gap].read
+    reads_all = cache_held(read, before) and read >= before - BLOCK_TOKENS
+    came_out_larger = any(0 < (sign.tokens_before or 0) <= (sign.tokens_after or 0) for sign in signs)
+    if not (reads_all or (came_out_larger and not read)):
+        return signs, []
+    standing = [sign for sign in signs if sign.kind != "summary" or sign.on_server]
+    # A summariser alone may have been at work in the background, for later.
+    markers = (sign for sign in signs if sign.evidence == "marker" and sign not in standing)
+    return standing, [replace(marker, error=_DISCARDED) for marker in markers]
+
+
+def _cut(
+    name: str, task_id: str, steps: list[Call], gap: int, signs: list[Sign], readings: Mapping[Call, Reading]
+) -> Cut:
+    def stated(field: str) -> int | None:
+        return max((value for sign in signs if (value := getattr(sign, field)) is not None), default=None)
+
+    last, after = steps[gap - 1] if gap else None, steps[gap] if gap < len(steps) else None
+    signs = sorted(signs, key=lambda sign: (_EVIDENCE.index(sign.evidence), sign.kind != "summary", sign.start_ns or 0))
+    reading = readings.get(after) if after else None
+    kinds = (*(sign.kind for sign in signs if sign.kind != "unknown"), reading.edit if reading else None)
+    ended = stated("end_ns")
+    pause = ended - min(sign.start_ns or ended for sign in signs) if ended else 0
+    return Cut(
+        task_id=task_id,
+        thread=name,
+        after_step=gap,
+        kind=next(filter(None, kinds), "unknown"),
+        evidence=signs[0].evidence,
+        manual=any(sign.manual for sign in signs),
+        on_server=any(sign.on_server for sign in signs),
+        overflowed=any(sign.evidence == "overflow" for sign in signs),
+        model=last.model if last else None,
+        new_turn=bool(last and after and not last.asks_tools),
+        tokens_before=(last.context if last else 0) or stated("tokens_before"),
+        tokens_after=(after.context if after else 0) or stated("tokens_after"),
+        trigger_tokens=stated("trigger_tokens"),
+        window_tokens=stated("window_tokens"),
+        start_ns=last.end_ns if last else after.start_ns if after else None,
+        pause_seconds=pause / 1e9 if pause > 0 else None,
+        idle_seconds=max(after.start_ns - last.end_ns - pause, 0) / 1e9 if last and after else None,
+    )
+
+
+def _failure(name: str, task_id: str, gap: int, signs: list[Sign]) -> Failure:
+    def least(field: str) -> str | None:
+        return min((value for sign in signs if (value := getattr(sign, field)) is not None), default=None)
+
+    return Failure(task_id, name, gap, least("kind") or "unknown", least("error_kind"), least("error"))

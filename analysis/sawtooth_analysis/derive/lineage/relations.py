@@ -1,0 +1,171 @@
+"""How each step relates to the history before it: it `grows`, is a `cut`, a `rewind` or `fresh`, or was `resumed`."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from sawtooth_analysis.columns import IDLE_SECONDS, MIN_TOOL_CALL_TOKENS
+from sawtooth_analysis.derive.content.reading import Reading
+from sawtooth_analysis.derive.records import Call, Relation
+from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, FALL, SLIGHT_FALL, TINY_TOKENS, is_fall, reads_history
+
+# The least fall that is a cut, where something else may explain a smaller one.
+_FALL_AT_NEW_TURN = 0.2
+_FALL_AT_NEW_MODEL = 0.3  # the same text is up to a quarter fewer tokens on another model
+_FALL_AT_RESUME = 0.3  # a history that is rebuilt from disk loses reminders, images and old results
+_FALL_IN_TRANSCRIPT = 0.5  # which records every summary
+_REST_NS = 3_600 * 10**9
+_MESSAGE_TOKENS = 3_000
+_LOOKBACK = 2_000  # steps
+
+_Answer = tuple[Relation, Call | None]  # with the step that it extends
+
+
+@dataclass
+class History:
+    """One thread. `steps` are those whose context is known, and the sets hold the steps that follow such a thing."""
+
+    steps: list[Call]
+    told: Container[Call]  # a compaction that a marker, a summariser, an overflow or the messages show
+    reset: Container[Call]
+    interrupted: Container[Call]
+    readings: Mapping[Call, Reading]
+    is_marking: bool  # the agent records its compactions
+    _cut_from: int | None = None  # the size before the latest compaction
+    _first_turn_cut: Call | None = None
+    _by_place: dict[int | None, Call] = field(default_factory=dict)
+
+    def relate(self) -> None:
+        for at, (before, step) in enumerate(pairwise(self.steps), 1):
+            if step.context >= before.context and step.parent in (None, before.at) and step not in self.told:
+                if step in self.reset:
+                    step.relation, step.extends_step = "fresh", None
+                continue
+            step.relation, extended = self._answer(at, before, step)
+            if extended is not before:
+                step.extends_step = extended.step if extended else None
+            if step.relation == "cut":
+                self._cut_from = before.context
+
+    def _answer(self, at: int, before: Call, step: Call) -> _Answer:
+        """The evidence, strongest first."""
+        if step in self.told:
+            return "cut", before
+        if step in self.reset:
+            return "fresh", None
+        self._by_place = self._by_place or {other.at: other for other in self.steps}
+        linked, reading = self._by_place.get(step.parent), self.readings.get(step)
+        if linked not in (None, before) and step.evidence != "cache":
+            return "rewind", linked
+        thinking = self._dropped_thinking(at) if step.turn != before.turn else 0
+        if 0 < before.context - step.context <= thinking:
+            return "grows", before
+        is_intact = reading is not None and reading.is_intact
+        is_known_to_follow = is_intact or (linked is before and step.evidence == "parent")
+        if linked and not is_known_to_follow and step.evidence == "cache":
+            return "grows" if linked is before else "rewind", linked
+        if not self._is_unexplained(at, thinking):
+            return "grows", before
+        if not is_known_to_follow and (answer := self._starts_again(at)):
+            return answer
+        if self._trims_last_turn(at):
+            return "grows", before
+        if self._is_resumed(before, step):
+            return "resumed", before
+        step.evidence = "drop"
+        return "cut", before
+
+    def _turn_before(self, at: int) -> list[Call]:
+        start = at - 1
+        while start and self.steps[start - 1].turn == self.steps[at - 1].turn:
+            start -= 1
+        return self.steps[start:at]
+
+    def _dropped_thinking(self, at: int) -> int:
+        """The most that can have left the prompt as the last turn ended."""
+        turn = self._turn_before(at)
+        # Some emitters write zero where the provider does not count thinking apart.
+        thinking = sum(step.thinking or 0 for step in turn) or sum(step.reply for step in turn)
+        # What a turn drops of itself cannot take the context below where the turn began. Some drop older thinking too.
+        last = turn[-1].context
+        return min(thinking, max(last - min(step.context for step in turn), int(0.3 * last)))
+
+    def _is_unexplained(self, at: int, thinking: int) -> bool:
+        """The fall is more than dropped thinking, a shorter system prompt or another tokeniser account for."""
+        before, step = self.steps[at - 1 : at + 1]
+        fall, reading = before.context - step.context - thinking, self.readings.get(step)
+        if reading and reading.is_intact and fall - reading.most_standing_fall < TINY_TOKENS:
+            return False
+        new_turn = step.turn != before.turn
+        new_model = None not in (step.model, before.model) and step.model != before.model
+        least = _FALL_AT_NEW_MODEL if new_model else _FALL_AT_NEW_TURN if new_turn else FALL
+        if is_fall(before.context, step.context, least) and is_fall(
+            before.context, step.context + thinking, SLIGHT_FALL
+        ):
+            return True
+        if fall < max(SLIGHT_FALL * before.context, TINY_TOKENS) or new_model:
+            return False
+        # A small fall needs the cache to bear it out. A read of nothing, or one after a pause, may be an expiry.
+        reads_only_opening = 0 < step.read < 0.75 * step.context and not reads_history(step.read, self.steps[0].opening)
+        turn = self._turn_before(at) if new_turn else []
+        hides_thinking = any(other.asks_tools and other.reply < MIN_TOOL_CALL_TOKENS for other in turn)
+        return reads_only_opening and not hides_thinking and step.start_ns - before.start_ns <= IDLE_SECONDS * 10**9
+
+    def _starts_again(self, at: int) -> _Answer | None:
+        """A fresh start, or a rewind that no cache read shows. A fall from where compactions begin is neither."""
+        before, step = self.steps[at - 1 : at + 1]
+        new_run = step.run != before.run and step.trace == before.trace
+        peaks = (step.usual_peak, self._cut_from)
+        is_at_peak = any(peak and abs(before.context - peak) <= SLIGHT_FALL * peak for peak in peaks)
+        if is_at_peak or not (new_run or step.turn != before.turn):
+            return None
+        opening = self.steps[0].opening
+        is_opening = any(
+            size and abs(step.context - size) <= min(TINY_TOKENS, 0.05 * size) for size in (opening, step.usual_opening)
+        )
+        # It may also go back to before the first step that was traced.
+        is_all_read = reads_history(step.read, opening) and step.context - step.read <= _MESSAGE_TOKENS
+        if is_opening or is_all_read or (new_run and step.context <= 1.05 * opening):
+            return "fresh", None
+        earlier = None if step.read else self._before_turn_of_same_size(at)
+        return ("rewind", earlier) if earlier else None
+
+    def _before_turn_of_same_size(self, at: int) -> Call | None:
+        """The step before an earlier turn that began at this size, where turns are too far apart for chance."""
+        size, later = self.steps[at].context, self.steps[at - 1].context
+        for place in range(at - 1, max(0, at - _LOOKBACK), -1):
+            before, first = self.steps[place - 1], self.steps[place]
+            if first.turn != before.turn:
+                slack = min(TINY_TOKENS, (later - first.context) / 40)
+                if abs(first.context - size) <= slack and first.relation == "grows":
+                    return before
+                later = first.context
+        return None
+
+    def _trims_last_turn(self, at: int) -> bool:
+        """All before the last turn is intact: that turn lost its images or thinking, as every turn does."""
+        step = self.steps[at]
+        if step.turn == self.steps[at - 1].turn:
+            return False
+        first = self._turn_before(at)[0]
+        if abs(step.read - first.context) > BLOCK_TOKENS:
+            return False
+        if first is self.steps[0] or not reads_history(step.read, self.steps[0].opening):
+            # After the first turn a summary would look the same, so only a later turn can tell.
+            self._first_turn_cut = step if first is self.steps[0] else None
+            return False
+        if self._first_turn_cut:
+            self._first_turn_cut.relation, self._first_turn_cut.evidence = "grows", None
+        return True
+
+    def _is_resumed(self, before: Call, step: Call) -> bool:
+        """The agent may have rebuilt its history for a person's turn, and the fall is too small for a summary."""
+        has_rested = step.start_ns - before.end_ns > _REST_NS
+        is_persons_turn = has_rested or step.turn != before.turn or step in self.interrupted
+        if step.from_transcript:
+            least = _FALL_IN_TRANSCRIPT if is_persons_turn else FALL
+        elif has_rested or (is_persons_turn and self.is_marking):
+            least = _FALL_AT_RESUME
+        else:
+            return False
+        return not is_fall(before.context, step.context, least)

@@ -1,0 +1,63 @@
+"""A policy that trims a little at every step makes one compaction, not one for each dip."""
+
+from collections.abc import Mapping
+from itertools import accumulate, pairwise
+
+from sawtooth_analysis.derive.content.reading import Reading
+from sawtooth_analysis.derive.records import Call, Cut
+from sawtooth_analysis.derive.sizes import cache_held
+
+_SMALL_EDIT = 0.3  # of the context
+_MIN_SLIDES = 4
+
+
+def without_rolling_edits(cuts: list[Cut], steps: list[Call], readings: Mapping[Call, Reading]) -> list[Cut]:
+    """Keep the first edit of each run, and mark as `rolling` those of a window that slides."""
+    if not cuts:
+        return cuts
+    kept = [cuts[0], *(cut for last, cut in pairwise(cuts) if not _rolls_on(last, cut, steps, readings))]
+    pairs = list(pairwise(step for step in steps if step.context))
+    dips = [(a, b) for a, b in pairs if b.context < a.context and b.relation == "grows"]
+    if not _are_of_any_size(dips):
+        return kept
+    since = [(a, b) for a, b in pairs if b.step >= dips[0][1].step]
+    at_most_steps = 4 * len(dips) >= len(since)
+    at_most_turns = all(a.turn != b.turn for a, b in dips) and 2 * len(dips) >= sum(a.turn != b.turn for a, b in since)
+    if at_most_steps or at_most_turns:
+        # Such a window drops about what one turn added. A much deeper fall is a compaction of another sort.
+        most = 2 * max(b.context - a.context for a, b in pairs) if at_most_steps else None
+        for cut in kept:
+            is_deeper = most is not None and (cut.tokens_before or 0) - (cut.tokens_after or 0) > most
+            cut.rolling = cut.evidence in ("drop", "content") and cut.kind in ("unknown", "truncate") and not is_deeper
+    first = next((cut for cut in kept if cut.rolling), None)
+    return [cut for cut in kept if cut is first or not (at_most_steps and cut.rolling and cut.evidence == "drop")]
+
+
+def _are_of_any_size(dips: list[tuple[Call, Call]]) -> bool:
+    """Under a trigger in tokens, no fall begins far below an earlier one, or below where another one landed."""
+    if len(dips) < _MIN_SLIDES:
+        return False
+    starts = [before.context for before, _ in dips]
+    is_far_below = any(start < 0.7 * peak for start, peak in zip(starts, accumulate(starts, max), strict=True))
+    return is_far_below and min(starts) <= max(after.context for _, after in dips)
+
+
+def _rolls_on(last: Cut, cut: Cut, steps: list[Call], readings: Mapping[Call, Reading]) -> bool:
+    if cut.kind == "summary" or cut.after_step >= len(steps):
+        return False
+    # Where the messages show both steps, there is no need to guess.
+    earlier, now = (readings.get(step) for step in steps[cut.after_step - 1 : cut.after_step + 1])
+    if now and now.is_trim and earlier and (earlier.edit_is_certain or earlier.is_intact):
+        return earlier.is_trim
+    if cut.tokens_before and cut.tokens_after and cut.tokens_after <= (1 - _SMALL_EDIT) * cut.tokens_before:
+        return False
+    between = pairwise(steps[last.after_step : cut.after_step])
+    if last.kind != "summary" and all(_is_edited(before, step) for before, step in between):
+        return True
+    # Without cache counts, the sign of a plateau is that the context has hardly grown since the last edit.
+    return cut.evidence == "drop" and 0 < (cut.tokens_before or 0) < 1.1 * (last.tokens_after or 0)
+
+
+def _is_edited(before: Call, step: Call) -> bool:
+    lost_cache = before.read > 0 and not cache_held(step.read, before.context)
+    return step.context > 0 and (step.context <= before.context or lost_cache)

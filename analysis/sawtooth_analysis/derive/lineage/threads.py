@@ -1,0 +1,163 @@
+"""A task's threads: first as far as the spans' structure tells them apart, then as read off the links."""
+
+from bisect import bisect_right
+from operator import attrgetter
+
+from sawtooth_analysis.derive.lineage import roles
+from sawtooth_analysis.derive.lineage.links import CANDIDATES, Forest
+from sawtooth_analysis.derive.records import Call, Marker
+from sawtooth_analysis.derive.requests.branches import POOL
+
+_IN_TIME = attrgetter("start_ns", "end_ns", "at")
+
+
+def find_threads(calls: list[Call], markers: list[Marker]) -> dict[str, list[Call]]:
+    """Each thread's calls by its name, in order of time, and each call with its `role`."""
+    first, *others = _lanes(calls)
+    main, *threads = _divide(first, markers, is_pool=False)
+    for lane in others:
+        threads += _divide(lane, markers, is_pool=lane[0].lane == POOL)
+    named = {"main": main}
+    for number, thread in enumerate(sorted(threads, key=lambda thread: _IN_TIME(thread[0])), 1):
+        name = min((call.name for call in thread if call.name), default="sub-agent")
+        named[f"{name} {number}"] = thread
+    return named
+
+
+def _lanes(calls: list[Call]) -> list[list[Call]]:
+    """The main lane first, with the calls of its helpers as asides."""
+    lanes: dict[str, list[Call]] = {}
+    for call in calls:
+        lanes.setdefault(call.lane, []).append(call)
+    if len(lanes) == 1:
+        return [calls]
+
+    def rank(lane: list[Call]) -> tuple[bool, bool, bool, bool, int, str]:
+        count = sum(call.role is None for call in lane)
+        return count > 0, not lane[0].branch, _loops(lane), count > 1, _duration(lane), lane[0].lane
+
+    main, *others = sorted(lanes.values(), key=rank, reverse=True)
+    main_loops, kept = _loops(main), [main]
+    for lane in others:
+        is_brief = sum(call.role is None for call in lane) <= 1
+        # One that never uses a tool, beside one that does, is a helper such as a judge or a summariser.
+        is_helper = not _loops(lane) and (is_brief or (main_loops and not lane[0].branch))
+        if is_helper and not any(call.is_announced for call in lane):
+            for call in lane:
+                call.role = call.role or "aside"
+            main += lane
+        else:
+            kept.append(lane)
+    main.sort(key=_IN_TIME)
+    return kept
+
+
+def _divide(lane: list[Call], markers: list[Marker], *, is_pool: bool) -> list[list[Call]]:
+    """The lane's own thread, and then those of any sub-agents that the spans did not announce."""
+    sized = [call for call in lane if call.role is None and call.context and not call.failed]
+    if not is_pool:
+        sized = roles.without_errands(sized)
+    threads: list[list[Call]] = []
+    if len(sized) > 1:
+        forest = Forest(sized, _marked(sized, lane, markers), is_pool=is_pool)
+        if forest.parents.count(None) > 1 and not any(call.from_transcript for call in sized):
+            sized, *others = _own_thread_first(forest, _join_trees(forest, is_pool=is_pool), is_pool=is_pool)
+            loops = _loops(sized)
+            for thread in others:
+                if is_pool or _loops(thread) or not (loops or _is_errand(thread)):
+                    threads.append(thread)
+                else:
+                    for call in thread:
+                        call.role = "aside"
+            moved = {call for thread in threads for call in thread}
+            lane = [call for call in lane if call not in moved]
+        roles.find_summarisers(sized)
+    for thread in (lane, *threads):
+        roles.settle(thread)
+    return [lane, *threads]
+
+
+def _marked(sized: list[Call], lane: list[Call], markers: list[Marker]) -> set[int]:
+    """The places of the calls that come first after a compaction's marker or a declared summariser."""
+    times = [call.start_ns for call in lane if call.role == "summariser"]
+    times += [marker.start_ns for marker in markers if marker.kind == "compaction" and marker.branch == lane[0].branch]
+    return {bisect_right(sized, time, key=attrgetter("end_ns")) for time in times}
+
+
+def _join_trees(forest: Forest, *, is_pool: bool) -> list[list[int]]:
+    """A tree carries on the thread whose history ended where it begins. Any other tree is a thread of its own."""
+    threads: list[list[int]] = []
+    unfinished: list[list[int]] = []
+    thread_of: list[list[int]] = []
+    for at, parent in enumerate(forest.parents):
+        if parent is not None:
+            thread = thread_of[parent]
+        else:
+            unfinished = sorted((t for t in unfinished if not _has_finished(forest, t[-1])), key=lambda t: t[-1])
+            unfinished = unfinished[-CANDIDATES:]
+            thread = [] if is_pool else _thread_ended_by(forest, at, unfinished)
+            if not thread:
+                threads.append(thread)
+                unfinished.append(thread)
+        thread.append(at)
+        thread_of.append(thread)
+    return threads
+
+
+def _own_thread_first(forest: Forest, threads: list[list[int]], *, is_pool: bool) -> list[list[Call]]:
+    """An agent begins before its sub-agents, though perhaps not before a single call on the side."""
+    calls = forest.calls
+    own = next((thread for thread in threads if len(thread) > 1 or calls[thread[0]].asks_tools), threads[0])
+    # Where it stops and just one other goes on, that is the same agent, and the times that overlap are wrong.
+    later = [thread for thread in threads if thread[-1] > own[-1]]
+    if len(later) == 1 and later[0][0] > own[-1] and not is_pool and not _is_cut_off(calls, own, later[0][0]):
+        goes_on = calls[own[-1]].asks_tools or not _is_errand([calls[at] for at in later[0]])
+        if goes_on:
+            threads.remove(later[0])
+            own += later[0]
+    return [[calls[at] for at in thread] for thread in sorted(threads, key=lambda thread: thread is not own)]
+
+
+def _has_finished(forest: Forest, last: int) -> bool:
+    return last in forest.beside and last not in forest.children and not forest.calls[last].asks_tools
+
+
+def _thread_ended_by(forest: Forest, root: int, threads: list[list[int]]) -> list[int]:
+    """The latest thread that nothing extends, unless a larger history is only waiting for this root's work."""
+    calls, children = forest.calls, forest.children
+    lasts = (thread[-1] for thread in threads)
+    is_awaited = any(last in children and calls[last].context > calls[root].context for last in lasts)
+    ended = (thread for thread in threads if thread[-1] not in children and not forest.is_running(thread[-1], root))
+    # A call that ran alone is likelier to be the thread's than one that ran in the background.
+    for thread in sorted(ended, key=lambda t: (calls[t[-1]].asks_tools or t[-1] not in forest.overlapping, t[-1]))[
+        ::-1
+    ]:
+        if thread[-1] in forest.beside:
+            is_next = root in forest.overlapping or not is_awaited
+        else:
+            is_next = not is_awaited and (root not in forest.beside or thread[0] in forest.beside)
+        if is_next and not _is_cut_off(calls, thread, root):
+            return thread
+    return []
+
+
+def _is_cut_off(calls: list[Call], thread: list[int], root: int) -> bool:
+    """The trace ends inside a sub-agent, so neither that sub-agent's span nor the call after it ever came."""
+    last, first = calls[thread[-1]], calls[root]
+    if first.missing_parent in (None, last.missing_parent) or first.run != last.run or len(thread) < 2:
+        return False
+    rest = calls[root + 1 : root + CANDIDATES]
+    is_one_piece = {call.missing_parent for call in rest} == {first.missing_parent}
+    return is_one_piece and calls[thread[-2]].missing_parent == last.missing_parent
+
+
+def _is_errand(thread: list[Call]) -> bool:
+    return len(thread) <= roles.FEW_CALLS and not _loops(thread)
+
+
+def _loops(calls: list[Call]) -> bool:
+    return any(call.asks_tools and call.role is None for call in calls)
+
+
+def _duration(calls: list[Call]) -> int:
+    return max(call.end_ns for call in calls) - calls[0].start_ns

@@ -1,0 +1,131 @@
+"""The rows that lineage takes and gives, as Python objects. Each field is a column."""
+
+from typing import Literal
+
+import msgspec
+
+Role = Literal["step", "summariser", "side", "aside"]  # an aside is no step, and may yet prove to be a summariser
+Relation = Literal["grows", "cut", "rewind", "fresh", "resumed"]
+
+
+class Call(msgspec.Struct, eq=False, gc=False):
+    at: int  # its place in the table of calls
+    task_id: str
+    branch: str  # the run of a sub-agent, or empty at the top level
+    lane: str  # the calls of a lane are those that the spans' structure does not tell apart
+    name: str | None  # of its agent
+    is_announced: bool  # the spans say that a sub-agent made it
+    from_transcript: bool
+    role: Role | None  # None while it may be a step
+    start_ns: int
+    end_ns: int
+    trace: int
+    run: int | None  # the run of an agent that made it, such as one turn of a conversation
+    missing_parent: str | None
+    response_id: str | None
+    previous_response_id: str | None
+    model: str | None
+    context: int  # 0 if unknown, which no prompt can be
+    read: int  # from the cache
+    reply: int
+    thinking: int | None  # the part of the reply, where that is stated
+    asks_tools: bool
+    failed: bool
+    error_kind: str | None
+    error: str | None
+    rejected_tokens: int | None
+    compaction_kind: str | None
+    compacted: bool | None  # the history has been compacted at some time
+    compacts_on_server: bool
+    parts: bytes | None
+    content_gap: str | None
+    window: int | None
+    usual_opening: int | None  # these two come from all of the agent's tasks
+    usual_peak: int | None
+
+    # What lineage finds
+    parent: int | None = None  # the `at` of the call that it extends, where more than sizes show that
+    evidence: str | None = None
+    step: int = 0
+    after_step: int = 0
+    turn: int = 0
+    relation: Relation | None = None
+    extends_step: int | None = None
+    is_beyond_window: bool = False
+    summarises_for: int | None = None  # the `after_step` of the compaction whose summary it wrote
+
+    @property
+    def opening(self) -> int:
+        """The opening of a thread that begins with this call. One that was resumed begins with a history."""
+        usual = self.usual_opening
+        return usual if usual and self.context > 1.5 * usual else self.context
+
+
+class Sign(msgspec.Struct, gc=False):
+    """One piece of evidence that a compaction was attempted between two steps."""
+
+    evidence: str
+    kind: str | None = None
+    start_ns: int | None = None
+    end_ns: int | None = None
+    failed: bool = False
+    error_kind: str | None = None
+    error: str | None = None
+    manual: bool | None = None
+    tokens_before: int | None = None
+    tokens_after: int | None = None
+    trigger_tokens: int | None = None
+    window_tokens: int | None = None
+    on_server: bool = False
+    summariser: Call | None = None
+
+
+class Marker(msgspec.Struct, gc=False):
+    """Something that the agent recorded between calls: a `compaction`, a `reset`, an `interrupt` or a `note`."""
+
+    task_id: str
+    branch: str
+    kind: str
+    start_ns: int
+    end_ns: int
+    compaction_kind: str | None
+    failed: bool
+    error_kind: str | None
+    error_preview: str | None
+    manual: bool | None
+    tokens_before: int | None
+    tokens_after: int | None
+    trigger_tokens: int | None
+    window_tokens: int | None
+
+
+class Cut(msgspec.Struct, gc=False, kw_only=True):
+    task_id: str
+    thread: str
+    after_step: int
+    kind: str
+    evidence: str
+    manual: bool
+    on_server: bool
+    overflowed: bool
+    rolling: bool = False  # part of a window that slides by turns or messages, whatever their size
+    model: str | None
+    new_turn: bool
+    tokens_before: int | None
+    tokens_after: int | None
+    trigger_tokens: int | None
+    window_tokens: int | None
+    start_ns: int | None
+    pause_seconds: float | None
+    idle_seconds: float | None
+
+
+class Failure(msgspec.Struct, gc=False):
+    """An attempt at a compaction that failed, or whose summary was discarded."""
+
+    task_id: str
+    thread: str
+    after_step: int
+    kind: str
+    error_kind: str | None
+    error: str | None

@@ -1,0 +1,31 @@
+"""What the size of a prompt, and the part of it that came from the cache, can show. Each question is asked here."""
+
+from typing import overload
+
+import polars as pl
+
+# The least fall that counts with no other evidence. Clearing tool results typically cuts a fifth.
+FALL = 0.15
+SLIGHT_FALL = 0.05
+_MIN_FREED_TOKENS = 1_500  # short prompts differ by less than this for all sorts of reasons
+BLOCK_TOKENS = 256  # caches work in blocks, so a read stops a little short of the prompt
+TINY_TOKENS = 500  # about one message, and less than any prompt that holds a history
+_HELD_SHARE = 0.9
+
+
+def is_fall(before: int, after: int, share: float = FALL) -> bool:
+    return before - after >= max(share * before, _MIN_FREED_TOKENS)
+
+
+@overload
+def cache_held(read: int, prompt: int) -> bool: ...
+@overload
+def cache_held(read: pl.Expr, prompt: pl.Expr) -> pl.Expr: ...
+def cache_held(read: int | pl.Expr, prompt: int | pl.Expr) -> bool | pl.Expr:
+    """The cache still had about all of that prompt."""
+    return read >= _HELD_SHARE * prompt
+
+
+def reads_history(read: int, opening: int) -> bool:
+    """More came from the cache than the opening, which is all that a summary leaves there."""
+    return read > 1.1 * opening + 4 * BLOCK_TOKENS
