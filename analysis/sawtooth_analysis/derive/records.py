@@ -4,6 +4,8 @@ from typing import Literal
 
 import msgspec
 
+from sawtooth_analysis.derive.sizes import BLOCK_TOKENS
+
 Role = Literal["step", "summariser", "side", "aside"]  # an aside is no step, and may yet prove to be a summariser
 Relation = Literal["grows", "cut", "rewind", "fresh", "resumed"]
 
@@ -53,6 +55,14 @@ class Call(msgspec.Struct, eq=False, gc=False):
     extends_step: int | None = None
     is_beyond_window: bool = False
     summarises_for: int | None = None  # the `after_step` of the compaction whose summary it wrote
+
+    def reads_beyond(self, earlier: "Call") -> bool:
+        """More came from the cache than that call can have left there."""
+        return self.read > earlier.context + earlier.reply + BLOCK_TOKENS
+
+    @property
+    def written(self) -> int:
+        return self.reply - (self.thinking or 0)
 
     @property
     def opening(self) -> int:

@@ -38,6 +38,7 @@ def find_cuts(
     for step in (*spikes.inflated, *(spike for spike, _ in spikes.folded)):
         step.context = 0
     for spike, after in spikes.folded:
+        after.parent = after.evidence = None  # if its cache read matched an earlier prompt, that was chance
         # The next step read the true prompt back from the cache, if it read more than the opening.
         floor = after.read if after.read > steps[0].opening + BLOCK_TOKENS else None
         shown.setdefault(spike.step - 1, []).append(Sign("drop", "summary", tokens_after=floor))

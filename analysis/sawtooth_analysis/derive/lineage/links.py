@@ -8,7 +8,6 @@ from bisect import bisect_left, insort
 from itertools import pairwise
 
 from sawtooth_analysis.derive.content.edits import Prompt, earlier_histories
-from sawtooth_analysis.derive.lineage.spikes import sums_passes
 from sawtooth_analysis.derive.records import Call
 from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, FALL, TINY_TOKENS, cache_held, reads_history
 
@@ -53,7 +52,7 @@ class Forest:
         call, last = self.calls[at], self.calls[at - 1]
         recorded = self._recorded(at) if call.previous_response_id else None
         shown = self._in_messages(at) if call.parts else None
-        just_grows = last.context <= call.context and call.read <= last.context + last.reply + BLOCK_TOKENS
+        just_grows = last.context <= call.context and not call.reads_beyond(last)
         is_mixed = self._is_mixed(at)
         parent: int | None
         if recorded is not None:
@@ -137,7 +136,7 @@ class Forest:
         end = bisect_left(self._by_size, (call.read + BLOCK_TOKENS + 1,))
         nearest = self._by_size[max(end - CANDIDATES, 0) : end]
         for size, earlier in sorted(nearest, key=lambda near: (abs(call.read - near[0]), -near[1])):
-            if call.read > size + calls[earlier].reply + BLOCK_TOKENS:
+            if call.reads_beyond(calls[earlier]):
                 continue
             if earlier not in self.children:
                 return earlier
@@ -204,12 +203,12 @@ class Forest:
 
     def _follows_last(self, at: int) -> int | None:
         """The call before, unless the context fell to where another agent's might begin."""
-        call, last, earlier = self.calls[at], self.calls[at - 1], self.calls[max(at - 2, 0)]
+        call, last, parent = self.calls[at], self.calls[at - 1], self.parents[at - 1]
         falls = call.context < (1 - FALL) * last.context
         if not (falls and (call.context < last.context / 2 or self._is_like_opening(call))):
             return at - 1
-        was_summed = last.read > 1.5 * earlier.context and sums_passes(earlier, last, call)
-        if at in self._marked or call.previous_response_id or was_summed:
+        was_inflated = parent is not None and last.reads_beyond(self.calls[parent])  # so it is no size to return to
+        if at in self._marked or call.previous_response_id or was_inflated:
             return at - 1
         self._left.append(self._tips.pop())
         return None

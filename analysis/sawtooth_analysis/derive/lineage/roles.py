@@ -8,7 +8,7 @@ from sawtooth_analysis.derive.records import Call
 from sawtooth_analysis.derive.sizes import FALL, SLIGHT_FALL, TINY_TOKENS, cache_held, is_fall, reads_history
 
 FEW_CALLS = 3  # the most that one compaction or one verdict takes
-MIN_SUMMARY_TOKENS = 50
+_MIN_SUMMARY_TOKENS = 50
 _MAX_VERDICT_TOKENS = 2_000
 _PROMPTLY_NS = 30 * 10**9
 
@@ -71,12 +71,12 @@ def find_summarisers(thread: list[Call]) -> None:
     replies = set(answers).difference(across_falls)
     # A reply without a tool call ends an agent's run, unless the run is a whole conversation.
     runs_hold_turns = thread[0].run is None or any(thread[at].run == thread[at + 1].run for at in replies)
-    lengths = sorted(_written(thread[at]) for at in replies) or [0]
-    long_reply = max(2 * median(map(_written, thread)), 1.2 * lengths[len(lengths) * 98 // 100])
+    lengths = sorted(thread[at].written for at in replies) or [0]
+    long_reply = max(2 * median(call.written for call in thread), 1.2 * lengths[len(lengths) * 98 // 100])
 
     for at in across_falls:
         before, call, after = thread[at - 1 : at + 2]
-        if call.from_transcript or call.previous_response_id or _written(call) < MIN_SUMMARY_TOKENS:
+        if call.from_transcript or call.previous_response_id or call.written < _MIN_SUMMARY_TOKENS:
             continue
         if reads_history(after.read, max(thread[0].context, after.context // 2)):
             continue  # the next step extends an earlier prompt, which no summary has replaced
@@ -89,12 +89,8 @@ def find_summarisers(thread: list[Call]) -> None:
             continue
         goes_on = call.run in (None, after.run) and after.start_ns - call.end_ns <= _PROMPTLY_NS and before.role is None
         falls_twice = call.context < before.context and is_fall(call.context, after.context)
-        if (breaks_the_loop or _written(call) >= long_reply) and (goes_on or falls_twice):
+        if (breaks_the_loop or call.written >= long_reply) and (goes_on or falls_twice):
             call.role = "summariser"
-
-
-def _written(call: Call) -> int:
-    return call.reply - (call.thinking or 0)
 
 
 def _thinking_before(thread: list[Call], at: int) -> int:
@@ -115,7 +111,7 @@ def settle(thread: list[Call]) -> None:
 
 
 def _name_asides(thread: list[Call]) -> None:
-    """Calls between two steps wrote a summary if the second step is smaller, or if one of them is known to have."""
+    """Calls between two steps wrote a summary if the history was rewritten, or if one of them is known to have."""
     before: Call | None = None
     between: list[Call] = []
     for call in thread:
@@ -125,11 +121,17 @@ def _name_asides(thread: list[Call]) -> None:
             between.append(call)
             continue
         is_declared = any(other.role == "summariser" for other in between)
-        if before and (is_declared or is_fall(before.context, call.context, SLIGHT_FALL)):
+        if before and between and (is_declared or _was_rewritten(before, call)):
             for other in between:
-                if other.role == "aside" and other.context >= TINY_TOKENS and _written(other) >= MIN_SUMMARY_TOKENS:
+                if other.role == "aside" and other.context >= TINY_TOKENS and other.written >= _MIN_SUMMARY_TOKENS:
                     other.role = "summariser"
         before, between = call, []
+
+
+def _was_rewritten(before: Call, after: Call) -> bool:
+    """A summary need not shrink the context. But within a turn, little else sends the cache back to the opening."""
+    lost_cache = before.asks_tools and 0 < after.read < before.read / 2
+    return lost_cache or is_fall(before.context, after.context, SLIGHT_FALL)
 
 
 def _name_failed_summarisers(thread: list[Call]) -> None:

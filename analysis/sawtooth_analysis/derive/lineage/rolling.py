@@ -17,7 +17,7 @@ def without_rolling_edits(cuts: list[Cut], steps: list[Call], readings: Mapping[
         return cuts
     kept = [cuts[0], *(cut for last, cut in pairwise(cuts) if not _rolls_on(last, cut, steps, readings))]
     pairs = list(pairwise(step for step in steps if step.context))
-    dips = [(a, b) for a, b in pairs if b.context < a.context and b.relation == "grows"]
+    dips = [(a, b) for a, b in pairs if b.context < a.context and b.parent in (None, a.at) and not a.thinking]
     if not _are_of_any_size(dips):
         return kept
     since = [(a, b) for a, b in pairs if b.step >= dips[0][1].step]

@@ -13,10 +13,10 @@ from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, cache_held, is_fall
 
 _MAX_SUMMED_STEPS = 3  # in a row
 _MIN_SUMMARY_TOKENS = 100
-_UNUSUAL = 3  # times the thread's median
+_LONG_REPLY = 3  # times the thread's median
 
 
-def sums_passes(before: Call, spike: Call, after: Call) -> bool:
+def _sums_passes(before: Call, spike: Call, after: Call) -> bool:
     """The count adds up several passes over one history, which the next step takes up from where it was."""
     passes = spike.context // before.context
     if passes < 2 or not _goes_on_as_before(before, spike, after):
@@ -48,7 +48,7 @@ class Spikes:
         if after in self._told or (after.evidence in ("parent", "content") and after.parent != spike.at):
             return
         if spike.window and spike.context > spike.window and _goes_on_as_before(before, spike, after):
-            spike.is_beyond_window = not sums_passes(before, spike, after)
+            spike.is_beyond_window = not _sums_passes(before, spike, after)
             self.inflated.append(spike)
         elif summed := self._summed(at):
             self.inflated += summed
@@ -59,7 +59,7 @@ class Spikes:
         steps = self._steps
         for start in range(at - 1, max(0, at - 1 - _MAX_SUMMED_STEPS), -1):
             before, run = steps[start - 1], steps[start:at]
-            if all(sums_passes(before, spike, steps[at]) for spike in run) and run[0].parent in (None, before.at):
+            if all(_sums_passes(before, spike, steps[at]) for spike in run) and run[0].parent in (None, before.at):
                 return run
         return []
 
@@ -72,24 +72,25 @@ class Spikes:
         """A compaction's own call has no span, and its usage was added to the step after it.
 
         That step's count is then the old history plus the new prompt, and its reply includes the summary. Any one
-        sign has other causes, so it takes two more for the idea than against it.
+        sign has other causes, so those in favour must outnumber those against by two.
         """
         is_cut = is_fall(before.context, after.context) or spike in self._told
-        if not (is_cut and is_fall(spike.context, after.context)) or after.evidence == "cache":
+        if not (is_cut and is_fall(spike.context, after.context)):
             return False
         growth, reply = self._usual
-        writes_summary = spike.reply - (spike.thinking or 0) >= max(_UNUSUAL * reply, _MIN_SUMMARY_TOKENS)
-        jumps = spike.context - before.context - before.reply >= max(after.context / 2, _UNUSUAL * growth)
+        writes_summary = spike.written >= max(_LONG_REPLY * reply, _MIN_SUMMARY_TOKENS)
+        jumps = spike.context - before.context - before.reply >= max(0.75 * after.context, 2 * growth)
         is_shown = spike in self._shown and spike.context > before.context  # the messages were cut, and the count rose
         if not (writes_summary or jumps or is_shown):
             return False
         support = writes_summary + jumps + is_shown + (spike in self._told)
-        return support + self._cache_support(before, spike, after) >= 2
+        may_be_rewind = after.evidence == "cache" and after.turn != spike.turn
+        return support - may_be_rewind + self._cache_support(before, spike, after) >= 2
 
     def _cache_support(self, before: Call, spike: Call, after: Call) -> int:
         """A cut sends the cache back to the opening. Did that happen at the spike, or at the step after it?"""
         opening = self._steps[0].opening
-        if spike.read > before.context + before.reply + BLOCK_TOKENS:
+        if spike.reads_beyond(before):
             at_spike = 2  # it read two prompts
         elif cache_held(spike.read, before.context):
             at_spike = -1
@@ -104,4 +105,4 @@ class Spikes:
     def _usual(self) -> tuple[float, float]:
         """A step's growth, and its reply without thinking."""
         growths = [b.context - a.context for a, b in pairwise(self._steps) if b.context > a.context]
-        return median(growths or [0]), median(step.reply - (step.thinking or 0) for step in self._steps)
+        return median(growths or [0]), median(step.written for step in self._steps)

@@ -15,14 +15,15 @@ _LATEST = ("title", "git_branch", "release")  # these may change as a session go
 def group_traces(spans: pl.DataFrame, calls: pl.DataFrame, task_by: str) -> pl.DataFrame:
     """One row for each trace, with its `task_id`. Of several ids in a trace, the outermost wins."""
 
+    def if_any(name: str, value: pl.Expr) -> pl.Expr:
+        return value if spans[name].count() else pl.lit(None, pl.String).alias(name)
+
     labels = [column for column in spans.columns if column.startswith("label_")]
-    named, latest = ([name for name in names if spans[name].count()] for names in ((*_NAMES, *labels), _LATEST))
     is_root = pl.col("parent_id").is_null() & (pl.col("signal") == "span")
     outermost_first = (pl.col("tool_row").is_not_null(), pl.col("depth"), pl.col("row"))
     traces = spans.group_by("trace").agg(
-        pl.col(named).sort_by(outermost_first).drop_nulls().first(),
-        pl.col(latest).drop_nulls().last(),
-        *(pl.lit(None, pl.String).alias(name) for name in (*_NAMES, *_LATEST, *labels) if not spans[name].count()),
+        *(if_any(name, pl.col(name).sort_by(outermost_first).drop_nulls().first()) for name in (*_NAMES, *labels)),
+        *(if_any(name, pl.col(name).drop_nulls().last()) for name in _LATEST),
         trace_id=pl.col("trace_id").first(),
         start_ns=pl.col("start_ns").min(),
         end_ns=pl.col("end_ns").max(),
