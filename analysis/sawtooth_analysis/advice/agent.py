@@ -133,6 +133,7 @@ class Agent:
         limits = self.options.alerts
         if len(self.tables.compactions) < limits.min_compactions:
             return None
-        gaps = gaps_between(self.tables.compactions, with_clearing=with_clearing)["gap"].drop_nulls()
+        by_size = self.tables.compactions.filter(rolling=False)
+        gaps = gaps_between(by_size, with_clearing=with_clearing)["gap"].drop_nulls()
         is_frequent = len(gaps) >= limits.min_compactions and (gaps <= limits.thrashing_steps).sum() >= len(gaps) / 2
         return float(gaps.sort()[len(gaps) // 2]) if is_frequent else None

@@ -118,7 +118,8 @@ def find_triggers(tables: Tables) -> Triggers:
 def _automatic(tables: Tables) -> pl.DataFrame:
     """The main thread's compactions that a trigger may have set off. `tells` marks the best evidence among them."""
     after_pause = ~IS_MARKED & (pl.col("idle_seconds") > _PAUSE_SECONDS).fill_null(False)
-    automatic = tables.compactions.filter(IS_MAIN, ~pl.col("manual"), ~after_pause, pl.col("tokens_before") > 0)
+    by_size = ~pl.col("manual") & ~pl.col("rolling") & ~after_pause
+    automatic = tables.compactions.filter(IS_MAIN, by_size, pl.col("tokens_before") > 0)
     # Clearing often runs beside summarising, at a lower trigger of its own or at every turn.
     is_deep = IS_DEEP.fill_null(False)
     tells = pl.when(is_deep.any()).then(is_deep).otherwise(pl.col("task_id").is_first_distinct())
