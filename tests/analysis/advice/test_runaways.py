@@ -29,6 +29,7 @@ def reasons(*tasks):
             "model": "m",
             "running": running,
             "compactions": len(gaps),
+            "cost_is_partial": False,
         }
         rows.append(named | {"steps": 20 + sum(gaps), "llm_calls": 50, "cost_usd": float(cost), "input_tokens": 1})
         cuts += [(str(number), "main", "summary", False, sum(gaps[: n + 1])) for n in range(len(gaps))]
