@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from sawtooth.cli import lab, loading, reading, serving
+from sawtooth.cli import comparing, lab, loading, reading, serving
 from sawtooth.cli.output import BAD_INPUT, FAILED, warn
 from sawtooth_ingest.errors import InputError, StoreError
 
@@ -21,7 +21,7 @@ for command in (
     serving.serve,
     reading.report,
     reading.whatif,
-    reading.compare,
+    comparing.compare,
     reading.export,
     reading.doctor,
     loading.prune,

@@ -145,30 +145,8 @@ def whatif(
 
     query = flags.query()
     result = query.whatif(trigger, summary, keep_tool_results, cache_ttl, cap_tool_results)
-    _warn_if_doubtful(query)
+    warn_if_doubtful(query)
     write(wording.json.as_json(result) if format == "json" else text.whatif(result), output)
-
-
-@takes(FilterFlags)
-def compare(
-    flags: FilterFlags,
-    by: Annotated[
-        str | None, typer.Option(metavar="KEY", help="version (the default), model, project, or any attribute.")
-    ] = None,
-    before: Annotated[str | None, typer.Option(metavar="VALUE", help="Default: the last value but one.")] = None,
-    after: Annotated[str | None, typer.Option(metavar="VALUE", help="Default: the last value to appear.")] = None,
-    split: Annotated[str | None, typer.Option(metavar="TIME", help="Compare before and after this date.")] = None,
-    format: TextOrJson = "text",
-    output: Output = None,
-) -> None:
-    """Before against after: did the change help?"""
-    from sawtooth_reports import text, wording
-
-    query = flags.query()
-    result = query.compare(by, before, after, split)
-    if not (result.agents or result.notes):
-        _warn_if_doubtful(query)
-    write(wording.json.as_json(result) if format == "json" else text.compare(result), output)
 
 
 @takes(FilterFlags)
@@ -199,7 +177,7 @@ def export(
     # Text is made safe for a terminal. A file or a pipe gets the names as they are.
     is_shown = format != "parquet" and str(output or "-") == "-" and sys.stdout.isatty()
     write(content.decode() if is_shown else content, output)
-    _warn_if_doubtful(query)
+    warn_if_doubtful(query)
 
 
 @takes(FilterFlags)
@@ -209,11 +187,11 @@ def doctor(flags: FilterFlags, format: TextOrJson = "text", output: Output = Non
 
     query = flags.query()
     result = query.doctor()
-    _warn_if_doubtful(query)
+    warn_if_doubtful(query)
     write(wording.json.as_json(result) if format == "json" else text.doctor(result), output)
 
 
-def _warn_if_doubtful(query: "Query") -> None:
+def warn_if_doubtful(query: "Query") -> None:
     from sawtooth_analysis.advice.doubts import disputes
     from sawtooth_analysis.advice.health import why_empty
     from sawtooth_reports import wording
