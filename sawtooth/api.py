@@ -31,7 +31,7 @@ def ingest(*paths: AnyPath, store: AnyPath | None = None, settings: AnyPath | No
     from sawtooth_ingest.store import Store
 
     chosen = read_settings(settings)
-    with Store(store_folder(store)) as opened, Loader(opened, previews=chosen.previews, watch=chosen.watch) as loader:
+    with Store(store_folder(store)) as opened, Loader(opened, chosen.keep) as loader:
         results = list(loader.read_files(find_files(paths), given=paths))
     messages = "\n".join(message for result in results for message in result.messages())
     if not all(result.complete for result in results):

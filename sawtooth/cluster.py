@@ -119,7 +119,7 @@ def _shares(files: dict[str, int], share_bytes: int) -> list[list[str]]:
 
 def _decode(names: list[str], settings: Settings) -> tuple[pa.Table, list[FileResult]]:
     batches, results = [], []
-    for rows, ended in decode_files(named(names), previews=settings.previews, watch=settings.watch, processes=0):
+    for rows, ended in decode_files(named(names), settings.keep, processes=0):
         batches.append(widen(rows))
         results += [result for result in ended if result.problems or result.is_transcript]
     return pa.concat_tables(batches), results

@@ -64,7 +64,7 @@ class Follower:
                 status = Path(name).stat()
                 states[name] = status.st_size, status.st_mtime_ns
         changed = [name for name in states if states[name] != self._loaded.get(name)]
-        with Loader(self._store, previews=self._settings.previews) as loader:
+        with Loader(self._store, self._settings.keep) as loader:
             results = list(loader.read_files(changed, given=[folder.path for folder in found])) if changed else []
         self._loaded = states
         faults = (

@@ -16,6 +16,7 @@ from msgspec.inspect import DictType, LiteralType, StructType, Type, UnionType, 
 
 from sawtooth_analysis.options import Options, Section
 from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.keep import Keep
 
 DEFAULT_FILE = Path("sawtooth.toml")
 DEFAULT_STORE = Path(".sawtooth")
@@ -54,7 +55,8 @@ class Schedule(Section, frozen=True, kw_only=True):
 
 
 class Settings(Options, frozen=True, kw_only=True):
-    previews: bool = True
+    previews: bool = False
+    keep_attributes: tuple[str, ...] = ()
     timezone: str = "UTC"
     retention: str | None = None
     schedules: dict[str, Schedule] = msgspec.field(default_factory=dict)
@@ -67,6 +69,10 @@ class Settings(Options, frozen=True, kw_only=True):
         for name in self.schedules:
             if not _SCHEDULE_NAME.fullmatch(name):
                 raise InputError(f"The name of a schedule may hold only letters, digits, - and _, unlike {name!r}.")
+
+    @property
+    def keep(self) -> Keep:
+        return Keep(self.previews, self.keep_attributes, (self.task_by, self.outcomes.attribute), self.watch)
 
     @property
     def zone(self) -> ZoneInfo:

@@ -14,6 +14,7 @@ from sawtooth_analysis.advice import health
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
 from sawtooth_dashboard import app
+from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.load import Loader
 from sawtooth_samples import EXACT, Agent, run, write
 
@@ -37,7 +38,7 @@ def add(store, agent, tasks, **how):
 
 
 def context_of(store, zone=UTC, **options):
-    return app.Context(store, Options(**options), zone, previews=True, reports_folder=store.folder / "reports")
+    return app.Context(store, Options(**options), zone, keep=Keep(), reports_folder=store.folder / "reports")
 
 
 def script(main):

@@ -14,6 +14,7 @@ from sawtooth_analysis.loading import load
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Unconcluded
+from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.span import Span
@@ -156,7 +157,7 @@ def analyse(*traces, now=NOW, **options):
         span for n, item in enumerate(traces) for span in (trace(item, at=3600 * n) if isinstance(item, Node) else item)
     ]
     store = _emptied_store()
-    store.add(to_rows(spans, watch=options.get("watch", ())))
+    store.add(to_rows(spans, Keep(previews=True, watch=tuple(options.get("watch", ())))))
     return load(store, Options(**options), now=now, cached=False)
 
 

@@ -17,6 +17,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from sawtooth_ingest import decoding
+from sawtooth_ingest.keep import Keep
 
 SAMPLES = Path(__file__).parent / "fixtures" / "formats"
 TRACE, ROOT, CHAT = "0af7651916cd43dd8448eb211c80319c", "00a1b2c3d4e5f601", "00a1b2c3d4e5f602"
@@ -46,7 +47,7 @@ def read(stream, name="file"):
         return pa.table({"span": pa.arange(len(seen) - len(spans), len(seen))}), np.arange(len(spans))
 
     with patch.object(decoding, "narrow_rows", number):
-        jobs = list(decoding.decode_files([(name, lambda: nullcontext(stream))], previews=True, watch=(), processes=0))
+        jobs = list(decoding.decode_files([(name, lambda: nullcontext(stream))], Keep(previews=True), processes=0))
     spans = [seen[at] for rows, _ in jobs for at in rows["span"].to_pylist()]
     return spans, [result for _, ended in jobs for result in ended]
 

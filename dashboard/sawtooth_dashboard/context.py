@@ -6,6 +6,7 @@ from datetime import tzinfo
 from pathlib import Path
 
 from sawtooth_analysis.options import Options
+from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.store import Store
 from sawtooth_reports.archive import JobState
 
@@ -47,7 +48,7 @@ class Context:
     store: Store
     options: Options
     zone: tzinfo  # in which times are shown
-    previews: bool  # whether uploads keep the first characters of tool arguments and errors
+    keep: Keep  # of uploads
     reports_folder: Path | None  # where scheduled reports are kept
     jobs: Callable[[], Sequence[JobState]] = tuple  # what the server does by the clock
     has_token: bool = False

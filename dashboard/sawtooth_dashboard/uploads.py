@@ -87,7 +87,7 @@ def _load_traces(context: Context, files: list[tuple[str, bytes]], report: Repor
     def report_on(number: int, share: float) -> None:
         report((number + share) / len(files), f"Reading file {number + 1} of {len(files)}")
 
-    with Loader(context.store, previews=context.previews, watch=context.options.watch) as loader:
+    with Loader(context.store, context.keep) as loader:
         for number, (name, content) in enumerate(files):
             loader.read(name, _WithProgress(content, partial(report_on, number)))
     by_state = {state: [result for result in loader.files if _state(result) == state] for state in _STATES}

@@ -4,7 +4,7 @@ This process splits the files into records. Those are gathered, across files, in
 """
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
@@ -22,6 +22,7 @@ from sawtooth_ingest.formats import limits
 from sawtooth_ingest.formats.decode import decode
 from sawtooth_ingest.formats.reading import Reading
 from sawtooth_ingest.formats.record import Batch, Record
+from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.rows import narrow_rows
 from sawtooth_ingest.span import Problem
 
@@ -93,12 +94,12 @@ class _Decoded(NamedTuple):
 
 
 def decode_files(
-    files: Iterable[tuple[str, Opener]], *, previews: bool, watch: Sequence[str], processes: int
+    files: Iterable[tuple[str, Opener]], keep: Keep, *, processes: int
 ) -> Generator[tuple[pa.Table, list[FileResult]], None, None]:
     """The narrow rows of each job, and the files that ended in it. They are the same with any number of workers."""
     routes: deque[_Route] = deque()
     jobs = _jobs(files, routes)
-    work = partial(_decode_job, previews, tuple(watch))
+    work = partial(_decode_job, keep)
     if processes:
         ahead, is_more = _look_ahead(jobs)
         jobs, processes = chain(ahead, jobs), processes * is_more
@@ -154,13 +155,13 @@ def _parts(name: str, opener: Opener) -> Iterator[tuple[_File, Record | Problem 
             return
 
 
-def _decode_job(previews: bool, watch: Sequence[str], job: _Job) -> _Decoded:
+def _decode_job(keep: Keep, job: _Job) -> _Decoded:
     spans, batches = [], []
     for batch in map(decode, job.parts):
         spans += batch.spans
         batches.append((batch, len(batch.spans)))
         batch.spans = []
-    return _Decoded(*narrow_rows(spans, previews, watch), batches)
+    return _Decoded(*narrow_rows(spans, keep), batches)
 
 
 def _judge(route: _Route, decoded: _Decoded) -> tuple[pa.Table, list[FileResult]]:

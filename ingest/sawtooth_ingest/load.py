@@ -11,6 +11,7 @@ import pyarrow as pa
 from sawtooth_ingest import workers
 from sawtooth_ingest.decoding import FileResult, decode_files
 from sawtooth_ingest.files import Opener, named, shown
+from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.schema import widen
 from sawtooth_ingest.store import Store
 
@@ -21,11 +22,11 @@ BATCH_BYTES = 128 << 20  # captured prompts make rows far larger
 class Loader:
     """Gathers rows across files, so that many small files cost few commits. Use it in a `with` block."""
 
-    def __init__(self, store: Store, *, previews: bool = True, watch: Sequence[str] = ()) -> None:
+    def __init__(self, store: Store, keep: Keep = Keep()) -> None:
         self.files: list[FileResult] = []
         self.new_spans = self.passed_over = 0
         self._store = store
-        self._previews, self._watch = previews, watch
+        self._keep = keep
         self._waiting: list[pa.Table] = []
         self._waiting_rows = self._waiting_bytes = 0
 
@@ -65,7 +66,7 @@ class Loader:
                 yield result
 
     def _read(self, files: list[tuple[str, Opener]]) -> Iterator[FileResult]:
-        decoded = decode_files(files, previews=self._previews, watch=self._watch, processes=workers.available())
+        decoded = decode_files(files, self._keep, processes=workers.available())
         with closing(decoded):
             for rows, ended in decoded:
                 self._waiting += [rows] if rows.num_rows else []

@@ -5,7 +5,7 @@ Senders retry a 503 and drop the batch on most other errors, so every passing fa
 
 import logging
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -25,6 +25,7 @@ from starlette.routing import Route
 
 from sawtooth_ingest.errors import InputError, StoreError
 from sawtooth_ingest.formats.layouts.otlp import decode_request
+from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.span import Problem
 from sawtooth_ingest.store import Store
@@ -60,9 +61,9 @@ def refusal(request: HTTPConnection, status: int, message: str) -> Response:
 
 
 class Receiver:
-    def __init__(self, store: Store, *, previews: bool = True, watch: Sequence[str] = ()) -> None:
+    def __init__(self, store: Store, keep: Keep = Keep()) -> None:
         self._store = store
-        self._previews, self._watch = previews, watch
+        self._keep = keep
         self._workers = anyio.Semaphore(_WORKERS)
         self._held_bytes = 0
 
@@ -126,7 +127,7 @@ class Receiver:
         try:
             spans, problems = decode_request(_decompress(body, codec), is_json=is_json, is_logs=is_logs)
             if spans:
-                rows = to_rows(spans, previews=self._previews, watch=self._watch)
+                rows = to_rows(spans, self._keep)
                 with self._store.connect(wait_seconds=deadline - time.monotonic()):
                     self._store.add(rows)
         except InputError as error:

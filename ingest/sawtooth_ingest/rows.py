@@ -1,6 +1,6 @@
 """Spans as rows of the store."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import repeat
 from typing import Any
 from zlib import crc32
@@ -14,9 +14,11 @@ from sawtooth_ingest.dialects import values
 from sawtooth_ingest.dialects.content import Reducer, reducer
 from sawtooth_ingest.dialects.group import SpanGroup
 from sawtooth_ingest.dialects.reading import read_spans
-from sawtooth_ingest.dialects.unclaimed import Unclaimed
+from sawtooth_ingest.keep import Keep
+from sawtooth_ingest.privacy import COLUMN_RULES, SafeAttributes, safe_evaluations
 from sawtooth_ingest.schema import READER_VERSION, SPANS, widen
 from sawtooth_ingest.span import Attributes, Span
+from sawtooth_ingest.targets import target
 
 # Span events that only carry their span's content or error. There can be hundreds on each span.
 _PLAIN_EVENTS = frozenset(
@@ -35,26 +37,22 @@ _TYPES = dict(zip(SPANS.names, SPANS.types, strict=True))
 _pack = msgspec.msgpack.Encoder().encode
 
 
-def to_rows(spans: Iterable[Span], *, previews: bool = True, watch: Sequence[str] = ()) -> pa.Table:
-    """`previews` says whether to keep the first characters of tool arguments and error messages.
-
-    Each captured prompt is searched for the phrases in `watch`.
-    """
-    rows, owners = narrow_rows(list(spans), previews, watch)
+def to_rows(spans: Iterable[Span], keep: Keep = Keep()) -> pa.Table:
+    rows, owners = narrow_rows(list(spans), keep)
     return widen(rows.take(np.argsort(owners, kind="stable")))
 
 
-def narrow_rows(spans: list[Span], previews: bool, watch: Sequence[str]) -> tuple[pa.Table, npt.NDArray[np.int64]]:
+def narrow_rows(spans: list[Span], keep: Keep) -> tuple[pa.Table, npt.NDArray[np.int64]]:
     """Only the columns in use, in any order of rows. Also gives the position of the span that each row came from."""
-    groups = list(read_spans(spans))
+    groups = list(read_spans(spans, keep))
     for group in groups:
         group.columns["signal"] = ["log" if span.is_log else "span" for span in group.spans]
     groups += [side for group in groups for side in _side_passes(group)]
-    groups += _event_groups(spans)
-    content, origins = reducer(tuple(watch)), _origins(spans)
+    groups += _event_groups(spans, keep)
+    content, origins = reducer(keep.watch), _origins(spans, keep)
     for group in groups:
         _add_own_fields(group, origins)
-        _reduce_text(group, previews, content)
+        _reduce_text(group, keep.previews, content)
         _rank(group)
     used = set().union(*(group.columns for group in groups))
     rows = pa.table({name: pa.array(_joined(groups, name), kind) for name, kind in _TYPES.items() if name in used})
@@ -81,10 +79,10 @@ def _side_passes(group: SpanGroup) -> Iterator[SpanGroup]:
     group.columns.pop("side_passes", None)
 
 
-def _event_groups(spans: list[Span]) -> Iterator[SpanGroup]:
+def _event_groups(spans: list[Span], keep: Keep) -> Iterator[SpanGroup]:
     """The span events that mean something by themselves."""
     events = [(at, event) for at, span in enumerate(spans) if span.events for event in _events(span)]
-    for group in read_spans([event for _, event in events]):
+    for group in read_spans([event for _, event in events], keep):
         if group.columns["kind"][0] not in ("other", "unlabelled") or "evaluations" in group.columns:
             group.positions = [events[at][0] for at in group.positions]
             group.fill(signal="event")
@@ -104,11 +102,11 @@ def _events(span: Span) -> Iterator[Span]:
 _Origin = tuple[str | None, str | None, bytes]
 
 
-def _origins(spans: list[Span]) -> dict[int, _Origin]:
+def _origins(spans: list[Span], keep: Keep) -> dict[int, _Origin]:
     """The service, version and kept attributes of each resource, by its `id`: many spans share one object."""
 
     def origin(resource: Attributes) -> _Origin:
-        [kept], _ = Unclaimed(resource).keep([resource])
+        [kept], _ = SafeAttributes(resource, keep).keep([resource])
         return values.text(resource.get("service.name")), values.text(resource.get("service.version")), kept
 
     return {key: origin(resource) for key, resource in {id(span.resource): span.resource for span in spans}.items()}
@@ -141,11 +139,17 @@ def _reduce_text(group: SpanGroup, previews: bool, content: Reducer) -> None:
     if arguments := columns.pop("arguments", None):
         columns["arguments_hash"] = [text and values.fingerprint(text) for text in arguments]
         columns["arguments_preview"] = [text and text[: values.PREVIEW_CHARS] for text in arguments]
+        columns["target"] = [text and target(values.structured(text)) for text in arguments]
     for row, _ in group.rows(having="prompt"):
         row.update(content.columns(row["prompt"]))
     columns.pop("prompt", None)
     if not previews:
         group.fill(arguments_preview=None, error_preview=None)
+    for column in COLUMN_RULES.keys() & columns.keys():
+        safe = {text: text and COLUMN_RULES[column](text) for text in set(columns[column])}
+        columns[column] = list(map(safe.get, columns[column]))
+    for row, _ in group.rows(having="evaluations"):
+        row["evaluations"] = safe_evaluations(row["evaluations"])
 
 
 def _rank(group: SpanGroup) -> None:

@@ -25,6 +25,7 @@ for command in (
     reading.export,
     reading.doctor,
     loading.prune,
+    loading.scrub,
     loading.prices,
     lab.simulate,
 ):

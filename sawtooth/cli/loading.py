@@ -1,5 +1,6 @@
 """The commands that put data into the store, or take it out."""
 
+import re
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -14,6 +15,8 @@ from sawtooth.cli.shared import Local, SettingFlags, StoreFlags, takes
 from sawtooth.settings import Settings, read_settings
 from sawtooth_ingest.errors import InputError
 from sawtooth_reports.words import counted
+
+_QUOTED_ERROR = re.compile(rb"met an error\..{0,40}For example: ", re.DOTALL)
 
 
 @takes(StoreFlags)
@@ -63,7 +66,7 @@ def load_files(
         raise InputError("No transcripts were found. If they are elsewhere, name their folder in place of --local.")
     columns = (*Progress.get_default_columns(), DownloadColumn())
     progress = Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
-    with progress, Store(folder) as store, Loader(store, previews=settings.previews, watch=settings.watch) as loader:
+    with progress, Store(folder) as store, Loader(store, settings.keep) as loader:
         bar = progress.add_task("Loading", total=sum(files.values()) or None)
         for result in loader.read_files(files, lambda size: progress.advance(bar, size), [*paths, *own]):
             for message in result.messages():
@@ -130,6 +133,29 @@ def prune(
         if not store.exists():
             raise InputError(f"There is no store in {store.folder}. Name one with --store.")
         write(wording.notes.pruned(pruning.prune(store, settings, before, now, dry_run=dry_run)) + "\n")
+
+
+@takes(StoreFlags)
+def scrub(flags: StoreFlags) -> None:
+    """Remove previews and other text that could be secret from the store, and make it private."""
+    from sawtooth_analysis.loading import cache
+    from sawtooth_ingest.store import Store
+
+    settings = read_settings(flags.settings)
+    with Store(flags.folder) as store:
+        if not store.exists():
+            raise InputError(f"There is no store in {store.folder}. Name one with --store.")
+        with cache.cleared(store):
+            changed = store.scrub(settings.keep)
+    # Past reports, and the record of what was delivered, quote an error message in one alert.
+    kept = (*flags.folder.glob("reports/????-??-??T??????Z-*.html"), *flags.folder.glob("notified/*.json"))
+    quoting = [path for path in kept if _QUOTED_ERROR.search(path.read_bytes())]
+    for path in quoting:
+        path.unlink()
+    deleted = f" Deleted {counted(len(quoting), 'file')} of past reports that quoted an error." * bool(quoting)
+    write(f"Removed text from {counted(changed, 'span')} in {flags.folder}.{deleted}\n")
+    if settings.previews:
+        warn("The settings have previews = true, so spans that are loaded from now on will have previews again.")
 
 
 def prices(

@@ -95,12 +95,12 @@ def run(listener: Listener, store: Store, settings: Settings, jobs: Sequence[Job
     host, port = listener.socket.getsockname()[:2]
     own = {"server.address": host, "server.port": port, "server.fileWatcherType": "none", "logger.level": "warning"}
     load_config_options(context.STREAMLIT_OPTIONS | guard.STREAMLIT_OPTIONS | own)
-    receiver = Receiver(store, previews=settings.previews, watch=settings.watch)
+    receiver = Receiver(store, settings.keep)
     given = app.Context(
         store,
         settings,
         settings.zone,
-        settings.previews,
+        settings.keep,
         archive_of(store.folder),
         jobs=lambda: [job.state(datetime.now(UTC)) for job in jobs],
         has_token=listener.token is not None,

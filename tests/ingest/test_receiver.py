@@ -19,6 +19,7 @@ from starlette.applications import Starlette
 
 from receiving import count, log_with, protobuf_body, serving, trace_with_sdk
 from sawtooth_ingest import receiver
+from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.store import Store
 from storing import NOON_NS, query
 
@@ -72,7 +73,7 @@ def test_a_log_record_from_the_sdk_is_stored(url, store):
 @pytest.mark.parametrize("previews", [True, False])
 def test_previews_are_stored_only_if_wanted(store, previews):
     tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.arguments": '{"path":"a.txt"}'}
-    with serving(Starlette(routes=receiver.Receiver(store, previews=previews).routes())) as url:
+    with serving(Starlette(routes=receiver.Receiver(store, Keep(previews)).routes())) as url:
         trace_with_sdk(url, tool)
     assert query(store, "SELECT arguments_preview IS NOT NULL FROM spans") == [(previews,)]
 

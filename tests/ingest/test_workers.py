@@ -16,6 +16,7 @@ import pytest
 from sawtooth_ingest import decoding, workers
 from sawtooth_ingest.files import find_files, named
 from sawtooth_ingest.formats import limits
+from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.schema import widen
 from sawtooth_ingest.store import Store
@@ -36,7 +37,7 @@ def line(number, padding=0):
 
 def decoded(folder, processes):
     files = named(find_files([folder]))
-    tables, results = zip(*decoding.decode_files(files, previews=True, watch=(), processes=processes), strict=True)
+    tables, results = zip(*decoding.decode_files(files, Keep(previews=True), processes=processes), strict=True)
     return pa.concat_tables(map(widen, tables)), [result for some in results for result in some]
 
 

@@ -8,8 +8,8 @@ import shutil
 import sys
 import time
 import zipfile
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from hashlib import blake2b
 from pathlib import Path
 from typing import Self
@@ -65,7 +65,8 @@ class Cache:
     def __enter__(self) -> Self:
         if self._store.exists():
             with suppress(OSError):
-                self._drafts.mkdir(parents=True)
+                self._folder.mkdir(mode=0o700, exist_ok=True)
+                self._drafts.mkdir()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -79,6 +80,7 @@ class Cache:
             with zipfile.ZipFile(draft, "w") as archive:
                 for name, value in members:
                     archive.writestr(name, value)
+            draft.chmod(0o600)
             draft.replace(entry)
 
     def recall(self, key: object) -> dict[str, bytes]:
@@ -113,3 +115,13 @@ class Cache:
 
 def clear(store: Store) -> None:
     shutil.rmtree(store.folder / FOLDER, ignore_errors=True)
+
+
+@contextmanager
+def cleared(store: Store) -> Iterator[None]:
+    """For removing data: before, in case this process is killed, and after, for an analysis that began meanwhile."""
+    clear(store)
+    try:
+        yield
+    finally:
+        clear(store)

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.derive.outcomes import ids_of
+from sawtooth_analysis.derive.outcomes import ids_of, with_hashed_ids
 from sawtooth_analysis.loading import load
 from sawtooth_analysis.options import Options
 from sawtooth_ingest.errors import InputError
@@ -38,8 +38,9 @@ def store_outcomes(
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     store.add_outcomes(read.table)
-    from_files, tasks = pl.DataFrame(read.table), load(store, options).tasks
+    tasks = load(store, options).tasks
     ids = ids_of(tasks)
+    from_files = with_hashed_ids(pl.DataFrame(read.table), ids)
     unmatched = from_files.join(ids, on=("key", "id"), how="anti")
     named = tasks.join(ids.join(from_files, on=("key", "id")), on="task_id", how="semi")
     passed = int(named["success"].sum())

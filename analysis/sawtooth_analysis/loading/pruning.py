@@ -38,11 +38,8 @@ def prune(
     doomed, tasks = (pl.concat(frames) for frames in zip(*found, strict=True))
     size = store.size_bytes()
     if not dry_run:
-        cache.clear(store)  # in case this process is killed; and again below, for an analysis that began meanwhile
-        try:
+        with cache.cleared(store):
             store.remove(doomed.to_arrow())
-        finally:
-            cache.clear(store)
     sizes = None if dry_run else (size, store.size_bytes())
     return Pruned(before, len(doomed), int(tasks["is_old"].sum()), len(tasks), sizes)
 

@@ -171,7 +171,7 @@ def _tool(call: Row) -> tuple[str, ...]:
     marks = [ui.badge("Repeated", "warning")] * bool(call["repeated"]) + [ui.badge("Failed", "critical")] * bool(
         call["failed"]
     )
-    arguments = ui.code(call["arguments"]) if call["arguments"] else "not recorded"
+    arguments = ui.code(shown) if (shown := call["arguments"] or call["target"]) else "not kept"
     return call["tool"] or "unnamed", arguments, ui.tag("span", "", *marks)
 
 

@@ -4,6 +4,7 @@ from sawtooth_ingest.dialects import corrections
 from sawtooth_ingest.dialects.declare import NAME, Dialect, Fields, Source, always, computed, inside, match
 
 _FAILED: Fields = {"failed": (match("success", {"false": True}), match(NAME, {"*api_error": True}))}
+_RELEASE = ("app.version", computed(lambda span: span.resource.get("service.version")))
 
 
 def _names(namespace: str, kinds: dict[str, str]) -> Source:
@@ -41,7 +42,7 @@ CLAUDE_CODE = Dialect(
         ),
         always("other"),
     ),
-    every={**_FAILED, "conversation_id": ("session.id",), "agent_run": ("agent_id",)},
+    every={**_FAILED, "conversation_id": ("session.id",), "agent_run": ("agent_id",), "release": _RELEASE},
     call={
         "provider": ("gen_ai.provider.name", always("anthropic")),
         "model": ("gen_ai.response.model", "model"),
@@ -87,6 +88,7 @@ CODEX = Dialect(
     every={
         "conversation_id": ("conversation.id", computed(corrections.codex_thread, "thread.id")),
         "version": ("app.version",),
+        "release": _RELEASE,
         "trigger_tokens": ("auto_compact_token_limit",),
         "window_tokens": ("context_window",),
     },
@@ -132,7 +134,7 @@ GEMINI_CLI = Dialect(
         # A request is logged under the standard event's name too, and only the response has usage.
         computed(lambda span: "call" if "gen_ai.usage.input_tokens" in span.attributes else "other"),
     ),
-    every=_FAILED,
+    every={**_FAILED, "release": _RELEASE},
     call={
         "model": ("model",),
         "role": (

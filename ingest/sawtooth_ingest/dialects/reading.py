@@ -22,7 +22,8 @@ from sawtooth_ingest.dialects.group import Cells, SpanGroup
 from sawtooth_ingest.dialects.messages import MESSAGES
 from sawtooth_ingest.dialects.standard import STANDARD
 from sawtooth_ingest.dialects.transcripts import TRANSCRIPTS
-from sawtooth_ingest.dialects.unclaimed import Unclaimed
+from sawtooth_ingest.keep import Keep
+from sawtooth_ingest.privacy import SafeAttributes
 from sawtooth_ingest.schema import SPANS
 from sawtooth_ingest.span import Attributes, Span
 
@@ -51,7 +52,7 @@ _PROMPT_FIELDS = ("prompt", "system", "tools")
 # Frameworks that write their own name where the provider belongs.
 _NOT_PROVIDERS = frozenset(("strands-agents", "langchain", "langgraph", "gcp.vertex.agent"))
 # Users group and compare by these, so they are also kept under their own names.
-_LABELS = frozenset(("conversation_id", "agent", "version", "model", "provider", "node"))
+_LABELS = frozenset(("conversation_id", "agent", "version", "model", "provider", "node", "release"))
 _FLATTENED_EVALUATION = re.compile(r"((?:trace\.|session\.)?(?:evaluations|annotations)\.\d+\.\w+\.)name")
 
 
@@ -64,7 +65,7 @@ class _Shape(NamedTuple):
     keys: tuple[str, ...]
 
 
-def read_spans(spans: Sequence[Span]) -> Iterator[SpanGroup]:
+def read_spans(spans: Sequence[Span], keep: Keep) -> Iterator[SpanGroup]:
     """The columns that the attributes fill. `arguments` and `prompt` are left for the caller to reduce."""
     shapes: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     for position, span in enumerate(spans):
@@ -78,11 +79,12 @@ def read_spans(spans: Sequence[Span]) -> Iterator[SpanGroup]:
             tuple(span.attributes),
         ].append(position)
     for shape, positions in shapes.items():
-        yield from _reader(_Shape(*shape)).read(SpanGroup([spans[at] for at in positions], positions))
+        yield from _reader(_Shape(*shape), keep).read(SpanGroup([spans[at] for at in positions], positions))
 
 
 class _Reader:
-    def __init__(self, shape: _Shape) -> None:
+    def __init__(self, shape: _Shape, keep: Keep) -> None:
+        self._keep = keep
         self._keys = keys = shape.keys
         self._dialects = [
             dialect
@@ -123,11 +125,11 @@ class _Reader:
                 found.setdefault(column, []).extend(s for s in map(source, specs) if s.key in self._present)
         return found
 
-    def _make_plan(self, kind: str) -> tuple[dict[str, list[Source]], Unclaimed]:
+    def _make_plan(self, kind: str) -> tuple[dict[str, list[Source]], SafeAttributes]:
         found = self._sources(kind)
         claimed = {s.key for column, sources in found.items() if column not in _LABELS for s in sources}
         wanted = {column: sources for column, sources in found.items() if sources and column not in _PROMPT_FIELDS}
-        return wanted, Unclaimed(key for key in self._keys if key not in claimed)
+        return wanted, SafeAttributes((key for key in self._keys if key not in claimed), self._keep)
 
     def read(self, alike: SpanGroup) -> Iterator[SpanGroup]:
         """A group for each kind among the spans."""

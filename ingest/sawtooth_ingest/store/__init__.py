@@ -13,9 +13,11 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from sawtooth_ingest.errors import StoreBusyError, StoreError
+from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.store import evidence
 from sawtooth_ingest.store.connection import SharedConnection
 from sawtooth_ingest.store.database import Database
+from sawtooth_ingest.store.folder import protect
 
 WAIT_SECONDS = 60.0
 
@@ -155,22 +157,19 @@ class Store:
         """
         if not spans.num_rows:
             return 0
-        self._require_writable()
-        with self._explaining_errors(), ExitStack() as rewriting:
-            connection = rewriting.enter_context(self._database.rewrite(time.monotonic() + WAIT_SECONDS))
+        with self._rewriting("The spans are removed", "keeps its size", "before the next pruning") as connection:
             connection.register("doomed", spans)
-            connection.begin()
             connection.execute(_DELETE_ORPHANED_OUTCOMES)
             [(removed,)] = connection.execute(_DELETE_SPANS).fetchall()
-            connection.commit()
-            try:
-                rewriting.close()
-            except (OSError, duckdb.Error) as error:
-                raise StoreError(
-                    f"The spans are removed, but the store in {self.folder} keeps its size ({error}). "
-                    "Check that the disk has room for a copy of it before the next pruning."
-                ) from error
         return int(removed)
+
+    def scrub(self, keep: Keep) -> int:
+        """Removes the text that `keep` does not ask for, from the file too, and returns how many spans held any."""
+        from sawtooth_ingest.store.scrubbing import scrub  # the dialects are slow to import
+
+        with self._rewriting("The spans are scrubbed", "may still hold their text", "and scrub it again") as connection:
+            protect(self.folder)
+            return scrub(connection, keep)
 
     def cache_evidence(self) -> pa.Table:
         with self.connect() as connection:
@@ -203,6 +202,23 @@ class Store:
             yield connection
             connection.commit()
             self._commits += self._database.file_states() != before
+
+    @contextmanager
+    def _rewriting(self, done: str, remains: str, then: str) -> Iterator[DuckDBPyConnection]:
+        """A transaction, after which the store is copied to a new file. The words are for when that copy fails."""
+        self._require_writable()
+        with self._explaining_errors(), ExitStack() as rewriting:
+            connection = rewriting.enter_context(self._database.rewrite(time.monotonic() + WAIT_SECONDS))
+            connection.begin()
+            yield connection
+            connection.commit()
+            try:
+                rewriting.close()
+            except (OSError, duckdb.Error) as error:
+                raise StoreError(
+                    f"{done}, but the store in {self.folder} {remains} ({error}). "
+                    f"Check that the disk has room for a copy of it {then}."
+                ) from error
 
     def _require_writable(self) -> None:
         with self._explaining_errors():

@@ -1,6 +1,7 @@
 """The store's DuckDB file: creating, opening and rewriting it, each safe against a crash at any moment."""
 
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from duckdb import DuckDBPyConnection
 from sawtooth_ingest.errors import StoreError
 from sawtooth_ingest.schema import FILE_NAME
 from sawtooth_ingest.store import migrations
+from sawtooth_ingest.store.folder import make_private, protect
 from sawtooth_ingest.store.lock import POLL_SECONDS, FairLock
 
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
@@ -75,6 +77,7 @@ class Database:
         with self.lock.hold(deadline):
             _delete(self._draft)  # left by a crash
             if not self.path.exists():
+                protect(self._folder)
                 with self._replacement() as new, _connect(new, deadline) as connection:
                     migrations.create_tables(connection)
                     connection.execute("CHECKPOINT")
@@ -85,6 +88,7 @@ class Database:
         version = self._check_format(deadline)
         with _connect(self.path, deadline) as connection:
             if version < migrations.current_format():
+                protect(self._folder)
                 migrations.migrate(connection, version)
             yield connection
 
@@ -107,6 +111,10 @@ class Database:
         """A path at which to build a file that then takes the store's place in one step."""
         try:
             yield self._draft
+            if self.path.exists():
+                shutil.copymode(self.path, self._draft)
+            else:
+                make_private(self._draft)
             _log_of(self.path).unlink(missing_ok=True)
             self._draft.replace(self.path)
         finally:

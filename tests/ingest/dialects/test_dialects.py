@@ -5,6 +5,7 @@ import json
 import pytest
 
 from building import agent, analyse, chat, curve, curves, cuts, log, node, refused, task, tool, trace
+from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.span import Event
 
@@ -259,16 +260,18 @@ def test_message_text_is_not_stored_even_when_short(key):
     spans = trace(
         agent(chat(1_000, more={key: SECRET}), tool(more={key: SECRET}), more={key: SECRET, "note": SECRET * 9})
     )
-    assert SECRET not in str(to_rows(spans, previews=False).to_pylist())
+    assert SECRET not in str(to_rows(spans).to_pylist())
 
 
-def test_previews_are_short_and_can_be_turned_off():
+def test_previews_are_short_and_off_by_default():
     spans = trace(agent(refused(SECRET * 99), tool("read", {"text": SECRET * 99})))
     previews = [
-        value for column in ("error_preview", "arguments_preview") for value in to_rows(spans)[column].drop_null()
+        value
+        for column in ("error_preview", "arguments_preview")
+        for value in to_rows(spans, Keep(previews=True))[column].drop_null()
     ]
     assert [len(value.as_py()) for value in previews] == [120, 120]
-    assert SECRET not in str(to_rows(spans, previews=False).to_pylist())
+    assert SECRET not in str(to_rows(spans).to_pylist())
 
 
 @pytest.mark.parametrize(

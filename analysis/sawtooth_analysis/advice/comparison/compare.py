@@ -13,6 +13,7 @@ from sawtooth_analysis.advice.comparison.metrics import MIN_TASKS, Judged, judge
 from sawtooth_analysis.columns import label
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
+from sawtooth_ingest.privacy import hashed
 
 OWN_COLUMNS = ("version", "model", "project")  # anything else is the name of an attribute
 _MIX_CHANGE = 0.2
@@ -102,6 +103,7 @@ def compare(tables: Tables, sides: Sides) -> Compared:
             contrasts += _contrasts(agent, tasks.filter(~is_after), tasks.filter(is_after), (sides.split,) * 2)
         elif len(tasks):
             tasks = tasks.with_columns(side=sides.by if sides.by in OWN_COLUMNS else label(sides.by))
+            tasks = _with_hashes_named(tasks, sides)
             values = _in_order(tasks)
             if len(names := _two_of(values, sides)) < 2:
                 notes.append(NothingToCompare(agent, sides.by, values))
@@ -115,6 +117,13 @@ def compare(tables: Tables, sides: Sides) -> Compared:
         if any(counts := (len(own) - len(tasks), without_value, other_values)):
             notes.append(NotCompared(agent, sides.by, *counts))
     return Compared(contrasts, notes)
+
+
+def _with_hashes_named(tasks: pl.DataFrame, sides: Sides) -> pl.DataFrame:
+    """A value that was stored as its hash gets its name back, where the user or other tasks give it."""
+    names = filter(None, (*tasks["side"].unique().sort(), sides.before, sides.after))
+    known = {hashed(name): name for name in names if name != hashed(name)}
+    return tasks.with_columns(pl.col("side").replace(known))
 
 
 def _in_order(tasks: pl.DataFrame) -> list[str]:

@@ -19,6 +19,7 @@ _BOOKKEEPING = ("file-history-snapshot", "queue-operation", "last-prompt", "perm
 # These fork the conversation to make one call, and their files may repeat its history. The file of a
 # summariser does not say whose context it cut, so only the boundary marks that.
 _ASIDES = ("acompact", "aprompt_suggestion", "aside_question")
+_INTERRUPT = "[Request interrupted by user"
 _INPUT = ("uncached_input_tokens", "cache_read_tokens", "cache_write_tokens")
 _BOUNDARIES = {
     "compact_boundary": ("compactMetadata", "summary"),
@@ -36,6 +37,8 @@ class ClaudeCode(Transcript):
         self._entries: dict[str, tuple[str | None, str | None]] = {}
         self._requests: dict[str, Entry] = {}  # side calls that await their answer, by their purpose
         self._after_input: set[Thread] = set()  # those whose latest message is a user's or a tool's
+        self._titles: dict[str, object] = {}  # by session
+        self._is_renamed = False  # by the user, whose name outlasts the agent's
         self._response_ids: set[str] = set()
         # The key of the response that each line belongs to, and that each reused message id now stands for.
         self._keys: dict[tuple[str, object], object] = {}
@@ -49,8 +52,12 @@ class ClaudeCode(Transcript):
 
     def read(self, entry: Entry) -> None:
         kind = entry.get("type")
+        if kind == "custom-title" or (kind == "ai-title" and not self._is_renamed):
+            self._is_renamed |= kind == "custom-title"
+            self._titles[str(entry.get("sessionId"))] = entry.get("customTitle") or entry.get("aiTitle")
         if not ("uuid" in entry or "message" in entry):
             return
+        self.git_branch = entry.get("gitBranch") or self.git_branch
         if isinstance(entry.get("version"), str):
             self.version = entry["version"]
         self.works_in(entry.get("cwd"))
@@ -77,6 +84,12 @@ class ClaudeCode(Transcript):
             self.answered(has_usage=False)
         if uuid:
             self._entries.setdefault(uuid, (run, previous))
+
+    def finish(self) -> list[Span]:
+        for session, title in self._titles.items():
+            if thread := self._threads.get((session, None)):
+                thread.name(title)
+        return super().finish()
 
     def _thread(self, entry: Entry, run: str | None) -> Thread:
         # A fork says whose entries it copied.
@@ -153,6 +166,8 @@ class ClaudeCode(Transcript):
     def _input(self, thread: Thread, entry: Entry) -> None:
         now = thread.tick(self._time(entry))
         self._after_input.add(thread)
+        if "interruptedMessageId" in entry or text_of(within(entry, "message").get("content")).startswith(_INTERRUPT):
+            thread.interrupt(entry.get("uuid") or now)
         for block in objects(within(entry, "message").get("content")):
             if block.get("type") == "tool_result":
                 thread.result(block.get("tool_use_id"), block.get("content"), block.get("is_error"))

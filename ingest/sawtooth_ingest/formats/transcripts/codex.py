@@ -16,6 +16,7 @@ from sawtooth_ingest.formats.values import SECOND, time_ns
 from sawtooth_ingest.span import Span
 
 _TOOL_CALLS = {"function_call": "arguments", "custom_tool_call": "input", "local_shell_call": "action"}
+_REPOSITORY = re.compile(r"/([\w.-]+?)(?:\.git)?/?$")
 _UUID_7 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7")
 
 
@@ -30,7 +31,7 @@ class Codex(Transcript):
         self._total: Entry = {}
         self._recorded: Entry | None = None  # usage that a record gave, and an event will repeat
         self._reply: tuple[int, int] | None = None  # the times of a response whose usage is yet to come
-        self._asks_tools = False
+        self._asks_tools = self._is_subagent = False
         self._previous: str | None = None
         self._turns: list[str | None] = []  # the response that each of the user's turns followed
         self._maybe_summariser: Span | None = None
@@ -79,6 +80,7 @@ class Codex(Transcript):
         spawn = within(said, "source", "subagent", "thread_spawn")
         is_subagent = "subagent" in within(said, "source")
         parent = (spawn.get("parent_thread_id") or said.get("parent_thread_id")) if is_subagent else None
+        self._is_subagent = bool(parent)
         if parent:
             root = said.get("session_id") if said.get("session_id") not in (None, own) else parent
             self._own = Thread(self, root, agent_run=own, node=spawn.get("agent_role"))
@@ -86,6 +88,10 @@ class Codex(Transcript):
             self._own = Thread(self, own)
         self.version = said["cli_version"] if isinstance(said.get("cli_version"), str) else None
         self.works_in(said.get("cwd"))
+        git = within(said, "git")
+        self.git_branch = git.get("branch")
+        if repository := _REPOSITORY.search(str(git.get("repository_url"))):
+            self.project = repository[1]
         self._settings["provider"] = said.get("model_provider")
         started = self._own.tick(time or said.get("timestamp"))
         if parent or said.get("forked_from_id"):
@@ -139,6 +145,11 @@ class Codex(Transcript):
             case "thread_rolled_back" if undone := counts_by_column(event, turns="num_turns").get("turns"):
                 self._previous = next(iter(self._turns[-undone:]), None) or ORIGIN
                 del self._turns[-undone:]
+            case "turn_aborted" if event.get("reason") not in ("replaced", "review_ended"):
+                thread.tick(time)
+                thread.interrupt(time)
+            case "thread_name_updated" if not self._is_subagent:
+                thread.name(event.get("thread_name"))
             case "error":
                 thread.failure(time, time, event.get("message"), **self._settings)
             case "exec_command_end" | "CommandExecution" | "patch_apply_end":

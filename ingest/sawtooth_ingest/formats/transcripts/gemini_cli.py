@@ -26,6 +26,7 @@ class GeminiCli(Transcript):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._thread: Thread | None = None
+        self._is_subagent = False
         self._latest: str | None = None  # response
         self._before: dict[str, str | None] = {}  # for each message, the latest response ahead of it
         self._whole: set[str] = set()  # tool calls whose results are in the context unmasked
@@ -38,6 +39,8 @@ class GeminiCli(Transcript):
         if self._thread is None:
             self._thread = self._begin(entry)
         thread = self._thread
+        if not self._is_subagent:
+            thread.name((within(entry, "$set") or entry).get("summary"))
         if "$rewindTo" in entry:
             self._latest = self._before.get(entry["$rewindTo"], self._latest) or ORIGIN
         for message in [entry] if "id" in entry else objects((within(entry, "$set") or entry).get("messages")):
@@ -55,6 +58,7 @@ class GeminiCli(Transcript):
         if depth is not None and not _HASH.fullmatch(folders[depth + 1]):
             self.works_in(folders[depth + 1])
         if depth == 1 and header.get("kind") == "subagent":
+            self._is_subagent = True
             return Thread(self, folders[0], agent_run=header["sessionId"])
         return Thread(self, header["sessionId"])
 

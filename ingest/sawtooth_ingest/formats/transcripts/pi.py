@@ -45,11 +45,15 @@ class Pi(Transcript):
 
         if message.get("role") == "assistant":
             self._response(thread, entry, message)
+            if message.get("stopReason") == "aborted":
+                thread.interrupt(message.get("timestamp") or entry.get("timestamp"))
         elif message:
             thread.tick(entry.get("timestamp"))
             thread.result(message.get("toolCallId"), message.get("content"), message.get("isError"))
         elif kind == "compaction":
             self._compaction(thread, entry)
+        elif kind == "session_info":
+            thread.name(entry.get("name"))
         elif kind == "reset":
             now = thread.tick(entry.get("timestamp"))
             thread.add("reset", entry.get("timestamp"), now, now)

@@ -3,6 +3,7 @@
 The spans' attributes are named after the store's columns, and hold no text of the conversation.
 """
 
+import re
 from abc import ABC, abstractmethod
 from functools import lru_cache
 from hashlib import blake2b
@@ -14,6 +15,7 @@ from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats.values import SECOND, SPAN_DIGITS, TRACE_DIGITS, time_ns
 from sawtooth_ingest.schema import TRANSCRIPT_SCOPE
 from sawtooth_ingest.span import Span
+from sawtooth_ingest.targets import target
 
 Entry = dict[str, Any]
 
@@ -21,6 +23,15 @@ MILLISECOND = 10**6
 ORIGIN = "origin"  # what a call continues if its history holds no response
 _CLOCK_SLACK_NS = 60 * SECOND
 _REVISIONS = 1 << 24  # more than any span has
+_WITHIN_REPOSITORY = [
+    re.compile(pattern)
+    for pattern in (
+        r"/\.codex/worktrees/[^/]+/([^/]+)",
+        r"/\.cursor/worktrees/([^/]+)",
+        r"([^/]+?)(?:/\.claude/|/\.git/|/\.|[.-])worktrees?/",
+        r"([^/]+)/(?:packages|crates)/",
+    )
+]
 
 
 class Transcript(ABC):
@@ -32,8 +43,11 @@ class Transcript(ABC):
     def __init__(self, name: str) -> None:
         self.path = PureWindowsPath(name)  # which takes either sort of slash
         self.spans: dict[str, Span] = {}
+        self.threads: list[Thread] = []
         self.version: str | None = None
+        self.folder: str | None = None
         self.project: str | None = None
+        self.git_branch: object = None
         # For each version that the model answered under, whether the usage of any answer could be read.
         self.readable: dict[str | None, bool] = {}
 
@@ -53,10 +67,12 @@ class Transcript(ABC):
 
     def works_in(self, folder: object) -> None:
         """The first folder names the project, since an agent moves about within it."""
-        if self.project is None and isinstance(folder, str):
-            self.project = PureWindowsPath(folder).name or None
+        if self.folder is None and isinstance(folder, str):
+            self.folder, self.project = folder, _repository(folder)
 
     def finish(self) -> list[Span]:
+        for thread in self.threads:
+            thread.finish()
         resource = {"service.name": self.agent}
         for span in self.spans.values():
             span.resource, span.scope = resource, TRANSCRIPT_SCOPE + self.agent
@@ -75,10 +91,12 @@ class Thread:
         self.now = 0
         self.last_call: Span | None = None
         self.tools: dict[str, Span] = {}  # by the agent's id
+        self._title, self._namings = "", 0
         self._standing = standing
         self._transcript = transcript
         self._trace_id = _trace_id(session)
         self._columns = {"conversation_id": session, **columns}
+        transcript.threads.append(self)
 
     def tick(self, time: object) -> int:
         """Moves the clock. Entries of about the same time keep the order of the file."""
@@ -96,7 +114,13 @@ class Thread:
         """Only adds what is not there yet."""
         transcript, span_id = self._transcript, digest((kind, key))
         if (span := transcript.spans.get(self._trace_id + span_id)) is None:
-            stated = {**self._columns, "version": transcript.version, "project": transcript.project, **columns}
+            stated = {
+                **self._columns,
+                **dict.fromkeys(("version", "release"), transcript.version),
+                "project": transcript.project,
+                "git_branch": transcript.git_branch,
+                **columns,
+            }
             attributes = {column: value for column, value in stated.items() if value is not None}
             # As log records, because no root span will ever say that the session is over.
             span = Span(self._trace_id, span_id, None, kind, min(start or end, end), end, attributes, is_log=True)
@@ -119,10 +143,31 @@ class Thread:
 
     def tool(self, key: object, id_: object, name: object, arguments: object) -> None:
         """Asked for just now."""
-        spelled = values.as_text(values.structured(arguments))
-        hashed = None if arguments is None else values.fingerprint(spelled)
-        start = self.tick(None)
-        self.tools[str(id_)] = self.add("tool", key, start, start, tool=name, tool_call_id=id_, arguments_hash=hashed)
+        arguments, start = values.structured(arguments), self.tick(None)
+        self.tools[str(id_)] = self.add(
+            "tool",
+            key,
+            start,
+            start,
+            tool=name,
+            tool_call_id=id_,
+            arguments_hash=None if arguments is None else values.fingerprint(values.as_text(arguments)),
+            target=target(arguments, self._transcript.folder),
+        )
+
+    def interrupt(self, key: object) -> None:
+        """A person stopped the agent just now."""
+        self.add("interrupt", key, self.now, self.now)
+
+    def name(self, title: object) -> None:
+        """The agent's own name for the session. The latest counts."""
+        if title and isinstance(title, str):
+            self._title, self._namings = title, self._namings + 1
+
+    def finish(self) -> None:
+        if self._title and self.last_call:
+            span = self.add("title", self._trace_id, self.last_call.end_ns, self.last_call.end_ns, title=self._title)
+            span.revision += self._namings + len(self._transcript.spans)
 
     def result(self, id_: object, content: object, failed: object = None) -> None:
         """Came just now. Only the first counts: a later copy may have been cleared."""
@@ -141,6 +186,13 @@ def revise(span: Span, **columns: Any) -> None:
     """The count of revisions lets a later reading of a growing file replace an earlier one."""
     span.attributes.update({column: value for column, value in columns.items() if value is not None})
     span.revision += 1
+
+
+def _repository(folder: str) -> str | None:
+    """A folder is known only by its path, so the repository is told from where worktrees and packages usually lie."""
+    path = PureWindowsPath(folder).as_posix()
+    found = next(filter(None, (pattern.search(path) for pattern in _WITHIN_REPOSITORY)), None)
+    return found[1] if found else PureWindowsPath(folder).name or None
 
 
 def digest(key: object, digits: int = SPAN_DIGITS) -> str:
