@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sawtooth.settings import Settings
+from sawtooth_ingest.decoding import FileResult
 from sawtooth_ingest.errors import StoreError
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
@@ -17,6 +18,7 @@ from sawtooth_ingest.store import Store
 LIST_PRICES = "Dollars are the API's list prices, which a subscriber does not pay."
 POLL_SECONDS = 5.0
 _IDLE_FACTOR = 10  # a changed file is read whole, so long sessions are read less often
+_CHATS = ("*/chats/**/*.json*",)
 _log = logging.getLogger(__name__)
 
 
@@ -39,8 +41,9 @@ def folders() -> list[Folder]:
         Folder("Claude Code", home("CLAUDE_CONFIG_DIR", "~/.claude") / "projects"),
         Folder("Codex", codex / "sessions"),
         Folder("Codex", codex / "archived_sessions"),
-        Folder("Gemini CLI", home("GEMINI_CLI_HOME", "~") / ".gemini" / "tmp", ("*/chats/**/*.json*",)),
-        Folder("pi", home("PI_CODING_AGENT_DIR", "~/.pi/agent") / "sessions"),
+        Folder("Gemini CLI", home("GEMINI_CLI_HOME", "~") / ".gemini" / "tmp", _CHATS),
+        Folder("Gemini CLI", Path("~/.cache/.gemini/tmp").expanduser(), _CHATS),  # under the macOS sandbox
+        Folder("pi", home("PI_CODING_AGENT_SESSION_DIR", str(home("PI_CODING_AGENT_DIR", "~/.pi/agent") / "sessions"))),
         Folder("OpenClaw", home("OPENCLAW_STATE_DIR", "~/.openclaw") / "agents", ("*/sessions/**/*.jsonl*",)),
     ]
 
@@ -55,6 +58,7 @@ class Follower:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._settings = store, settings
         self._loaded: dict[str, tuple[int, int]] = {}
+        self._sessions: dict[str, set[str]] = {}  # the trace ids in each file
         self._told: set[str] = set()
 
     def catch_up(self) -> None:
@@ -64,16 +68,27 @@ class Follower:
                 status = Path(name).stat()
                 states[name] = status.st_size, status.st_mtime_ns
         changed = [name for name in states if states[name] != self._loaded.get(name)]
-        with Loader(self._store, self._settings.keep) as loader:
-            results = list(loader.read_files(changed, given=[folder.path for folder in found])) if changed else []
+        places = [folder.path for folder in found]
+        results = self._load(changed, places)
+        # A session that was pruned and goes on comes back whole, with the files of its sub-agents.
+        if sessions := set().union(*(result.sessions for result in results)):
+            resumed = self._store.pruned_in_part(sessions)
+            others = [name for name in states if resumed & self._sessions.get(name, set()) and name not in changed]
+            results += self._load(others, places)
         self._loaded = states
         faults = (
-            text for result in results if not (result.complete or result.is_foreign) for text in result.messages()
+            text for result in results if not (result.complete or result.is_harmless) for text in result.messages()
         )
         for message in faults:
             if message not in self._told:
                 self._told.add(message)
                 _log.warning("%s", message)
+
+    def _load(self, names: list[str], places: list[Path]) -> list[FileResult]:
+        with Loader(self._store, self._settings.keep) as loader:
+            results = list(loader.read_files(names, given=places)) if names else []
+        self._sessions |= {result.name: result.sessions for result in results}
+        return results
 
     def run(self, stop: threading.Event) -> None:
         pause = 0.0

@@ -38,7 +38,13 @@ def add(store, agent, tasks, **how):
 
 
 def context_of(store, zone=UTC, **options):
-    return app.Context(store, Options(**options), zone, keep=Keep(), reports_folder=store.folder / "reports")
+    return app.Context(
+        store,
+        Options(**options),
+        zone,
+        keep=Keep(watch=options.get("watch", ())),
+        reports_folder=store.folder / "reports",
+    )
 
 
 def script(main):

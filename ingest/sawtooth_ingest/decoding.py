@@ -41,7 +41,8 @@ class FileResult:
     unnamed_problems: int = 0
     complete: bool = True  # everything in it could be read
     is_transcript: bool = False
-    is_foreign: bool = False
+    is_harmless: bool = False  # no traces, and no sign that it should have had any
+    sessions: set[str] = field(default_factory=set)  # the trace ids of a transcript
     calls: int = 0  # the spans that report a model call
 
     def note(self, problems: list[Problem]) -> None:
@@ -187,7 +188,8 @@ def _judge(route: _Route, decoded: _Decoded) -> tuple[pa.Table, list[FileResult]
 def _conclude(file: _File) -> Iterator[FileResult]:
     result, given = file.result, file.within
     result.note(file.reading.conclude())
-    result.is_transcript, result.is_foreign = file.reading.is_transcript, file.reading.is_foreign
+    result.is_transcript, result.sessions = file.reading.is_transcript, file.reading.sessions
+    result.is_harmless = file.reading.is_harmless(result.name)
     yield result
     given.barren_records = 0 if result.spans else given.barren_records + file.reading.barren_records
     given.barren_bytes = 0 if result.spans else given.barren_bytes + file.expanded_bytes

@@ -24,7 +24,8 @@ class Loader:
 
     def __init__(self, store: Store, keep: Keep = Keep()) -> None:
         self.files: list[FileResult] = []
-        self.new_spans = self.passed_over = 0
+        self.passed_over: list[str] = []
+        self.new_spans = 0
         self._store = store
         self._keep = keep
         self._waiting: list[pa.Table] = []
@@ -60,8 +61,9 @@ class Loader:
 
     def _sift(self, results: Iterator[FileResult], given: Sequence[str | PathLike[str]]) -> Iterator[FileResult]:
         for result, is_stray in sift(results, given):
-            self.passed_over += is_stray
-            if not is_stray:
+            if is_stray:
+                self.passed_over.append(result.name)
+            else:
                 self.files.append(result)
                 yield result
 
@@ -86,7 +88,8 @@ class Loader:
 def sift(results: Iterable[FileResult], given: Sequence[str | PathLike[str]]) -> Iterator[tuple[FileResult, bool]]:
     """Each result, and whether to pass it over.
 
-    Agents keep all sorts of files beside their transcripts. In such a folder or archive, those are no fault.
+    Agents keep all sorts of files beside their transcripts. In such a folder or archive, those are no fault,
+    unless they may be traces that cannot be read.
     """
     places, with_transcripts = {PurePath(shown(place)) for place in given}, set[PurePath]()
     doubtful: list[tuple[FileResult, set[PurePath]]] = []
@@ -94,7 +97,7 @@ def sift(results: Iterable[FileResult], given: Sequence[str | PathLike[str]]) ->
         path = PurePath(result.name)
         holders = places.intersection(path.parents)
         with_transcripts |= holders if result.is_transcript else set()
-        if result.is_foreign and holders and path not in places:
+        if result.is_harmless and holders and path not in places:
             doubtful.append((result, holders))
         else:
             yield result, False

@@ -41,20 +41,21 @@ _PLAIN_VALUES = frozenset(WORDS) | _words(
     short long small large dev development test staging prod production"""
 )
 _PLAIN_VALUE = re.compile(r"[a-z]?|-?\d{1,3}(\.\d+)?[km%]?|v\d{1,3}(\.\d{1,3}){0,2}", re.IGNORECASE)
+_MAX_NAME_WORDS = 10
 _LARGEST_NUMBER = 10**9  # a larger one may be a card's or a telephone's
 
 _HASH = re.compile(HASHED + "[0-9a-f]{16}")
 _NAME_WORD = re.compile(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])")
 _MESSAGE_PART = re.compile(r"\.\d+(\.|$)")
 _SENSITIVE = re.compile(
-    r"\w@[\w-]+(\.[\w-]+)*\.[a-z]{2,}\b|\+\d{9}|://|\w=\S|(?i:\b(bearer|basic) \S{8})"  # addresses and assignments
+    r"\w@[\w-]+(\.[\w-]+)*\.[a-z]{2,}\b|\+\d{9}|://[^/\s]*@"  # an address, a telephone number, a URL with a login
+    r"|(?i:\b(bearer|basic) [\w.+/=-]*\d|(key|token|secret|passw|pwd|sig)\w{0,9}=\S)"
     r"|(?<![A-Za-z0-9])(sk-|[spr]k_(live|test)_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|ASIA|AIza|eyJ)[\w-]{10}"
     r"|(?<![A-Za-z0-9])(hf|npm)_[A-Za-z0-9]{20}"
 )
-_LABEL = re.compile(r"[\w.+/:@%-]{1,64}( [\w.+/:@%-]{1,32}){0,2}")
+_LABEL = re.compile(r"(?!.*://)[\w.+/:@%-]{1,64}( [\w.+/:@%-]{1,32}){0,2}")
 _RANDOM = re.compile(r"(?=[a-z\d]{8})[a-z\d]*?[a-z]\d+[a-z]+\d+[a-z][a-z\d]*", re.IGNORECASE)
 _HEX = re.compile(r"[0-9a-f]+")
-_NAME = re.compile(r"""(?!.*["`$|;<>?{}=*])\S+( \S+){0,5}""")
 _OPERATION = re.compile(r"[\w.-]+|(chat|[a-z]+_[a-z_]+) [\w.:/@-]+")
 _encode = msgspec.json.Encoder().encode
 
@@ -73,9 +74,8 @@ def is_random(text: str) -> bool:
 
 def as_name(text: str) -> str:
     """For an id, or the name of an agent, a model or a tool: kept unless it is plainly something else."""
-    return (
-        text if len(text) <= MAX_KEPT_CHARS and _NAME.fullmatch(text) and not _SENSITIVE.search(text) else hashed(text)
-    )
+    is_name = len(text) <= MAX_KEPT_CHARS and text.count(" ") < _MAX_NAME_WORDS and not _SENSITIVE.search(text)
+    return text if is_name else hashed(text)
 
 
 def as_label(text: str) -> str:
@@ -85,7 +85,7 @@ def as_label(text: str) -> str:
 
 
 def as_title(text: str) -> str:
-    return " ".join("…" if is_random(word) else word for word in text.split())
+    return " ".join("…" if is_random(word) or "://" in word else word for word in text.split())
 
 
 def _as_operation(text: str) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from sawtooth_ingest.clocks import in_nanoseconds
 from sawtooth_ingest.dialects import values
 from sawtooth_ingest.dialects.content import Reducer, reducer
 from sawtooth_ingest.dialects.group import SpanGroup
@@ -44,6 +45,7 @@ def to_rows(spans: Iterable[Span], keep: Keep = Keep()) -> pa.Table:
 
 def narrow_rows(spans: list[Span], keep: Keep) -> tuple[pa.Table, npt.NDArray[np.int64]]:
     """Only the columns in use, in any order of rows. Also gives the position of the span that each row came from."""
+    in_nanoseconds(spans)
     groups = list(read_spans(spans, keep))
     for group in groups:
         group.columns["signal"] = ["log" if span.is_log else "span" for span in group.spans]

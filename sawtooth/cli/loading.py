@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
@@ -31,8 +31,10 @@ def ingest(
     """Load traces into the store. The format is told from the content."""
     if not (paths or local):
         raise InputError("Name the files to load, or add --local for the transcripts of your coding agents.")
-    summary, unread = load_files(paths or (), flags.folder, read_settings(flags.settings), local=local)
-    write(summary + "\n")
+    notes: list[str] = []
+    settings = read_settings(flags.settings)
+    summary, unread = load_files(paths or (), flags.folder, settings, local=local, tell=notes.append)
+    write(" ".join([summary, *notes]) + "\n")
     if unread:
         raise typer.Exit(BAD_INPUT)
 
@@ -50,9 +52,17 @@ def look_locally() -> dict[Path, list[str]]:
 
 
 def load_files(
-    paths: Sequence[str | Path], folder: Path, settings: Settings, *, local: bool = False
+    paths: Sequence[str | Path],
+    folder: Path,
+    settings: Settings,
+    *,
+    local: bool = False,
+    tell: Callable[[str], None] = warn,
 ) -> tuple[str, int]:
-    """Load with a progress bar. Returns a summary, and how many files could not be read in full."""
+    """Load with a progress bar. Returns a summary, and how many files could not be read in full.
+
+    `tell` hears of the files that were passed over.
+    """
     from rich.console import Console
     from rich.progress import DownloadColumn, Progress
 
@@ -75,8 +85,8 @@ def load_files(
     unread = sum(not result.complete for result in loader.files)
     read = f"Read {counted(spans, 'span')} from {counted(len(loader.files), 'file')}"
     summary = f"{read}; {loader.new_spans:,} new in {folder}."
-    if loader.passed_over:
-        summary += f" Passed over {counted(loader.passed_over, 'other file')} beside the transcripts."
+    if others := loader.passed_over:
+        tell(f"Passed over {counted(len(others), 'other file')} beside the transcripts, such as {others[0]}.")
     return summary + (f" {counted(unread, 'file')} could not be read in full." if unread else ""), unread
 
 
@@ -120,11 +130,12 @@ def prune(
     """Remove the tasks that ended before a time, whole, and give the space back."""
     from sawtooth_analysis.loading import pruning
     from sawtooth_analysis.selection import parse_time
+    from sawtooth_ingest.clocks import EARLIEST
     from sawtooth_ingest.store import Store
     from sawtooth_reports import wording
 
     settings, now = flags.merged_settings(), datetime.now(UTC)
-    if not (age := older_than or settings.retention):
+    if not (age := settings.retention if older_than is None else older_than):
         raise InputError("Say what to remove, such as --older-than 90d, or set retention in the settings.")
     if age.strip().lower().endswith("m"):
         raise InputError(f"{age!r} could mean minutes or months. Write it in hours, days or weeks, like 180d.")
@@ -132,7 +143,13 @@ def prune(
     with Store(flags.folder) as store:
         if not store.exists():
             raise InputError(f"There is no store in {store.folder}. Name one with --store.")
-        write(wording.notes.pruned(pruning.prune(store, settings, before, now, dry_run=dry_run)) + "\n")
+        done = pruning.prune(store, settings, before, now, dry_run=dry_run)
+    write(wording.notes.pruned(done) + "\n")
+    if done.undated:
+        warn(
+            f"Kept {counted(done.undated, 'task')} dated before {EARLIEST.year} by a wrong clock."
+            f" To remove them: sawtooth prune --older-than {EARLIEST:%Y-%m-%d}"
+        )
 
 
 @takes(StoreFlags)

@@ -11,6 +11,7 @@ from sawtooth_analysis import loading
 from sawtooth_analysis.advice.views import timeline
 from sawtooth_analysis.options import Options
 from sawtooth_dashboard import app
+from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
 
@@ -24,7 +25,7 @@ def store(tmp_path):
 
 
 def page(store, *children, loaded=(), watch=()):
-    store.add(to_rows(trace(agent(*children)), watch=loaded))
+    store.add(to_rows(trace(agent(*children)), Keep(watch=tuple(loaded))))
     task_id = loading.load(store, Options()).tasks["task_id"][0]
     return text(visit(app.build(context_of(store, watch=watch)), "tasks", task=task_id))
 

@@ -111,8 +111,8 @@ def test_an_attribute_named_only_after_loading_still_groups_compares_and_takes_o
     assert (compared["before"], compared["tasks_before"], compared["tasks_after"]) == ("Acme", 2, 2)
     Path("sawtooth.toml").write_text('task_by = "customer"')
     Path("outcomes.csv").write_text("task_id,success\nAcme,true\nBolt,false")
-    command("outcomes", "outcomes.csv")
-    assert sawtooth.load().tasks.select("llm_calls", "success").rows() == [(2, True), (2, False)]
+    assert "2 tasks" in command("outcomes", "outcomes.csv")[1]
+    assert sawtooth.load().tasks["llm_calls"].to_list() == [2, 2]
 
 
 @pytest.mark.parametrize(

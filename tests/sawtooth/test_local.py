@@ -6,9 +6,19 @@ import pytest
 
 import sawtooth
 from launching import started, until
+from sawtooth.local import Follower
+from sawtooth.settings import Settings
+from sawtooth_ingest.store import Store
 from transcribing import Claude, Codex, Gemini, Pi
 
-MOVERS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "PI_CODING_AGENT_DIR", "OPENCLAW_STATE_DIR")
+MOVERS = (
+    "CLAUDE_CONFIG_DIR",
+    "CODEX_HOME",
+    "GEMINI_CLI_HOME",
+    "PI_CODING_AGENT_DIR",
+    "PI_CODING_AGENT_SESSION_DIR",
+    "OPENCLAW_STATE_DIR",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -72,6 +82,21 @@ def test_the_store_outlives_the_transcripts_and_is_filtered_by_project(command, 
     for key, sides in (("project", ("shop", "blog")), ("version", ("2.1.1", "2.1.2"))):
         [compared] = json.loads(command("compare", "--by", key, "--format", "json")[1])["agents"]
         assert (compared["before"], compared["after"]) == sides
+
+
+def test_a_pruned_session_that_goes_on_comes_back_with_its_sub_agents(command, home, tmp_path):
+    session, helper = Claude().steps(1_000), Claude("helper", sessionId="s1", isSidechain=True, agentId="a1")
+    path = session.write(home / ".claude/projects/-shop/s1.jsonl")
+    helper.steps(3_000).write(path.parent / "s1/subagents/agent-a1.jsonl")
+    Claude("over").steps(5_000).write(path.with_name("over.jsonl"))
+    with Store(tmp_path / ".sawtooth") as store:
+        follower = Follower(store, Settings())
+        follower.catch_up()
+    assert command("prune", "--older-than", "1d")[1].startswith("Removed 2 of 2")
+    session.steps(2_000).write(path)
+    with store:
+        follower.catch_up()
+    assert sawtooth.load().tasks.select("task_id", "llm_calls", "subagent_runs").rows() == [("s1", 3, 1)]
 
 
 @pytest.mark.slow

@@ -8,7 +8,6 @@ from sawtooth_analysis.columns import label
 from sawtooth_analysis.options import OutcomeOptions
 from sawtooth_analysis.tables import Note, UnclearOutcomes, UnknownEvaluation
 from sawtooth_ingest.outcomes import WORDS
-from sawtooth_ingest.privacy import HASHED, hashed
 
 _ORDER = ("end_ns", "trace", "start_ns", "span_id")
 
@@ -57,10 +56,8 @@ def find_outcomes(
             notes.append(UnknownEvaluation(options.evaluation, names))
 
     # The latest file counts. Within it, a row about the whole task overrules those about its traces, then the last.
-    matched = (
-        with_hashed_ids(from_files, stated.ids)
-        .join(stated.ids, on=("key", "id"))
-        .sort("file_number", pl.col("key") != "trace_id", "end_ns", "key", "id")
+    matched = from_files.join(stated.ids, on=("key", "id")).sort(
+        "file_number", pl.col("key") != "trace_id", "end_ns", "key", "id"
     )
     found = [matched.group_by("task_id").agg(pl.col("success").last())]
     for source, name, values in sources:
@@ -78,14 +75,6 @@ def are_clear(values: pl.DataFrame, pass_mark: float | None) -> bool:
     """Whether every one of these says pass or fail."""
     said = values.filter(pl.coalesce("value", "word").is_not_null())
     return not said.select(_success(pass_mark)).to_series().has_nulls()
-
-
-def with_hashed_ids(from_files: pl.DataFrame, ids: pl.DataFrame) -> pl.DataFrame:
-    """A task's id may be stored as its hash, while a file names the task by the id itself."""
-    if from_files.is_empty() or not ids["id"].str.starts_with(HASHED).any():
-        return from_files
-    hashes = pl.lit(pl.Series(map(hashed, from_files["id"]), dtype=pl.String))
-    return from_files.with_columns(id=pl.when(hashes.is_in(ids["id"].implode())).then(hashes).otherwise("id"))
 
 
 def ids_of(tasks: pl.DataFrame) -> pl.DataFrame:

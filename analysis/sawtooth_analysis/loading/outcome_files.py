@@ -6,8 +6,9 @@ from typing import BinaryIO
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.derive.outcomes import ids_of, with_hashed_ids
+from sawtooth_analysis.derive.outcomes import ids_of
 from sawtooth_analysis.loading import load
+from sawtooth_analysis.loading.hashed_ids import as_stored
 from sawtooth_analysis.options import Options
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.outcomes import read_outcomes
@@ -40,7 +41,7 @@ def store_outcomes(
     store.add_outcomes(read.table)
     tasks = load(store, options).tasks
     ids = ids_of(tasks)
-    from_files = with_hashed_ids(pl.DataFrame(read.table), ids)
+    from_files = as_stored(pl.DataFrame(read.table), ids)
     unmatched = from_files.join(ids, on=("key", "id"), how="anti")
     named = tasks.join(ids.join(from_files, on=("key", "id")), on="task_id", how="semi")
     passed = int(named["success"].sum())

@@ -1,6 +1,7 @@
 """The OpenTelemetry GenAI conventions, old and new, which every other dialect falls back on."""
 
-from sawtooth_ingest.dialects.declare import NAME, Dialect, Exclusive, Fields, event, match
+from sawtooth_ingest.dialects.declare import NAME, Dialect, Exclusive, Fields, computed, event, match
+from sawtooth_ingest.privacy import as_label
 
 _USAGE: Fields = {
     "provider": ("gen_ai.provider.name", "gen_ai.system"),
@@ -102,7 +103,7 @@ STANDARD = Dialect(
         ),
     },
     tool={
-        "tool": ("gen_ai.tool.name", NAME),
+        "tool": ("gen_ai.tool.name", computed(lambda span: as_label(span.name))),
         "tool_call_id": ("gen_ai.tool.call.id",),
         "arguments": ("gen_ai.tool.call.arguments", "gen_ai.tool.args", "gen_ai.tool.input"),
         "result_chars": ("gen_ai.tool.call.result", "gen_ai.tool.output"),

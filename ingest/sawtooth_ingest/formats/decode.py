@@ -50,6 +50,8 @@ def decode(record: Record | Problem) -> Batch:
                     _read_value({name: plain(cell) for name, cell in row.items()}, batch)
         case "transcript":
             batch.spans, batch.is_recognised = record.spans, True
+        case "spanless":
+            batch.strays.append(Problem("the rest was skipped: it holds no span", record.place))
         case ending:
             _damaged(record.content, Problem(_ENDINGS[ending], record.place, ending == "unfinished"), batch)
     return batch

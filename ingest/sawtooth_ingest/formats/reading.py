@@ -21,6 +21,7 @@ class Reading:
     def __init__(self) -> None:
         self.is_given_up = False  # parts that were split off since then do not count
         self.is_transcript = self._is_recognised = self._is_console = False
+        self.sessions: set[str] = set()  # a transcript's trace ids
         self._head = b""
         self._held: list[Batch] = []
         self._offsets: deque[int] = deque()  # where each part that awaits judgement ended
@@ -30,6 +31,7 @@ class Reading:
         self._head = bytes(source.peek(HEAD_BYTES))
         for part in split(source, name):
             self.is_transcript |= isinstance(part, Record) and part.kind == "transcript"
+            self.sessions.update(span.trace_id for span in (part.spans if isinstance(part, Record) else ()))
             self._offsets.append(source.offset)
             yield part
             if self.is_given_up:
@@ -60,10 +62,10 @@ class Reading:
             problems.append(Problem(limits.barren(), batch.place))
         return problems
 
-    @property
-    def is_foreign(self) -> bool:
-        """It could be opened, and has nothing of any format in it."""
-        return not self._is_recognised and not any(batch.problems for batch in self._held)
+    def is_harmless(self, name: str) -> bool:
+        """It could be opened, has nothing of any format in it, and does not seem meant to."""
+        is_foreign = not self._is_recognised and not any(batch.problems for batch in self._held)
+        return is_foreign and unknown.is_harmless(self._head, name)
 
     def conclude(self) -> list[Problem]:
         if self._is_recognised:

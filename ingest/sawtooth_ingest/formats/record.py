@@ -19,10 +19,11 @@ class Record(msgspec.Struct):
     """A part of a file that can be decoded without the rest.
 
     `text` lay between JSON values. `unfinished` is the end of a file that is still being written,
-    and `cut` the end of a document that will never be whole. A `transcript` is decoded as it is split.
+    and `cut` the end of a document that will never be whole. `spanless` is the rest of a file, which was only
+    searched. A `transcript` is decoded as it is split.
     """
 
-    kind: Literal["json", "protobuf", "rows", "text", "unfinished", "cut", "transcript"]
+    kind: Literal["json", "protobuf", "rows", "text", "unfinished", "cut", "spanless", "transcript"]
     place: str
     content: bytes = b""
     rows: list[tuple[str, dict[str, Any]]] = []  # each with its own place

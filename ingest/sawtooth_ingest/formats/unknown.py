@@ -1,12 +1,14 @@
 """Says what a file looks like when it is none that we read."""
 
 import re
+from itertools import chain
+from pathlib import PurePath
 
 from sawtooth_ingest.formats.layouts.catalog import FORMATS
 
 # These are refused unread: an archive or a page may hold text that would pass for spans.
 _SIGNATURES = {
-    rb"BZh\d|\xfd7zXZ|7z\xbc\xaf|\x04\x22\x4d\x18": "a bzip2, xz, 7z or lz4 file (unpack it first)",
+    rb"7z\xbc\xaf|Rar!|\x04\x22\x4d\x18": "a 7z, rar or lz4 file (unpack it first)",
     rb"SQLite format 3|.{8}DUCK": "a database (export its spans first)",
     rb"ARROW1": "an Arrow file (save it as Parquet)",
     rb"%PDF": "a PDF document",
@@ -31,18 +33,47 @@ _HINTS = {
     rb"\A[^\n,;\t]*+([,;\t])[^\n]*+\n[^\n]*\1": "a table without the columns of spans, or without a header",
     rb"": "text without spans",
 }
+_NAMED_AS_TRACES = re.compile("trace|span|otel|otlp")
+_IDS = re.compile(rb'"(?:trace|span|parent_?span|parent_?run)_?id"\s*:', re.IGNORECASE)
+_DATA_SUFFIXES = {
+    ".json",
+    ".jsonl",
+    ".ndjson",
+    ".csv",
+    ".tsv",
+    ".pb",
+    ".binpb",
+    ".parquet",
+    ".gz",
+    ".zst",
+    ".zip",
+    ".tar",
+}
 
 
 def is_foreign(head: bytes) -> bool:
     return any(re.match(pattern, head, re.DOTALL) for pattern in _SIGNATURES)
 
 
-def describe(head: bytes) -> str:
+def _look(head: bytes) -> str:
     looks = [what for pattern, what in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)]
-    looks += [what for pattern, what in _HINTS.items() if re.search(pattern, head)]
+    return next(chain(looks, (what for pattern, what in _HINTS.items() if re.search(pattern, head))))
+
+
+def is_harmless(head: bytes, name: str) -> bool:
+    """Whether an agent might keep such a file for itself, and nothing suggests that it was meant to hold traces."""
+    path, look = PurePath(name.lower()), _look(head)
+    if _NAMED_AS_TRACES.search(path.name) or _IDS.search(head):
+        return False
+    if look.startswith(("text", "binary", "a table")):
+        return _DATA_SUFFIXES.isdisjoint(path.suffixes)
+    return look.startswith(("JSON", "an empty", "an image", "a PDF", "a database"))
+
+
+def describe(head: bytes) -> str:
     *names, last = dict.fromkeys(known.name for known in FORMATS)
     return (
-        f"this looks like {looks[0]}. Sawtooth reads traces and logs from {', '.join(names)} and {last}, "
+        f"this looks like {_look(head)}. Sawtooth reads traces and logs from {', '.join(names)} and {last}, "
         "as JSON, protobuf, CSV or Parquet, and the transcripts of Claude Code, Codex, Gemini CLI, pi and OpenClaw; "
-        "plain, with gzip or zstd, or in a zip or tar archive"
+        "plain, with gzip, zstd, xz or bzip2, or in a zip or tar archive"
     )

@@ -8,7 +8,7 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import BinaryIO
 
@@ -16,12 +16,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.formats.containers.header import WITHIN_LINES, likeliest_header
 
 MAX_BYTES = 200_000_000
 MAX_ROWS = 2_000_000
 
 KEYS = ("task_id", "trace_id", "conversation_id")  # in order of preference
-_HEADER_WITHIN_LINES = 100
 _CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff]|(?:#|//).*)*+")
 _JSON_START = re.compile(_BETWEEN_OBJECTS.pattern + r"\{")
@@ -96,9 +96,9 @@ def _require_columns(place: str, names: list[str], column: str) -> None:
 def _csv_rows(text: str, column: str, has_scores: bool) -> Iterator[Row]:
     csv.field_size_limit(MAX_BYTES)  # a cell may hold a whole transcript
     lines = io.StringIO(text)
-    first_lines = list(islice(lines, _HEADER_WITHIN_LINES))
-    skipped, separator, header = _find_header(first_lines, column)
-    place = f"line {skipped + 1}"
+    first_lines = list(islice(lines, WITHIN_LINES))
+    line, separator, header = likeliest_header(first_lines, partial(_likeness, column))
+    skipped, place = line - 1, f"line {line}"
     _require_columns(place, header, column)
     positions = _locate(place, header, column)
     reader = csv.reader(chain(first_lines[skipped:], lines), delimiter=separator, skipinitialspace=True, strict=True)
@@ -122,20 +122,9 @@ def _csv_rows(text: str, column: str, has_scores: bool) -> Iterator[Row]:
         ) from error
 
 
-def _find_header(lines: list[str], column: str) -> tuple[int, str, list[str]]:
-    """Of the line most like a header: the number of lines above it, its separator and its names."""
-    readings = (
-        (skipped, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-        for skipped, line in enumerate(lines)
-        if line.strip()
-        for separator in ",;\t|"
-    )
-
-    def likeness(reading: tuple[int, str, list[str]]) -> tuple[int, bool]:
-        names = {_fold(name) for name in reading[2]} - {""}
-        return (not names.isdisjoint(map(_fold, KEYS))) + (_fold(column) in names), len(names) > 1
-
-    return max(readings, key=likeness, default=(0, ",", [""]))
+def _likeness(column: str, names: list[str]) -> int:
+    folded = set(map(_fold, names)) - {""}
+    return (not folded.isdisjoint(map(_fold, KEYS))) + (_fold(column) in folded)
 
 
 def _json_rows(text: str, column: str) -> Iterator[Row]:

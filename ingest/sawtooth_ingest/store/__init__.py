@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
@@ -14,6 +14,7 @@ from duckdb import DuckDBPyConnection
 
 from sawtooth_ingest.errors import StoreBusyError, StoreError
 from sawtooth_ingest.keep import Keep
+from sawtooth_ingest.schema import PRUNED
 from sawtooth_ingest.store import evidence
 from sawtooth_ingest.store.connection import SharedConnection
 from sawtooth_ingest.store.database import Database
@@ -30,12 +31,17 @@ SEARCHED_WHOLE_SPANS = 250_000
 _STORAGE_FAULTS = (duckdb.OperationalError, duckdb.FatalException)
 _DAMAGE = re.compile("not a valid DuckDB|Could not read enough bytes|Corrupt|Serialization Error")
 
-# The rows of a batch worth writing. The bound on start_ns lets DuckDB skip the rest of the store.
+# The rows of a batch worth writing: those that are new or better, and no copy of a pruned session's.
+# The bound on start_ns lets DuckDB skip the rest of the store.
 _WINNERS = """
     WITH best AS (
         SELECT trace_id, span_id, max((reader_version, richness, digest)) AS rank,
                arg_max(position, (reader_version, richness, digest)) AS position
-        FROM batch GROUP BY ALL
+        FROM batch ANTI JOIN pruned
+          ON batch.span_id = pruned.span_id AND batch.trace_id <> pruned.trace_id
+         AND (batch.input_tokens, batch.uncached_input_tokens, batch.arguments_hash)
+             IS NOT DISTINCT FROM (pruned.input_tokens, pruned.uncached_input_tokens, pruned.arguments_hash)
+        GROUP BY ALL
     ), stored AS (
         SELECT trace_id, span_id, max((reader_version, richness, digest)) AS rank
         FROM spans SEMI JOIN best USING (trace_id, span_id) WHERE start_ns BETWEEN $earliest AND $latest GROUP BY ALL
@@ -68,6 +74,11 @@ _DELETE_ORPHANED_OUTCOMES = """
         SELECT lower(unnest([trace_id, conversation_id]))
         FROM spans ANTI JOIN doomed USING (trace_id, span_id)
     )
+"""
+
+_REMEMBER = f"""
+    INSERT INTO pruned
+    SELECT {", ".join(PRUNED.names)} FROM spans SEMI JOIN originals USING (trace_id, span_id) EXCEPT FROM pruned
 """
 
 _DELETE_SPANS = """
@@ -150,18 +161,31 @@ class Store:
             [(removed,)] = connection.execute(query, {"ids": ids}).fetchall()
         return int(removed)
 
-    def remove(self, spans: pa.Table) -> int:
+    def remove(self, spans: pa.Table, originals: pa.Table | None = None) -> int:
         """Deletes spans by `trace_id` and `span_id`, with their outcomes, and returns how many there were.
 
+        No other trace can bring in a copy of the `originals` among them afterwards.
         It needs the store to itself, so it cannot be called inside `connect`.
         """
         if not spans.num_rows:
             return 0
         with self._rewriting("The spans are removed", "keeps its size", "before the next pruning") as connection:
             connection.register("doomed", spans)
+            if originals:
+                connection.register("originals", originals)
+                connection.execute(_REMEMBER)
             connection.execute(_DELETE_ORPHANED_OUTCOMES)
             [(removed,)] = connection.execute(_DELETE_SPANS).fetchall()
         return int(removed)
+
+    def pruned_in_part(self, trace_ids: Collection[str]) -> set[str]:
+        """Those of the traces that have pruned spans which were not loaded again."""
+        query = """
+            SELECT DISTINCT trace_id FROM pruned ANTI JOIN spans USING (trace_id, span_id)
+            WHERE trace_id IN (SELECT unnest(?::TEXT[]))
+        """
+        with self.connect() as connection:
+            return {trace_id for (trace_id,) in connection.execute(query, [list(trace_ids)]).fetchall()}
 
     def scrub(self, keep: Keep) -> int:
         """Removes the text that `keep` does not ask for, from the file too, and returns how many spans held any."""

@@ -35,6 +35,7 @@ def scrub(connection: DuckDBPyConnection, keep: Keep) -> int:
         )
     safe = {column: f"safe_{column}({column})" for column in (*COLUMN_RULES, "attributes", "resource")} | {
         "target": "coalesce(target, safe_target(arguments_preview))",
+        "tool": "CASE WHEN tool = name THEN safe_label(tool) ELSE safe_tool(tool) END",
         "arguments_preview": "NULL",
         "error_preview": "NULL",
         "evaluations": "[{name: safe_evaluation(e.name), score: e.score, label: safe_label(e.label)}"

@@ -25,6 +25,7 @@ from sawtooth_analysis.loading import cache, load, partitions, parts, source
 from sawtooth_analysis.loading.pruning import prune
 from sawtooth_analysis.options import AgentOptions, Options, OutcomeOptions, Prices, Thresholds
 from sawtooth_analysis.selection import Selection
+from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.schema import OUTCOMES
@@ -336,7 +337,7 @@ def test_entries_that_are_not_in_use_give_way(store, monkeypatch):
 def test_a_watched_phrase_is_not_written_to_the_cache(store):
     phrase = "never touch the ledger"
     messages = {"gen_ai.input.messages": f'[{{"role": "user", "parts": [{{"type": "text", "content": "{phrase}"}}]}}]'}
-    store.add(to_rows(trace(agent(*chats(40, 50, more=messages))), watch=[phrase]))
+    store.add(to_rows(trace(agent(*chats(40, 50, more=messages))), Keep(watch=(phrase,))))
     for _ in range(2):
         assert cached(store, Options(watch=(phrase,))).watched["phrase"].to_list() == [phrase]
     with zipfile.ZipFile(*entries(store)) as archive:

@@ -6,15 +6,18 @@ import pytest
 from msgspec.structs import replace
 from polars.testing import assert_frame_equal
 
-from building import NOW, START, agent, chat, log, node, tool, trace
+import sawtooth
+from building import NOW, START, START_NS, agent, chat, log, node, tool, trace
 from sawtooth_analysis.loading import load
 from sawtooth_analysis.loading.pruning import prune
 from sawtooth_analysis.options import Options
+from sawtooth_ingest.clocks import EARLIEST
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
 from sawtooth_reports import wording
 from sawtooth_samples import Agent, run, write
 from storing import query
+from transcribing import Claude
 
 DAY = 86_400
 CUT = START + timedelta(days=10)
@@ -81,7 +84,59 @@ def test_old_traces_and_logs_that_are_no_task_go_too(left):
 
 def test_a_running_task_stays_and_an_abandoned_one_goes(left):
     now = START + timedelta(days=5, minutes=10)
-    left(old=turn("abandoned", 4)[1:] + turn("finished", 5), kept=turn("running", 5)[1:], now=now, before=now)
+    left(
+        old=turn("abandoned", 4)[1:] + turn("finished", 5),
+        kept=turn("running", 5)[1:],
+        now=now,
+        before=now - timedelta(seconds=1),
+    )
+
+
+def test_a_task_dated_by_a_wrong_clock_stays_until_it_is_asked_for(left):
+    undated = [
+        replace(span, start_ns=span.start_ns - START_NS + 1, end_ns=span.end_ns - START_NS) for span in turn("a", 0)
+    ]
+    left(old=turn("old", 1), kept=undated)
+    left(old=undated, kept=[], before=EARLIEST)
+
+
+def test_a_replay_of_a_pruned_response_does_not_begin_to_count(left):
+    replies = [chat(size, more={"gen_ai.response.id": f"response-{size}"}) for size in (1_000, 2_000)]
+    root, *replayed, own = trace(agent(*replies, chat(3_000)), at=11 * DAY)
+    left(old=trace(agent(*replies), at=DAY) + replayed, kept=[root, own])
+
+
+def resumed(original, session, day):
+    copy = Claude(session, at=day * DAY)
+    copy.entries[:0] = [entry | {"sessionId": session} for entry in original.entries]
+    return copy.steps(9_000, 9_500)
+
+
+def test_a_session_resumed_under_a_new_id_keeps_its_own_figures(command, tmp_path):
+    def tasks():
+        return sawtooth.load().tasks.select("task_id", "llm_calls", "cost_usd", "started_at").rows()
+
+    original = Claude("a").steps(5_000, 6_000, 7_000)
+    for session in (original, resumed(original, "b", 11), resumed(original, "c", 12)):
+        session.write(tmp_path / f"in/{session.session}.jsonl")
+    command("ingest", "in")
+    whole = tasks()
+    assert [calls for _, calls, *_ in whole] == [3, 2, 2]
+    command("prune", "--older-than", "2026-06-10")
+    assert tasks() == whole[1:]
+
+    command("ingest", "in/b.jsonl", resumed(original, "d", 13).write(tmp_path / "d.jsonl"))
+    assert (tasks()[:2], tasks()[2][1]) == (whole[1:], 2)
+    command("ingest", "in")
+    assert tasks()[:3] == whole
+
+
+@pytest.mark.parametrize("time", ["2062-01-01", "0d", ""])
+def test_a_time_that_cannot_be_meant_removes_nothing(command, tmp_path, time):
+    (tmp_path / "sawtooth.toml").write_text("retention = '1h'")
+    command("ingest", Claude().steps(5_000).write(tmp_path / "a.jsonl"))
+    assert command("prune", "--older-than", time)[0] == 2
+    assert len(sawtooth.load().tasks) == 1
 
 
 def test_an_empty_store_has_nothing_to_prune(left):

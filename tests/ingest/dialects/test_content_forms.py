@@ -8,6 +8,7 @@ import pytest
 
 from building import chat, trace
 from sawtooth_ingest.dialects.identifiers import find_identifiers
+from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.schema import PART, Role
 from sawtooth_ingest.span import Event
@@ -97,7 +98,7 @@ def request(body, more=None, **fields):
 
 
 def stored(call, **settings):
-    (row,) = to_rows(trace(call), **settings).to_pylist()
+    (row,) = to_rows(trace(call), Keep(**settings)).to_pylist()
     return row
 
 
@@ -116,7 +117,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_a_prompt_is_stored_alike_and_without_its_text(form):
-    row, plain = stored(FORMS[form], watch=["tell nobody"]), stored(standard(json.dumps(GEN_AI)))
+    row, plain = stored(FORMS[form], watch=("tell nobody",)), stored(standard(json.dumps(GEN_AI)))
     parts = np.frombuffer(row["parts"], PART)
     assert parts[["role", "size"]].tolist() == [(Role.SYSTEM, 19), (Role.USER, 104), (Role.CALL, 14), (Role.RESULT, 29)]
     assert (row["parts"], row["identifiers"]) == (plain["parts"], plain["identifiers"])

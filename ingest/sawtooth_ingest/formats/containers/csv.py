@@ -3,10 +3,11 @@
 import csv
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import takewhile
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import limits
+from sawtooth_ingest.formats.containers.header import Header, likeliest_header
 from sawtooth_ingest.formats.containers.source import Source
 from sawtooth_ingest.formats.fields import Fields
 from sawtooth_ingest.formats.layouts.catalog import format_of
@@ -15,27 +16,20 @@ from sawtooth_ingest.span import Problem
 
 _LINE_END = re.compile(rb"[\r\n]")
 _NULLS = ("", "\\N")  # the second is ClickHouse's
-_MOST_TITLE_LINES = 20
 
 _Row = tuple[str, dict[str, str | None]]
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CSV_ROW_BYTES))
 
 
-class Header(NamedTuple):
-    line: int
-    delimiter: str
-
-
 def find_header(head: bytes) -> Header | None:
-    for number, line in enumerate(head.splitlines()[:_MOST_TITLE_LINES], 1):
-        if line.lstrip().startswith((b"{", b"[")):
-            break
-        for delimiter in ",;\t|":
-            names = next(csv.reader([line.decode(errors="replace")], delimiter=delimiter, skipinitialspace=True))
-            if len(names) > 2 and format_of(Fields(dict.fromkeys(names))):
-                return Header(number, delimiter)
-    return None
+    before_json = takewhile(lambda line: not line.lstrip().startswith((b"{", b"[")), head.splitlines())
+    header = likeliest_header((line.decode(errors="replace") for line in before_json), _is_known)
+    return header if _is_known(header.names) else None
+
+
+def _is_known(names: list[str]) -> bool:
+    return len(names) > 2 and format_of(Fields(dict.fromkeys(names))) is not None
 
 
 class _Lines:

@@ -95,6 +95,11 @@ def _measure(source: Source) -> tuple[_State, int]:
 
 
 def _skim(window: bytes | memoryview) -> tuple[_State, int]:
+    """msgspec gives the position of a fault only in its message.
+
+    `json.JSONDecoder.raw_decode` gives it properly, but builds every value: that takes 6 times as long on an export,
+    and 40 times as long on 30 MB of empty lists.
+    """
     try:
         return "whole", len(_SKIM.decode(window))
     except RecursionError:

@@ -1,24 +1,36 @@
 """The bytes of a file, decompressed, with as much look-ahead as one record needs."""
 
+import bz2
 import codecs
+import gzip
 import io
 import json
+import lzma
 import re
+import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from types import SimpleNamespace
 from typing import IO, Any
-
-import zstandard
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import limits
 
-GZIP = b"\x1f\x8b"
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 ZSTD = b"\x28\xb5\x2f\xfd"
-_ZSTD_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")  # pzstd starts with such a frame
+_COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    re.escape(ZSTD) + rb"|[\x50-\x5f]\x2a\x4d\x18": zstd.open,  # pzstd starts with a frame to skip
+    rb"\xfd7zXZ": lzma.open,
+    rb"BZh\d(1AY|\x17rE)": bz2.open,
+}
 
 
 class Source:
@@ -122,12 +134,9 @@ def open_source(stream: IO[bytes]) -> Source:
 def unwrapped(source: Source) -> Source:
     """The content under any layers of compression, with text in UTF-8."""
     for _ in range(limits.MAX_COMPRESSION_LAYERS + 1):
-        head = bytes(source.peek(4))
-        # The steps keep one call's output near 32 MB at each codec's highest ratio.
-        if head.startswith(GZIP):
-            source = Source(_decompress(source, partial(zlib.decompressobj, wbits=31), step=32768))
-        elif head == ZSTD or _ZSTD_SKIPPABLE.match(head):
-            source = Source(_decompress(source, zstandard.ZstdDecompressor().decompressobj, step=1024))
+        head = bytes(source.peek(8))
+        if opener := next((opener for magic, opener in _COMPRESSIONS.items() if re.match(magic, head)), None):
+            source = Source(_decompress(source, opener))
         elif head.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             text = codecs.iterdecode(source.rest(), json.detect_encoding(head), "replace")
             return Source(part.encode() for part in text)
@@ -136,15 +145,23 @@ def unwrapped(source: Source) -> Source:
     raise InputError(f"it is compressed more than {limits.MAX_COMPRESSION_LAYERS} times over; unpack it first")
 
 
-def _decompress(source: Source, new_decoder: Callable[[], Any], step: int) -> Iterator[bytes]:
-    decoder = None
-    while piece := source.take(step):
-        while piece:  # a file that was appended to is several streams in a row
-            decoder = decoder or new_decoder()
-            try:
-                yield decoder.decompress(piece)
-            except (zlib.error, zstandard.ZstdError) as error:
-                raise InputError(f"the compressed data is damaged, so reading stopped ({error})") from error
-            piece, decoder = (decoder.unused_data, None) if decoder.eof else (b"", decoder)
-    if source.fault or decoder:
-        raise source.fault or EOFError()
+def _decompress(source: Source, opener: Callable[[Any], Any]) -> Iterator[bytes]:
+    """`read1` gives all that came before a fault. An unfinished stream raises EOFError."""
+    is_drained = False
+
+    def read(size: int) -> bytes:
+        nonlocal is_drained
+        is_drained = not source.peek(1)
+        return source.take(size)
+
+    try:
+        with opener(SimpleNamespace(read=read)) as file:
+            yield from iter(partial(file.read1, limits.MB), b"")
+    except EOFError as unfinished:
+        raise source.fault or unfinished from None
+    except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+        raise InputError(f"the compressed data is damaged, so reading stopped ({error})") from error
+    if source.fault:
+        raise source.fault
+    if not is_drained:  # lzma and bz2 stop without a word at a later stream that they cannot read
+        raise InputError("the compressed data is damaged, so reading stopped (other bytes follow it)")

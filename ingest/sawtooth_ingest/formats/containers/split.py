@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 
 from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.formats import transcripts, unknown
+from sawtooth_ingest.formats import limits, transcripts, unknown
 from sawtooth_ingest.formats.containers import csv, json, protobuf
 from sawtooth_ingest.formats.containers.source import Source
 from sawtooth_ingest.formats.record import Record
 from sawtooth_ingest.span import Problem
 
 HEAD_BYTES = 65536
+# Any record of any JSON format has one of these words.
+_SIGNS = (b"trace", b"span", b"resource", b"session", b"observation", b"body")
+_RECORDS_BEFORE_LOOKING = 100
 
 
 def split(source: Source, name: str) -> Iterator[Record | Problem]:
@@ -30,7 +33,7 @@ def split(source: Source, name: str) -> Iterator[Record | Problem]:
     elif transcripts.SIGN.search(head):
         parts = transcripts.read(json.split(source), name)
     else:
-        parts = json.split(source)
+        parts = _while_promising(json.split(source), source)
 
     part = None
     try:
@@ -43,3 +46,26 @@ def split(source: Source, name: str) -> Iterator[Record | Problem]:
         yield Problem(str(source.fault))
     elif source.fault and not (isinstance(part, Record) and part.kind in ("cut", "unfinished")):
         yield Record("unfinished", part.place and f"after {part.place}") if part else Record("cut", "")
+
+
+def _while_promising(records: Iterator[Record], source: Source) -> Iterator[Record]:
+    """After a run of records with no sign of a span, look ahead for one. That is far quicker than decoding them all."""
+    unpromising = sign_at = 0
+    for record in records:
+        yield record
+        unpromising = 0 if _first_sign(record.content[:1024]) is not None else unpromising + 1
+        if unpromising >= _RECORDS_BEFORE_LOOKING and source.offset > sign_at:
+            for window in source.windows():
+                if (distance := _first_sign(bytes(window))) is not None:
+                    sign_at = source.offset + distance
+                    break
+                if len(window) >= min(limits.MAX_SIGNLESS_BYTES, limits.MAX_RECORD_BYTES):
+                    raise InputError(limits.signless())
+            else:
+                yield Record("spanless", f"after {record.place}")
+                return
+
+
+def _first_sign(content: bytes) -> int | None:
+    lowered = content.lower()
+    return next((at for sign in _SIGNS if (at := lowered.find(sign)) >= 0), None)
