@@ -112,7 +112,7 @@ def test_an_attribute_named_only_after_loading_still_groups_compares_and_takes_o
     Path("sawtooth.toml").write_text('task_by = "customer"')
     Path("outcomes.csv").write_text("task_id,success\nAcme,true\nBolt,false")
     assert "2 tasks" in command("outcomes", "outcomes.csv")[1]
-    assert sawtooth.load().tasks["llm_calls"].to_list() == [2, 2]
+    assert sawtooth.load().tasks.select("llm_calls", "success").rows() == [(2, True), (2, False)]
 
 
 @pytest.mark.parametrize(

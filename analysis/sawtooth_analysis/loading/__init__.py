@@ -15,6 +15,7 @@ from sawtooth_analysis.derive.tables.content import with_phrases
 from sawtooth_analysis.derive.tables.tasks import with_running
 from sawtooth_analysis.loading import partitions, source
 from sawtooth_analysis.loading.cache import Cache, is_worthwhile
+from sawtooth_analysis.loading.hashed_ids import as_stored
 from sawtooth_analysis.loading.parts import Parts
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
@@ -93,7 +94,7 @@ def combine(parts: Iterable[Part], from_files: pl.DataFrame, options: Options, n
         for name, frames in pieces.items():
             frames.append(with_constants_folded(getattr(part.tables, name)))
     stated = Stated(*(pl.concat(frames) for frames in zip(*said, strict=True)))
-    outcomes, notes = find_outcomes(stated, from_files, options.outcomes, has_spans=spans > 0)
+    outcomes, notes = find_outcomes(stated, as_stored(from_files, stated.ids), options.outcomes, has_spans=spans > 0)
     tasks = with_running(pl.concat(pieces["tasks"]), now - timedelta(minutes=options.idle_minutes))
     if (key := label(options.task_by)) in tasks and options.task_by in attributes_of(options) and len(tasks):
         notes += [] if tasks[key].count() else [UnknownTaskKey(options.task_by)]
