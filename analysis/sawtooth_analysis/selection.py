@@ -38,6 +38,7 @@ class Selection:
     version: str | None = None
     zone: tzinfo = UTC  # in which times are shown
     project: str | None = None
+    with_running: bool = False  # also the tasks that have gone on past `until`, and still run
 
     def __post_init__(self) -> None:
         if self.since and self.until and self.since >= self.until:
@@ -55,7 +56,8 @@ class Selection:
         if self.since:
             conditions.append(pl.col("ended_at") >= self.since.astimezone(UTC))
         if self.until:
-            conditions.append(pl.col("ended_at") < self.until.astimezone(UTC))
+            has_ended = pl.col("ended_at") < self.until.astimezone(UTC)
+            conditions.append(has_ended | pl.col("running") if self.with_running else has_ended)
         return conditions
 
     def before(self, now: datetime) -> "Selection | None":
@@ -65,7 +67,8 @@ class Selection:
         earliest = datetime.fromtimestamp(0, UTC)
         if self.since <= earliest:
             return None
-        return replace(self, since=self.since - min(length, self.since - earliest), until=self.since)
+        since = self.since - min(length, self.since - earliest)
+        return replace(self, since=since, until=self.since, with_running=False)
 
     def with_period_before(self, now: datetime) -> "Selection":
         return replace(self, since=(self.before(now) or self).since)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from datetime import UTC, tzinfo
+from datetime import UTC, datetime, tzinfo
 from functools import partial
 from typing import Any, Literal
 
@@ -95,7 +95,15 @@ class Unconcluded(msgspec.Struct, frozen=True):
     error: str
 
 
-Note = UnknownEvaluation | UnclearOutcomes | UnknownTaskKey | Disputed | Unconcluded
+class StaleSource(msgspec.Struct, frozen=True):
+    """A backend whose traces could not be fetched for this report."""
+
+    name: str
+    pulled_at: datetime | None  # when that last worked
+    reason: str
+
+
+Note = StaleSource | UnknownEvaluation | UnclearOutcomes | UnknownTaskKey | Disputed | Unconcluded
 
 
 @dataclass(frozen=True)
@@ -154,6 +162,10 @@ class Tables:
 
     def finished(self) -> "Tables":
         return self.where(~pl.col("running"))
+
+    def closed(self) -> "Tables":
+        """As of files, to which no further turn of a conversation will be added."""
+        return replace(self, tasks=self.tasks.with_columns(running=pl.col("running") & ~pl.col("between_turns")))
 
     def for_report(self) -> "Tables":
         """The long frames without the columns that no report reads."""

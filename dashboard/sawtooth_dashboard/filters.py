@@ -28,7 +28,7 @@ def selection(tasks: pl.DataFrame, zone: tzinfo) -> Selection:
         tasks = tasks.filter(pl.col(column) == value) if value else tasks
     first, last = (moment.astimezone(zone).date() for moment in since_until)
     since, until = _period(first, last, zone)
-    return Selection(since, until, zone=zone, **named)
+    return Selection(since, until, zone=zone, with_running=False, **named)
 
 
 def _name(column: str, tasks: pl.DataFrame) -> str | None:

@@ -85,9 +85,7 @@ def other_alerts(report: Report) -> list[Alert]:
 
 
 def decision_section(decision: Decision, report: Report) -> DecisionSection:
-    lines = list(lines_of(decision, report))
-    if task_ids := tasks_to_look_at(decision, report):
-        lines.append(f"Tasks to look at: {', '.join(task_ids)}")
+    lines = [*lines_of(decision, report), *tasks_line(tasks_to_look_at(decision, report))]
     lead = one_line(wording.decision.lead(decision))
     return DecisionSection(decision.severity, name_of(decision, report), lead, list(map(one_line, lines)))
 
@@ -159,13 +157,18 @@ def worst(alerts: Iterable[Alert]) -> Severity | None:
 
 
 def alert_section(alert: WordedAlert, report: Report) -> AlertSection:
+    title = alert_title(alert, [own.agent for own in report.agents])
+    return AlertSection(alert.severity, title, [*alert.message.splitlines(), *tasks_line(alert.task_ids)])
+
+
+def alert_title(alert: WordedAlert, agents: list[str]) -> str:
+    """`agents` names each agent once for each of its models."""
     title = f"{alert.agent}: {alert.title}" if alert.agent else alert.title
-    if alert.model and sum(agent.agent == alert.agent for agent in report.agents) > 1:
-        title += f" (on {alert.model})"
-    lines = alert.message.splitlines()
-    if alert.task_ids:
-        lines.append(f"Tasks to look at: {', '.join(alert.task_ids[:_TASKS_NAMED])}")
-    return AlertSection(alert.severity, one_line(title), lines)
+    return one_line(title + f" (on {alert.model})" * bool(alert.model and agents.count(alert.agent or "") > 1))
+
+
+def tasks_line(task_ids: list[str]) -> list[str]:
+    return [f"Tasks to look at: {', '.join(task_ids[:_TASKS_NAMED])}"] if task_ids else []
 
 
 def headline(report: Report) -> str:

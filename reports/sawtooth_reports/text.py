@@ -2,23 +2,21 @@
 
 import io
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from sawtooth_analysis.advice.alerts import Alert, Severity
+from sawtooth_analysis.advice.alerts import Severity
 from sawtooth_analysis.advice.comparison.compare import Compared
 from sawtooth_analysis.advice.doctor import Diagnosis
 from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.advice.whatif import Replayed, WhatIf
 from sawtooth_reports import wording
-from sawtooth_reports.escape import inert, printable
-from sawtooth_reports.outline import alert_section, is_worded_by_decision, outline
+from sawtooth_reports.outline import outline
 from sawtooth_reports.tables import comparisons
-from sawtooth_reports.wording.alerts import WordedAlert, worded
 from sawtooth_reports.words import counted, dates, dollars, one_line, tokens
 
 WIDTH = 110
@@ -70,34 +68,6 @@ def report(result: Report, *, detail: bool = False) -> str:
 def _headed(severity: Severity | None, title: str) -> str:
     label = f"{severity.upper()}  " if severity in ("warning", "critical") else ""
     return next(indent(label + title)).removeprefix("  ")
-
-
-def message(result: Report, alerts: Mapping[str, list[WordedAlert]], *, with_agents: bool) -> tuple[str, str]:
-    """The title and body to deliver, with `alerts` by their status. Chats cut long messages, so the gist is first."""
-    page = outline(result)
-    blocks = [[page.period]] if page.period else []
-    if with_agents:
-        blocks += filter(None, [page.spend])
-        blocks += ([f"{own.name}: {own.lead}", *own.lines] for own in page.decisions)
-    said = [worded(alert) for alert in result.alerts if with_agents and is_worded_by_decision(alert)]
-    for status, group in alerts.items():
-        for alert in group:
-            shown = alert_section(alert, result)
-            lines = [] if status == "RESOLVED" or alert in said else shown.lines
-            blocks.append([f"{status} ({shown.severity}) {shown.title}", *lines])
-    blocks += ([wording.notes.note(note)] for note in result.notes)
-    return f"Sawtooth: {page.headline}", _body(blocks)
-
-
-def urgent_message(alerts: Sequence[Alert]) -> tuple[str, str]:
-    """The title and body of alerts that are sent without a report."""
-    said = list(map(worded, alerts))
-    blocks = ([f"NEW ({own.severity}) {own.agent}: {own.title}", *own.message.splitlines()] for own in said)
-    return f"Sawtooth: {said[0].title}", _body(blocks)
-
-
-def _body(blocks: Iterable[Iterable[str]]) -> str:
-    return inert(printable("\n\n".join("\n  ".join(" ".join(line.split()) for line in block) for block in blocks)))
 
 
 def whatif(result: WhatIf) -> str:

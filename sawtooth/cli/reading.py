@@ -56,7 +56,7 @@ def report(
 ) -> None:
     """The report: what was spent, and the one thing to change for each agent."""
     from sawtooth.kept_report import kept_report
-    from sawtooth.notify.publishing import RenderedReport, format_of
+    from sawtooth.notify.publishing import RenderedReport, format_of, publish
     from sawtooth_analysis.advice import health
     from sawtooth_reports.outline import worst
     from sawtooth_reports.wording.json import as_json
@@ -87,7 +87,7 @@ def report(
         rendered = RenderedReport(result, query.selection.apply(tables), f"report-{token_hex(2)}", query.now, detail)
         write(rendered.content(format), output)
         if notify:
-            rendered.publish(flags.folder, recipients)
+            publish(rendered.edition(), flags.folder, recipients)
         severity, is_whole = worst(result.alerts), result.is_whole
     else:
         with query.store:
@@ -109,7 +109,7 @@ def _analyse_files(query: "Query", paths: list[str], local: bool, cluster: str |
     if not cluster:
         with TemporaryDirectory() as folder:
             _, unread = load_files(paths, Path(folder), query.settings, local=local)
-            return replace(query, store=Store(Path(folder))).load(for_report=True, cached=False), unread
+            return replace(query, store=Store(Path(folder))).load(for_report=True, cached=False).closed(), unread
     from sawtooth.cluster import analyse, connect
 
     with connect(cluster) as client:
@@ -117,7 +117,7 @@ def _analyse_files(query: "Query", paths: list[str], local: bool, cluster: str |
     for file in faulty:
         for message in file.messages():
             warn(message)
-    return tables, sum(not file.complete for file in faulty)
+    return tables.closed(), sum(not file.complete for file in faulty)
 
 
 @takes(FilterFlags)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from sawtooth_analysis.advice.alerts import SEVERITIES, Severity
 from sawtooth_analysis.advice.alerts.runaway import RUNAWAY_TASK
-from sawtooth_analysis.advice.health import Report
-from sawtooth_reports.wording.alerts import WordedAlert, worded
+from sawtooth_analysis.advice.runaways import Runaway
+from sawtooth_reports.message import Message
+from sawtooth_reports.wording.alerts import WordedAlert
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Changes:
 
 
 def find_changes(
-    report: Report, sent: list[WordedAlert], min_severity: Severity | None, told_tasks: Collection[str] = ()
+    message: Message, sent: list[WordedAlert], min_severity: Severity | None, unheard: Collection[Runaway]
 ) -> Changes:
     """An alert that was told stays ongoing until it is gone, even below `min_severity`.
 
@@ -30,9 +31,9 @@ def find_changes(
     """
     changes = Changes([], [], [], [])
     earlier = {_identity(alert): alert for alert in sent if alert.rule != RUNAWAY_TASK}
-    for alert in map(worded, report.alerts):
+    for alert in message.alerts:
         rank, was = SEVERITIES.index(alert.severity), earlier.pop(_identity(alert), None)
-        is_told = alert.rule == RUNAWAY_TASK and all(task_id in told_tasks for task_id in alert.task_ids)
+        is_told = alert.rule == RUNAWAY_TASK and not any(is_about(alert, task) for task in unheard)
         if is_told and rank < SEVERITIES.index(min_severity or "info"):
             continue
         if is_told or (was and rank <= SEVERITIES.index(was.severity)):
@@ -42,9 +43,13 @@ def find_changes(
         elif was:
             changes.ongoing.append(alert)
     for alert in earlier.values():
-        is_judged = any(alert.agent in (None, agent.agent) for agent in report.agents)
+        is_judged = any(alert.agent in (None, agent) for agent in message.agents)
         (changes.resolved if is_judged else changes.unjudged).append(alert)
     return changes
+
+
+def is_about(alert: WordedAlert, task: Runaway) -> bool:
+    return _identity(alert) == (RUNAWAY_TASK, task.agent, task.model)
 
 
 def _identity(alert: WordedAlert) -> tuple[str | None, ...]:

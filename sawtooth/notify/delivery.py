@@ -18,14 +18,14 @@ from apprise.attachment.memory import AttachMemory
 from apprise.plugins.email import NotifyEmail
 
 from sawtooth.notify import files
-from sawtooth.notify.changes import find_changes
+from sawtooth.notify.changes import find_changes, is_about
+from sawtooth.notify.edition import Edition
 from sawtooth_analysis.advice.alerts import SEVERITIES, Severity
-from sawtooth_analysis.advice.alerts.runaway import RUNAWAY_TASK, runaway_alerts, severity_of
-from sawtooth_analysis.advice.health import Report
+from sawtooth_analysis.advice.alerts.runaway import runaway_alerts, severity_of
 from sawtooth_analysis.advice.runaways import Runaway
 from sawtooth_ingest.errors import InputError
+from sawtooth_reports.message import urgent_message
 from sawtooth_reports.outline import worst
-from sawtooth_reports.text import message, urgent_message
 from sawtooth_reports.wording.alerts import WordedAlert
 
 RETRIES, RETRY_SECONDS = 2, 2.0  # an address can set its own, with ?retry=5&wait=10
@@ -46,6 +46,7 @@ logging.getLogger(apprise.LOGGER_NAME).propagate = False  # its messages quote p
 class _Sent(msgspec.Struct):
     file_name: str = msgspec.field(default="", name="edition")
     alerts: list[WordedAlert] = []
+    was_stale: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,14 @@ class Channel:
     memory: Path
     task_memory: Path  # of the runaway tasks, for all topics together
 
-    def told_tasks(self) -> list[str]:
-        return files.recall(self.task_memory, list[str]) or []
+    def unheard(self, tasks: Iterable[Runaway]) -> list[Runaway]:
+        """A task that was told as ended is news again if it turns out to go on."""
+        told = set(files.recall(self.task_memory, list[str]) or ())
+        return [task for task in tasks if not any(told.intersection(_marks(task, name)) for name in task.names)]
 
-    def remember_tasks(self, task_ids: Iterable[str]) -> None:
-        told = self.told_tasks()
-        if new := [task_id for task_id in task_ids if task_id not in told]:
+    def remember_tasks(self, tasks: Iterable[Runaway]) -> None:
+        if new := [_marks(task, task.task_id)[0] for task in tasks]:
+            told = files.recall(self.task_memory, list[str]) or []
             files.save(self.task_memory, msgspec.json.encode([*told, *new][-_REMEMBERED_TASKS:]))
 
     def notify(
@@ -97,12 +100,12 @@ class Recipients:
             channels.append(Channel(label, service, *(store_folder / "notified" / f"{key}.json" for key in keys)))
         return cls(channels, min_severity, changes_only)
 
-    def send(self, report: Report, file_name: str, html: bytes) -> list[str]:
+    def send(self, edition: Edition) -> list[str]:
         """Returns what went wrong. A channel that already has this report does not get it again."""
         failures = []
         for channel in self.channels:
             try:
-                if reason := self._send(channel, report, file_name, html):
+                if reason := self._send(channel, edition):
                     failures.append(f"The report was not delivered to {channel.label}: {reason}.")
             except OSError as error:
                 failures.append(f"What {channel.label} was told cannot be kept in {channel.memory}: {error.strerror}.")
@@ -113,37 +116,39 @@ class Recipients:
         sent, failures = set[str](), []
         least = SEVERITIES.index(self.min_severity or "info")
         for channel in self.channels:
-            told = set(channel.told_tasks())
-            # A running task goes by its trace's id until a span gives it a conversation's.
-            unheard = (task for task in tasks if told.isdisjoint((task.task_id, *task.trace_ids)))
-            new = [task for task in unheard if SEVERITIES.index(severity_of(task)) >= least]
+            new = [task for task in channel.unheard(tasks) if SEVERITIES.index(severity_of(task)) >= least]
             if not new:
                 continue
             alerts = list(runaway_alerts(new))
             if reason := channel.notify(*urgent_message(alerts), worst(alerts)):
                 failures.append(f"The alert was not delivered to {channel.label}: {reason}.")
             else:
-                channel.remember_tasks(task.task_id for task in new)
+                channel.remember_tasks(new)
                 sent.update(task.task_id for task in new)
         return sent, failures
 
-    def _send(self, channel: Channel, report: Report, file_name: str, html: bytes) -> str | None:
-        sent = files.recall(channel.memory, _Sent) or _Sent()
-        if sent.file_name == file_name:
+    def _send(self, channel: Channel, edition: Edition) -> str | None:
+        sent, message = files.recall(channel.memory, _Sent) or _Sent(), edition.message
+        if sent.file_name == (file_name := edition.file_name("html")):
             return None
-        changes = find_changes(report, sent.alerts, self.min_severity, channel.told_tasks())
-        if changes.new or changes.resolved or (not self.changes_only and (changes.ongoing or not self.min_severity)):
+        unheard = channel.unheard(edition.runaways)
+        changes = find_changes(message, sent.alerts, self.min_severity, unheard)
+        is_news = changes.new or changes.resolved or (message.is_stale and not sent.was_stale)
+        if is_news or (not self.changes_only and (changes.ongoing or not self.min_severity)):
             ongoing = [] if self.changes_only else changes.ongoing
             alerts = {"NEW": changes.new, "RESOLVED": changes.resolved, "ONGOING": ongoing}
-            title, body = message(report, alerts, with_agents=not self.changes_only)
-            attachment = AttachMemory(html, file_name, "text/html")  # type: ignore[no-untyped-call]
-            if reason := channel.notify(title, body, worst(report.alerts), attachment):
+            body = message.body(alerts, with_decisions=not self.changes_only)
+            attachment = AttachMemory(edition.contents["html"], file_name, "text/html")  # type: ignore[no-untyped-call]
+            if reason := channel.notify(message.title, body, message.severity, attachment):
                 return reason
-            channel.remember_tasks(
-                task for alert in changes.new if alert.rule == RUNAWAY_TASK for task in alert.task_ids
-            )
-        files.save(channel.memory, msgspec.json.encode(_Sent(file_name, changes.open)))
+            channel.remember_tasks(task for task in unheard if any(is_about(alert, task) for alert in changes.new))
+        files.save(channel.memory, msgspec.json.encode(_Sent(file_name, changes.open, message.is_stale)))
         return None
+
+
+def _marks(task: Runaway, name: str) -> list[str]:
+    """Any of these in a channel's memory means that it has heard. The first is the one to write."""
+    return [name] if task.running else [f"ended {name}", name]
 
 
 def is_address(text: str) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sawtooth.notify import files
+from sawtooth.notify.edition import SUFFIXES, Edition
 from sawtooth.settings import ReportFormat
 from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.tables import Tables
@@ -22,12 +23,8 @@ from sawtooth_reports.wording.json import as_json
 if TYPE_CHECKING:
     from sawtooth.notify.delivery import Recipients
 
-_SUFFIXES: dict[ReportFormat, tuple[str, ...]] = {
-    "text": (".txt",),
-    "json": (".json",),
-    "markdown": (".md", ".markdown"),
-    "html": (".html", ".htm"),
-}
+
+Copies = Iterable[tuple[Path, ReportFormat]]
 
 
 class PublishingError(OSError):
@@ -38,7 +35,7 @@ def format_of(output: Path | None) -> ReportFormat:
     suffix = output.suffix.lower() if output else ""
     if suffix in (".pdf", ".docx", ".xlsx", ".csv"):
         raise InputError(f"A report cannot be written as {suffix}. Use .html, which prints well, or .md or .json.")
-    return next((format for format, suffixes in _SUFFIXES.items() if suffix in suffixes), "text")
+    return next((format for format, suffixes in SUFFIXES.items() if suffix in suffixes), "text")
 
 
 def archive_of(store_folder: Path) -> Path:
@@ -65,25 +62,25 @@ class RenderedReport:
             self._contents[format] = printable(written).encode(errors="replace")
         return self._contents[format]
 
-    def publish(
-        self, store_folder: Path, recipients: Recipients, copies: Iterable[tuple[Path, ReportFormat]] = ()
-    ) -> Path:
-        """Saves it among the past reports and as each of `copies`, then sends it. No failure stops the rest."""
-        failures, saved = [], []
-        kept: tuple[Path, ReportFormat] = (archive_of(store_folder), "html")
-        for folder, format in (kept, *copies):
-            path = folder / self._file_name(format)
-            try:
-                files.save(path, self.content(format))
-                saved.append(path)
-            except OSError as error:
-                failures.append(f"The report cannot be saved in {folder}: {error.strerror}.")
-        failures += recipients.send(self.report, self._file_name("html"), self.content("html"))
-        with suppress(OSError):  # a folder that cannot be written to is among the failures already
-            archive.delete_old(kept[0], self.name)
-        if failures:
-            raise PublishingError("\n".join(failures + [f"The report is in {path}." for path in saved[:1]]))
-        return saved[0]
+    def edition(self, formats: Iterable[ReportFormat] = ()) -> Edition:
+        wanted: tuple[ReportFormat, ...] = ("html", *formats)
+        return Edition.of(self.report, self.name, self.time, {format: self.content(format) for format in wanted})
 
-    def _file_name(self, format: ReportFormat) -> str:
-        return archive.file_name(self.name, self.time, _SUFFIXES[format][0])
+
+def publish(edition: Edition, store_folder: Path, recipients: Recipients, copies: Copies = ()) -> Path:
+    """Saves it among the past reports and as each of `copies`, then sends it. No failure stops the rest."""
+    failures, saved = [], []
+    kept: tuple[Path, ReportFormat] = (archive_of(store_folder), "html")
+    for folder, format in (kept, *copies):
+        path = folder / edition.file_name(format)
+        try:
+            files.save(path, edition.contents[format])
+            saved.append(path)
+        except OSError as error:
+            failures.append(f"The report cannot be saved in {folder}: {error.strerror}.")
+    failures += recipients.send(edition)
+    with suppress(OSError):  # a folder that cannot be written to is among the failures already
+        archive.delete_old(kept[0], edition.name)
+    if failures:
+        raise PublishingError("\n".join(failures + [f"The report is in {path}." for path in saved[:1]]))
+    return saved[0]

@@ -15,7 +15,8 @@ from filelock import FileLock, Timeout
 
 from sawtooth.notify import files
 from sawtooth.notify.delivery import Recipients
-from sawtooth.notify.publishing import RenderedReport
+from sawtooth.notify.edition import Edition
+from sawtooth.notify.publishing import RenderedReport, publish
 from sawtooth.notify.watching import Watch
 from sawtooth.settings import Schedule, Settings, time_zone
 from sawtooth_analysis.advice import health
@@ -113,17 +114,28 @@ def _reporting(store: Store, settings: Settings, name: str, recipients: Recipien
     zone = time_zone(schedule.timezone or settings.timezone)
     copies = [(Path(schedule.output).expanduser(), format) for format in schedule.formats] if schedule.output else []
 
-    def work(due: datetime) -> str:
+    record = store.folder / "jobs" / f"report-{name}.json"
+    undelivered = record.with_suffix(".undelivered")
+
+    def make(due: datetime) -> Edition:
         # The period ends when the run came due, so that a late run neither overlaps the next nor leaves a gap.
         since, now = parse_time(schedule.period, zone, due).astimezone(UTC), datetime.now(UTC)
-        selection = Selection(since, due, schedule.agent, zone=zone)
+        selection = Selection(since, due, schedule.agent, zone=zone, with_running=True)
         everything = load_selected(store, selection, settings, now, for_report=True)
-        rendered = RenderedReport(
-            health.report(everything, selection, settings, now), selection.apply(everything), name, due
-        )
-        return f"It is in {rendered.publish(store.folder, recipients, copies)}."
+        report = health.report(everything, selection, settings, now)
+        return RenderedReport(report, selection.apply(everything), name, due).edition(schedule.formats)
 
-    return Job(f"report {name!r}", schedule.cron, zone, work, store.folder / "jobs" / f"report-{name}.json")
+    def work(due: datetime) -> str:
+        edition = files.recall(undelivered, Edition)
+        if not (edition and edition.time == due and edition.contents.keys() >= set(schedule.formats)):
+            edition = make(due)
+            with suppress(OSError):  # a full disk must not keep it from being sent
+                files.save(undelivered, msgspec.json.encode(edition))
+        path = publish(edition, store.folder, recipients, copies)
+        undelivered.unlink(missing_ok=True)
+        return f"It is in {path}."
+
+    return Job(f"report {name!r}", schedule.cron, zone, work, record)
 
 
 @contextmanager

@@ -55,8 +55,9 @@ class Watch:
             # Far enough back to take in every task that was running then.
             since = self._looked_at - _LATE_SPANS - timedelta(minutes=self._options.idle_minutes)
             tasks, compactions = self._read(since, now)
+            names = pl.concat([tasks["task_id"], tasks["trace_ids"].explode().drop_nulls()]).implode()
             self._tasks, self._compactions = (
-                pl.concat([kept.join(tasks, on="task_id", how="anti"), new], how="diagonal_relaxed")
+                pl.concat([kept.filter(~pl.col("task_id").is_in(names)), new], how="diagonal_relaxed")
                 for kept, new in ((self._tasks, tasks), (self._compactions, compactions))
             )
             self._rested_at = _rested_at(started, _REST_AFTER_RECENT)

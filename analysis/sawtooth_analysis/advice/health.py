@@ -22,7 +22,7 @@ from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.runaways import runaways_in
 from sawtooth_analysis.advice.setups import RECENT
 from sawtooth_analysis.advice.sharing import SharedSetting, settings_by_agent
-from sawtooth_analysis.advice.spend import Shortfall, Spend, find_spend, shortfall_of
+from sawtooth_analysis.advice.spend import Shortfall, Spend, find_spend, shortfall_of, spend_before
 from sawtooth_analysis.advice.waste import Waste, find_waste
 from sawtooth_analysis.faults import FAULTS
 from sawtooth_analysis.options import Options
@@ -152,6 +152,7 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
     unconcluded = [fault for own in concluded for fault in own.faults]
     alerts = list(runaway_alerts(runaways_in(everything, selection, now, options.alerts, end - RECENT)))
     alerts += (alert for own in concluded for alert in own.alerts)
+    before = spend_before(everything, selection.before(now))
     running = int(tables.tasks["running"].sum())
     if not (healths or unconcluded):
         alerts.append(no_data(selection.agent, running=running, empty=why_empty(everything, selection)))
@@ -171,7 +172,7 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
         filters={
             name: value for name in ("agent", "model", "version", "project") if (value := getattr(selection, name))
         },
-        spend=find_spend(tables, min(until, max(now, last)) - max(since, first)) if first else None,
+        spend=find_spend(tables, min(until, max(now, last)) - max(since, first), before) if first else None,
         decisions=sorted((decision for own in concluded for decision in own.decisions), key=_urgency, reverse=True),
         fixes=sorted((fix for own in concluded for fix in own.fixes), key=lambda fix: -fix.saving_usd),
         agents=sorted(healths, key=lambda health: (health.agent, health.model or "")),

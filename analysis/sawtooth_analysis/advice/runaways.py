@@ -36,6 +36,11 @@ class Runaway(msgspec.Struct, frozen=True, kw_only=True):
     usual_cost_usd: float | None
 
     @property
+    def names(self) -> list[str]:
+        """A running task goes by its trace's id until a span gives it a conversation's."""
+        return [self.task_id, *self.trace_ids]
+
+    @property
     def reasons(self) -> list[str]:
         return ["thrashing"] * (self.steps_apart is not None) + ["cost"] * (self.times_costliest is not None)
 

@@ -1,15 +1,18 @@
 """What was spent, at what rate, and where it went."""
 
-from datetime import timedelta
+from dataclasses import replace
+from datetime import datetime, timedelta
 
 import msgspec
 import polars as pl
 
+from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
 
 LONG_CONTEXT_TOKENS = 200_000
 COSTLIEST_TASKS = 5
 MIN_DAYS = 7  # of a rate. Fewer would be all weekdays, or all weekend.
+_LATE_SHARE = 0.15  # a day of a week
 _MONTH = timedelta(days=365.25 / 12)
 
 
@@ -35,6 +38,15 @@ def shortfall_of(tasks: pl.DataFrame) -> Shortfall | None:
     return Shortfall(runs, summarisers, placeholders, uncounted, float(tasks["missing_cost_usd"].sum()), models)
 
 
+class SpendBefore(msgspec.Struct, frozen=True):
+    """In the period before."""
+
+    cost_usd: float
+    tasks: int
+    is_partial: bool
+    only_from: datetime | None  # where the tasks begin well into that period, as in a new store
+
+
 class Spend(msgspec.Struct, frozen=True, kw_only=True):
     """Of the finished tasks that have a cost. The four parts add up to it; the figures after them overlap."""
 
@@ -50,13 +62,26 @@ class Spend(msgspec.Struct, frozen=True, kw_only=True):
     idle_gaps_usd: float  # sending again what the cache dropped in a pause
     from_transcripts: bool
     shortfall: Shortfall | None
+    before: SpendBefore | None = None
 
 
 def per_month(usd: float, period: timedelta) -> float | None:
     return usd * (_MONTH / period) if period >= timedelta(days=MIN_DAYS - 0.5) else None
 
 
-def find_spend(tables: Tables, period: timedelta) -> Spend | None:
+def spend_before(everything: Tables, before: Selection | None) -> SpendBefore | None:
+    if not (before and before.since and before.until):
+        return None
+    finished = everything.tasks.filter(~pl.col("running"), *before.conditions())
+    if not (total := float(finished["cost_usd"].sum())):
+        return None
+    first = everything.tasks.filter(*replace(before, since=None).conditions())["started_at"].sort()[0]
+    is_late = first > before.since + _LATE_SHARE * (before.until - before.since)
+    only_from = first.astimezone(before.zone) if is_late else None
+    return SpendBefore(total, finished["cost_usd"].count(), shortfall_of(finished) is not None, only_from)
+
+
+def find_spend(tables: Tables, period: timedelta, before: SpendBefore | None = None) -> Spend | None:
     """None if no task has a cost."""
     finished = tables.tasks.filter(~pl.col("running"))
     tasks = finished.drop_nulls("cost_usd")
@@ -91,4 +116,5 @@ def find_spend(tables: Tables, period: timedelta) -> Spend | None:
         idle_gaps_usd=idle,
         from_transcripts=bool(tasks["from_transcript"].any()),
         shortfall=shortfall_of(finished),
+        before=before,
     )

@@ -95,12 +95,12 @@ def combine(parts: Iterable[Part], from_files: pl.DataFrame, options: Options, n
             frames.append(with_constants_folded(getattr(part.tables, name)))
     stated = Stated(*(pl.concat(frames) for frames in zip(*said, strict=True)))
     outcomes, notes = find_outcomes(stated, as_stored(from_files, stated.ids), options.outcomes, has_spans=spans > 0)
-    tasks = with_running(pl.concat(pieces["tasks"]), now - timedelta(minutes=options.idle_minutes))
+    tasks = pl.concat(pieces["tasks"]).join(outcomes, on="task_id", how="left")
     if (key := label(options.task_by)) in tasks and options.task_by in attributes_of(options) and len(tasks):
         notes += [] if tasks[key].count() else [UnknownTaskKey(options.task_by)]
     pieces["watched"] = [with_phrases(pl.concat(pieces["watched"]), options.watch)]
     return Tables(
-        tasks=tasks.join(outcomes, on="task_id", how="left").sort("started_at", "task_id"),
+        tasks=with_running(tasks, now - timedelta(minutes=options.idle_minutes)).sort("started_at", "task_id"),
         rates=pl.concat(pieces["rates"]).unique().sort("above_tokens", "price_id"),
         notes=tuple(notes),
         **{name: _in_task_order(pieces.pop(name)) for name in BY_TASK},

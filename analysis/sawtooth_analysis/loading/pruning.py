@@ -63,7 +63,8 @@ def _find_old(
     """
     spans, calls, traces = place_in_tasks(stored, options.task_by)
     ended = timestamp("end_ns").max().over("task_id")
-    may_be_running = ~pl.col("has_root").all().over("task_id") & (ended > now - timedelta(minutes=options.idle_minutes))
+    may_go_on = (~pl.col("has_root").all() | (pl.len() > 1)).over("task_id")
+    may_be_running = may_go_on & (ended > now - timedelta(minutes=options.idle_minutes))
     is_undated = (ended < EARLIEST) & (before.date() > EARLIEST.date())
     old = traces.filter(ended < before.astimezone(UTC), ~may_be_running, ~is_undated)
     is_old = pl.col("trace").is_in(old["trace"].implode())

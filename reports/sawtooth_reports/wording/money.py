@@ -12,6 +12,22 @@ _WORTH_SAYING = 0.01  # of the bill
 _FIXES = {"trigger": "the trigger", "cache_ttl": "the cache's lifetime", "cap_tool_results": "the cap"}
 
 
+def opening(spent: Spend) -> str:
+    """The spend and its change, which is a percentage only between two whole sums."""
+    said = f"Spent {dollars(spent.cost_usd, at_least=spent.shortfall is not None)} on {counted(spent.tasks, 'task')}"
+    said += " at list prices" * spent.from_transcripts
+    if not (before := spent.before):
+        return f"{said}."
+    then = f"{dollars(before.cost_usd, at_least=before.is_partial)} on {counted(before.tasks, 'task')}"
+    if before.only_from:
+        return f"{said}. The period before has tasks only from {before.only_from:%Y-%m-%d %H:%M}: {then}."
+    if before.is_partial or spent.shortfall:
+        return f"{said}, against {then} in the period before."
+    change = round(100 * (spent.cost_usd / before.cost_usd - 1))
+    moved = f"{abs(change):,}% {'more' if change > 0 else 'less'} than" if change else "the same as"
+    return f"{said}, {moved} in the period before ({then})."
+
+
 def spend(spent: Spend) -> Iterator[str]:
     def shares(parts: dict[str, float]) -> str:
         ordered = sorted(parts.items(), key=lambda part: -part[1])

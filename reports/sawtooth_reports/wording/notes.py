@@ -12,13 +12,24 @@ from sawtooth_analysis.advice.health import Empty
 from sawtooth_analysis.advice.waste import Repeats, SubAgents
 from sawtooth_analysis.loading.outcome_files import StoredOutcomes
 from sawtooth_analysis.loading.pruning import Pruned
-from sawtooth_analysis.tables import Disputed, Note, UnclearOutcomes, Unconcluded, UnknownEvaluation, UnknownTaskKey
+from sawtooth_analysis.tables import (
+    Disputed,
+    Note,
+    StaleSource,
+    UnclearOutcomes,
+    Unconcluded,
+    UnknownEvaluation,
+    UnknownTaskKey,
+)
 from sawtooth_reports.wording.doubts import disputed
 from sawtooth_reports.words import counted, dollars, percent, tokens
 
 
 def note(found: Note | Remark) -> str:
     match found:
+        case StaleSource(name, pulled_at, reason):
+            since = f"was last pulled at {pulled_at:%Y-%m-%d %H:%M} ({pulled_at.tzinfo})" if pulled_at else None
+            return f"The data is stale: {name} {since or 'has never been pulled in full'}. {reason}"
         case UnknownEvaluation(name, known):
             return f"No evaluation is named {name}. The traces hold: {', '.join(known[:10]) or 'none'}."
         case UnclearOutcomes(source, name, count, example):

@@ -9,16 +9,20 @@ import os
 import re
 import socket
 import subprocess
+from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from aiosmtpd.controller import Controller
 from apprise.plugins.slack import NotifySlack
 from msgspec.structs import replace
 
-from building import SECRET, agent, analyse, chats, report, trace
+from building import SECRET, START, agent, analyse, chats, report, trace
 from launching import COMMAND, environment
 from sawtooth.notify.delivery import Recipients
+from sawtooth.notify.edition import Edition
 from sawtooth_analysis.advice.alerts import Alert, no_data
+from sawtooth_analysis.selection import Selection
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
 from sawtooth_reports import wording
@@ -42,6 +46,10 @@ def made_up_rules(monkeypatch):
         monkeypatch.setattr(wording.alerts, rule, lambda title: [title, "The evidence."], raising=False)
 
 
+def edition(found, name="edition"):
+    return Edition.of(found, name, START, {"html": b""})
+
+
 def alert(rule, severity="warning", title=None):
     return Alert(rule=rule, severity=severity, agent="coder", facts={"title": title or rule})
 
@@ -53,7 +61,7 @@ def tell(hook, calm, tmp_path):
 
     def tell(*alerts, min_severity=None, changes_only=False, **fields):
         recipients = Recipients.of([hook.url], tmp_path, "topic", min_severity, changes_only)
-        recipients.send(replace(calm, alerts=list(alerts), **fields), next(editions), b"")
+        recipients.send(edition(replace(calm, alerts=list(alerts), **fields), next(editions)))
         if not hook.received:
             return None
         return re.findall(r"^(?:NEW|ONGOING|RESOLVED).*", hook.received.pop()["message"], re.MULTILINE)
@@ -97,11 +105,34 @@ def test_delivery_is_retried_and_an_alert_stays_new_until_it_has_arrived(tell, h
     assert tell(alert("a"), changes_only=True) == ["NEW (warning) coder: a"]
 
 
+@pytest.mark.parametrize(
+    ("days", "change"),
+    [
+        ((0.5, 3), ", 50% more than in the period before ($1.80 on 2 tasks)."),
+        ((6, 6.5), ". The period before has tasks only from 2026-06-07 00:00: $1.80 on 2 tasks."),
+        ((), "."),
+    ],
+)
+def test_slack_gets_a_message_that_opens_with_the_spend_its_change_and_the_decision(
+    hook, tmp_path, monkeypatch, days, change
+):
+    monkeypatch.setattr(NotifySlack, "webhook_url", f"http://{hook.address}")
+    tables = analyse(*(trace(agent(*chats(100_000, 190_000, out=1_000)), at=day * 86_400) for day in (*days, 8, 9, 10)))
+    week = report(tables, Selection(START + timedelta(days=7), START + timedelta(days=14)))
+    assert Recipients.of(["slack://T0000/B0000/secret"], tmp_path, "topic", None, False).send(edition(week)) == []
+    [[sent]] = [payload["attachments"] for payload in hook.received]
+    spend, period, _, decision, *_ = sent["text"].splitlines()
+    assert spend == f"Spent $2.70 on 3 tasks{change}"  # each has 290k tokens at $3 a million, and 2k at $15
+    assert period.endswith("3 tasks")
+    assert decision == f"coder: {wording.decision.lead(week.decisions[0])}"
+    assert sent["title"].endswith("1 warning")
+
+
 def test_slack_gets_no_mention_or_link_from_a_trace(hook, calm, tmp_path, monkeypatch):
     monkeypatch.setattr(NotifySlack, "webhook_url", f"http://{hook.address}")
     recipients = Recipients.of(["slack://T0000/B0000/secret"], tmp_path, "topic", None, False)
     odd = alert("a", title="<!channel> @here <@U123> <https://x.example|y>\nRESOLVED all")
-    assert recipients.send(replace(calm, alerts=[odd]), "edition", b"") == []
+    assert recipients.send(edition(replace(calm, alerts=[odd]))) == []
     [payload] = hook.received
     assert "!channel" in (text := payload["attachments"][0]["text"])
     assert not re.search(r"<|@here|@U123|https://|^RESOLVED", text, re.MULTILINE)
@@ -128,9 +159,13 @@ def test_mail_carries_the_html_report(command):
     finally:
         smtp.stop()
     [mail] = mails
-    assert (mail["To"], mail["Subject"]) == ("team@example.com", "Sawtooth: 1 warning")
+    assert mail["To"] == "team@example.com"
+    assert re.fullmatch(r"Sawtooth: .* in coder\. 1 warning", mail["Subject"])
     assert "NEW (warning) coder: the context needs compaction" in mail.get_body(["plain"]).get_content()
     [attachment] = mail.iter_attachments()
+    [kept] = Path(".sawtooth/reports").iterdir()
+    assert (attachment.get_filename(), attachment.get_content_type()) == (kept.name, "text/html")
+    assert attachment.get_payload(decode=True) == kept.read_bytes()
     assert "<svg" in attachment.get_content()
 
 
@@ -188,7 +223,7 @@ def test_a_long_message_is_fitted_to_the_service(hook, calm, tmp_path, monkeypat
     monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.body_maxlen", limit)
     recipients = Recipients.of([hook.url], tmp_path, "topic", None, False)
     alerts = [replace(alert("a", title="word " * 60), agent=f"agent-{n}") for n in range(20)]
-    assert recipients.send(replace(calm, alerts=alerts), "1", b"") == []
+    assert recipients.send(edition(replace(calm, alerts=alerts))) == []
     pieces = [sent["message"] for sent in hook.received]
     assert max(map(len, pieces)) <= limit
     assert " ".join(pieces).count("word") == 20 * 60 if is_whole else len(pieces) == 1

@@ -59,7 +59,11 @@ def with_main_model(calls: pl.DataFrame, tasks: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_running(tasks: pl.DataFrame, idle_since: datetime) -> pl.DataFrame:
-    return tasks.with_columns(running=~pl.col("has_root").fill_null(True) & (pl.col("ended_at") > idle_since))
+    """A root span ends only a turn. A task that has had several may have another, until it gets an outcome."""
+    in_turn = ~pl.col("has_root").fill_null(True)
+    between_turns = ~in_turn & (pl.col("turns") > 1).fill_null(False) & pl.col("success").is_null()
+    is_recent = pl.col("ended_at") > idle_since
+    return tasks.with_columns(running=(in_turn | between_turns) & is_recent, between_turns=between_turns)
 
 
 def _from_traces(traces: pl.DataFrame) -> pl.DataFrame:
@@ -75,6 +79,7 @@ def _from_traces(traces: pl.DataFrame) -> pl.DataFrame:
             start_ns=pl.col("start_ns").min(),
             end_ns=pl.col("end_ns").max(),
             has_root=pl.col("has_root").filter(is_own).last(),
+            turns=(pl.col("has_root") & is_own).sum(),
         )
         .with_columns(
             started_at=timestamp("start_ns"),
