@@ -1,11 +1,14 @@
 """Finds and opens trace files: on disk, on standard input, or at a URL that fsspec knows."""
 
 import io
+import os
 import re
+import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from itertools import filterfalse
 from os import PathLike, fspath
 from pathlib import Path, PurePath, PurePosixPath
 from typing import IO, Any, BinaryIO, cast
@@ -65,23 +68,41 @@ def open_file(name: str, advance: Callable[[int], object] = lambda size: None) -
 
 
 def may_be_traces(inside_folder: PurePath) -> bool:
-    is_hidden = any(part.startswith(".") or part in _TOOL_OUTPUT for part in inside_folder.parts)
-    return not is_hidden and inside_folder.suffix.lower() not in _NOT_TRACES
+    return not any(map(_is_hidden, inside_folder.parts)) and inside_folder.suffix.lower() not in _NOT_TRACES
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _TOOL_OUTPUT
 
 
 def _local_files(path: Path) -> dict[str, int]:
     if path.is_dir():
-        stores = {file.parent for file in path.rglob(FILE_NAME)} - {path}
-        files = sorted(
-            file
-            for file in path.rglob("*")
-            if file.is_file() and may_be_traces(file.relative_to(path)) and stores.isdisjoint(file.parents)
-        )
-    elif str(path) == STANDARD_INPUT or path.exists():
-        files = [path]
-    else:
+        return {str(file): size for file, size in sorted(_walk(path))}
+    if str(path) != STANDARD_INPUT and not path.exists():
         raise InputError(f"There is no file or folder {path}.")
-    return {str(file): file.stat().st_size if file.is_file() else 0 for file in files}
+    return {str(path): path.stat().st_size if path.is_file() else 0}
+
+
+def _walk(top: Path) -> Iterator[tuple[Path, int]]:
+    """Follows links. A broken link or a closed folder is given too, so that the attempt to open it is reported."""
+    closed: list[OSError] = []
+    seen: set[Path] = set()
+    for name, folders, files in os.walk(top, onerror=closed.append, followlinks=True):
+        folder = Path(name)
+        if folder.resolve() in seen or (FILE_NAME in files and folder != top):
+            folders.clear()
+            continue
+        seen.add(folder.resolve())
+        folders[:] = sorted(filterfalse(_is_hidden, folders))
+        for path in (folder / file for file in files if may_be_traces(PurePath(file))):
+            try:
+                status = path.stat()
+            except OSError:
+                yield path, 0
+            else:
+                if stat.S_ISREG(status.st_mode):
+                    yield path, status.st_size
+    yield from ((Path(error.filename), 0) for error in closed)
 
 
 def _remote_files(url: str) -> dict[str, int]:

@@ -33,8 +33,11 @@ _LABELS = _words(
 )
 _WORK = _words("task ticket job run issue case batch thread conversation session prompt")  # these need their `id`
 _SECRET = _words("key token secret password passwd pwd pass auth authorization credential credentials cookie header")
-_PRIVATE_NUMBER = _words("password passcode secret pin otp cvv card iban ssn phone latitude longitude lat lon")
-_PEOPLE = _words("user enduser customer account patient")
+_PRIVATE_NUMBER = _words(
+    """password passwd pwd pw passcode secret pin otp cvv card iban ssn phone mobile salary birth dob
+    zip postcode postal latitude longitude lat lon lng"""
+)
+_PEOPLE = _words("user enduser customer account patient employee member person")
 # Values that say nothing of anybody, under whatever name.
 _PLAIN_VALUES = frozenset(WORDS) | _words(
     """control treatment baseline candidate canary before after old new default on off none low medium high
@@ -48,13 +51,28 @@ _HASH = re.compile(HASHED + "[0-9a-f]{16}")
 _NAME_WORD = re.compile(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])")
 _MESSAGE_PART = re.compile(r"\.\d+(\.|$)")
 _SENSITIVE = re.compile(
-    r"\w@[\w-]+(\.[\w-]+)*\.[a-z]{2,}\b|\+\d{9}|://[^/\s]*@"  # an address, a telephone number, a URL with a login
-    r"|(?i:\b(bearer|basic) [\w.+/=-]*\d|(key|token|secret|passw|pwd|sig)\w{0,9}=\S)"
-    r"|(?<![A-Za-z0-9])(sk-|[spr]k_(live|test)_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|ASIA|AIza|eyJ)[\w-]{10}"
-    r"|(?<![A-Za-z0-9])(hf|npm)_[A-Za-z0-9]{20}"
+    "|".join(
+        (
+            r"\w@[\w-]+(\.[\w-]+)*\.[a-z]{2,}\b",  # an email address
+            r"(?<![\w.])\+\d[\d -]{8}",  # a telephone number
+            r"\b\d{3}-\d\d-\d{4}\b(?!-)",  # a social security number
+            r"://[^/\s]*@|\w:[^\s:/@]+@[a-z]",  # a login
+            r"(?i:\b(bearer|basic) (?=[a-z]*[\d_.=-])[\w.+/=-]{12})",  # an authorization header
+            r"(?i:(key|token|secret|passw|pwd|sig)\w{0,9}=\S)",
+            # Well-known forms of key
+            r"(?<![A-Za-z0-9])(sk-|xox[a-z]-)[\w-]*[\dA-Z][\w-]{6}",
+            r"(?<![A-Za-z0-9])([spr]k_(live|test)_|gh[pousr]_|github_pat_|glpat-|AIza|eyJ)[\w-]{10}",
+            r"(?<![A-Za-z0-9])(A[KS]IA[A-Z0-9]{12}|(hf|npm)_[A-Za-z0-9]{20})",
+        )
+    )
 )
-_LABEL = re.compile(r"(?!.*://)[\w.+/:@%-]{1,64}( [\w.+/:@%-]{1,32}){0,2}")
+_LABEL = re.compile(r"(?!.*://)[\w.+/:@%#()\[\]-]{1,64}( [\w.+/:@%#()\[\]-]{1,32}){0,2}")
+# What follows a word such as "password", if it is more than letters.
+_TOLD_SECRET = re.compile(
+    r"(?i:((?:password|passwd|passcode|secret|token|key|pin)\W? (?:is |to |was |= )?))(?=\S*[\d!#$%&*@^])\S{4,}"
+)
 _RANDOM = re.compile(r"(?=[a-z\d]{8})[a-z\d]*?[a-z]\d+[a-z]+\d+[a-z][a-z\d]*", re.IGNORECASE)
+_LONG_NUMBER = re.compile(r"\+?\d(?:[ -]?\d){8,}")
 _HEX = re.compile(r"[0-9a-f]+")
 _OPERATION = re.compile(r"[\w.-]+|(chat|[a-z]+_[a-z_]+) [\w.:/@-]+")
 _encode = msgspec.json.Encoder().encode
@@ -85,7 +103,9 @@ def as_label(text: str) -> str:
 
 
 def as_title(text: str) -> str:
-    return " ".join("…" if is_random(word) or "://" in word else word for word in text.split())
+    """A sentence, without the words that may be a key, a password or an address."""
+    text = " ".join("…" if is_random(word) or "://" in word else word for word in text.split())
+    return _TOLD_SECRET.sub(r"\1…", _LONG_NUMBER.sub("…", text))
 
 
 def _as_operation(text: str) -> str:
@@ -152,7 +172,8 @@ def _rule(name: str, keep: Keep) -> Callable[[Any], Any] | None:
         of_text = _as_any
     else:
         of_text = as_name if is_id and noun in _WORK else as_label if noun in _LABELS else _as_any
-    is_private = not _PRIVATE_NUMBER.isdisjoint(words) or (is_id and noun in _PEOPLE)
+    names_a_person = (is_id and noun in _PEOPLE) or (words[-1] == "name" and not _PEOPLE.isdisjoint(words))
+    is_private = names_a_person or not _PRIVATE_NUMBER.isdisjoint(words)
     return _scalar_rule(hashed if is_private else of_text, is_private)
 
 

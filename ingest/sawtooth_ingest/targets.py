@@ -22,6 +22,7 @@ _PATH = re.compile(r"[\w.@+~:()\[\]/ -]+")
 _HOME = re.compile(r"(/home/[^/]+|([A-Za-z]:)?/Users/[^/]+|/root|~)(/|$)")
 _PROGRAM = re.compile(r"[A-Za-z][\w.+-]{0,39}")
 _SUBCOMMAND = re.compile(r"[a-z][a-z:_-]{0,23}")
+_DURATION = re.compile(r"[\d.]+[smh]?")
 _SHELLS = ("bash", "sh", "zsh", "pwsh", "powershell")
 _SETUP = ("cd", "export", "set", "source", "unset", "pushd", ".")  # the command of interest comes after these
 _WRAPPERS = ("sudo", "env", "time", "timeout", "nohup", "exec", "command")
@@ -79,10 +80,12 @@ def _command(command: Any, depth: int = 0) -> str | None:
     is_skipped = False
     for word in words:
         program = word.rpartition("/")[2]
+        if word.startswith("<<"):
+            break  # the lines that follow are data
         if word.endswith(("&&", "||", ";", "\n")):
             is_skipped = False
-        elif is_skipped or "=" in word or program in _WRAPPERS or word[:1].isdigit() or word == "(":
-            is_skipped |= word.endswith("$")  # a substitution, whose words are the variable's value
+        elif is_skipped or "=" in word or program in _WRAPPERS or _DURATION.fullmatch(word) or word == "(":
+            is_skipped |= word.endswith(("$", "=")) or "`" in word  # the words that follow are a variable's value
         elif program in _SETUP:
             is_skipped = True
         elif _PROGRAM.fullmatch(program) and not is_random(word):

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import os
 import shutil
 from pathlib import Path
 
@@ -90,3 +91,28 @@ def test_records_without_a_sign_of_a_span_are_searched_and_not_decoded(tmp_path,
     path.write_bytes(line * 20_000 + LINES)
     with pytest.raises(sawtooth.InputError, match="reading stopped here"):
         sawtooth.ingest(path, store=tmp_path / "store")
+
+
+def test_a_linked_folder_is_read_once_and_a_broken_link_is_an_error(command):
+    Path("in").mkdir()
+    Path("elsewhere").mkdir()
+    Path("elsewhere/monday.jsonl").write_bytes(LINES)
+    for name, to in (("june", "../elsewhere"), ("latest", "june"), ("loop", ".")):
+        Path("in", name).symlink_to(to)
+    assert command("ingest", "in")[1].startswith("Read 2 spans from 1 file")
+    Path("in/tuesday.jsonl").symlink_to("unmounted/tuesday.jsonl")
+    status, _, errors = command("report", "in")
+    assert (status, "tuesday.jsonl: cannot be opened" in errors) == (2, True)
+
+
+def test_a_folder_that_cannot_be_listed_is_an_error(command, monkeypatch):
+    def scandir(path, scandir=os.scandir):  # permissions would not stop root
+        if str(path).endswith("closed"):
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    Path("in/closed").mkdir(parents=True)
+    Path("in/monday.jsonl").write_bytes(LINES)
+    monkeypatch.setattr(os, "scandir", scandir)
+    status, _, errors = command("report", "in")
+    assert (status, "closed: cannot be opened" in errors) == (2, True)

@@ -13,8 +13,9 @@ import sawtooth
 from building import agent, as_otlp, chat, node, refused, tool, trace
 from sawtooth_analysis.loading import cache
 from sawtooth_ingest.keep import Keep
-from sawtooth_ingest.privacy import hashed
+from sawtooth_ingest.privacy import as_title, hashed
 from sawtooth_ingest.rows import to_rows
+from sawtooth_ingest.store import Store
 from sawtooth_ingest.targets import target
 from transcribing import Claude, Codex
 
@@ -34,6 +35,8 @@ PLANTED = {
     "app.version": f"ghp_{MARK}0123456789",
     "session.id": f"{MARK}@example.com",
     f"users.{MARK}@example.com": 1,
+    "user.profile.name": MARK,
+    "app.config": f"app:{MARK}@db",
     "card": 4111_1111_1111_1111,
     "login.pin": 73_914_562,
 }
@@ -99,6 +102,57 @@ def test_labels_are_kept_and_the_rest_is_hashed():
     assert attributes(customer="Acme", note="long " * 99) == {"customer": hashed("Acme"), "note": hashed("long " * 99)}
 
 
+@pytest.mark.parametrize(
+    ("key", "column", "values"),
+    [
+        ("gen_ai.agent.version", "version", ["1.0+202612301200", "v2 (beta)", "2026-12-01T09:30:00Z", "3fa9c1d2e4b5a6c7d8e9f0a1b2c3d4e5f6a7b8c9", "shop@1.2.3"]),
+        ("gen_ai.agent.name", "agent", ["sk-planner-v2", "ASIA-support-agent", "Basic Agent2", "Senior Data Researcher", "客服助手", "token-counter"]),
+        ("gen_ai.request.model", "model", ["claude-opus-4-6[1m]", "claude-3-5-sonnet@20240620", "us.anthropic.claude-opus-4-6-v1:0", "Qwen/Qwen3-235B-A22B"]),
+        ("gen_ai.conversation.id", "conversation_id", ["019dc0d3-6b22-7052-b168-4487a38e0f4d", "thread_a1B2c3D4e5F6g7H8", "SHOP-12", "1700000000.123456"]),
+    ],
+)  # fmt: skip
+def test_names_that_people_choose_stay_readable(key, column, values):
+    rows = to_rows(
+        [span for value in values for span in trace(chat(1_000, more={key: value, "gen_ai.response.model": None}))]
+    )
+    assert rows[column].to_pylist() == values
+    assert [json.loads(kept)[key] for kept in rows["attributes"].to_pylist()] == values
+
+
+@pytest.mark.parametrize(
+    ("title", "kept"),
+    [
+        ("Fix token refresh in OAuth2 login", "Fix token refresh in OAuth2 login"),
+        ("Set the password to hunter2 on staging", "Set the password to … on staging"),
+        ("Refund card 4111 1111 1111 1111 of me@example.com", "Refund card … of …"),
+    ],
+)
+def test_a_title_loses_what_may_be_secret(title, kept):
+    assert as_title(title) == kept
+
+
+def test_outcomes_find_a_task_by_an_address_that_is_never_stored(command):
+    runs = [
+        trace(agent(chat(1_000), more={"session.id": f"{name}@example.com"}), at=n)
+        for n, name in enumerate((MARK, "b"))
+    ]
+    command("ingest", write("traces.jsonl", [span for run in runs for span in run]))
+    Path("outcomes.csv").write_text(f"conversation_id,success\n{MARK.title()}@example.com,true\nb@example.com,false")
+    command("outcomes", "outcomes.csv")
+    assert sawtooth.load().tasks["success"].to_list() == [True, False]
+    assert MARK not in stored(".sawtooth")
+    command("outcomes", "--remove", f"{MARK}@example.com")
+    assert sawtooth.load().tasks["success"].to_list() == [None, False]
+
+
+def test_the_write_ahead_log_is_private_and_holds_no_secret(tmp_path):
+    (tmp_path / "other file").touch()
+    with Store(tmp_path) as store, store.connect():
+        store.add(to_rows(planted_spans()))
+        log = tmp_path / "store.duckdb.wal"
+        assert (is_private(log), b"curl" in log.read_bytes(), MARK.encode() in log.read_bytes()) == (True, True, False)
+
+
 def test_attributes_can_be_named_to_keep():
     assert attributes(Keep(attributes=("cust*",)), customer="Acme") == {"customer": "Acme"}
     assert attributes(Keep(ids=("a", "b")), a="T-1", b="me@example.com") == {"a": "T-1", "b": hashed("me@example.com")}
@@ -131,6 +185,9 @@ def test_an_attribute_named_only_after_loading_still_groups_compares_and_takes_o
         ({"command": "# swordfish\npython3 -m pytest -q"}, "python3 -m pytest"),
         ({"command": ["bash", "-lc", "go test ./..."]}, "go test"),
         ({"cmd": "'swordfish"}, None),
+        ({"cmd": "KEY=`echo swordfish | base64`; KEYS=(swordfish b); make"}, "make"),
+        ({"cmd": "source /dev/stdin <<END\nswordfish\nEND"}, None),
+        ({"cmd": "1password swordfish"}, None),
         ({"url": "https://me:swordfish@example.com/a?token=swordfish"}, "example.com"),
         ({"query": "swordfish"}, None),
     ],
@@ -189,6 +246,7 @@ def test_scrubbing_an_old_store_removes_its_text_and_changes_no_figure(command):
             evaluations = [{name: 'tone', score: 1, label: 'it was rude to ' || $1}]""",
             [MARK, json.dumps({"command": f"git push {MARK}"}), json.dumps(PLANTED)],
         )
+        connection.execute("INSERT INTO outcomes VALUES ('task_id', ? || '@example.com', true, 9)", [MARK])
     Path(".sawtooth/reports").mkdir()
     for day, text in ((1, f"1 of 2 compactions met an error. For example: {MARK}"), (2, "All is well.")):
         Path(f".sawtooth/reports/2026-06-0{day}T000000Z-weekly.html").write_text(text)

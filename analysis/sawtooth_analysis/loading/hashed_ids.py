@@ -1,13 +1,15 @@
-"""A task's id may be stored as its hash, while a file of outcomes names the task by the id itself."""
+"""A task's id may be stored as its hash, and so may the id by which a file of outcomes names the task."""
 
 import polars as pl
 
 from sawtooth_ingest.privacy import HASHED, hashed
 
 
-def as_stored(from_files: pl.DataFrame, ids: pl.DataFrame) -> pl.DataFrame:
-    """The outcomes, each under the hash of its `id` if that is among the tasks' `ids`."""
-    if from_files.is_empty() or not ids["id"].str.starts_with(HASHED).any():
-        return from_files
-    hashes = pl.lit(pl.Series([hashed(id_) for id_ in from_files["id"]], dtype=pl.String))
-    return from_files.with_columns(id=pl.when(hashes.is_in(ids["id"].implode())).then(hashes).otherwise("id"))
+def as_stored(named: pl.DataFrame, ids: pl.DataFrame) -> pl.DataFrame:
+    """The rows, each with its `id` in the form that it has among the tasks' `ids`."""
+    if named.is_empty() or not any(frame["id"].str.starts_with(HASHED).any() for frame in (named, ids)):
+        return named
+    known = set(ids["id"])
+    by_hash = {hashed(id_): id_ for id_ in known}
+    stored = [id_ if id_ in known else by_hash.get(hashed(id_), id_) for id_ in named["id"]]
+    return named.with_columns(id=pl.Series(stored))

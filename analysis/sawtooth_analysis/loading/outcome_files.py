@@ -7,11 +7,12 @@ import msgspec
 import polars as pl
 
 from sawtooth_analysis.derive.outcomes import ids_of
-from sawtooth_analysis.loading import load
+from sawtooth_analysis.loading import load, source
 from sawtooth_analysis.loading.hashed_ids import as_stored
 from sawtooth_analysis.options import Options
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.outcomes import read_outcomes
+from sawtooth_ingest.privacy import as_name
 from sawtooth_ingest.store import Store
 
 
@@ -38,10 +39,12 @@ def store_outcomes(
         read = read_outcomes(stream, column=column, pass_mark=pass_mark)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    store.add_outcomes(read.table)
+    rows = pl.DataFrame(read.table)
+    rows = rows.with_columns(id=pl.Series([as_name(id_) for id_ in rows["id"]], dtype=pl.String))
+    store.add_outcomes(rows.to_arrow())
     tasks = load(store, options).tasks
     ids = ids_of(tasks)
-    from_files = as_stored(pl.DataFrame(read.table), ids)
+    from_files = as_stored(rows, ids)
     unmatched = from_files.join(ids, on=("key", "id"), how="anti")
     named = tasks.join(ids.join(from_files, on=("key", "id")), on="task_id", how="semi")
     passed = int(named["success"].sum())
@@ -56,5 +59,7 @@ def remove_outcomes(store: Store, options: Options, names: Sequence[str]) -> int
     if wanted == ["all"]:
         return store.remove_outcomes(None)
     ids = ids_of(load(store, options).tasks)
-    aliases = ids.filter(pl.col("id").is_in(wanted).any().over("task_id"))["id"]
-    return store.remove_outcomes([*wanted, *aliases])
+    stored = as_stored(pl.DataFrame({"id": wanted}), ids)["id"].implode()
+    aliases = [*wanted, *ids.filter(pl.col("id").is_in(stored).any().over("task_id"))["id"]]
+    filed = source.stored_outcomes(store)
+    return store.remove_outcomes([*aliases, *as_stored(pl.DataFrame({"id": aliases}), filed)["id"]])

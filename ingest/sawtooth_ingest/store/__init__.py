@@ -225,6 +225,7 @@ class Store:
             connection.begin()
             yield connection
             connection.commit()
+            self._database.guard_log()
             self._commits += self._database.file_states() != before
 
     @contextmanager

@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -38,6 +38,11 @@ class Database:
     def file_states(self) -> tuple[tuple[int, int] | None, ...]:
         """Every commit changes the size or the time of the file or of its write-ahead log."""
         return _file_state(self.path), _file_state(_log_of(self.path))
+
+    def guard_log(self) -> None:
+        """DuckDB creates its write-ahead log for anyone to read. It gets the permissions of the store's file."""
+        with suppress(OSError):
+            shutil.copymode(self.path, _log_of(self.path))
 
     @contextmanager
     def open(self, deadline: float) -> Iterator[DuckDBPyConnection]:

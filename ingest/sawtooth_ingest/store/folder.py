@@ -1,9 +1,10 @@
 """Keeps a store's folder from other users and out of git."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 
-_OWN_NAMES = ("store.", "lock", "waiting", "reports", "notified", "jobs", ".gitignore", ".DS_Store")
+_OWN_NAME = re.compile(r"store\.(duckdb|draft|cache).*|lock|waiting|reports|notified|jobs|\.gitignore|\.DS_Store")
 _OWN_PATTERNS = ("/store.duckdb*", "/store.draft*", "/store.cache/")
 
 
@@ -16,7 +17,7 @@ def protect(folder: Path) -> None:
     """A folder that holds other things too, such as a project's own, stays as it is but for the store's files."""
     ignore = folder / ".gitignore"
     lines = ignore.read_text(errors="replace").splitlines() if ignore.exists() else []
-    if all(path.name.startswith(_OWN_NAMES) for path in folder.iterdir()):
+    if all(_OWN_NAME.fullmatch(path.name) for path in folder.iterdir()):
         make_private(folder)
         wanted: tuple[str, ...] = ("*",)
     else:

@@ -45,6 +45,7 @@ def scrub(connection: DuckDBPyConnection, keep: Keep) -> int:
     differs = " OR ".join(f"{column} IS DISTINCT FROM {value}" for column, value in safe.items())
     [(changed,)] = connection.execute(f"UPDATE spans SET {assignments} WHERE {differs}").fetchall()
     connection.execute("UPDATE cache_evidence SET service = safe_service(service), provider = safe_provider(provider)")
+    connection.execute("UPDATE outcomes SET id = safe_conversation_id(id)")
     return int(changed)
 
 

@@ -3,15 +3,16 @@
 The spans' attributes are named after the store's columns, and hold no text of the conversation.
 """
 
-import re
 from abc import ABC, abstractmethod
 from functools import lru_cache
 from hashlib import blake2b
+from os.path import isfile
 from pathlib import PureWindowsPath
 from typing import Any, ClassVar
 
 from sawtooth_ingest.dialects import values
 from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.formats.transcripts.projects import repository
 from sawtooth_ingest.formats.values import SECOND, SPAN_DIGITS, TRACE_DIGITS, time_ns
 from sawtooth_ingest.schema import TRANSCRIPT_SCOPE
 from sawtooth_ingest.span import Span
@@ -23,15 +24,6 @@ MILLISECOND = 10**6
 ORIGIN = "origin"  # what a call continues if its history holds no response
 _CLOCK_SLACK_NS = 60 * SECOND
 _REVISIONS = 1 << 24  # more than any span has
-_WITHIN_REPOSITORY = [
-    re.compile(pattern)
-    for pattern in (
-        r"/\.codex/worktrees/[^/]+/([^/]+)",
-        r"/\.cursor/worktrees/([^/]+)",
-        r"([^/]+?)(?:/\.claude/|/\.git/|/\.|[.-])worktrees?/",
-        r"([^/]+)/(?:packages|crates)/",
-    )
-]
 
 
 class Transcript(ABC):
@@ -42,6 +34,7 @@ class Transcript(ABC):
 
     def __init__(self, name: str) -> None:
         self.path = PureWindowsPath(name)  # which takes either sort of slash
+        self._is_on_disk = isfile(name)  # noqa: PTH113 - `Path.is_file` raises on an upload's overlong name
         self.spans: dict[str, Span] = {}
         self.threads: list[Thread] = []
         self.version: str | None = None
@@ -68,7 +61,7 @@ class Transcript(ABC):
     def works_in(self, folder: object) -> None:
         """The first folder names the project, since an agent moves about within it."""
         if self.folder is None and isinstance(folder, str):
-            self.folder, self.project = folder, _repository(folder)
+            self.folder, self.project = folder, repository(folder, may_look=self._is_on_disk)
 
     def finish(self) -> list[Span]:
         for thread in self.threads:
@@ -186,13 +179,6 @@ def revise(span: Span, **columns: Any) -> None:
     """The count of revisions lets a later reading of a growing file replace an earlier one."""
     span.attributes.update({column: value for column, value in columns.items() if value is not None})
     span.revision += 1
-
-
-def _repository(folder: str) -> str | None:
-    """A folder is known only by its path, so the repository is told from where worktrees and packages usually lie."""
-    path = PureWindowsPath(folder).as_posix()
-    found = next(filter(None, (pattern.search(path) for pattern in _WITHIN_REPOSITORY)), None)
-    return found[1] if found else PureWindowsPath(folder).name or None
 
 
 def digest(key: object, digits: int = SPAN_DIGITS) -> str:
