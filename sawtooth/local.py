@@ -12,6 +12,7 @@ from typing import NamedTuple
 from sawtooth.settings import Settings
 from sawtooth_ingest.decoding import FileResult
 from sawtooth_ingest.errors import StoreError
+from sawtooth_ingest.formats.containers import openclaw
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
 
@@ -19,6 +20,7 @@ LIST_PRICES = "Dollars are the API's list prices, which a subscriber does not pa
 POLL_SECONDS = 5.0
 _IDLE_FACTOR = 10  # a changed file is read whole, so long sessions are read less often
 _CHATS = ("*/chats/**/*.json*",)
+_OPENCLAW = (f"*/agent/{openclaw.FILE_NAME}", "*/sessions/**/*.jsonl*")
 _log = logging.getLogger(__name__)
 
 
@@ -44,7 +46,7 @@ def folders() -> list[Folder]:
         Folder("Gemini CLI", home("GEMINI_CLI_HOME", "~") / ".gemini" / "tmp", _CHATS),
         Folder("Gemini CLI", Path("~/.cache/.gemini/tmp").expanduser(), _CHATS),  # under the macOS sandbox
         Folder("pi", home("PI_CODING_AGENT_SESSION_DIR", str(home("PI_CODING_AGENT_DIR", "~/.pi/agent") / "sessions"))),
-        Folder("OpenClaw", home("OPENCLAW_STATE_DIR", "~/.openclaw") / "agents", ("*/sessions/**/*.jsonl*",)),
+        Folder("OpenClaw", home("OPENCLAW_STATE_DIR", "~/.openclaw") / "agents", _OPENCLAW),
     ]
 
 
@@ -52,12 +54,19 @@ def find() -> dict[Folder, list[str]]:
     return {folder: folder.files() for folder in folders()}
 
 
+def _state(file: Path) -> list[tuple[int, int]]:
+    """It changes whenever the file's content does. A database's new entries go to its log first."""
+    log = openclaw.log_of(file)
+    statuses = map(Path.stat, [file, log] if file.name == openclaw.FILE_NAME and log.exists() else [file])
+    return [(status.st_size, status.st_mtime_ns) for status in statuses]
+
+
 class Follower:
     """Loads the transcripts that are new or have changed."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._settings = store, settings
-        self._loaded: dict[str, tuple[int, int]] = {}
+        self._loaded: dict[str, list[tuple[int, int]]] = {}
         self._sessions: dict[str, set[str]] = {}  # the trace ids in each file
         self._told: set[str] = set()
 
@@ -65,8 +74,7 @@ class Follower:
         found, states = find(), {}
         for name in (name for names in found.values() for name in names):
             with suppress(OSError):  # the agent has just deleted it
-                status = Path(name).stat()
-                states[name] = status.st_size, status.st_mtime_ns
+                states[name] = _state(Path(name))
         changed = [name for name in states if states[name] != self._loaded.get(name)]
         places = [folder.path for folder in found]
         results = self._load(changed, places)

@@ -13,8 +13,9 @@ from posixpath import commonpath
 from typing import IO, Any, NamedTuple, Self, cast
 
 from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.files import Opener, explaining, may_be_traces
+from sawtooth_ingest.files import Opener, explaining, may_be_traces, path_of
 from sawtooth_ingest.formats import limits
+from sawtooth_ingest.formats.containers import openclaw
 from sawtooth_ingest.formats.containers.source import Source, open_source
 from sawtooth_ingest.schema import FILE_NAME
 
@@ -46,6 +47,9 @@ class _Unpacking:
             with opener() as stream:
                 source = open_source(stream)
                 head = source.peek(tarfile.BLOCKSIZE)
+                if openclaw.SQLITE.match(head) and name.endswith(openclaw.FILE_NAME):
+                    yield from ((f"{name}/{id_}", entries) for id_, entries in openclaw.sessions(path_of(stream)))
+                    return
                 members = self._of_zip if _ZIP.match(head) else self._of_tar if _TAR.match(head) else None
                 if not members:
                     yield name, source

@@ -21,7 +21,9 @@ Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 STANDARD_INPUT = "-"
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://")
 # A folder of traces often holds notes or a store too. A file named by the user is always read.
-_NOT_TRACES = frozenset((".md", ".toml", ".yaml", ".yml", ".py", ".pyc", ".png", ".html", ".duckdb", ".lock"))
+_NOT_TRACES = frozenset(
+    (".md", ".toml", ".yaml", ".yml", ".py", ".pyc", ".png", ".html", ".duckdb", ".lock", ".sqlite-wal", ".sqlite-shm")
+)
 # Where coding agents save long tool results, which may quote a trace.
 _TOOL_OUTPUT = frozenset(("tool-results", "tool-outputs"))
 
@@ -52,6 +54,7 @@ def open_file(name: str, advance: Callable[[int], object] = lambda size: None) -
 
     `advance` is told how many bytes each read brought.
     """
+    on_disk = None
     with ExitStack() as stack:
         if name == STANDARD_INPUT:
             file = sys.stdin.buffer
@@ -60,11 +63,17 @@ def open_file(name: str, advance: Callable[[int], object] = lambda size: None) -
             with explaining("cannot be opened"):
                 file = stack.enter_context(system.open(path, "rb"))
         else:
+            on_disk = Path(name)
             try:
-                file = stack.enter_context(Path(name).open("rb"))
+                file = stack.enter_context(on_disk.open("rb"))
             except OSError as error:
                 raise InputError(f"cannot be opened: {error.strerror}.") from error
-        yield cast(BinaryIO, _Watched(file, advance))
+        yield cast(BinaryIO, _Watched(file, advance, on_disk))
+
+
+def path_of(stream: IO[bytes]) -> Path | None:
+    """Where a stream from `open_file` lies on this machine's disk, if it does."""
+    return stream.path if isinstance(stream, _Watched) else None
 
 
 def may_be_traces(inside_folder: PurePath) -> bool:
@@ -152,8 +161,8 @@ def explaining(failure: str) -> Iterator[None]:
 class _Watched(io.BufferedIOBase):
     """Reports progress, and turns a failed read into an InputError, so that what came before it is kept."""
 
-    def __init__(self, file: BinaryIO, advance: Callable[[int], object]) -> None:
-        self._file, self._advance = file, advance
+    def __init__(self, file: BinaryIO, advance: Callable[[int], object], path: Path | None) -> None:
+        self._file, self._advance, self.path = file, advance, path
 
     def readable(self) -> bool:
         return True

@@ -1,8 +1,12 @@
 """`--local`, always on a home folder that the test has filled."""
 
 import json
+import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
+import zstandard
 
 import sawtooth
 from launching import started, until
@@ -112,3 +116,59 @@ def test_the_server_follows_a_transcript_as_it_grows(home, tmp_path):
         session.steps(2_000).write(path)
         until(lambda: curve() == [1_000, 2_000])
         assert server.stop() == 0
+
+
+def openclaw_database(home):
+    """Its table of entries as OpenClaw 2026.9.6 creates it."""
+    (path := home / ".openclaw/agents/main/agent/openclaw-agent.sqlite").parent.mkdir(parents=True)
+    database = sqlite3.connect(path, isolation_level=None)
+    database.execute("PRAGMA journal_mode = WAL")
+    database.execute("CREATE TABLE transcript_events (session_id TEXT, seq INTEGER, event_json TEXT, event_zstd BLOB)")
+    return database
+
+
+def insert(database, session, start=0):
+    for seq, entry in list(enumerate(map(json.dumps, session.entries)))[start:]:
+        columns = (None, zstandard.compress(entry.encode())) if seq % 2 else (entry, None)
+        database.execute("INSERT INTO transcript_events VALUES (?, ?, ?, ?)", (session.session, seq, *columns))
+
+
+def test_openclaws_database_is_read_and_left_as_it_is(command, home):
+    with closing(openclaw_database(home)) as database:
+        insert(database, Pi("a").steps(1_000, 2_000))
+        insert(database, Pi("b").steps(4_000))
+    before = snapshot(home)
+    assert command("ingest", "--local")[0] == 0
+    tasks = sawtooth.load().tasks.sort("task_id")
+    assert tasks["task_id", "agent", "input_tokens"].rows() == [("a", "openclaw", 3_000), ("b", "openclaw", 4_000)]
+    assert snapshot(home) == before
+
+    status, _, errors = command("ingest", shutil.make_archive("packed", "zip", home / ".openclaw"))
+    assert (status, "only from a folder on disk" in errors) == (2, True)
+
+
+def test_openclaws_database_is_followed_while_it_is_open(home, tmp_path):
+    with closing(openclaw_database(home)) as database, Store(tmp_path / ".sawtooth") as store:
+        follower, session = Follower(store, Settings()), Pi("a").steps(1_000)
+        insert(database, session)
+        follower.catch_up()
+        written = len(session.entries)
+        insert(database, session.steps(2_000), written)
+        follower.catch_up()
+    assert sawtooth.load(store.folder).tasks["input_tokens"].to_list() == [3_000]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("CREATE TABLE session_transcript_cold_archives AS SELECT 'b' AS session_id", "cold storage (1)"),
+        ("ALTER TABLE transcript_events RENAME event_zstd TO event_brotli", "does not know"),
+        ("DROP TABLE transcript_events", "does not know"),
+    ],
+)
+def test_sessions_of_openclaw_that_cannot_be_read_are_an_error(command, home, change, message):
+    with closing(openclaw_database(home)) as database:
+        insert(database, Pi("a").steps(1_000))
+        database.execute(change)
+    status, _, errors = command("ingest", "--local")
+    assert (status, message in errors) == (2, True)
