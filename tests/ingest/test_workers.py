@@ -120,4 +120,5 @@ def test_workers_end_with_their_parent(tmp_path, stop):
     deadline = time.monotonic() + 30
     while any(map(is_alive, children)) and time.monotonic() < deadline:
         time.sleep(0.05)
-    assert [is_alive(child) for child in children] == [False] * workers.available()
+    assert len(children) >= workers.available()  # the pool has processes of its own too
+    assert not any(map(is_alive, children))
