@@ -41,7 +41,6 @@ def _file() -> Path:
 
 @cache
 def downloaded() -> bytes | None:
-    """The list in use, unless it is the bundled one."""
     return _file().read_bytes() if _file().exists() else None
 
 
@@ -51,7 +50,10 @@ def snapshot() -> DataSnapshot:
 
     if (content := downloaded()) is None:
         return get_snapshot()
-    return _parse(content, f"{_file()} is no price list. Delete it, or run `sawtooth prices --update`.")
+    own = _parse(content, f"{_file()} is no price list. Delete it, or run `sawtooth prices --update`.")
+    # An upgrade brings a newer list than an old download. One that the user names is meant to hold.
+    checked = None if os.environ.get("SAWTOOTH_PRICES") else _last_checked(own)
+    return get_snapshot() if checked and checked < (_last_checked(get_snapshot()) or checked) else own
 
 
 def forget() -> None:
@@ -61,13 +63,15 @@ def forget() -> None:
 
 
 def edition() -> Edition:
-    providers = snapshot().providers
-    models = [model for provider in providers for model in provider.models]
-    dates = _CHECKED.findall(
-        " ".join(entry.price_comments or "" for entries in (providers, models) for entry in entries)
-    )
     file = str(_file()) if snapshot().from_auto_update else None
-    return Edition(file, len(models), date.fromisoformat(max(dates)) if dates else None)
+    return Edition(file, sum(len(provider.models) for provider in snapshot().providers), _last_checked(snapshot()))
+
+
+def _last_checked(prices: DataSnapshot) -> date | None:
+    models = [model for provider in prices.providers for model in provider.models]
+    comments = (entry.price_comments or "" for entries in (prices.providers, models) for entry in entries)
+    dates = _CHECKED.findall(" ".join(comments))
+    return date.fromisoformat(max(dates)) if dates else None
 
 
 def update(url: str | None = None) -> None:

@@ -11,6 +11,8 @@ from operator import mul
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
+from msgspec.structs import replace
+
 from sawtooth_analysis.options import Prices
 from sawtooth_analysis.price_list import snapshot
 
@@ -157,6 +159,17 @@ def _unit_prices(prices: ModelPrice, rates: tuple[float, ...], factor: float) ->
     if (searches := getattr(prices, "web_searches_kcount", None)) is not None:
         units["web_searches"] = _above(searches, 0) / 1e3
     return units
+
+
+def with_listed_cache_rates(prices: Prices, listed: Tiers | None) -> Prices:
+    """A cache rate that the user left out is the same multiple of the input rate as on the list."""
+    rates = dict(zip(RATES, listed[0][1], strict=True)) if listed else {}
+    if not rates.get("input"):
+        return prices
+    # A stated `cache_write` also stands for the one-hour rate.
+    names = ("cache_read",) + ("cache_write", "cache_write_1h") * (prices.cache_write is None)
+    left_out = (name for name in names if getattr(prices, name) is None)
+    return replace(prices, **{name: prices.input * rates[name] / rates["input"] for name in left_out})
 
 
 def stated_tiers(prices: Prices) -> Tiers | None:

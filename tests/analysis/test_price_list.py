@@ -45,3 +45,12 @@ def test_a_downloaded_list_is_used_and_a_failed_download_leaves_it(command, mirr
         status, _, errors = command("prices", "--update", "--url", f"{mirror}/{name}")
         assert (status, "unchanged" in errors) == (expected, True)
     assert Path("sawtooth-prices.json").read_text() == Path("list.json").read_text()
+
+
+def test_an_old_download_gives_way_to_the_bundled_list_unless_it_is_named(command, mirror, monkeypatch):
+    Path("sawtooth-prices.json").write_text(Path("list.json").read_text().replace("2027", "2024"))
+    price_list.forget()
+    assert "came with Sawtooth" in command("prices")[1]
+    monkeypatch.setenv("SAWTOOTH_PRICES", "sawtooth-prices.json")
+    price_list.forget()
+    assert "has 1 model" in command("prices")[1]

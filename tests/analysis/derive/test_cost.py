@@ -83,7 +83,13 @@ def test_stated_prices_come_first():
     assert cost(call, agents={"coder": AgentOptions(prices=mine)}) == pytest.approx(0.5 + 0.1 + 1)
     assert cost(
         call, models={"claude-sonnet-4-5": Limits(prices=Prices(input=1, output=0))}, prices=mine
-    ) == pytest.approx(1)
+    ) == pytest.approx(0.5 + 0.05)  # the list reads the cache at a tenth
+
+
+def test_a_cache_rate_that_is_left_out_follows_the_list_or_else_the_input_rate():
+    mine = Prices(input=2, output=0)
+    assert cost(chat(100_000, read=50_000, write=40_000), prices=mine) == pytest.approx(0.02 + 0.01 + 0.1)
+    assert cost(chat(100_000, read=50_000, model="house"), prices=mine) == pytest.approx(0.2)
 
 
 def test_cache_misses_are_priced_and_given_a_cause():

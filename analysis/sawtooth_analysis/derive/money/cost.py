@@ -8,7 +8,7 @@ import polars as pl
 
 from sawtooth_analysis.columns import attach
 from sawtooth_analysis.options import Options, Prices
-from sawtooth_analysis.prices import RATES, Quote, Tiers, quote, stated_tiers
+from sawtooth_analysis.prices import RATES, Quote, Tiers, quote, stated_tiers, with_listed_cache_rates
 from sawtooth_ingest.schema import LOCAL_CACHE
 
 _RATE_COLUMNS = {f"{name}_rate": pl.Float64 for name in RATES}
@@ -31,8 +31,8 @@ def price(calls: pl.DataFrame, options: Options) -> tuple[pl.DataFrame, pl.DataF
         other_usage=pl.when(pl.col("service_tier").ne_missing(LOCAL_CACHE)).then("other_usage"),
     )
     keys = calls[_KEY].unique()
-    own = [options.prices_for(agent, model) for agent, _, model, *_ in keys.iter_rows()]
-    quotes = [_quote(options, *key) for key in keys.iter_rows()]
+    own = [_own_prices(options, *key) for key in keys.iter_rows()]
+    quotes = [_quote(stated, *key[1:]) for stated, key in zip(own, keys.iter_rows(), strict=True)]
     lists = {_price_id(each.tiers): each.tiers for each in quotes if each.tiers}
     rows = [(id_, above, *(rate / 1e6 for rate in tier)) for id_, tiers in lists.items() for above, tier in tiers]
     rates = pl.DataFrame(rows, {"price_id": pl.Int64, "above_tokens": pl.Int64, **_RATE_COLUMNS}, orient="row")
@@ -79,10 +79,14 @@ def with_hour_cache(calls: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _quote(options: Options, agent: str, provider: str | None, model: str | None, *terms: Any) -> Quote:
+def _own_prices(options: Options, agent: str, provider: str | None, model: str | None, *terms: Any) -> Prices | None:
+    own = options.prices_for(agent, model)
+    return own and with_listed_cache_rates(own, quote(provider, model, *terms).tiers)
+
+
+def _quote(own: Prices | None, provider: str | None, model: str | None, *terms: Any) -> Quote:
     if terms[1] == LOCAL_CACHE:
         return Quote(stated_tiers(Prices(input=0, output=0)))
-    own = options.prices_for(agent, model)
     return Quote(stated_tiers(own)) if own else quote(provider, model, *terms)
 
 

@@ -13,7 +13,7 @@ _CHARS_PER_TOKEN, _MOST_CHARS_PER_TOKEN, _FEW_CHARS = 3, 8, 40
 _READ_SHARE, _OUTPUT_PER_TOOL = 0.5, 100
 _SUMMARY_TOKENS = 4_000
 # These say that the bill is higher than the calls' costs add up to.
-_SHORT = ("lost_calls", "stated_total", "unpriced_usage")
+_SHORT = ("lost_calls", "stated_total", "unpriced_usage", "hour_cache")
 
 _INPUT, _OUTPUT, _COST = pl.col("input_tokens"), pl.col("output_tokens"), pl.col("cost_usd")
 _MISSING = ("missing_subagent_runs", "missing_summarisers", "placeholder_calls")
