@@ -44,7 +44,7 @@ _PLAIN_VALUES = frozenset(WORDS) | _words(
     short long small large dev development test staging prod production"""
 )
 _PLAIN_VALUE = re.compile(r"[a-z]?|-?\d{1,3}(\.\d+)?[km%]?|v\d{1,3}(\.\d{1,3}){0,2}", re.IGNORECASE)
-_MAX_NAME_WORDS = 10
+_MAX_NAME_WORDS = 16  # some frameworks name an agent by its role, in a phrase
 _LARGEST_NUMBER = 10**9  # a larger one may be a card's or a telephone's
 
 _HASH = re.compile(HASHED + "[0-9a-f]{16}")
