@@ -98,7 +98,8 @@ def read_settings(path: str | PathLike[str] | None = None) -> Settings:
         return Settings()
     path = Path(named or DEFAULT_FILE)
     try:
-        written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        # Lines pasted from a web page or a chat bring spaces that TOML does not take for such.
+        written = tomllib.loads(path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " "))
         _check(written, type_info(Settings))
         return msgspec.convert(written, Settings)
     except OSError as error:

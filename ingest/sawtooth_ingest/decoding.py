@@ -3,6 +3,7 @@
 This process splits the files into records. Those are gathered, across files, into jobs that any process can decode.
 """
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -170,7 +171,7 @@ def _judge(route: _Route, decoded: _Decoded) -> tuple[pa.Table, list[FileResult]
     batches = iter(decoded.batches)
     counts: list[bool] = []  # for each span
     kinds = decoded.rows["kind"].to_numpy() if "kind" in decoded.rows.column_names else np.array([], object)
-    callers = np.sort(decoded.owners[np.flatnonzero(kinds == "call")])
+    callers = np.sort(decoded.owners[np.flatnonzero(kinds == "call")]).tolist()
     for file, is_end in route:
         if is_end:
             ended += () if file.within.is_given_up else _conclude(file)
@@ -180,7 +181,7 @@ def _judge(route: _Route, decoded: _Decoded) -> tuple[pa.Table, list[FileResult]
         counts += [is_wanted] * spans
         if is_wanted:
             file.result.spans += spans
-            file.result.calls += int(np.ptp(callers.searchsorted([len(counts) - spans, len(counts)])))
+            file.result.calls += bisect_left(callers, len(counts)) - bisect_left(callers, len(counts) - spans)
             file.result.note(file.reading.judge(batch, spans > 0))
     return decoded.rows if all(counts) else decoded.rows.filter(np.array(counts)[decoded.owners]), ended
 

@@ -116,6 +116,8 @@ def _read_known(value: object, batch: Batch) -> int:
     """Reads whatever is of a known format, and counts the rest."""
     if isinstance(value, list):
         return sum(_read_known(item, batch) for item in value)
+    if not _may_nest(value):
+        return 1
     if isinstance(value, dict) and value and not any(map(_may_nest, value.values())) and _is_foreign(tuple(value)):
         return 1
     row = Fields(value)

@@ -30,8 +30,9 @@ class Reading:
     def parts(self, source: Source, name: str = "") -> Iterator[Record | Problem]:
         self._head = bytes(source.peek(HEAD_BYTES))
         for part in split(source, name):
-            self.is_transcript |= isinstance(part, Record) and part.kind == "transcript"
-            self.sessions.update(span.trace_id for span in (part.spans if isinstance(part, Record) else ()))
+            if isinstance(part, Record) and part.kind == "transcript":
+                self.is_transcript = True
+                self.sessions.update(span.trace_id for span in part.spans)
             self._offsets.append(source.offset)
             yield part
             if self.is_given_up:

@@ -97,8 +97,8 @@ def _measure(source: Source) -> tuple[_State, int]:
 def _skim(window: bytes | memoryview) -> tuple[_State, int]:
     """msgspec gives the position of a fault only in its message.
 
-    `json.JSONDecoder.raw_decode` gives it properly, but builds every value: that takes 6 times as long on an export,
-    and 40 times as long on 30 MB of empty lists.
+    `json.JSONDecoder.raw_decode` gives it properly, but builds every value: on a 40 MB export that takes 1.7 s,
+    where this takes 0.03 s.
     """
     try:
         return "whole", len(_SKIM.decode(window))
