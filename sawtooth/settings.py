@@ -27,7 +27,8 @@ Severity = Literal["info", "warning", "critical"]
 
 # No minutes: someone who writes 6m for six months would lose all but the last six minutes.
 AGE = re.compile(r"[1-9]\d{0,3} ?[hdw]", re.IGNORECASE)
-_SCHEDULE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # it becomes part of file names
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # it becomes part of file names
+_URL = re.compile(r"https?://[^\s/@?#]+(/[^\s?#]*)?")
 
 
 class Schedule(Section, frozen=True, kw_only=True):
@@ -54,21 +55,41 @@ class Schedule(Section, frozen=True, kw_only=True):
             ) from None
 
 
+class Source(Section, frozen=True, kw_only=True):
+    """A backend that traces are pulled from. docs/teams.md explains each key."""
+
+    kind: Literal["phoenix", "mlflow", "langfuse"]
+    url: str
+    project: str | None = None
+    since: str | None = None
+    lookback: str = "7d"
+
+    def __post_init__(self) -> None:
+        if not _URL.fullmatch(self.url):  # not quoted, as it may hold a password
+            raise InputError(
+                "The url must be like http://localhost:6006, with no password or query. Keys come from the environment."
+            )
+        _check_age("lookback", self.lookback)
+        if self.since is not None:
+            _check_age("since", self.since)
+
+
 class Settings(Options, frozen=True, kw_only=True):
     previews: bool = False
     keep_attributes: tuple[str, ...] = ()
     timezone: str = "UTC"
     retention: str | None = None
     schedules: dict[str, Schedule] = msgspec.field(default_factory=dict)
+    sources: dict[str, Source] = msgspec.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         time_zone(self.timezone)
         if self.retention is not None:
             _check_age("retention", self.retention)
-        for name in self.schedules:
-            if not _SCHEDULE_NAME.fullmatch(name):
-                raise InputError(f"The name of a schedule may hold only letters, digits, - and _, unlike {name!r}.")
+        for name in (*self.schedules, *self.sources):
+            if not _NAME.fullmatch(name):
+                raise InputError(f"{name!r} is the name of a section, and may hold only letters, digits, - and _.")
 
     @property
     def keep(self) -> Keep:

@@ -1,12 +1,15 @@
-"""The `sawtooth` command as a real process."""
+"""The `sawtooth` command, and other servers, as real processes."""
 
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+import requests
 
 COMMAND = [sys.executable, "-m", "sawtooth"]
 
@@ -61,4 +64,31 @@ def started(folder, *words, command=COMMAND, **variables):
         yield Server(process, log)
     finally:
         process.kill()
+        process.wait()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+@contextmanager
+def other_server(folder, words, port, **variables):
+    """Runs another program, with the folder as its home, from when it answers on the port."""
+    variables = environment(HOME=str(folder), **{name: str(value) for name, value in variables.items()})
+    log = folder / f"{words[0]}.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(words, cwd=folder, env=variables, stdout=output, stderr=output, process_group=0)
+
+    def answers():
+        assert process.poll() is None, log.read_text()[-3000:]
+        with suppress(requests.RequestException):
+            return requests.get(f"http://127.0.0.1:{port}", timeout=5) is not None
+
+    try:
+        until(answers, seconds=400)
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         process.wait()

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from sawtooth.cli import comparing, lab, loading, reading, serving
+from sawtooth.cli import comparing, lab, loading, pulling, reading, serving
 from sawtooth.cli.output import BAD_INPUT, FAILED, warn
 from sawtooth_ingest.errors import InputError, StoreError
 
@@ -17,6 +17,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 for command in (
     serving.demo,
     loading.ingest,
+    pulling.pull,
     loading.outcomes,
     serving.serve,
     reading.report,

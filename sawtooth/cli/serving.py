@@ -45,7 +45,7 @@ def serve(
     ] = False,
     local: Local = False,
 ) -> None:
-    """Run the dashboard, receive OTLP, and send the scheduled reports."""
+    """Run the dashboard, receive OTLP, pull from the sources, and send the scheduled reports."""
     settings = flags.merged_settings()
     with _until_stopped():
         from sawtooth import server

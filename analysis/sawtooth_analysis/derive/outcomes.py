@@ -45,6 +45,7 @@ def find_outcomes(
     """`success` by `task_id`, and notes about values that could not be judged.
 
     A file overrules an evaluation, that an attribute, and that the span status. The latest of each counts.
+    A task `is_decided` by a file or an attribute. The others are often given for each turn.
     """
     sources = [("attribute", options.attribute, stated.attribute)]
     notes: list[Note] = []
@@ -59,15 +60,16 @@ def find_outcomes(
     matched = from_files.join(stated.ids, on=("key", "id")).sort(
         "file_number", pl.col("key") != "trace_id", "end_ns", "key", "id"
     )
-    found = [matched.group_by("task_id").agg(pl.col("success").last())]
+    found = [matched.group_by("task_id").agg(pl.col("success").last(), is_decided=pl.lit(True))]
     for source, name, values in sources:
         judged = values.sort(_ORDER, maintain_order=True).with_columns(success=_success(options.pass_mark))
-        found.append(judged.drop_nulls("success").group_by("task_id").agg(pl.col("success").last()))
+        latest = judged.drop_nulls("success").group_by("task_id").agg(pl.col("success").last())
+        found.append(latest.with_columns(is_decided=pl.lit(source == "attribute")))
         unclear = judged.filter(pl.col("success").is_null()).select(pl.coalesce("value", "word")).drop_nulls()
         if len(unclear):
             notes.append(UnclearOutcomes(source, name, len(unclear), unclear.item(0, 0)))
     if options.from_status:
-        found.append(stated.status)
+        found.append(stated.status.with_columns(is_decided=pl.lit(False)))
     return pl.concat(found).unique("task_id", keep="first", maintain_order=True), notes
 
 

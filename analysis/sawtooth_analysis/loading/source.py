@@ -1,6 +1,7 @@
 """Every query that the analysis runs on the store. The answers are frames."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
@@ -8,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 from duckdb import ConstantExpression, DuckDBPyConnection
 
-from sawtooth_analysis.columns import SIMULATED, label, with_constants_folded
+from sawtooth_analysis.columns import FROM_TRANSCRIPT, SIMULATED, label, with_constants_folded
 from sawtooth_analysis.derive.requests.calls import TWIN_END_NS
 from sawtooth_analysis.derive.requests.merging import LOG_SLACK_NS
 from sawtooth_ingest.schema import MAX_CALL_TOKENS, SPANS, STORED_OUTCOMES
@@ -263,3 +264,11 @@ def outcome_values(store: Store, name: str, evaluation: str | None) -> list[pl.D
 
 def _empty(schema: pa.Schema) -> pl.DataFrame:
     return pl.DataFrame(schema=pl.Schema(schema))
+
+
+def span_ids(store: Store, since: datetime) -> pl.DataFrame:
+    """The `span_id`, `trace_id` and `conversation_id` of the spans that ended from then on, but for transcripts'."""
+    query = "SELECT span_id, trace_id, conversation_id, scope FROM spans WHERE signal = 'span' AND end_ns >= $1"
+    with store.connect() as connection:
+        spans = pl.DataFrame(connection.sql(query, params=[int(since.timestamp()) * 10**9]).to_arrow_table())
+    return spans.filter(~FROM_TRANSCRIPT).drop("scope").sort("trace_id", "span_id")

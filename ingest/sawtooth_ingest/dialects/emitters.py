@@ -375,7 +375,7 @@ MLFLOW = Dialect(
         "reply": ("mlflow.spanOutputs",),
     },
     tool={"arguments": ("mlflow.spanInputs",), "result_chars": ("mlflow.spanOutputs",)},
-    agent={"agent": (NAME,)},
+    agent={"agent": ("gen_ai.agent.name", NAME)},
 )
 
 MONOCLE = Dialect(

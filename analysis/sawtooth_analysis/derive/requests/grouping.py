@@ -20,13 +20,16 @@ def group_traces(spans: pl.DataFrame, calls: pl.DataFrame, task_by: str) -> pl.D
 
     labels = [column for column in spans.columns if column.startswith("label_")]
     is_root = pl.col("parent_id").is_null() & (pl.col("signal") == "span")
+    # A score may be given days later, and is no activity of its task.
+    is_score = pl.col("evaluations").is_not_null() & (pl.col("signal") != "span") & (pl.col("kind") != "call")
     outermost_first = (pl.col("tool_row").is_not_null(), pl.col("depth"), pl.col("row"))
     traces = spans.group_by("trace").agg(
         *(if_any(name, pl.col(name).sort_by(outermost_first).drop_nulls().first()) for name in (*_NAMES, *labels)),
         *(if_any(name, pl.col(name).drop_nulls().last()) for name in _LATEST),
         trace_id=pl.col("trace_id").first(),
         start_ns=pl.col("start_ns").min(),
-        end_ns=pl.col("end_ns").max(),
+        end_ns=pl.coalesce(pl.col("end_ns").filter(~is_score).max(), pl.col("end_ns").max()),
+        is_score=is_score.all(),
         from_transcript=FROM_TRANSCRIPT.any(),
         compacts=(pl.col("kind") == "compaction").any(),
         has_root=is_root.any(),

@@ -59,9 +59,9 @@ def with_main_model(calls: pl.DataFrame, tasks: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_running(tasks: pl.DataFrame, idle_since: datetime) -> pl.DataFrame:
-    """A root span ends only a turn. A task that has had several may have another, until it gets an outcome."""
+    """A root span ends only a turn. A task that has had several may have another, until it `is_decided`."""
     in_turn = ~pl.col("has_root").fill_null(True)
-    between_turns = ~in_turn & (pl.col("turns") > 1).fill_null(False) & pl.col("success").is_null()
+    between_turns = ~in_turn & (pl.col("turns") > 1).fill_null(False) & ~pl.col("is_decided").fill_null(False)
     is_recent = pl.col("ended_at") > idle_since
     return tasks.with_columns(running=(in_turn | between_turns) & is_recent, between_turns=between_turns)
 
@@ -70,7 +70,8 @@ def _from_traces(traces: pl.DataFrame) -> pl.DataFrame:
     labels = [column for column in traces.columns if column.startswith("label_")]
     is_own = ~pl.col("is_twin")
     return (
-        traces.sort("start_ns", "trace")
+        traces.filter(~pl.col("is_score"))
+        .sort("start_ns", "trace")
         .group_by("task_id")
         .agg(
             pl.col("conversation_id", "project", "version", *_OF_SESSIONS, *labels).drop_nulls().last(),

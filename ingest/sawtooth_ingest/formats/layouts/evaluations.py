@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from sawtooth_ingest.span import Attributes, Event, Span
 
-EVENT = "gen_ai.evaluation.result"
+EVENT, NAME = "gen_ai.evaluation.result", "gen_ai.evaluation.name"
 
 
 def result(name: str, value: object, label: str = "") -> Attributes:
@@ -14,7 +14,7 @@ def result(name: str, value: object, label: str = "") -> Attributes:
         found["gen_ai.evaluation.score.value"] = float(value)
     if label := label or (str(value) if isinstance(value, str | bool) else ""):
         found["gen_ai.evaluation.score.label"] = label
-    return found and {"gen_ai.evaluation.name": name} | found
+    return found and {NAME: name} | found
 
 
 def attach(spans: list[Span], scores: Iterable[tuple[str | None, Event]]) -> None:
