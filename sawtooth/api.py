@@ -105,8 +105,16 @@ class Analysis:
         keep_tool_results: int | None = None,
         cache_ttl: str | None = None,
         cap_tool_results: int | str | None = None,
+        trim_opening: int | str | None = None,
+        compact_before_pause: bool = False,
+        delegate: bool = False,
     ) -> dict[str, Any]:
-        return _plain(self._query.whatif(trigger, summary, keep_tool_results, cache_ttl, cap_tool_results))
+        from sawtooth.query import change_of
+
+        change = change_of(
+            summary, keep_tool_results, cache_ttl, cap_tool_results, trim_opening, compact_before_pause, delegate
+        )
+        return _plain(self._query.whatif(trigger, change))
 
     def compare(
         self,

@@ -39,7 +39,7 @@ def kept_report(query: Query, load: Callable[[], Tables]) -> Printed:
     store, selection, now = query.store, query.selection, query.now
     is_over = selection.until <= now if selection.until else selection.since is None
     if not (is_over and store.exists() and is_worthwhile(source.count_spans(store))):
-        return Printed.of(health.report(load(), selection, query.settings, now))
+        return Printed.of(health.report(load(), selection, query.settings, now, titles=True))
     words = blake2b(b"".join(map(Path.read_bytes, sorted(Path(sawtooth_reports.__path__[0]).rglob("*.py")))))
 
     def key() -> object:
@@ -55,7 +55,7 @@ def kept_report(query: Query, load: Callable[[], Tables]) -> Printed:
                 return kept
         tables = load()
         is_settled = key() == asked and not tables.tasks["running"].any()
-        printed = Printed.of(health.report(tables, selection, query.settings, now))
+        printed = Printed.of(health.report(tables, selection, query.settings, now, titles=True))
         if is_settled and printed.is_whole:
             cache.keep(asked, [("report", msgspec.json.encode(printed))])
     return printed

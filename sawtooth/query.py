@@ -13,6 +13,7 @@ from sawtooth_analysis import loading, tables
 from sawtooth_analysis.advice import doctor, health, whatif
 from sawtooth_analysis.advice.comparison import compare
 from sawtooth_analysis.advice.replay.engine import Change
+from sawtooth_analysis.advice.views import spending, story
 from sawtooth_analysis.options import Tokens, parse_tokens
 from sawtooth_analysis.selection import Selection, parse_time
 from sawtooth_ingest.errors import InputError
@@ -27,12 +28,31 @@ def _size(name: str, tokens: Tokens | None) -> int | None:
     return None if tokens is None else parse_tokens(tokens)
 
 
+def change_of(
+    summary: Tokens | None,
+    keep_tool_results: int | None,
+    cache_ttl: str | None,
+    cap_tool_results: Tokens | None,
+    trim_opening: Tokens | None,
+    compact_before_pause: bool,
+    delegate: bool,
+) -> Change:
+    if keep_tool_results is not None and keep_tool_results < 0:
+        raise InputError("The number of tool results to keep cannot be negative.")
+    seconds = None if cache_ttl is None else _LIFETIMES.get(cache_ttl.strip().lower())
+    if cache_ttl is not None and seconds is None:
+        raise InputError(f"{cache_ttl!r} is not a cache's lifetime. Write {' or '.join(_LIFETIMES)}.")
+    sizes = _size("cap", cap_tool_results), _size("part to trim", trim_opening)
+    return Change(_size("summary", summary), keep_tool_results, seconds, *sizes, compact_before_pause, delegate)
+
+
 @dataclass(frozen=True)
 class Query:
     store: Store
     settings: Settings
     selection: Selection
     now: datetime
+    is_of_files: bool = False  # the store holds only the files that one command was given
 
     @classmethod
     def of(
@@ -49,17 +69,18 @@ class Query:
         start, end = (parse_time(text, settings.zone, now) if text else None for text in (since, until))
         return cls(Store(folder), settings, Selection(start, end, agent, zone=settings.zone, project=project), now)
 
-    def load(self, *attributes: str, for_report: bool = False, cached: bool = True) -> tables.Tables:
+    def load(self, *attributes: str, for_report: bool = False) -> tables.Tables:
         with self.store:
-            return loading.load_selected(
+            loaded = loading.load_selected(
                 self.store,
                 self.selection,
                 self.settings,
                 self.now,
                 attributes=attributes,
                 for_report=for_report,
-                cached=cached,
+                cached=not self.is_of_files,
             )
+        return loaded.closed() if self.is_of_files else loaded
 
     @cached_property
     def everything(self) -> tables.Tables:
@@ -78,20 +99,13 @@ class Query:
     def report(self) -> health.Report:
         return health.report(self.everything, self.selection, self.settings, self.now)
 
-    def whatif(
-        self,
-        trigger: Tokens | None,
-        summary: Tokens | None,
-        keep_tool_results: int | None,
-        cache_ttl: str | None,
-        cap_tool_results: Tokens | None,
-    ) -> whatif.WhatIf:
-        if keep_tool_results is not None and keep_tool_results < 0:
-            raise InputError("The number of tool results to keep cannot be negative.")
-        seconds = None if cache_ttl is None else _LIFETIMES.get(cache_ttl.strip().lower())
-        if cache_ttl is not None and seconds is None:
-            raise InputError(f"{cache_ttl!r} is not a cache's lifetime. Write {' or '.join(_LIFETIMES)}.")
-        change = Change(_size("summary", summary), keep_tool_results, seconds, _size("cap", cap_tool_results))
+    def spend(self, by: spending.By) -> spending.Spending:
+        return spending.find_spending(self.everything, self.selection, by, self.now)
+
+    def show(self, task: str) -> story.Story:
+        return story.find_story(self.everything, task, self.settings.zone)
+
+    def whatif(self, trigger: Tokens | None, change: Change) -> whatif.WhatIf:
         both = self.selection.with_period_before(self.now).apply(self.everything)
         return whatif.whatif(both, self.settings, trigger, change, self.selection.closed(self.now))
 

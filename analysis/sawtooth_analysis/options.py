@@ -80,6 +80,7 @@ class Thresholds(Section, frozen=True, kw_only=True):
     saving_share: Share = 0.1
     rework_steps: Minimum = 5
     rework_rise: Share = 0.1
+    trouble_share: Share = 0.03
     min_freed_share: Share = 0.2
     cache_drop: Share = 0.15
     min_tasks: Minimum = 5

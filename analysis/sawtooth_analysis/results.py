@@ -110,7 +110,7 @@ class Results:
 
     @cached_property
     def report(self) -> health.Report:
-        return health.report(self.everything, self.selection, self.options, datetime.now(UTC))
+        return health.report(self.everything, self.selection, self.options, datetime.now(UTC), titles=True)
 
     @cached_property
     def agents(self) -> list[AgentResults]:

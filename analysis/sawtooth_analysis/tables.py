@@ -16,13 +16,15 @@ PUBLIC_COLUMNS = {
     "tasks": """task_id agent version model trace_ids conversation_id started_at ended_at running steps llm_calls
         calls_without_usage input_tokens cache_read_tokens cache_write_tokens output_tokens cached_share cost_usd
         compactions tool_calls repeated_tool_calls subagent_runs overflow_errors peak_context_tokens
-        final_context_tokens notes success simulated project cost_is_partial missing_cost_usd""",
+        final_context_tokens notes success simulated project cost_is_partial missing_cost_usd title branch""",
     "steps": """task_id thread step span_id started_at model context_tokens input_tokens cache_read_tokens
         cache_write_tokens output_tokens cost_usd missed_tokens miss_cost_usd miss_cause""",
     "compactions": """task_id thread after_step next_span_id started_at kind evidence tokens_before tokens_after
         freed_tokens cost_usd summariser_cost_usd rewrite_cost_usd pause_seconds payback_steps instruction_kept
         identifiers_kept_share""",
-    "tool_calls": "task_id thread step tool repeated failed arguments result_chars span_id started_at target",
+    "tool_calls": """task_id thread step tool repeated failed arguments result_chars span_id started_at target
+        redundant""",
+    "ledger": "task_id thread origin tool cause cost_usd",
     "calls": """task_id thread role step span_id trace_id started_at provider model context_tokens input_tokens
         cache_read_tokens cache_write_tokens output_tokens cost_usd failed error_kind error""",
     "composition": """task_id thread step context_tokens system_tokens tool_definition_tokens user_tokens
@@ -32,14 +34,17 @@ PUBLIC_COLUMNS = {
     "watched": "task_id thread phrase first_step last_seen_step left_at_step back_at_step",
     "orphaned_results": "task_id thread after_step step span_id results failed",
 }
+LEDGER = ("task_id", "thread", "origin", "tool", "cause")  # what tells its rows apart
+# Columns of `steps`: the tokens that each origin added to the context above the opening.
+ADDED = tuple(f"added_{origin}" for origin in ("summary", "user_input", "tool_result", "own_output", "unattributed"))
 _BILLED = "input_tokens cache_read_tokens cache_write_tokens output_tokens"
 NOT_IN_REPORTS = {
     "calls": f"step span_id trace_id cost_usd dropped_attributes {_BILLED}",
-    "steps": f"span_id started_at model asks_tools {_BILLED}",
+    "steps": f"span_id started_at model asks_tools kept {' '.join(ADDED)} {_BILLED}",
     "tool_calls": "span_id started_at arguments target",
 }
 BY_TASK = (
-    *("calls", "steps", "compactions", "failed_compactions", "tool_calls", "notes_written"),
+    *("calls", "steps", "compactions", "failed_compactions", "tool_calls", "ledger", "notes_written"),
     *("composition", "survival", "watched", "orphaned_results", "doubts"),
 )
 
@@ -116,6 +121,7 @@ class Tables:
     compactions: pl.DataFrame
     failed_compactions: pl.DataFrame
     tool_calls: pl.DataFrame
+    ledger: pl.DataFrame
     notes_written: pl.DataFrame  # by the agent, to its memory
     composition: pl.DataFrame  # this and the next three come from captured content
     survival: pl.DataFrame

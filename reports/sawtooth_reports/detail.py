@@ -67,6 +67,8 @@ def _facts(agent: AgentHealth) -> Iterator[str | None]:
         yield _change(agent.changes)
     yield wording.success.message(agent.success_test) if agent.success_test.tasks else None
     yield wording.success.left_out(agent.success_coverage)
+    if agent.trouble.calls:
+        yield wording.trouble.message(agent.trouble)
     if repeats := agent.waste.repeats:
         yield wording.notes.repeats(repeats)
     if rework := agent.waste.rework:

@@ -8,6 +8,7 @@ from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.tables import Tables
 from sawtooth_reports.escape import markdown
 from sawtooth_reports.outline import outline, shown_agents
+from sawtooth_reports.words import dollars, percent
 
 _TEMPLATES = Environment(
     loader=PackageLoader("sawtooth_reports"),
@@ -17,6 +18,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
+_TEMPLATES.globals |= {"dollars": dollars, "percent": percent}
 # Markdown has no autoescape, so every value passes through this instead.
 _MARKDOWN = _TEMPLATES.overlay(finalize=lambda value: markdown(str(value)))
 

@@ -13,6 +13,7 @@ from sawtooth_reports import wording
 from sawtooth_reports.detail import AgentSection, agent_section
 from sawtooth_reports.wording.advice import Paste
 from sawtooth_reports.wording.alerts import WordedAlert, worded
+from sawtooth_reports.wording.money import Line
 from sawtooth_reports.words import counted, dollars, one_line
 
 _TASKS_NAMED = 3
@@ -35,6 +36,8 @@ class DecisionSection:
     name: str
     lead: str
     lines: list[str]
+    ledger: list[Line]
+    remarks: list[str]  # on the ledger
 
 
 @dataclass(frozen=True)
@@ -53,19 +56,20 @@ class Outline:
 
 def outline(report: Report, *, detail: bool = False) -> Outline:
     decisions, agents = report.decisions[:_SHOWN_AGENTS], shown_agents(report)
+    costliest = max(decisions, key=lambda own: own.cost_usd or 0, default=None)
     hidden = {own.agent for own in report.decisions} - {own.agent for own in decisions}
     alerts = [own for own in other_alerts(report) if own.agent not in hidden or own.severity == "critical"]
     minor = [] if detail else [alert for alert in alerts if alert.severity == "info"]
     notes = [*map(wording.notes.note, report.notes), *([] if detail else _caveats(report, hidden)), *_the_rest(report)]
     if report.agents and not detail:
         more = f", and {counted(len(minor), 'alert')} for information" * bool(minor)
-        notes.append(f"The report with --detail adds each model's figures{more}.")
+        notes.append(f"The report with --detail adds each model's figures{more}. `sawtooth whatif` prices every lever.")
     return Outline(
         headline=headline(report),
         severity=worst(report.alerts),
         period=f"{period(report)}: {task_count(report)}" if report.since and report.until else None,
         spend=list(wording.money.spend(report.spend)) if report.spend else [],
-        decisions=[decision_section(decision, report) for decision in decisions],
+        decisions=[decision_section(own, report, detail or own is costliest) for own in decisions],
         alerts=[alert_section(worded(alert), report) for alert in alerts if detail or alert.severity != "info"],
         notes=notes,
         agents=[agent_section(agent) for agent in agents] if detail else [],
@@ -84,10 +88,19 @@ def other_alerts(report: Report) -> list[Alert]:
     return [alert for alert in report.alerts if not is_worded_by_decision(alert)]
 
 
-def decision_section(decision: Decision, report: Report) -> DecisionSection:
+def decision_section(decision: Decision, report: Report, with_ledger: bool = False) -> DecisionSection:
+    """One with something to do always has its ledger."""
+    ledger = decision.ledger if with_ledger or decision.severity else None
     lines = [*lines_of(decision, report), *tasks_line(tasks_to_look_at(decision, report))]
     lead = one_line(wording.decision.lead(decision))
-    return DecisionSection(decision.severity, name_of(decision, report), lead, list(map(one_line, lines)))
+    return DecisionSection(
+        decision.severity,
+        name_of(decision, report),
+        lead,
+        list(map(one_line, lines)),
+        wording.money.lines(ledger) if ledger else [],
+        list(wording.money.remarks(ledger, decision.since.tzinfo)) if ledger else [],
+    )
 
 
 def lines_of(decision: Decision, report: Report) -> Iterator[str]:
@@ -97,14 +110,14 @@ def lines_of(decision: Decision, report: Report) -> Iterator[str]:
     elif decision.follow_up and decision.follow_up.is_recent:
         yield wording.changes.follow_up(decision.follow_up, decision.since.tzinfo)
     for fix in report.fixes:
-        if fix.decision is decision and fix.fix != "trigger":
-            yield f"Also, {wording.money.action(fix)}. That would have saved {wording.money.gain(fix)}."
-            yield from wording.money.steps(fix)
+        if fix.decision is decision and fix.lever != "trigger":
+            yield f"Also, {wording.levers.action(fix)}. That would have saved {wording.levers.gain(fix)}."
+            yield from wording.levers.steps(fix)
 
 
 def to_paste(decision: Decision, report: Report) -> list[Paste]:
     typed = wording.decision.setting(decision)
-    fixes = (wording.money.to_paste(fix) for fix in report.fixes if fix.decision is decision)
+    fixes = (wording.levers.to_paste(fix) for fix in report.fixes if fix.decision is decision)
     return [paste for paste in (typed and wording.advice.trigger_to_paste(typed), *fixes) if paste]
 
 

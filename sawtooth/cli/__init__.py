@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from sawtooth.cli import comparing, lab, loading, pulling, reading, serving
+from sawtooth.cli import comparing, lab, loading, pulling, reading, serving, spending
 from sawtooth.cli.output import BAD_INPUT, FAILED, warn
 from sawtooth_ingest.errors import InputError, StoreError
 
@@ -21,6 +21,8 @@ for command in (
     loading.outcomes,
     serving.serve,
     reading.report,
+    spending.spend,
+    spending.show,
     reading.whatif,
     comparing.compare,
     reading.export,

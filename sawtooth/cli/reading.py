@@ -1,18 +1,15 @@
 """The commands that answer from the store."""
 
 import sys
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from secrets import token_hex
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from sawtooth.cli.loading import load_files
 from sawtooth.cli.output import ALERT_REACHED, BAD_INPUT, FAILED, warn, write
 from sawtooth.cli.shared import FilterFlags, Local, Output, StatedTrigger, takes
+from sawtooth.cli.sources import Paths, on_files, on_source
 from sawtooth.settings import AGE, ReportFormat, Severity
 from sawtooth_ingest.errors import InputError
 
@@ -26,10 +23,7 @@ TextOrJson = Annotated[Literal["text", "json"], typer.Option("--format", case_se
 @takes(FilterFlags)
 def report(
     flags: FilterFlags,
-    paths: Annotated[
-        list[str] | None,
-        typer.Argument(help="Report on these files, folders or URLs, and leave the store alone."),
-    ] = None,
+    paths: Paths = None,
     local: Local = False,
     format: Annotated[
         ReportFormat | None,
@@ -83,7 +77,8 @@ def report(
     load, unread = partial(query.load, for_report=True), 0
     if paths or local or notify or format not in ("text", "json"):  # charts must come from the figures' own tables
         tables, unread = _analyse_files(query, paths or [], local, cluster) if paths or local else (load(), 0)
-        result = health.report(tables, query.selection, query.settings, query.now, unread)
+        titles = not notify or query.settings.previews
+        result = health.report(tables, query.selection, query.settings, query.now, unread, titles=titles)
         rendered = RenderedReport(result, query.selection.apply(tables), f"report-{token_hex(2)}", query.now, detail)
         write(rendered.content(format), output)
         if notify:
@@ -104,12 +99,9 @@ def report(
 
 def _analyse_files(query: "Query", paths: list[str], local: bool, cluster: str | None) -> tuple["Tables", int]:
     """Also returns how many files could not be read in full."""
-    from sawtooth_ingest.store import Store
-
     if not cluster:
-        with TemporaryDirectory() as folder:
-            _, unread = load_files(paths, Path(folder), query.settings, local=local)
-            return replace(query, store=Store(Path(folder))).load(for_report=True, cached=False).closed(), unread
+        with on_files(query, paths, local) as (own, unread):
+            return own.load(for_report=True), unread
     from sawtooth.cluster import analyse, connect
 
     with connect(cluster) as client:
@@ -123,6 +115,8 @@ def _analyse_files(query: "Query", paths: list[str], local: bool, cluster: str |
 @takes(FilterFlags)
 def whatif(
     flags: FilterFlags,
+    paths: Paths = None,
+    local: Local = False,
     trigger: Annotated[
         str | None,
         typer.Option(metavar="TOKENS", help="Such as 80k or 40%. Default: sweep, and recommend one."),
@@ -137,16 +131,27 @@ def whatif(
     cap_tool_results: Annotated[
         str | None, typer.Option(metavar="TOKENS", help="Cut each tool result at this size.")
     ] = None,
+    trim_opening: Annotated[
+        str | None, typer.Option(metavar="TOKENS", help="Take this much off the opening prompt.")
+    ] = None,
+    compact_before_pause: Annotated[
+        bool, typer.Option("--compact-before-pause", help="Compact before each pause that let the cache expire.")
+    ] = False,
+    delegate: Annotated[bool, typer.Option("--delegate", help="Hand runs of read-only steps to a sub-agent.")] = False,
     format: TextOrJson = "text",
     output: Output = None,
 ) -> None:
-    """Replay the recorded tasks under another policy."""
+    """Replay the recorded tasks under another policy. Without one, price every lever."""
+    from sawtooth.query import change_of
     from sawtooth_reports import text, wording
 
-    query = flags.query()
-    result = query.whatif(trigger, summary, keep_tool_results, cache_ttl, cap_tool_results)
-    warn_if_doubtful(query)
-    write(wording.json.as_json(result) if format == "json" else text.whatif(result), output)
+    change = change_of(
+        summary, keep_tool_results, cache_ttl, cap_tool_results, trim_opening, compact_before_pause, delegate
+    )
+    with on_source(flags.query(), paths, local) as query:
+        result = query.whatif(trigger, change)
+        warn_if_doubtful(query)
+        write(wording.json.as_json(result) if format == "json" else text.whatif(result), output)
 
 
 @takes(FilterFlags)
@@ -155,7 +160,7 @@ def export(
     table: Annotated[
         str,
         typer.Argument(
-            help="tasks, steps, compactions, tool_calls or calls."
+            help="tasks, steps, compactions, tool_calls, calls or ledger."
             " From captured content: composition, survival, watched or orphaned_results."
         ),
     ],

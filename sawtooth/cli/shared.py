@@ -73,7 +73,7 @@ class FilterFlags(SettingFlags):
     since: Annotated[str | None, _option("TIME", "Tasks that ended from then on: 7d, 12h or 2026-12-01.")] = None
     until: Annotated[str | None, _option("TIME", "Tasks that ended before then.")] = None
     agent: Annotated[str | None, _option("NAME", "Only this agent.")] = None
-    project: Annotated[str | None, _option("NAME", "Only transcripts from a working folder of this name.")] = None
+    project: Annotated[str | None, _option("NAME", "Only transcripts from this project.")] = None
 
     def query(self, trigger: str | None = None) -> Query:
         from sawtooth.query import Query

@@ -77,7 +77,7 @@ def test_the_demo_has_one_agent_too_high_one_too_low_with_rework_and_one_healthy
         r"Compact at 90k Trigger too high .* Compact at \d+k Trigger too low .* Keep 40k Looks right", said
     )
     assert "Compact at 90k in simulated-catalog-agent" in said
-    assert "Warning The compaction trigger is too low simulated-research-agent" in said
+    assert re.search(r"simulated-research-agent Simulated Compact at \d+k Trigger too low", said)
     assert "Warning Work is redone after compactions simulated-research-agent" in said
     assert not re.search(r"(Critical|Warning) [\w ]+ simulated-support-agent", said)
 
@@ -140,7 +140,7 @@ def test_a_tasks_trigger_does_not_depend_on_the_filters(main, two_agents):
     task_id = loading.load(two_agents, Options()).tasks.filter(agent="late").sort("steps")["task_id"][0]
     drawn = (visit(main, "tasks", task=task_id, **only).get("vega_lite_chart")[0] for only in ({}, {"agent": "steady"}))
     whole, filtered = (re.findall(r"trigger \d+k", str(chart.proto)) for chart in drawn)
-    assert whole == filtered == [f"trigger {tokens(report_of(two_agents).agents[0].fires_at)}"]
+    assert whole == filtered == [f"trigger {tokens(report_of(two_agents).agents[0].policy.fires_at)}"]
 
 
 @pytest.mark.slow
@@ -217,7 +217,7 @@ THIN_DATA = {
     "no usage": (STEADY, 2, without("gen_ai.usage"), "data", "lack usage"),
     "no cache counts": (STEADY, 2, without("usage.cache_"), "waste", "no cache counts"),
     "one task": (STEADY, 1, str, "compare", "one side of that date"),
-    "one step": (replace(STEADY, steps=1), 1, str, "overview", "No advice"),
+    "one step": (replace(STEADY, steps=1), 1, str, "overview", "Too little to go on"),
 }
 
 

@@ -14,6 +14,7 @@ from sawtooth_analysis.advice.policy.triggers import same_trigger
 from sawtooth_analysis.advice.replay.compaction import Measured, measure
 from sawtooth_analysis.advice.replay.work import find_work
 from sawtooth_analysis.advice.runaways import gaps_between
+from sawtooth_analysis.advice.trouble import Rise, Trouble, find_trouble
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import Tables
 
@@ -32,10 +33,11 @@ class Fault(msgspec.Struct, frozen=True, kw_only=True):
     refused_compactions: int = 0
     steps_apart: float | None = None  # of compactions that thrash
     harm: success.SuccessTest | None = None
+    trouble: Rise | None = None
 
     @property
     def is_critical(self) -> bool:
-        return self.reasons[0] not in ("headroom", "thrashing")
+        return self.reasons[0] not in ("headroom", "thrashing", "trouble")
 
 
 def mostly_fail(outcomes: pl.Series) -> bool:
@@ -63,6 +65,15 @@ class Agent:
     @cached_property
     def success_test(self) -> success.SuccessTest:
         return success.assess(self.tables.tasks, self.options.alerts)
+
+    @cached_property
+    def trouble(self) -> Trouble:
+        return find_trouble(self.tool_calls)
+
+    def _troubled(self, rise: Rise) -> Rise | None:
+        """Trouble only stands in for failure, so a test of the outcomes outranks it."""
+        is_material = rise.verdict == "rises" and rise.share >= self.options.alerts.trouble_share
+        return rise if is_material and self.success_test.status != "tested" else None
 
     @cached_property
     def work(self) -> pl.DataFrame | None:
@@ -95,6 +106,7 @@ class Agent:
             "overflow": len(self.overflows) or failed,
             "success": context and context.is_harm,
             "headroom": self.lacks_headroom(policy.fires_at or policy.peak_context_tokens or 0),
+            "trouble": (trouble := self._troubled(self.trouble.with_context)),
         }
         if not any(holds.values()):
             return None
@@ -107,6 +119,7 @@ class Agent:
             refused_requests=len(self.overflows.filter(role="step")),
             refused_compactions=failed,
             harm=self.success_test if holds["success"] else None,
+            trouble=trouble,
         )
 
     @cached_property
@@ -116,7 +129,8 @@ class Agent:
         if not steps_apart and (gap := self._thrashing(with_clearing=True)):
             does_harm = mostly_fail(self.tables.tasks["success"]) or (self.rework and self.rework.is_clear)
             steps_apart = gap if does_harm else None
-        holds = {"success": compaction and compaction.is_harm, "thrashing": steps_apart}
+        trouble = self._troubled(self.trouble.after_compaction) if self.policy.fires_at else None
+        holds = {"success": compaction and compaction.is_harm, "thrashing": steps_apart, "trouble": trouble}
         if not any(holds.values()):
             return None
         return Fault(
@@ -125,6 +139,7 @@ class Agent:
             policy=self.policy,
             tasks=len(self.tables.tasks),
             steps_apart=steps_apart,
+            trouble=trouble,
             harm=self.success_test if holds["success"] else None,
         )
 

@@ -15,7 +15,8 @@ from sawtooth_analysis.advice.policy.triggers import same_trigger
 from sawtooth_analysis.advice.recommend import Choice, Recommendation, recommend
 from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.sharing import SharedSetting
-from sawtooth_analysis.advice.spend import per_month
+from sawtooth_analysis.advice.spend import Ledger, find_ledger, per_month
+from sawtooth_analysis.advice.trouble import Trouble
 from sawtooth_analysis.columns import largest
 
 Action = Literal["undo", "end_trial", "set_trigger", "investigate", "wait", "keep"]
@@ -54,6 +55,8 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
     advice: Recommendation
     follow_up: FollowUp | None
     trial: Trial | None
+    trouble: Trouble
+    ledger: Ledger | None
 
     @property
     def moves_trigger(self) -> bool:
@@ -85,7 +88,7 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
         return advice.basis == "assumed" or adds_risk or bool(self.fault and self.fault.harm)
 
 
-def decide(setting: SharedSetting, change: Change) -> Decision:
+def decide(setting: SharedSetting, change: Change, *, titles: bool = False) -> Decision:
     tasks, leader = setting.tasks, setting.leader
     known = Decision(
         agent=setting.name,
@@ -104,6 +107,8 @@ def decide(setting: SharedSetting, change: Change) -> Decision:
         advice=recommend(setting, change),
         follow_up=follow_up(setting),
         trial=setting.set_ups.trial,
+        trouble=setting.trouble,
+        ledger=find_ledger([agent.tables for agent in setting.current], titles=titles),
     )
     rules = (_undo, _end_trial, _mend, _investigate, _await_trial, _save)
     return next(found for rule in rules if (found := rule(setting, known)))

@@ -16,13 +16,14 @@ from sawtooth_analysis.advice.alerts.runaway import runaway_alerts
 from sawtooth_analysis.advice.comparison import metrics
 from sawtooth_analysis.advice.decision import Decision, decide
 from sawtooth_analysis.advice.doubts import disputes
-from sawtooth_analysis.advice.fixes import Fix, find_fixes
+from sawtooth_analysis.advice.levers import Lever, find_fixes
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.runaways import runaways_in
 from sawtooth_analysis.advice.setups import RECENT
 from sawtooth_analysis.advice.sharing import SharedSetting, settings_by_agent
 from sawtooth_analysis.advice.spend import Shortfall, Spend, find_spend, shortfall_of, spend_before
+from sawtooth_analysis.advice.trouble import Trouble
 from sawtooth_analysis.advice.waste import Waste, find_waste
 from sawtooth_analysis.faults import FAULTS
 from sawtooth_analysis.options import Options
@@ -61,6 +62,7 @@ class AgentHealth(msgspec.Struct, frozen=True, kw_only=True):
     success_by_context: list[success.ContextBucket]
     success_coverage: success.Coverage
     success_test: success.SuccessTest
+    trouble: Trouble
     waste: Waste
 
     @property
@@ -90,7 +92,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     filters: dict[str, str]
     spend: Spend | None
     decisions: list[Decision]  # the most urgent first, and then the most costly
-    fixes: list[Fix]  # the largest saving first
+    fixes: list[Lever]  # the largest saving first
     agents: list[AgentHealth]
     alerts: list[Alert]
 
@@ -112,14 +114,25 @@ class _Concluded(msgspec.Struct):
     """About one agent."""
 
     healths: list[AgentHealth] = []
-    fixes: list[Fix] = []
+    fixes: list[Lever] = []
     alerts: list[Alert] = []
     decisions: list[Decision] = []
     faults: list[Unconcluded] = []
 
 
-def report(everything: Tables, selection: Selection, options: Options, now: datetime, unread_files: int = 0) -> Report:
-    """`everything` must reach back over the period before the selected one."""
+def report(
+    everything: Tables,
+    selection: Selection,
+    options: Options,
+    now: datetime,
+    unread_files: int = 0,
+    *,
+    titles: bool = False,
+) -> Report:
+    """`everything` must reach back over the period before the selected one.
+
+    A task's title may say more than its owner would tell others, so only a report with `titles` names any.
+    """
     tables, both = selection.apply(everything), selection.with_period_before(now).apply(everything)
     first, last = tables.tasks.select(pl.col("started_at").min(), pl.col("ended_at").max()).row(0)
     since, until = selection.since or first, selection.until or (max(now, selection.since) if selection.since else last)
@@ -130,7 +143,7 @@ def report(everything: Tables, selection: Selection, options: Options, now: date
         try:
             for setting in settings:
                 is_silent = setting.dates[1] < end - RECENT
-                decision = None if is_silent else decide(setting, Change())
+                decision = None if is_silent else decide(setting, Change(), titles=titles)
                 found.healths += (_health(agent, setting, decision) for agent in setting.all_models)
                 if decision:
                     found.decisions.append(decision)
@@ -216,5 +229,6 @@ def _health(agent: Agent, setting: SharedSetting, decision: Decision | None) -> 
         success_by_context=success.by_context(tasks),
         success_coverage=success.coverage(tasks),
         success_test=agent.success_test,
+        trouble=agent.trouble,
         waste=find_waste(tables, agent.options.alerts.rework_steps),
     )

@@ -22,6 +22,8 @@ from sawtooth_analysis.advice.replay.engine import UNREACHED, Change
 from sawtooth_analysis.advice.replay.predict import Prediction, Replay
 from sawtooth_analysis.advice.runaways import find_runaways
 from sawtooth_analysis.advice.setups import RECENT, SetUps
+from sawtooth_analysis.advice.trouble import Trouble, find_trouble
+from sawtooth_analysis.advice.waste import weighed
 from sawtooth_analysis.options import Options, parse_tokens
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
@@ -64,6 +66,14 @@ class SharedSetting:
         """The current ones."""
         tasks = [agent.tables.tasks for agent in self.current]
         return tasks[0] if len(tasks) == 1 else pl.concat(tasks).sort("started_at", "task_id")
+
+    @cached_property
+    def trouble(self) -> Trouble:
+        """Over all of the agent's tasks, which give the tightest bounds. A rise counts only if it shows today."""
+        if len(self.leader.tables.tasks) == len(self.set_ups.tasks):
+            return self.leader.trouble
+        ever = find_trouble(weighed(self.set_ups.tables.tool_calls))
+        return self.leader.trouble if "rises" in (ever.with_context.verdict, ever.after_compaction.verdict) else ever
 
     @cached_property
     def dates(self) -> tuple[datetime, datetime]:

@@ -1,16 +1,15 @@
 """What was spent, at what rate, and where it went."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 import msgspec
 import polars as pl
 
+from sawtooth_analysis.columns import mean
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
 
-LONG_CONTEXT_TOKENS = 200_000
-COSTLIEST_TASKS = 5
 MIN_DAYS = 7  # of a rate. Fewer would be all weekdays, or all weekend.
 _LATE_SHARE = 0.15  # a day of a week
 _MONTH = timedelta(days=365.25 / 12)
@@ -47,22 +46,44 @@ class SpendBefore(msgspec.Struct, frozen=True):
     only_from: datetime | None  # where the tasks begin well into that period, as in a new store
 
 
+class Origin(msgspec.Struct, frozen=True):
+    """The ledger's rows of one origin, tool and cause, added up."""
+
+    origin: str
+    tool: str | None
+    cause: str | None
+    cost_usd: float
+
+
+class CostlyTask(msgspec.Struct, frozen=True):
+    task_id: str
+    project: str | None
+    ended_at: datetime
+    cost_usd: float
+    cost_is_partial: bool
+    title: str | None = None
+
+
+class Ledger(msgspec.Struct, frozen=True, kw_only=True):
+    """Where the money of some tasks went."""
+
+    cost_usd: float
+    origins: list[Origin]  # the largest first. They add up to the cost.
+    usd_per_1k_opening: float
+    uncached_usd: float  # that a cache would have saved in the threads that used none
+    costliest: CostlyTask
+
+
 class Spend(msgspec.Struct, frozen=True, kw_only=True):
-    """Of the finished tasks that have a cost. The four parts add up to it; the figures after them overlap."""
+    """Of the finished tasks that have a cost."""
 
     cost_usd: float
     tasks: int
     usd_per_month: float | None
-    cache_read_usd: float
-    new_input_usd: float  # sent afresh, or written to the cache
-    output_usd: float
-    other_calls_usd: float  # summarisers and side calls
-    long_context_usd: float
-    costliest_tasks_usd: float
-    idle_gaps_usd: float  # sending again what the cache dropped in a pause
+    origins: list[Origin]
     from_transcripts: bool
     shortfall: Shortfall | None
-    before: SpendBefore | None = None
+    before: SpendBefore | None
 
 
 def per_month(usd: float, period: timedelta) -> float | None:
@@ -75,45 +96,46 @@ def spend_before(everything: Tables, before: Selection | None) -> SpendBefore | 
     finished = everything.tasks.filter(~pl.col("running"), *before.conditions())
     if not (total := float(finished["cost_usd"].sum())):
         return None
-    first = everything.tasks.filter(*replace(before, since=None).conditions())["started_at"].sort()[0]
+    first = finished["started_at"].sort()[0]
     is_late = first > before.since + _LATE_SHARE * (before.until - before.since)
     only_from = first.astimezone(before.zone) if is_late else None
     return SpendBefore(total, finished["cost_usd"].count(), shortfall_of(finished) is not None, only_from)
 
 
-def find_spend(tables: Tables, period: timedelta, before: SpendBefore | None = None) -> Spend | None:
+def origins_of(ledger: pl.DataFrame) -> list[Origin]:
+    sums = ledger.group_by("origin", "tool", "cause").agg(pl.col("cost_usd").sum())
+    origins = (Origin(*row) for row in sums.iter_rows())
+    return sorted(origins, key=lambda own: (-round(own.cost_usd, 9), own.origin, own.tool or own.cause or ""))
+
+
+def find_ledger(parts: Sequence[Tables], *, titles: bool) -> Ledger | None:
+    """None if no task has a cost."""
+    origins = origins_of(pl.concat(part.ledger for part in parts))
+    if not origins:
+        return None
+    tasks = pl.concat(part.tasks[CostlyTask.__struct_fields__[: None if titles else -1]] for part in parts)
+    steps = pl.concat(part.steps["opening_tokens", "uses_cache", "miss_cost_usd"] for part in parts)
+    opening_usd = sum(own.cost_usd for own in origins if own.origin == "opening")
+    return Ledger(
+        cost_usd=float(tasks["cost_usd"].sum()),
+        origins=origins,
+        usd_per_1k_opening=1_000 * opening_usd / (mean(steps["opening_tokens"]) or 1),
+        uncached_usd=float(steps["miss_cost_usd"].filter(~steps["uses_cache"]).sum()),
+        costliest=CostlyTask(*tasks.row(tasks["cost_usd"].arg_max() or 0)),
+    )
+
+
+def find_spend(tables: Tables, period: timedelta, before: SpendBefore | None) -> Spend | None:
     """None if no task has a cost."""
     finished = tables.tasks.filter(~pl.col("running"))
     tasks = finished.drop_nulls("cost_usd")
     if not (total := float(tasks["cost_usd"].sum())):
         return None
-    tier = ("price_id", "input_rate")
-    cost = pl.col("cost_usd") - pl.col("compaction_cost_usd").fill_null(0)
-    steps, read, output, long, idle = (
-        tables.steps.lazy()
-        .join(tasks.lazy(), on="task_id", how="semi")
-        .join(tables.rates.lazy().select(*tier, "output_rate").unique(tier), on=tier)
-        .select(
-            steps=cost.sum(),
-            read=(pl.col("context_read_tokens") * pl.col("cache_read_rate")).sum(),
-            output=(pl.col("reply_tokens") * pl.col("output_rate")).sum(),
-            long=cost.filter(pl.col("context_tokens") > LONG_CONTEXT_TOKENS).sum(),
-            idle=pl.col("miss_cost_usd").filter(pl.col("miss_cause") == "idle gap").sum(),
-        )
-        .collect()
-        .row(0)
-    )
     return Spend(
         cost_usd=total,
         tasks=len(tasks),
         usd_per_month=per_month(total, period),
-        cache_read_usd=read,
-        new_input_usd=steps - read - output,
-        output_usd=output,
-        other_calls_usd=max(total - steps, 0),
-        long_context_usd=long,
-        costliest_tasks_usd=float(tasks["cost_usd"].top_k(COSTLIEST_TASKS).sum()),
-        idle_gaps_usd=idle,
+        origins=origins_of(tables.ledger.join(tasks, on="task_id", how="semi")),
         from_transcripts=bool(tasks["from_transcript"].any()),
         shortfall=shortfall_of(finished),
         before=before,

@@ -17,7 +17,7 @@ _LOAD = pl.len(), pl.col("tokens").sum(), known_sum("carry_cost_usd")
 
 
 class Rework(msgspec.Struct, frozen=True, kw_only=True):
-    """Repeated tool calls in the first steps after a compaction, against the same agent's other steps."""
+    """Redundant tool calls in the first steps after a compaction, against the same agent's other steps."""
 
     steps: int
     calls_after: int
@@ -32,19 +32,17 @@ class RepeatedTool(msgspec.Struct, frozen=True):
     tool: str
     calls: int
     repeated: int
+    redundant: int
     cost_usd: float | None
-
-    @property
-    def share(self) -> float:
-        return self.repeated / self.calls
 
 
 class Repeats(msgspec.Struct, frozen=True):
-    """All repeated tool calls, whatever came before them. Rework is a part of these."""
+    """All repeated tool calls. Only the redundant ones are priced, and rework is a part of those."""
 
     calls: int  # that show their arguments
     repeated: int
-    priced: int  # of the repeated
+    redundant: int
+    priced: int  # of the redundant
     cost_usd: float | None
     tools: list[RepeatedTool]
 
@@ -113,16 +111,18 @@ def _repeats(calls: pl.DataFrame) -> Repeats | None:
     """None if no call shows its arguments. A call outside any step counts, but has no cost."""
     if not calls["repeated"].count():
         return None
-    repeated = pl.col("repeated")
-    cost = pl.col("cost_usd").filter(repeated)
+    cost = pl.col("cost_usd").filter("redundant")
     tools = calls.group_by(_TOOL).agg(
-        calls=repeated.count(), repeated=repeated.sum(), cost_usd=pl.when(cost.count() > 0).then(cost.sum())
+        pl.col("repeated").count().alias("calls"),
+        pl.col("repeated", "redundant").sum(),
+        pl.when(cost.count() > 0).then(cost.sum()),
     )
     repeats = [RepeatedTool(*row) for row in tools.rows() if row[2]]
     repeats.sort(key=lambda own: (own.cost_usd is not None, own.cost_usd or 0, own.repeated, own.tool), reverse=True)
-    costs = calls["cost_usd"].filter(calls["repeated"])
+    costs = calls["cost_usd"].filter(calls["redundant"])
     total = float(costs.sum()) if costs.count() else None
-    return Repeats(calls["repeated"].count(), len(costs), costs.count(), total, repeats[:_TOP_TOOLS])
+    repeated = calls["repeated"]
+    return Repeats(repeated.count(), int(repeated.sum()), len(costs), costs.count(), total, repeats[:_TOP_TOOLS])
 
 
 def rework(calls: pl.DataFrame, steps: int) -> Rework | None:
@@ -137,12 +137,12 @@ def rework(calls: pl.DataFrame, steps: int) -> Rework | None:
         others = calls.filter((pl.col("steps_since") > steps).fill_null(True))
     if min(len(after), len(others)) < _MIN_CALLS:
         return None
-    repeats, usual_repeats = int(after["repeated"].sum()), int(others["repeated"].sum())
+    repeats, usual_repeats = int(after["redundant"].sum()), int(others["redundant"].sum())
     rate, usual = repeats / len(after), usual_repeats / len(others)
     pooled = (repeats + usual_repeats) / (len(after) + len(others))
     error = math.sqrt(pooled * (1 - pooled) * (1 / len(after) + 1 / len(others)))
     extra = max(rate - usual, 0) * len(after)
-    each = after.filter("repeated").select(pl.col("cost_usd").mean()).item()
+    each = after.filter("redundant").select(pl.col("cost_usd").mean()).item()
     return Rework(
         steps=steps,
         calls_after=len(after),
@@ -155,12 +155,12 @@ def rework(calls: pl.DataFrame, steps: int) -> Rework | None:
 
 
 def repeats_by_step(calls: pl.DataFrame, steps: int = 12) -> pl.DataFrame:
-    """The repeated share of tool calls at each of the first steps after a compaction."""
+    """The redundant share of tool calls at each of the first steps after a compaction."""
     return (
         calls.drop_nulls("repeated")
         .filter(pl.col("steps_since") <= steps)
         .group_by("steps_since")
-        .agg(calls=pl.len(), rate=pl.col("repeated").mean())
+        .agg(calls=pl.len(), rate=pl.col("redundant").mean())
         .sort("steps_since")
     )
 
@@ -171,11 +171,11 @@ def undercount_output(tasks: pl.DataFrame) -> bool:
 
 
 def _misses(tables: Tables) -> list[Misses]:
+    """The ledger's rows by cause, with the steps and tokens behind them."""
     if not tables.steps["miss_cause"].count():
         return []
-    causes = tables.steps.group_by("miss_cause").agg(
-        pl.len(), pl.col("missed_tokens").sum(), known_sum("miss_cost_usd")
-    )
+    steps = tables.steps["miss_cause", "missed_tokens", "miss_cost_usd", "uses_cache"].filter("uses_cache")
+    causes = steps.group_by("miss_cause").agg(pl.len(), pl.col("missed_tokens").sum(), known_sum("miss_cost_usd"))
     misses = (Misses(*row) for row in causes.rows() if row[0])
     return sorted(misses, key=lambda miss: (miss.tokens, miss.cause), reverse=True)
 

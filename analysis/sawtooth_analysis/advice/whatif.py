@@ -7,6 +7,7 @@ import msgspec
 
 from sawtooth_analysis.advice.agent import Agent
 from sawtooth_analysis.advice.decision import Decision, decide
+from sawtooth_analysis.advice.levers import Lever, find_levers
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.policy.frameworks import Framework
 from sawtooth_analysis.advice.replay.changes import has_lifetimes
@@ -34,7 +35,7 @@ class Outlook(msgspec.Struct, frozen=True, kw_only=True):
     actual_compactions: int | None = None
     trigger_tokens: int | None = None
     prediction: Prediction | None = None
-    obstacle: Literal["prices", "no lifetimes", "no window", "floor", "window"] | None = None  # to a prediction
+    obstacle: Literal["prices", "no lifetimes", "no window", "floor", "window", "opening"] | None = None
     is_near_window: bool = False
     modelling_error: float | None = None
     assumptions: Assumptions | None = None
@@ -50,6 +51,8 @@ class Replayed(msgspec.Struct, frozen=True, kw_only=True):
     framework: Framework | None
     setting: Setting | None  # that gives the trigger that was asked for
     decision: Decision | None  # if none was asked for
+    levers: list[Lever]  # if nothing was asked for
+    needs_notes: bool  # work is redone after its compactions
     models: list[Outlook]
 
 
@@ -65,14 +68,14 @@ class WhatIf(msgspec.Struct, frozen=True):
 def whatif(
     tables: Tables, options: Options, trigger: Tokens | None, change: Change, selection: Selection | None = None
 ) -> WhatIf:
-    """Without a trigger it is the advised one, or for another cache lifetime or a cap, today's."""
+    """Without a trigger it is the advised one. For a change that leaves compaction as it is, it is today's."""
     if trigger is not None:
         parse_tokens(trigger)
     return WhatIf([_replayed(setting, trigger, change) for setting in shared_settings(tables, options, selection)])
 
 
 def _replayed(setting: SharedSetting, asked: Tokens | None, change: Change) -> Replayed:
-    is_sweep = asked is None and not (change.cache_seconds or change.cap_tokens)
+    is_sweep = asked is None and change == Change(change.summary_tokens, change.keep_tool_results)
     decision = decide(setting, change) if is_sweep else None
     outlooks = [_outlook(setting, agent, asked, change, decision) for agent in setting.all_models]
     tokens = outlooks[0].trigger_tokens
@@ -86,6 +89,8 @@ def _replayed(setting: SharedSetting, asked: Tokens | None, change: Change) -> R
         framework=setting.framework,
         setting=setting.to_type(tokens) if tokens and is_settable else None,
         decision=decision,
+        levers=find_levers(setting, decision) if decision and change == Change() else [],
+        needs_notes=any(agent.rework and agent.rework.is_clear for agent in setting.current),
         models=outlooks,
     )
 
@@ -114,6 +119,8 @@ def _outlook(
     )
     if change.cache_seconds and not has_lifetimes(replay.work, agent.tables.rates):
         return msgspec.structs.replace(outlook, obstacle="no lifetimes")
+    if change.trim_tokens and agent.measured and change.trim_tokens >= agent.measured.opening_tokens:
+        return msgspec.structs.replace(outlook, obstacle="opening")
     window = policy.window_tokens
     if asked is not None:
         tokens = parse_tokens(asked, window)

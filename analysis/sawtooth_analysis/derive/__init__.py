@@ -4,7 +4,8 @@
     place       spans -> each one's ancestry
     requests    placed spans -> calls, tool calls and markers, each in its task
     lineage     calls, markers and what `content` shows -> threads, roles, what each step extends, and the cuts
-    money       calls and lineage -> costs, cache misses and doubts
+    tools       tool calls and lineage -> the step that asked for each, and its repeats
+    money       calls, tool calls and lineage -> costs, cache misses, the ledger and doubts
     tables      all of these -> the public tables
 
 The result is cached under a digest of the arguments. So nothing here looks at the clock or at files of outcomes, which
@@ -23,6 +24,7 @@ from sawtooth_analysis.derive.place import place
 from sawtooth_analysis.derive.requests import find_requests, in_tasks
 from sawtooth_analysis.derive.tables import make_tables
 from sawtooth_analysis.derive.tables.tasks import name_tasks
+from sawtooth_analysis.derive.tools import place_tool_calls
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import Tables
 
@@ -47,7 +49,8 @@ def derive(stored: pl.DataFrame, usual: pl.DataFrame, options: Options) -> Part:
     requests = find_requests(spans, calls, traces)
     lineage = find_lineage(requests.calls, requests.markers, usual, options.alerts.stale_steps)
     names = name_tasks(lineage.calls, requests.tools, requests.traces)
-    money = count_money(requests, lineage.calls, lineage.cuts, names, options)
+    tools = place_tool_calls(requests.tools, lineage.calls, requests.markers)
+    money = count_money(requests, lineage, tools, names, options)
     return Part(make_tables(requests, lineage, money), find_stated(spans, traces, options.outcomes), len(spans))
 
 

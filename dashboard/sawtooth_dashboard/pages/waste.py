@@ -8,7 +8,7 @@ from sawtooth_analysis.results import AgentResults
 from sawtooth_dashboard import ui
 from sawtooth_dashboard.page import Page
 from sawtooth_reports import charts, wording
-from sawtooth_reports.words import dollars, percent, tokens
+from sawtooth_reports.words import dollars, tokens
 
 _TOOLS_NAMED = 5
 _CAUSES = {
@@ -49,11 +49,11 @@ def _repeats(waste: Waste) -> None:
         return
     ui.write(ui.line(wording.notes.repeats(repeats)))
     rows = [
-        (own.tool, f"{own.calls:,}", f"{own.repeated:,}", percent(own.share), dollars(own.cost_usd))
+        (own.tool, f"{own.calls:,}", f"{own.repeated:,}", f"{own.redundant:,}", dollars(own.cost_usd))
         for own in repeats.tools[:_TOOLS_NAMED]
     ]
     if rows:
-        ui.write(ui.table(("Tool", "Calls", "Repeated", "Share", "Cost of the repeats"), rows))
+        ui.write(ui.table(("Tool", "Calls", "Repeated", "Redundant", "Their cost"), rows))
 
 
 def _rework(found: AgentResults) -> None:

@@ -9,10 +9,12 @@ from sawtooth_reports.wording import (
     doctor,
     doubts,
     json,
+    levers,
     metrics,
     money,
     notes,
     success,
+    trouble,
 )
 
 __all__ = [
@@ -24,8 +26,10 @@ __all__ = [
     "doctor",
     "doubts",
     "json",
+    "levers",
     "metrics",
     "money",
     "notes",
     "success",
+    "trouble",
 ]

@@ -4,16 +4,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sawtooth_analysis.advice.policy.frameworks import Framework
-from sawtooth_analysis.advice.replay.changes import HOUR_SECONDS
+from sawtooth_analysis.advice.replay.changes import HOUR_SECONDS, LEAST_DELEGATED_STEPS, REPORTED_SHARE
 from sawtooth_analysis.advice.replay.predict import Assumptions
 from sawtooth_analysis.advice.setting import Setting
 from sawtooth_analysis.advice.sharing import add_up
 from sawtooth_analysis.advice.whatif import Outlook, Replayed
-from sawtooth_reports.words import counted, dollars, tokens
+from sawtooth_reports.words import counted, dollars, percent, tokens
 
 SAME_WORK = "The replay assumes that the agent would have done the same work."
 NEAR_WINDOW = "So near the window, requests and compactions may overflow. That is not priced."
 UNDO = "To undo it, put back the value that was there, or remove the line if there was none."
+CUT_RESULTS = "The agent would lose their ends, and may ask for them again, which is not priced."
+_MANY_RESULTS = 0.2
+_SHORT_SUMMARY_TOKENS = 1_000
 INFERRED_SIZES = "Where no size is recorded, a result is taken to be its step's growth less the model's output."
 
 
@@ -40,6 +43,10 @@ def trigger_to_paste(setting: Setting) -> Paste | None:
 
 def line(setting: Setting) -> str | None:
     return str(pasted) if (pasted := trigger_to_paste(setting)) else None
+
+
+def lifetime(seconds: int | None) -> str:
+    return "an hour" if seconds == HOUR_SECONDS else "five minutes"
 
 
 def lifetime_to_paste(seconds: int, framework: Framework | None) -> Paste:
@@ -95,10 +102,42 @@ def assumptions(assumed: Assumptions | None) -> Iterator[str]:
         )
     if assumed.caps_inferred_sizes:
         yield INFERRED_SIZES
-    if assumed.clears:
+    if assumed.change.keep_tool_results is not None:
         yield (
             "Old tool results are cleared when that frees a tenth of the context or more, and are re-read as often as"
             " after the recorded compactions. Summaries still fire at the recorded trigger."
+        )
+
+
+def unpriced(assumed: Assumptions | None) -> Iterator[str]:
+    """What a change could break, or rests on, that its figure does not show."""
+    if assumed is None:
+        return
+    change = assumed.change
+    if change.cap_tokens:
+        warning = " An agent that loses so much will redo its work or fail, so do not count on this saving."
+        cuts = f"The cap would cut {percent(assumed.capped_share)} of all tool results. {CUT_RESULTS}"
+        yield cuts + warning * (assumed.capped_share > _MANY_RESULTS)
+    if size := change.summary_tokens:
+        today = assumed.summary_today_tokens
+        is_short = size < max(_SHORT_SUMMARY_TOKENS, (today or 0) / 2)
+        against = f", against {tokens(today)} today," * bool(today)
+        warning = f" One of {tokens(size)} tokens{against} would lose many, so do not count on this saving."
+        yield "Facts that a summary loses, and the failures that follow, are not priced." + warning * is_short
+    if change.keep_tool_results is not None:
+        yield "The agent may need a result that was cleared. Failures that follow are not priced."
+    if change.cache_seconds == HOUR_SECONDS:
+        yield "Each write to the cache costs more, but pauses of up to an hour no longer empty it. No detail is lost."
+    elif change.cache_seconds:
+        yield "Pauses of over five minutes will empty the cache, but each write to it costs less. No detail is lost."
+    if change.trim_tokens:
+        yield "Look in memory files, and for tools that are never called. That the agent may miss it is not priced."
+    if change.before_pause:
+        yield "It takes knowing that a pause will outlast the cache. The detail that is lost is not priced."
+    if change.delegate:
+        yield (
+            f"A sub-agent is assumed to do each run of {LEAST_DELEGATED_STEPS} or more read-only steps, and"
+            f" {percent(REPORTED_SHARE)} of what it read to come back. What its report leaves out is not priced."
         )
 
 
@@ -121,6 +160,8 @@ def outlook_notes(outlook: Outlook) -> Iterator[str]:
             yield f"A compaction leaves about {floor} tokens, so the trigger must be above that."
         case "window":
             yield f"The window is {tokens(policy.window_tokens)} tokens, so the trigger must be below that."
+        case "opening":
+            yield "That is more than the whole opening prompt."
     if outlook.is_near_window:
         yield NEAR_WINDOW
     if outlook.unpriced_tasks and outlook.prediction:
@@ -150,6 +191,9 @@ def prediction(replayed: Replayed) -> Iterator[str]:
         f"At {tokens(trigger)}" if trigger else "Without a trigger",
         change.cache_seconds and f"with a cache of {change.cache_seconds // 60} minutes",
         change.cap_tokens and f"with tool results capped at {tokens(change.cap_tokens)}",
+        change.trim_tokens and f"with {tokens(change.trim_tokens)} tokens less in the opening",
+        change.before_pause and "compacting before long pauses",
+        change.delegate and "with read-only runs handed to a sub-agent",
     )
     share = f", a change of {total.cost_usd / actual - 1:+.1%}" if actual else ""
     yield (
@@ -164,11 +208,12 @@ def prediction(replayed: Replayed) -> Iterator[str]:
 def caveats(replayed: Replayed) -> Iterator[str]:
     """The notes of every current model, and the assumptions of the costliest."""
     models = [own for own in replayed.models if own.is_current]
+    main = max(models, key=lambda own: (own.prediction is not None, own.actual_cost_usd or 0))
+    yield from unpriced(main.assumptions if main.prediction else None)
     yield from dict.fromkeys(note for own in models for note in outlook_notes(own))
     yield from left_out(
         sum(own.other_tasks + (own.tasks + own.unpriced_tasks) * (not own.is_current) for own in replayed.models)
     )
-    main = max(models, key=lambda own: (own.prediction is not None, own.actual_cost_usd or 0))
     yield from all_assumptions(main.assumptions if main.prediction else None)
     if (error := main.modelling_error) is not None and main.policy.fires_at and main.actual_compactions:
         yield f"As a check, it placed the compactions itself at today's trigger, and was {error:+.1%} off the bill."

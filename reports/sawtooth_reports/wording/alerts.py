@@ -117,14 +117,14 @@ def rework_found(rework: Rework) -> str:
     extra = f"about {counted(rework.extra_calls, 'extra call')}{cost}" if rework.is_clear else "no clear rise"
     return (
         f"In the {counted(rework.steps, 'step')} after a compaction, {percent(rework.rate_after)} of tool calls"
-        f" repeat an earlier one, against {percent(rework.rate_otherwise)} otherwise. That is {extra}."
+        f" needlessly repeat an earlier one, against {percent(rework.rate_otherwise)} otherwise. That is {extra}."
     )
 
 
 def rework_after_compaction(rework: Rework) -> Lines:
     yield "work is redone after compactions"
     yield rework_found(rework)
-    yield "Have the summary say what was read and found, or keep more recent steps."
+    yield "Have the summary say what was read and found, or have the agent keep notes that stay pinned."
 
 
 def compaction_failed(failed: int, attempts: int, example: str | None, overflowed: bool) -> Lines:

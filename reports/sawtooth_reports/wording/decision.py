@@ -8,7 +8,7 @@ from sawtooth_analysis.advice.decision import Decision
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.recommend import MIN_STEPS, MIN_TASKS, Choice
 from sawtooth_analysis.advice.setting import Setting
-from sawtooth_reports.wording import advice, changes, success
+from sawtooth_reports.wording import advice, changes, success, trouble
 from sawtooth_reports.wording.metrics import Tone
 from sawtooth_reports.words import counted, dates, dollars, duration, monthly, percent, tokens
 
@@ -138,6 +138,8 @@ def evidence(decision: Decision) -> Iterator[str]:
         yield from changes.other_model(versus)
     elif not (versus or decision.trial):
         yield today(decision.policy, decision.today_tokens)
+    if not (decision.outcomes or versus or (decision.fault and decision.fault.trouble)):
+        yield from trouble.findings(decision.trouble)
     if decision.trial:
         yield changes.trial(decision.trial)
     if found and (versus.moves_trigger if versus and decision.action == "undo" else found.is_recent):
@@ -174,12 +176,14 @@ def fault(found: Fault, *, is_second: bool) -> Iterator[str]:
         yield f"Compactions come every {counted(found.steps_apart, 'step')}{leaves}."
     if found.harm:
         yield f"{success.message(found.harm)} {OBSERVATIONAL}"
+    if found.trouble:
+        yield f"{trouble.rise(found.trouble, with_context=found.trigger_is == 'high')} {trouble.PROXY}"
 
 
 def how(decision: Decision) -> Iterator[str]:
     choice, cautious = decision.choice, decision.advice.cautious
     if choice and choice.prediction:
-        yield _price(decision, choice)
+        yield price(decision, choice)
     if choice and (typed := setting(decision)):
         yield from advice.placing(typed, choice.trigger_tokens, can_undo=decision.action == "set_trigger")
     is_milder = choice and cautious and choice.trigger_tokens < cautious.trigger_tokens
@@ -193,7 +197,7 @@ def how(decision: Decision) -> Iterator[str]:
         yield PROPOSAL
 
 
-def _price(decision: Decision, choice: Choice) -> str:
+def price(decision: Decision, choice: Choice) -> str:
     """What a new trigger involves besides its saving."""
     extra, pause = choice.extra_compactions or 0, decision.advice.pause_seconds
     said = f"It means {_compactions(choice)}"

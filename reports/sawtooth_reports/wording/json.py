@@ -11,13 +11,15 @@ from sawtooth_analysis.advice.alerts import Alert
 from sawtooth_analysis.advice.comparison import compare, metrics
 from sawtooth_analysis.advice.comparison.trials import Trial
 from sawtooth_analysis.advice.decision import Decision
-from sawtooth_analysis.advice.fixes import Fix
+from sawtooth_analysis.advice.levers import Lever
 from sawtooth_analysis.advice.recommend import Choice
-from sawtooth_analysis.advice.spend import Spend
+from sawtooth_analysis.advice.spend import Origin, Spend
+from sawtooth_analysis.advice.trouble import Rise, Trouble
+from sawtooth_analysis.advice.views import spending, story
 from sawtooth_analysis.advice.whatif import Outlook, Replayed, WhatIf
 from sawtooth_analysis.price_list import Edition
 from sawtooth_analysis.tables import Note
-from sawtooth_reports.wording import advice, agent, alerts, changes, decision, doubts, money, notes
+from sawtooth_reports.wording import advice, agent, alerts, changes, decision, doubts, levers, notes
 from sawtooth_reports.wording.doctor import WordedGap, gaps
 from sawtooth_reports.wording.metrics import judgement, side_names
 from sawtooth_reports.wording.success import message as success_message
@@ -102,6 +104,7 @@ def _arms(trial: Trial) -> object:
 def _outlook(outlook: Outlook, replayed: Replayed) -> object:
     predicted, seconds = outlook.prediction, replayed.change.cache_seconds
     lifetime = str(advice.lifetime_to_paste(seconds, replayed.framework)) if seconds and predicted else None
+    risks = advice.unpriced(outlook.assumptions if predicted else None)
     names = ("agent", "model", "tasks", "trigger_tokens", "actual_cost_usd", "actual_compactions", "modelling_error")
     return {
         **{name: getattr(outlook, name) for name in names},
@@ -111,7 +114,7 @@ def _outlook(outlook: Outlook, replayed: Replayed) -> object:
         "predicted_compactions": predicted and predicted.compactions,
         "setting": advice.line(replayed.setting) if replayed.setting else lifetime,
         "assumptions": advice.all_assumptions(outlook.assumptions if predicted else None),
-        "notes": [*advice.outlook_notes(outlook), *advice.left_out(outlook.other_tasks)],
+        "notes": [*advice.outlook_notes(outlook), *risks, *advice.left_out(outlook.other_tasks)],
         "recommendation": _recommendation(replayed.decision),
     }
 
@@ -127,7 +130,8 @@ declare(
 )
 declare(
     Spend,
-    "cost_usd tasks usd_per_month cache_read_usd new_input_usd output_usd other_calls_usd",
+    "cost_usd tasks usd_per_month origins",
+    previous_usd=lambda spent: spent.before and spent.before.cost_usd,
     cost_is_partial=lambda spent: spent.shortfall is not None,
     left_out=lambda spent: doubts.left_out(spent.shortfall),
 )
@@ -146,17 +150,29 @@ declare(
     setting_tokens=attrgetter("setting.tokens"),
     saving_usd=attrgetter("prediction.saving_usd"),
 )
+declare(Origin, "origin tool cause cost_usd")
 declare(
-    Fix,
-    "fix agent saving_usd low high usd_per_month",
-    setting=money.setting,
-    message=lambda fix: "\n".join(money.steps(fix)),
+    Lever,
+    "decision.agent lever value saving_usd low high",
+    fix=attrgetter("lever"),
+    usd_per_month=lambda lever: lever.decision.per_month(lever.saving_usd),
+    unpriced=levers.unpriced,
+    setting=levers.setting,
+    message=lambda lever: "\n".join(levers.steps(lever)),
+)
+declare(Rise, "low high verdict change")
+declare(
+    Trouble,
+    "with_context.low with_context.high with_context.verdict",
+    per_100k=attrgetter("with_context.change"),
+    # It has the same fields as its parent, though its change is for being just after a compaction.
+    after_compaction=lambda own: plain(own.after_compaction) | {"per_100k": own.after_compaction.change},
 )
 declare(
     health.AgentHealth,
     """agent model tasks cost_usd compactions policy.window_tokens policy.window_source policy.trigger_tokens
     policy.trigger_source policy.fires_at policy.floor_tokens policy.peak_context_tokens runaway_tasks simulated
-    figures changes success_by_context success_test waste""",
+    figures changes success_by_context success_test trouble waste""",
     recommended_trigger_tokens=attrgetter("advised_tokens"),
     verdict=agent.verdict,
     recommendation=lambda own: _recommendation(own.decision),
@@ -185,7 +201,7 @@ declare(success.ContextBucket, "basis from_tokens to_tokens tasks successes low 
 declare(success.SuccessTest, "status tasks tasks_needed split_tokens context compaction", message=success_message)
 declare(success.Effect, "change low high is_harm")
 declare(waste.Waste, "repeats rework cache_misses compaction_kinds tools subagents")
-declare(waste.Repeats, "calls repeated cost_usd")
+declare(waste.Repeats, "calls repeated redundant cost_usd")
 declare(waste.Rework, "rate_after rate_otherwise extra_calls cost_usd")
 declare(waste.Misses, "cause steps tokens cost_usd")
 declare(waste.Kind, "kind fired failed freed_tokens cost_usd pause_seconds payback_steps")
@@ -194,7 +210,17 @@ declare(waste.SubAgents, "runs explored_tokens returned_tokens cost_usd")
 declare(alerts.WordedAlert, "rule severity agent model reasons title message task_ids")
 _FORMS[Alert] = alerts.worded
 
-declare(WhatIf, "", agents=_outlooks)
+declare(WhatIf, "", agents=_outlooks, levers=lambda result: [own for one in result.settings for own in one.levers])
+declare(spending.Row, "name cost_usd cost_is_partial tasks previous_usd targets title project branch ended_at")
+declare(spending.Target, "name calls cost_usd")
+declare(
+    story.Story,
+    """task_id title project branch agent model started_at ended_at running success cost_usd contexts compactions
+    resume""",
+    cost_is_partial=lambda task: task.shortfall is not None,
+    origins=lambda task: task.ledger.origins if task.ledger else [],
+)
+declare(story.Cut, "after_step kind tokens_before tokens_after cost_usd")
 declare(compare.Compared, "agents notes")
 declare(
     compare.Contrast,

@@ -1,101 +1,107 @@
-"""What was spent, and the fixes."""
+"""What was spent, and where the ledger says that it went."""
 
 from collections.abc import Iterator
+from datetime import tzinfo
+from typing import NamedTuple
 
-from sawtooth_analysis.advice.fixes import Fix
-from sawtooth_analysis.advice.replay.changes import HOUR_SECONDS
-from sawtooth_analysis.advice.spend import COSTLIEST_TASKS, LONG_CONTEXT_TOKENS, Spend
-from sawtooth_reports.wording import advice, decision, doubts
-from sawtooth_reports.words import counted, dollars, monthly, percent, tokens
+from sawtooth_analysis.advice.spend import Ledger, Origin, Spend
+from sawtooth_analysis.advice.views.spending import Spending
+from sawtooth_reports.wording import doubts
+from sawtooth_reports.words import counted, dollars, one_line
 
-_WORTH_SAYING = 0.01  # of the bill
-_FIXES = {"trigger": "the trigger", "cache_ttl": "the cache's lifetime", "cap_tool_results": "the cap"}
+LIST_PRICES = "These are the API's list prices, which a subscriber does not pay."
+# The name of each origin, and what to do about it.
+ORIGINS = {
+    "opening": ("the opening prompt", "trim memory files and unused tools"),
+    "own_output": ("earlier output, carried", "compact sooner, or have it write less"),
+    "tool_result": ("tool results", "have it ask for less at a time"),
+    "user_input": ("the user's messages", "paste less into the conversation"),
+    "summary": ("what compactions left", "keep fewer recent messages"),
+    "cache_miss": ("cache misses", "keep the start of the prompt fixed"),
+    "output": ("new output", "lower the reasoning effort on easy work"),
+    "summariser": ("writing summaries", "compact less often"),
+    "side_call": ("side calls", "give titles and checks a cheaper model"),
+    "unattributed": ("unexplained growth", "look for hooks or attachments that add text"),
+}
+CAUSES = {
+    "compaction": ("caching after compactions", "compact less often"),
+    "idle gap": ("cache expired in pauses", "compact before a long pause"),
+    "model switch": ("cache lost to model switches", "stay on one model within a task"),
+    "system prompt change": ("cache lost to prompt changes", "keep the system prompt fixed within a task"),
+    "tool change": ("cache lost to tool changes", "keep the list of tools fixed within a task"),
+    "unexplained": ("unexplained cache misses", "look for what varies early in the prompt"),
+}
+_WORTH_SAYING = 0.03  # of the bill
+_SHOWN_ORIGINS = 6
+_TOOL_CHARS = 24
+
+
+class Line(NamedTuple):
+    name: str
+    cost_usd: float
+    share: float
+    remedy: str
+
+
+def spend(spent: Spend) -> Iterator[str]:
+    rate = "" if spent.usd_per_month is None else f" That is about {dollars(spent.usd_per_month)} a month."
+    yield total(spent) + rate + f" {LIST_PRICES}" * spent.from_transcripts
+    yield from filter(None, [doubts.left_out(spent.shortfall)])
 
 
 def opening(spent: Spend) -> str:
+    """For a message, which has no room for more."""
+    return total(spent, " at list prices" * spent.from_transcripts)
+
+
+def total(spent: Spend | Spending, remark: str = "") -> str:
     """The spend and its change, which is a percentage only between two whole sums."""
-    said = f"Spent {dollars(spent.cost_usd, at_least=spent.shortfall is not None)} on {counted(spent.tasks, 'task')}"
-    said += " at list prices" * spent.from_transcripts
+    amount = dollars(spent.cost_usd, at_least=spent.shortfall is not None)
+    said = f"Spent {'an unknown sum' if spent.cost_usd is None else amount} on {counted(spent.tasks, 'task')}{remark}"
     if not (before := spent.before):
         return f"{said}."
     then = f"{dollars(before.cost_usd, at_least=before.is_partial)} on {counted(before.tasks, 'task')}"
     if before.only_from:
         return f"{said}. The period before has tasks only from {before.only_from:%Y-%m-%d %H:%M}: {then}."
-    if before.is_partial or spent.shortfall:
+    if before.is_partial or spent.shortfall or spent.cost_usd is None:
         return f"{said}, against {then} in the period before."
     change = round(100 * (spent.cost_usd / before.cost_usd - 1))
     moved = f"{abs(change):,}% {'more' if change > 0 else 'less'} than" if change else "the same as"
     return f"{said}, {moved} in the period before ({then})."
 
 
-def spend(spent: Spend) -> Iterator[str]:
-    def shares(parts: dict[str, float]) -> str:
-        ordered = sorted(parts.items(), key=lambda part: -part[1])
-        return ", ".join(f"{name} {percent(usd / total)}" for name, usd in ordered if usd >= _WORTH_SAYING * total)
+def lines(ledger: Ledger, most: int = _SHOWN_ORIGINS) -> list[Line]:
+    """The largest origins, and then the rest as one."""
 
-    total = spent.cost_usd
-    listed = " These are the API's list prices, which a subscriber does not pay." * spent.from_transcripts
-    amount = dollars(total, at_least=spent.shortfall is not None)
-    yield f"Spent {amount} on {counted(spent.tasks, 'task')}{monthly(spent.usd_per_month)}.{listed}"
-    yield from filter(None, [doubts.left_out(spent.shortfall)])
-    parts = {
-        "reading the history again from the cache": spent.cache_read_usd,
-        "input that was not cached": spent.new_input_usd,
-        "output": spent.output_usd,
-        "summaries and side calls": spent.other_calls_usd,
-    }
-    yield f"Where it went: {shares(parts)}."
-    is_lopsided = spent.costliest_tasks_usd / total > 1.5 * COSTLIEST_TASKS / spent.tasks
-    sources = {
-        f"calls above {tokens(LONG_CONTEXT_TOKENS)} tokens": spent.long_context_usd,
-        f"the {COSTLIEST_TASKS} most expensive tasks": spent.costliest_tasks_usd * is_lopsided,
-        "pauses that let the cache expire": spent.idle_gaps_usd,
-    }
-    if notable := shares(sources):
-        yield f"Of the whole: {notable}."
+    def line(own: Origin) -> Line:
+        name, remedy = CAUSES.get(own.cause or "") or ORIGINS[own.origin]
+        if own.tool:
+            name = f"{shortened(own.tool, _TOOL_CHARS)} results"
+        if own.origin == "opening":
+            remedy = f"each 1k tokens less saves {dollars(ledger.usd_per_1k_opening)}"
+        return Line(name, own.cost_usd, own.cost_usd / ledger.cost_usd, remedy)
+
+    shown, rest = ledger.origins[:most], sum(own.cost_usd for own in ledger.origins[most:])
+    return [*map(line, shown), *[Line("all the rest", rest, rest / ledger.cost_usd, "")] * (rest > 0)]
 
 
-def action(fix: Fix) -> str:
-    if fix.outsized:
-        return f"cap tool results at {tokens(fix.outsized.cap_tokens)} tokens"
-    if fix.cache_seconds:
-        return f"keep the prompt cache for {'an hour' if fix.cache_seconds == HOUR_SECONDS else 'five minutes'}"
-    return f"compact at {tokens(fix.decision.trigger_tokens)} tokens"
+def remarks(ledger: Ledger, zone: tzinfo | None) -> Iterator[str]:
+    yield from uncached(ledger)
+    task = ledger.costliest
+    about = ", ".join(
+        filter(None, [task.title and f'"{task.title}"', task.project, f"{task.ended_at.astimezone(zone):%Y-%m-%d}"])
+    )
+    yield one_line(
+        f"Most expensive: {dollars(task.cost_usd, at_least=task.cost_is_partial)} for {task.task_id} ({about})."
+    )
 
 
-def gain(fix: Fix) -> str:
-    return f"{dollars(fix.saving_usd)}{monthly(fix.usd_per_month)} (likely {advice.saving_range(fix.low, fix.high)})"
+def uncached(ledger: Ledger) -> Iterator[str]:
+    if ledger.uncached_usd >= _WORTH_SAYING * ledger.cost_usd:
+        saving = dollars(ledger.uncached_usd)
+        yield f"Some prompts never came from the cache. A working one would have saved up to {saving}."
 
 
-def setting(fix: Fix) -> str | None:
-    if fix.outsized:
-        tool = fix.outsized.tool or "each tool"
-        return f"Cut the results of {tool} at {fix.outsized.cap_tokens} tokens, and say in each that it was cut."
-    return str(pasted) if (pasted := to_paste(fix)) else None
-
-
-def to_paste(fix: Fix) -> advice.Paste | None:
-    if fix.cache_seconds:
-        return advice.lifetime_to_paste(fix.cache_seconds, fix.framework)
-    typed = decision.setting(fix.decision) if fix.fix == "trigger" else None
-    return advice.trigger_to_paste(typed) if typed else None
-
-
-def steps(fix: Fix) -> Iterator[str]:
-    """Its price, the line to paste, and the way back."""
-    if fix.fix == "trigger":
-        yield from decision.how(fix.decision)
-        return
-    if large := fix.outsized:
-        yield (
-            f"{large.results:,} of {counted(large.all_results, 'result')} are larger, and make up"
-            f" {percent(large.share)} of all that tools return. The agent would lose their ends, and may ask for"
-            " them again, which is not priced." + f" {advice.INFERRED_SIZES}" * large.are_sizes_inferred
-        )
-    elif fix.cache_seconds == HOUR_SECONDS:
-        yield "Each write to the cache costs more, but pauses of up to an hour no longer empty it. No detail is lost."
-    else:
-        yield "Pauses of over five minutes will empty the cache, but each write to it costs less. No detail is lost."
-    yield from filter(None, [setting(fix)])
-    on_top = f" This saving comes on top of changing {' and '.join(_FIXES[kind] for kind in fix.after)}."
-    yield ("To undo it, remove the cap." if fix.outsized else advice.UNDO) + on_top * bool(fix.after)
+def shortened(text: str, chars: int) -> str:
+    text = one_line(text)
+    return text if len(text) <= chars else text[: chars - 1] + "…"

@@ -83,19 +83,17 @@ def no_tasks(why: Empty) -> str:
 def repeats(found: Repeats) -> str:
     if not found.repeated:
         return f"None of {counted(found.calls, 'tool call')} with known arguments repeats an earlier one."
-    unpriced = found.repeated - found.priced
-    cost = (
-        "Their cost is unknown."
-        if found.cost_usd is None
-        else (
-            f"Asking for them and carrying their results cost {dollars(found.cost_usd)}"
-            + (f", not counting {unpriced:,} with no price." if unpriced else ".")
-        )
-    )
-    return (
+    said = (
         f"{found.repeated:,} of {counted(found.calls, 'tool call')} with known arguments"
-        f" ({percent(found.repeated / found.calls)}) repeat an earlier one. {cost}"
+        f" ({percent(found.repeated / found.calls)}) repeat an earlier one."
     )
+    if not found.redundant:
+        return f"{said} Each could have told the agent something new."
+    said += f" {found.redundant:,} of those could not have told the agent anything new."
+    if found.cost_usd is None:
+        return f"{said} Their cost is unknown."
+    unpriced = f", not counting {found.redundant - found.priced:,} with no price" * (found.priced < found.redundant)
+    return f"{said} Asking for them and carrying their results cost {dollars(found.cost_usd)}{unpriced}."
 
 
 def subagents(runs: SubAgents) -> str:

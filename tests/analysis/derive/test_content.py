@@ -13,6 +13,7 @@ from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.whatif import whatif
 from sawtooth_analysis.loading import load
 from sawtooth_analysis.options import Options
+from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
 from sawtooth_reports import wording
@@ -24,7 +25,7 @@ def run(*prompts):
 
 def watching(phrases, folder, *prompts):
     with Store(folder) as store:
-        store.add(to_rows(trace(agent(*map(step, prompts))), watch=phrases))
+        store.add(to_rows(trace(agent(*map(step, prompts))), keep=Keep(watch=phrases)))
         return load(store, Options(watch=phrases))
 
 

@@ -87,3 +87,40 @@ def test_a_reply_lends_its_arguments_to_the_tool_span_and_is_not_counted_beside_
         )
 
     assert analyse(agent(*step(1), *step(2))).tool_calls["repeated"].to_list() == [False, True]
+
+
+def result(name, arguments, chars=None, **fields):
+    return tool(name, arguments, more=chars and {"gen_ai.tool.call.result": "x" * chars}, **fields)
+
+
+READ, TEST = ("Read", {"file_path": "a.py"}), ("Bash", {"command": "go test"})
+
+
+@pytest.mark.parametrize(
+    ("calls", "is_redundant"),
+    [
+        ([READ, READ], True),
+        ([READ, ("Grep", {"pattern": "x"}), ("Bash", {"command": "git diff"}), READ], True),
+        ([READ, ("Edit", {"file_path": "b.py"}), READ], True),
+        ([READ, ("Edit", {"file_path": "a.py"}), READ], False),
+        ([READ, ("apply_patch", "?"), READ], False),
+        ([TEST, TEST], True),
+        ([TEST, ("Edit", {"file_path": "b.py"}), TEST], False),
+        ([TEST, ("TodoWrite", {"todos": []}), TEST], True),
+        ([TEST, ("Bash", {"command": "make generate"}), TEST], False),
+        ([(*TEST, 500), ("Bash", {"command": "make generate"}), (*TEST, 501)], True),
+        ([(*READ, 500), (*READ, 900)], False),
+        ([("write_stdin", {"session_id": 1})] * 2, False),
+        ([("get_job_status", {"id": 1})] * 2, False),
+        ([("Bash", {"command": "sleep 5"})] * 2, False),
+    ],
+)
+def test_a_repeat_is_redundant_only_if_it_could_tell_nothing_new(calls, is_redundant):
+    found = analyse(agent(chat(1_000), *(result(*call) for call in calls))).public("tool_calls")
+    assert found["repeated", "redundant"].rows() == [(False, False)] * (len(calls) - 1) + [(True, is_redundant)]
+
+
+def test_a_retry_is_not_redundant_and_nor_is_a_look_after_the_user_spoke():
+    retried = agent(chat(1_000), result(*READ, failed=True), result(*READ))
+    spoke = agent(chat(1_000), result(*READ), chat(2_000, finish="stop"), chat(3_000), result(*READ))
+    assert analyse(retried, spoke).tool_calls.filter("repeated")["redundant"].to_list() == [False, False]

@@ -29,7 +29,8 @@ def rework_after_compaction(evidence: Evidence) -> Finding | None:
         return None
     if rework.rate_after - rework.rate_otherwise < limits.rework_rise:
         return None
-    return Finding("warning", agent.tool_calls.filter("repeated", pl.col("steps_since") <= rework.steps), rework=rework)
+    redone = agent.tool_calls.filter("redundant", pl.col("steps_since") <= rework.steps)
+    return Finding("warning", redone, rework=rework)
 
 
 def compaction_failed(evidence: Evidence) -> Finding | None:

@@ -26,6 +26,10 @@ class Framework:
     least_tokens: int = 0  # that may be typed
     most_tokens: int = 10**9
     lifetime: str | None = None  # the setting for the main conversation's cache, which takes the `ttl`
+    cap: str | None = None  # the setting that cuts each tool result, at so many `tokens` or `chars`
+    compact: str | None = None  # what a user types to compact now
+    resume: str | None = None  # the command that opens a session again, given its id
+    has_subagents: bool = True
 
     windows: ByModel = ()  # where they differ from the price list's
     smaller_windows: ByModel = ()  # that only some accounts or releases get
@@ -62,6 +66,10 @@ FRAMEWORKS = (
         least_tokens=100_000,
         most_tokens=1_000_000,
         lifetime='"promptCacheTtl": "{ttl}" in ~/.claude/settings.json',
+        cap="CLAUDE_CODE_FILE_READ_MAX_OUTPUT_TOKENS={tokens} MAX_MCP_OUTPUT_TOKENS={tokens}"
+        " BASH_MAX_OUTPUT_LENGTH={chars}",
+        compact="/compact",
+        resume="claude --resume",
         smaller_windows=((r"(opus|sonnet)-4(-[56])?(?!-\d\b)(?!.*\[1m\])", 200_000),),
         cap_share=1,
         cap_reserve_tokens=33_000,
@@ -75,6 +83,9 @@ FRAMEWORKS = (
         line="model_auto_compact_token_limit = {tokens}",
         where="at the top of ~/.codex/config.toml, above any [section]",
         offset_tokens=0,
+        cap="tool_output_token_limit = {tokens}",
+        compact="/compact",
+        resume="codex resume",
         # Codex reports 95% of a model's raw window as its window, and fires at 90% of the raw one.
         windows=((r"gpt-6\.[12]-sol|gpt-6\.1-terra", 475_000), (r"gpt-[56]|codex", 258_400)),
         cap_share=90 / 95,
@@ -87,6 +98,8 @@ FRAMEWORKS = (
         line='"compressionThreshold": {share:.3g}',
         where='under "model" in ~/.gemini/settings.json',
         offset_tokens=0,
+        compact="/compress",
+        resume="gemini --resume",
         windows=((r"gemma-4", 256_000), (r"", 1_048_576)),
         stock_share=0.5,
         keeps_share=True,
@@ -96,6 +109,7 @@ FRAMEWORKS = (
         name="OpenClaw",
         checked_on="sessions only",
         sign=r"(^| )openclaw( |$)",
+        compact="/compact",
         cap_share=1,
         cap_reserve_tokens=16_384,
         is_coding_agent=True,
@@ -108,6 +122,9 @@ FRAMEWORKS = (
         where='under "compaction", then "modelOverrides", in ~/.pi/agent/settings.json (pi 0.86 or later). The number'
         " is a window of {window:,} less the trigger, so correct it if `pi --list-models` shows another window",
         offset_tokens=0,
+        compact="/compact",
+        resume="pi --session",
+        has_subagents=False,
         windows=(
             (r"^openai-codex/(gpt-6\.[12]-sol|gpt-6\.1-terra)", 500_000),
             (r"^openai(-codex)?/gpt-(5\.[4-6]|6)(?!.*-pro)", 272_000),

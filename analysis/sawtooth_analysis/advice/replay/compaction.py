@@ -86,6 +86,15 @@ class Compaction:
         """For a kind of edit that the agent has not made. It is taken to bring on at least the usual refill."""
         return replace(self, new_refill_tokens=max(_USUAL_REFILL.tokens - self.refill_tokens, 0))
 
+    def with_trimmed_opening(self, tokens: int) -> Self:
+        opening = self.own.opening_tokens - tokens
+        return replace(
+            self,
+            own=replace(self.own, opening_tokens=opening),
+            floor=self.floor._replace(tokens=self.floor.tokens - tokens),
+            cached_tokens=self.cached_tokens * opening / self.own.opening_tokens,
+        )
+
     def with_hits(self, ratio: float) -> Self:
         """The summariser finds the cache alive about as often as a step does."""
         summariser = self.summariser

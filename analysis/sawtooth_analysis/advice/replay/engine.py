@@ -22,7 +22,7 @@ from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN
 
 UNREACHED = 10**9  # a trigger that stands for none
 _SIZES = ("growth", "context_tokens", "read", "lag", "output", "extra", "write_share", "write_1h_share")
-_OTHERS = ("is_cut", "is_reset", "is_miss", "age", "price")
+_OTHERS = ("is_cut", "is_reset", "follows_pause", "is_miss", "age", "price")
 _BLOCK_STEPS = 100_000  # walked together. More would outgrow the processor's cache.
 _LEAST_CLEARED = 0.1  # of the context. Every pass rewrites the cache, so a smaller one would not pay.
 
@@ -35,6 +35,9 @@ class Change:
     keep_tool_results: int | None = None
     cache_seconds: int | None = None
     cap_tokens: int | None = None  # of each tool result
+    trim_tokens: int | None = None  # off the opening
+    before_pause: bool = False  # a large context is compacted before each pause that let the cache expire
+    delegate: bool = False  # runs of read-only steps go to a sub-agent
 
 
 class _Cuts(NamedTuple):
@@ -76,6 +79,7 @@ class Engine:
     compaction: Compaction
     keeps_share: bool | None  # of the history, as the framework is known to or not
     keep: int | None = None
+    pause_above: float | None = None  # the context above which it compacts before a pause
 
     def totals(self, triggers: Sequence[float], scenarios: int) -> list[Totals]:
         """Under the recorded policy, then under each trigger."""
@@ -173,6 +177,8 @@ class Engine:
 
             cut = (checked > summarise_at) & (size > floor) & (number > 0)
             cut[cuts_as_recorded] = at["is_cut"]
+            if self.pause_above:
+                cut[1:] |= at["follows_pause"] & (last[1:] > self.pause_above)
             row, thread = where = _positions(cut)  # few are cut at any one step, so indexing beats masking
             cuts = _Cuts(row, thread, at["price"][thread], history[where], last[where])  # before `size` is overwritten
             size[where], age[where], reread[where] = floor[row, 0], 0, row > 0

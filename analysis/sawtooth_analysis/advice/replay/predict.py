@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from sawtooth_analysis.advice.agent import Agent
-from sawtooth_analysis.advice.replay.changes import has_lifetimes, with_cap, with_lifetime
+from sawtooth_analysis.advice.replay import changes
 from sawtooth_analysis.advice.replay.compaction import Compaction, share_of_hits
 from sawtooth_analysis.advice.replay.engine import UNREACHED, Change, Engine, Totals
 from sawtooth_analysis.advice.replay.work import GROWN
 from sawtooth_analysis.advice.success import Z95
-from sawtooth_analysis.columns import IS_MAIN, THREAD, attach
+from sawtooth_analysis.columns import IS_MAIN, THREAD, attach, mean
 
 _PRECISION = 0.03  # of an observed trigger. One as near as this to today's gives the recorded bill.
 # The allowance for all that the replay simplifies: a share of the predicted change, and a share of the bill for each
@@ -22,6 +22,7 @@ _PRECISION = 0.03  # of an observed trigger. One as near as this to today's give
 _DOUBT, _DOUBT_BY_DISTANCE = 0.05, 0.02
 _FARTHEST = 3
 _MOST_REFILL_STEPS = 4
+_DELEGATION_DOUBT = np.array([-0.25, 0.5])  # a sub-agent may open smaller, or explore further
 
 
 class Prediction(msgspec.Struct, frozen=True):
@@ -48,8 +49,12 @@ class Assumptions(msgspec.Struct, frozen=True, kw_only=True):
     refill_tokens: float
     summary_tokens: float | None  # of a summariser that is assumed
     summariser_may_be_cached: bool
-    clears: bool
+    change: Change
     caps_inferred_sizes: bool
+    capped_share: float  # of the tool results, which the cap cuts
+    summary_today_tokens: float | None
+    pause_above_tokens: int | None
+    delegated_runs: int
 
 
 class Replay:
@@ -67,17 +72,34 @@ class Replay:
             compaction = compaction.with_summary(change.summary_tokens)
         if change.keep_tool_results is not None and compaction.own.cuts_by != "clear":
             compaction = compaction.with_usual_refill()
-        if change.cache_seconds and has_lifetimes(work, rates):
-            work = with_lifetime(work, change.cache_seconds, main_only=bool(framework and framework.lifetime))
+        if change.cache_seconds and changes.has_lifetimes(work, rates):
+            work = changes.with_lifetime(work, change.cache_seconds, main_only=bool(framework and framework.lifetime))
             compaction = compaction.with_hits(share_of_hits(work) / (compaction.own.hit_share or 1))
         if change.cap_tokens:
-            work = with_cap(work, agent.tool_calls, change.cap_tokens)
-        self.compaction = compaction
-        self._engine = replace(self._as_recorded, work=work, compaction=compaction, keep=change.keep_tool_results)
+            work = changes.with_cap(work, agent.tool_calls, change.cap_tokens)
+        if change.trim_tokens:
+            trimmed = min(change.trim_tokens, int(compaction.own.opening_tokens) - 1)
+            work, compaction = changes.with_trimmed_opening(work, trimmed), compaction.with_trimmed_opening(trimmed)
+        self._delegated_usd, self._delegated_runs = 0.0, 0
+        if change.delegate:
+            cached_share = min(compaction.cached_tokens / compaction.own.opening_tokens, 1)
+            work, self._delegated_usd, self._delegated_runs = changes.with_delegation(work, rates, cached_share)
+        # Below this, the summary and the refill would cost about as much as sending the context again.
+        worth_it = int(round(2 * (compaction.floor.tokens + compaction.refill_tokens), -3))
+        self.compaction, self._pause_above = compaction, worth_it if change.before_pause else None
+        self._engine = replace(
+            self._as_recorded,
+            work=work,
+            compaction=compaction,
+            keep=change.keep_tool_results,
+            pause_above=self._pause_above,
+        )
+        self._totals: dict[int, Totals] = {}
 
     @property
     def assumptions(self) -> Assumptions:
         compaction, summariser = self.compaction, self.compaction.summariser
+        cap, today = self.change.cap_tokens, self._as_recorded.compaction.summariser
         return Assumptions(
             model=self._agent.model,
             is_measured=compaction.is_measured,
@@ -87,8 +109,12 @@ class Replay:
             refill_tokens=compaction.refill_tokens,
             summary_tokens=summariser.output_tokens if summariser and summariser.is_assumed else None,
             summariser_may_be_cached=bool(summariser and summariser.may_be_cached and not summariser.is_assumed),
-            clears=self.change.keep_tool_results is not None,
-            caps_inferred_sizes=bool(self.change.cap_tokens and self._agent.tool_calls["result_chars"].has_nulls()),
+            change=self.change,
+            caps_inferred_sizes=bool(cap and self._agent.tool_calls["result_chars"].has_nulls()),
+            capped_share=(mean(changes.result_sizes(self._agent.tool_calls)["size"] > cap) or 0) if cap else 0,
+            summary_today_tokens=today.output_tokens if today and not today.is_assumed else None,
+            pause_above_tokens=self._pause_above,
+            delegated_runs=self._delegated_runs,
         )
 
     def predict(self, triggers: Sequence[int]) -> tuple[list[Prediction], float]:
@@ -114,8 +140,12 @@ class Replay:
 
     def gain_over(self, other: "Replay", trigger: int) -> Prediction:
         """What this change saves beyond the other's, with both at one trigger."""
-        before, after = (replay._engine.totals([trigger], scenarios=3)[1] for replay in (other, self))
-        return self._predict(trigger, before, after, 0, moves_trigger=False)
+        return self._predict(trigger, other._at(trigger), self._at(trigger), 0, moves_trigger=False)
+
+    def _at(self, trigger: int) -> Totals:
+        if trigger not in self._totals:
+            self._totals[trigger] = self._engine.totals([trigger], scenarios=3)[1]
+        return self._totals[trigger]
 
     def compaction_cost_usd(self, trigger: int) -> float:
         """One compaction at this trigger: the summariser's call, caching the new prefix, and reading things again."""
@@ -125,12 +155,12 @@ class Replay:
         self, trigger: int, recorded: Totals, tried: Totals, misfit: float, *, moves_trigger: bool = True
     ) -> Prediction:
         summarisers = (tried.summarisers - recorded.summarisers).sum(axis=1)  # by price and scenario
-        changes = (tried.steps - recorded.steps).sum(axis=0) + summarisers[0]  # by scenario
-        change, cost = changes[0], self.actual_cost_usd + changes[0]
+        scenarios = (tried.steps - recorded.steps).sum(axis=0) + summarisers[0] + self._delegated_usd
+        change, cost = scenarios[0], self.actual_cost_usd + scenarios[0]
         more = (tried.compactions - recorded.compactions)[:, 0]
 
         # Each doubt is a set of amounts by which the change could be off. They are independent, so add in quadrature.
-        doubts = [changes - change, summarisers[:, 0] - summarisers[0, 0]]
+        doubts = [scenarios - change, summarisers[:, 0] - summarisers[0, 0], self._delegated_usd * _DELEGATION_DOUBT]
         if more.any() or abs(change) > 1e-9:
             usual = self._policy.fires_at or self._policy.peak_context_tokens or trigger
             distance = abs(np.log2(trigger / usual)) if moves_trigger and more.any() else 0

@@ -16,7 +16,7 @@ NEVER = 10**6  # the `age` of a step that no compaction came before
 GROWN = pl.col("growth").filter(pl.col("previous") > 0).clip(0)  # at each step but a thread's first
 _KEPT = (
     *(*STEP, "context_tokens", "previous", "is_cut", "cut_kind", "is_reset", "age", "output", "results"),
-    *("new_result_tokens", "idle_seconds", "miss_cause"),
+    *("new_result_tokens", "idle_seconds", "miss_cause", "only_reads"),
     *(
         "extra",
         "is_miss",
@@ -76,6 +76,7 @@ def find_work(tables: Tables, policy: Policy, fired: pl.DataFrame, tool_calls: p
             growth=pl.col("growth") * (1 - extra_before),
             extra_growth=pl.col("growth") * extra_before,
             extra_before=extra_before,
+            follows_pause=IS_MAIN & pl.col("is_miss") & pl.col("miss_cause").eq_missing("idle gap"),
             length=pl.len().over(EACH_THREAD),
         )
         .sort("length", descending=True, maintain_order=True)
@@ -136,7 +137,9 @@ def _with_cache(steps: pl.DataFrame) -> pl.DataFrame:
 
 def _with_actions(steps: pl.DataFrame, tool_calls: pl.DataFrame) -> pl.DataFrame:
     """A step's `action` is the kind of thing that it did: calling some tool first, or only repeating earlier calls."""
-    steps = attach(steps, tool_calls.group_by(STEP).agg(pl.col("tool").first()), STEP)
+    steps = attach(
+        steps, tool_calls.group_by(STEP).agg(pl.col("tool").first(), only_reads=pl.col("read_only").all()), STEP
+    )
     action = pl.col("tool")
     if steps["tool"].drop_nulls().n_unique() < 2:  # then only the length of its reply tells one step from another
         action = (pl.col("output") - pl.col("output").median()).sign().cast(pl.String)

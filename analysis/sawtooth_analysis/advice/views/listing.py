@@ -29,12 +29,11 @@ def worst_first(tables: Tables) -> pl.DataFrame:
 
 
 def search(tasks: pl.DataFrame, text: str) -> pl.DataFrame:
-    """The tasks that have every word of `text` in an id, or in the name of their agent, model or version."""
+    """The tasks that have every word of `text` in an id or title, or in the name of something that they belong to."""
     if not (wanted := text.lower().split()):
         return tasks
-    names = pl.concat_str(
-        "task_id", "agent", "model", "version", pl.col("trace_ids").list.join(" "), separator=" ", ignore_nulls=True
-    )
+    columns = "task_id", "title", "branch", "project", "agent", "model", "version"
+    names = pl.concat_str(*columns, pl.col("trace_ids").list.join(" "), separator=" ", ignore_nulls=True)
     return tasks.filter(names.str.to_lowercase().str.contains(word, literal=True) for word in wanted)
 
 

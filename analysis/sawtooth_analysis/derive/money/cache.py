@@ -17,7 +17,7 @@ CARRY_RATE = pl.when(IS_CACHED).then("cache_read_rate").otherwise("input_rate") 
 
 
 def with_misses(steps: pl.DataFrame) -> pl.DataFrame:
-    """Add `missed_tokens`, `miss_cost_usd` and `miss_cause`. They are null where the cache counts are."""
+    """Add `missed_tokens`, `miss_cost_usd` and `miss_cause`, which are null where the cache counts are."""
     context, read = pl.col("context_tokens"), pl.col("context_read_tokens")
     extended, reusable = pl.col("extended"), pl.col("reusable")
     stated = pl.col("miss_reason").replace_strict(_STATED_CAUSES, default=None, return_dtype=pl.String)
@@ -45,6 +45,7 @@ def with_misses(steps: pl.DataFrame) -> pl.DataFrame:
         .when(missed.is_not_null())
         .then(0),
         premium=premium,
+        uses_cache=((read > 0) | (written > 0)).any().over(EACH_THREAD),
     ).with_columns(
         miss_cost_usd=pl.col("missed_tokens") * pl.col("premium").clip(0),
         miss_cause=pl.when(pl.col("missed_tokens") > 0).then(

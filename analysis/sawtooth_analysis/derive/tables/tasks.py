@@ -7,6 +7,7 @@ import polars as pl
 from sawtooth_analysis.columns import IS_MAIN, IS_UNDERCOUNTED, SIMULATED, attach, known_sum, label, timestamp
 
 _OF_SESSIONS = ("title", "git_branch", "release")
+_REPEATS = ("repeated_tool_calls", "redundant_tool_calls")
 _COUNTS = ("steps", "llm_calls", "compactions", "tool_calls", "subagent_runs", "overflow_errors")
 
 
@@ -36,7 +37,10 @@ def summarise_tasks(
     notes: pl.DataFrame,
 ) -> pl.DataFrame:
     repeats = tool_calls.group_by("task_id").agg(
-        tool_calls=pl.len(), repeated_tool_calls=known_sum("repeated"), comparable_tool_calls=pl.col("repeated").count()
+        tool_calls=pl.len(),
+        repeated_tool_calls=known_sum("repeated"),
+        redundant_tool_calls=known_sum("redundant"),
+        comparable_tool_calls=pl.col("repeated").count(),
     )
     counted = {"compactions": compactions.filter(IS_MAIN) if len(compactions) else compactions, "notes": notes}
     counts = (rows["task_id"].value_counts(name=name) for name, rows in counted.items())
@@ -45,7 +49,7 @@ def summarise_tasks(
     no_tools = pl.col("tool_calls").is_null()
     return tasks.with_columns(
         pl.col(*_COUNTS, "comparable_tool_calls", "notes").fill_null(0).cast(pl.Int64),
-        repeated_tool_calls=pl.when(no_tools).then(0).otherwise("repeated_tool_calls").cast(pl.Int64),
+        *(pl.when(no_tools).then(0).otherwise(name).cast(pl.Int64).alias(name) for name in _REPEATS),
         model=pl.coalesce("model", "any_model"),
     )
 
@@ -85,6 +89,7 @@ def _from_traces(traces: pl.DataFrame) -> pl.DataFrame:
         .with_columns(
             started_at=timestamp("start_ns"),
             ended_at=timestamp("end_ns"),
+            branch="git_branch",
             simulated=pl.col(label(SIMULATED)).str.to_lowercase().eq_missing("true"),
         )
     )

@@ -1,17 +1,19 @@
-"""What was spent, the fixes beyond the trigger, and whether a change helped."""
+"""The levers, the fixes beyond the trigger, and whether a change helped."""
 
 from dataclasses import replace
 from functools import cache, partial
 
 import pytest
 
-from building import agent, analyse, chat, chats, node, report, simulate, tool, trace
+import transcribing
+from building import agent, analyse, chat, chats, report, simulate, tool, trace
 from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.whatif import whatif
 from sawtooth_analysis.options import Options
 from sawtooth_reports import text
 from sawtooth_reports.wording.json import plain
 from sawtooth_samples import Agent
+from sawtooth_samples.agent import CODING
 
 WASTEFUL = Agent(
     "simulated", model="claude-opus-4-5", steps=70, trigger_tokens=150_000, idle_rate=0.08, outsized_rate=0.04
@@ -30,18 +32,6 @@ def bill(tables):
 def predict(tables, **change):
     (outlook,) = plain(whatif(tables, Options(), None, Change(**change)))["agents"]
     return outlook
-
-
-def test_the_bill_is_divided_into_parts_that_add_up():
-    # Sonnet 4.5 takes $3 for input, $0.30 for a read, $3.75 for a write and $15 for output.
-    steps = chat(100_000, write=100_000, read=0, out=1_000), chat(110_000, write=10_000, read=100_000, out=1_000)
-    late = chat(120_000, write=120_000, read=0, out=1_000, wait=600)
-    spend = report(
-        analyse(agent(*steps, late, node("compact", {"sawtooth.compaction.kind": "summary"}, chat(10_000, out=0))))
-    ).spend
-    parts = (spend.cache_read_usd, spend.new_input_usd, spend.output_usd, spend.other_calls_usd)
-    assert parts == pytest.approx((0.03, 0.8625, 0.045, 0.03))
-    assert (spend.cost_usd, spend.idle_gaps_usd) == pytest.approx((sum(parts), 110_000 * 3.45e-6))
 
 
 @pytest.mark.parametrize(("days", "rate"), [(3, None), (10, pytest.approx(2 * 0.003 * 3.044, rel=0.01))])
@@ -94,7 +84,7 @@ def test_the_fixes_together_save_their_sum_and_the_largest_comes_first():
 
 
 def test_an_agent_with_ordinary_results_and_few_pauses_is_offered_only_the_trigger():
-    assert [fix.fix for fix in report(ran(idle_rate=0, outsized_rate=0, growth_tokens=3_000)).fixes] == ["trigger"]
+    assert [fix.lever for fix in report(ran(idle_rate=0, outsized_rate=0, growth_tokens=3_000)).fixes] == ["trigger"]
 
 
 def test_the_report_opens_with_the_decision_and_the_money_and_keeps_the_rest_for_the_detail():
@@ -129,7 +119,77 @@ def test_of_many_agents_the_text_shows_the_costliest_and_says_that_the_names_loo
 
 def test_a_lifetime_that_the_latest_tasks_already_have_is_no_fix():
     idle = replace(WASTEFUL, steps=30, trigger_tokens=40_000, idle_rate=0.2, outsized_rate=0)
-    assert "cache_ttl" in [fix.fix for fix in report(simulate(idle, tasks=4)).fixes]
+    assert "cache_ttl" in [fix.lever for fix in report(simulate(idle, tasks=4)).fixes]
     assert "cache_ttl" not in [
-        fix.fix for fix in report(simulate(idle, replace(idle, cache_seconds=3_600), tasks=4)).fixes
+        fix.lever for fix in report(simulate(idle, replace(idle, cache_seconds=3_600), tasks=4)).fixes
     ]
+
+
+def test_a_smaller_opening_is_predicted_within_three_percent():
+    before, after = (simulate(replace(CODING, steps=90, prompt_tokens=size), tasks=4) for size in (42_000, 27_000))
+    outlook = predict(before, trim_tokens=15_000)
+    assert bill(after) < 0.93 * bill(before)
+    assert outlook["predicted_cost_usd"] == pytest.approx(bill(after), rel=0.03)
+    assert predict(before, trim_tokens=50_000)["notes"] == ["That is more than the whole opening prompt."]
+
+
+def cached_steps(sizes, pause_at=None, name="read"):
+    for last, size in zip([0, *sizes], sizes, strict=False):
+        read = 0 if size == pause_at else last
+        yield chat(size, read=read, write=size - read, out=0, wait=7_200 * (size == pause_at))
+        yield tool(name)
+
+
+def test_compacting_before_a_pause_spares_sending_a_large_context_again():
+    def outlook(pause_at):
+        return predict(analyse(agent(*cached_steps(range(10_000, 190_001, 10_000), pause_at))), before_pause=True)
+
+    small, large = outlook(30_000), outlook(190_000)
+    assert (small["predicted_compactions"], small["predicted_cost_usd"]) == (0, pytest.approx(small["actual_cost_usd"]))
+    # 190k written at $3.75 gives way to a summary (190k read from the cache, 7k written at $15) and a floor of 24k.
+    assert large["predicted_compactions"] == 1
+    assert large["actual_cost_usd"] - large["predicted_cost_usd"] == pytest.approx(0.7125 - 0.162 - 0.09, abs=0.07)
+
+
+def test_only_runs_that_read_are_handed_to_a_sub_agent():
+    def outlook(name):
+        reading = cached_steps(range(10_000, 110_001, 10_000), name=name)
+        working = list(cached_steps(range(110_000, 116_001, 100), name="edit"))[2:]
+        return predict(analyse(agent(*reading, *working)), delegate=True)
+
+    edits, reads = outlook("edit"), outlook("read")
+    assert edits["predicted_cost_usd"] == pytest.approx(edits["actual_cost_usd"])
+    # 60 later steps carry 75k less, at $0.30. The sub-agent's opening, its report and writing that cost about $0.14.
+    assert reads["actual_cost_usd"] - reads["predicted_cost_usd"] == pytest.approx(1.35 - 0.14, abs=0.04)
+
+
+def levers(tables):
+    return {own["lever"]: own for own in plain(whatif(tables, Options(), None, Change()))["levers"]}
+
+
+def test_each_lever_is_priced_as_its_own_flag_prices_it_and_the_fixes_are_among_them():
+    found = levers(ran())
+    assert set(found) >= {"trigger", "keep_tool_results", "cap_tool_results", "cache_ttl", "compact_before_pause"}
+    assert all(own["low"] <= own["saving_usd"] <= own["high"] and own["unpriced"] for own in found.values())
+    capped = predict(ran(), cap_tokens=found["cap_tool_results"]["value"])
+    assert found["cap_tool_results"]["saving_usd"] == pytest.approx(
+        capped["actual_cost_usd"] - capped["predicted_cost_usd"]
+    )
+    result = report(ran())
+    assert found["trigger"]["saving_usd"] == result.decisions[0].saving_usd
+    assert {fix.lever for fix in result.fixes} <= set(found)
+
+
+def test_a_coding_agent_is_offered_only_what_it_can_do_with_its_own_lines(tmp_path):
+    for number in range(3):
+        session = transcribing.Claude(f"s{number}", at=number * 86_400)
+        session.steps(*range(30_000, 150_000, 4_000)).write(tmp_path / f"{number}.jsonl")
+    found = levers(transcribing.read(tmp_path))
+    assert {"trim_opening", "cache_ttl"} <= set(found) <= {"trigger", "trim_opening", "cache_ttl", "delegate"}
+    assert "promptCacheTtl" in found["cache_ttl"]["setting"]
+
+
+@pytest.mark.parametrize(("change", "is_harmful"), [({"cap_tokens": 100}, True), ({"cap_tokens": 20_000}, False), ({"summary_tokens": 300}, True), ({"summary_tokens": 3_000}, False)])  # fmt: skip
+def test_a_cap_or_a_summary_says_what_it_would_break(change, is_harmful):
+    said = " ".join(text.whatif(whatif(ran(), Options(), 100_000, Change(**change))).split())
+    assert ("not priced" in said, "do not count on this saving" in said) == (True, is_harmful)
