@@ -114,7 +114,7 @@ def open_page(tab, name):
 
 
 def test_see_the_alert_open_its_task_and_move_the_slider(tab):
-    start_at(tab, "/?agent=late", "The compaction trigger is too high")
+    start_at(tab, "/?agent=late", "Trigger too high")
     tab.get_by_role("link", name=re.compile(r"steps, \$")).first.click()
     expect(tab.get_by_role("heading", name=re.compile(r"Step \d+, the largest"))).to_be_visible()
     expect(tab).to_have_url(re.compile(r"/tasks\?agent=late&task=task-"))
@@ -141,7 +141,7 @@ def test_see_the_alert_open_its_task_and_move_the_slider(tab):
 
 
 def test_choices_hold_when_a_redraw_outlasts_the_poll(tab, server):
-    start_at(tab, "/", "The compaction trigger is too high")
+    start_at(tab, "/", "Trigger too high")
     server.send_signal(signal.SIGSTOP)
     try:
         tab.sockets[-1].wait_for_event("framesent", lambda frame: BackMsg.FromString(frame).rerun_script.is_auto_rerun)
