@@ -84,7 +84,7 @@ def assumptions(assumed: Assumptions | None) -> Iterator[str]:
         return
     if not assumed.is_measured:
         held = f"only {counted(assumed.compactions, 'compaction')}" if assumed.compactions else "no compaction"
-        others = "the agent's other tasks and " * assumed.has_lenders
+        others = "the agent's other tasks and " * assumed.has_other_tasks
         yield (
             f"The traces of {assumed.model or 'its model'} hold {held} that today's trigger set off."
             f" Going by {others}public coding agents, one is assumed to"

@@ -120,7 +120,7 @@ def test_stating_a_new_trigger_confirms_the_few_tasks_that_show_it():
 
 def test_an_agent_whose_trigger_was_removed_borrows_from_its_earlier_compactions():
     assumed = report(fleet(*[60_000] * 5, *[None] * 5)).decisions[0].advice.assumptions
-    assert (assumed.has_lenders, assumed.floor_tokens) == (True, pytest.approx(21_000, abs=1_500))
+    assert (assumed.has_other_tasks, assumed.floor_tokens) == (True, pytest.approx(21_000, abs=1_500))
 
 
 def test_compactions_at_no_one_size_are_no_misfit_of_the_replay():

@@ -60,7 +60,7 @@ class Compaction:
 
     own: Measured
     is_measured: bool  # on enough compactions of its own
-    has_lenders: bool  # other models or earlier tasks, with compactions to borrow from
+    has_other_tasks: bool  # of another model or trigger, whose compactions count too
     floor: Estimate
     refill: Estimate
     cached_tokens: float  # the prefix that stays in the cache
@@ -70,7 +70,7 @@ class Compaction:
     def with_summary(self, tokens: int) -> Self:
         """An agent that summarises goes on keeping what it keeps beside the summary. Any other keeps nothing."""
         own, summariser = self.own, self.summariser
-        if summariser and (own.compactions or self.has_lenders):
+        if summariser and (own.compactions or self.has_other_tasks):
             floor = self.floor._replace(tokens=max(self.floor.tokens - summariser.output_tokens, 0) + tokens)
             return replace(self, floor=floor, summariser=replace(summariser, output_tokens=tokens))
         return replace(
@@ -125,15 +125,15 @@ class Compaction:
         return self.refill.tokens + self.new_refill_tokens + self.own.extra_tokens
 
 
-def settle(own: Measured, lenders: Sequence[Measured], enough: int) -> Compaction:
-    """Blend the agent's own figures with the lenders' and the usual ones, each weighted by its precision."""
+def settle(own: Measured, related: Sequence[Measured], enough: int) -> Compaction:
+    """Blend the agent's own figures with those of its other tasks and the usual ones, weighted by precision."""
     if own.tasks < enough and not own.compactions:  # its few tasks may be resumed ones, which open large
-        own = replace(own, opening_tokens=max([own, *lenders], key=lambda model: model.tasks).opening_tokens)
-    others = [other for other in lenders if other.compactions]
+        own = replace(own, opening_tokens=max([own, *related], key=lambda model: model.tasks).opening_tokens)
+    others = [other for other in related if other.compactions]
     is_measured = own.compactions >= enough
 
-    def borrowed(lender: Measured, estimate: Estimate | None, extra: float = 0) -> Estimate | None:
-        doubt = math.hypot(_BETWEEN_MODELS, _BETWEEN_COMPACTIONS / math.sqrt(lender.compactions))
+    def borrowed(other: Measured, estimate: Estimate | None, extra: float = 0) -> Estimate | None:
+        doubt = math.hypot(_BETWEEN_MODELS, _BETWEEN_COMPACTIONS / math.sqrt(other.compactions))
         return estimate and Estimate(max(estimate.tokens, 0) + extra, math.hypot(estimate.error, doubt))
 
     floors = [] if is_measured else [_USUAL_ABOVE_OPENING, *(borrowed(other, other.above_opening) for other in others)]
@@ -151,7 +151,7 @@ def settle(own: Measured, lenders: Sequence[Measured], enough: int) -> Compactio
     return Compaction(
         own=own,
         is_measured=is_measured,
-        has_lenders=bool(others),
+        has_other_tasks=bool(others),
         floor=above._replace(tokens=own.opening_tokens + above.tokens),
         refill=refill._replace(tokens=max(refill.tokens, 0)),
         cached_tokens=own.opening_tokens * cached_share * (own.hit_share > 0),

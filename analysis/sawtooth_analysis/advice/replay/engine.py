@@ -133,7 +133,7 @@ class Engine:
         floor, refill = (np.r_[0, sizes[:scenarios].ravel()][:, None] for sizes in each)
         new_refill = refill + self.compaction.new_refill_tokens
         whole_refill = new_refill + own.extra_tokens
-        # Where no trigger shows, to set none is to leave the compactions where they were.
+        # These rows keep the recorded compactions: row 0, and "no trigger" for an agent that shows none today.
         cuts_as_recorded = np.r_[0, np.flatnonzero((trigger == UNREACHED) & (self.policy.fires_at is None))]
         backstop = self.policy.fires_at or self.policy.window_tokens or np.inf
         summarise_at = np.maximum(trigger, backstop) if clears else trigger

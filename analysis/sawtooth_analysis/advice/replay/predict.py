@@ -44,7 +44,7 @@ class Assumptions(msgspec.Struct, frozen=True, kw_only=True):
     model: str | None
     is_measured: bool
     compactions: int
-    has_lenders: bool
+    has_other_tasks: bool
     floor_tokens: float
     refill_tokens: float
     summary_tokens: float | None  # of a summariser that is assumed
@@ -104,7 +104,7 @@ class Replay:
             model=self._agent.model,
             is_measured=compaction.is_measured,
             compactions=compaction.own.compactions,
-            has_lenders=compaction.has_lenders,
+            has_other_tasks=compaction.has_other_tasks,
             floor_tokens=compaction.floor.tokens,
             refill_tokens=compaction.refill_tokens,
             summary_tokens=summariser.output_tokens if summariser and summariser.is_assumed else None,
