@@ -107,6 +107,11 @@ def long_tasks_fail(large: float, small: float, test: SuccessTest) -> Lines:
         yield "Only a trial of two triggers could show whether the context is to blame."
 
 
+def tasks_fail(decision: Decision) -> Lines:
+    yield "most tasks fail"
+    yield from _remedy(decision)
+
+
 def cheaper_trigger(decision: Decision) -> Lines:
     yield "another trigger would be cheaper"
     yield from _remedy(decision)

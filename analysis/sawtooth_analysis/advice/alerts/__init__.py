@@ -15,6 +15,7 @@ RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
     decided.success_drop,
     decided.trigger_too_high,
     decided.trigger_too_low,
+    decided.tasks_fail,
     usage.broken_conversation,
     content.dropped_instruction,
     content.summary_drift,

@@ -56,6 +56,13 @@ def _finding(evidence: Evidence, fault: Fault, rows: pl.DataFrame, *, is_second:
     return Finding(severity, rows, fault.reasons, fault=fault, is_second=is_second, decision=evidence.decision)
 
 
+def tasks_fail(evidence: Evidence) -> Finding | None:
+    decision = evidence.decision
+    if not (decision.failing and decision.failing.model == evidence.agent.model):
+        return None
+    return Finding("warning", evidence.agent.tables.tasks.filter(~pl.col("success")).reverse(), decision=decision)
+
+
 def cheaper_trigger(evidence: Evidence) -> Finding | None:
     decision = evidence.decision
     least_usd = evidence.limits.saving_share * (decision.advice.actual_cost_usd or 0)
