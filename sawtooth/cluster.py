@@ -32,7 +32,7 @@ from sawtooth_ingest.store import Store
 SHARE_BYTES = 32 << 20  # of files, for one worker to decode at a time
 _CONNECT_SECONDS = 10
 # What the store needs to choose among the copies of a span, and to learn whose input leaves the cache out.
-_STORE_COLUMNS = ("reader_version", "richness", "digest", "scope_version", "provider")
+_STORE_COLUMNS = ("arguments_hash", "reader_version", "richness", "digest", "scope_version", "provider")
 
 Client = Any  # Dask is optional
 
