@@ -161,10 +161,10 @@ def analyse(*traces, now=NOW, **options):
     return load(store, Options(**options), now=now, cached=False)
 
 
-def analyse_files(*paths, attributes=(), **options):
+def analyse_files(*paths, attributes=(), now=None, **options):
     with Loader(store := _emptied_store()) as loader:
         assert all(loader.read_path(path).complete for path in paths)
-    return load(store, Options(**options), attributes=attributes, cached=False)
+    return load(store, Options(**options), attributes=attributes, now=now, cached=False)
 
 
 def _emptied_store():

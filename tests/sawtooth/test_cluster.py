@@ -100,7 +100,7 @@ def test_the_report_is_the_same_when_a_worker_is_killed_midway(local, files):
         os.kill(pid, signal.SIGKILL)
         assert not work.done()
         found = work.result()
-    assert report(found, Selection(), Settings()) == report(analyse_files(*files), Selection(), Settings())
+    assert report(found, Selection(), Settings()) == report(analyse_files(*files, now=NOW), Selection(), Settings())
 
 
 def test_other_files_are_passed_over_only_beside_transcripts(local, tmp_path):
