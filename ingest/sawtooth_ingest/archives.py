@@ -60,7 +60,7 @@ class _Unpacking:
                 for path, member in members(source):
                     yield from self.files(f"{name}/{path}", member, depth + 1)
                 if not path:
-                    raise InputError("the archive holds no trace files")
+                    raise InputError("the archive holds no trace files; pack the folder of traces or transcripts")
         except InputError as error:
             if depth and self._is_over_limit():
                 raise

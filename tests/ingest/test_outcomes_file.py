@@ -127,7 +127,15 @@ def test_blank_outcomes_and_totals_are_skipped_and_named(content, places):
     assert read(content).skipped_rows == places
 
 
+@pytest.mark.parametrize("last", [",2", "Sum,2", "SUMME:,2", "Mean,0.67"])
+def test_a_sheets_sum_row_is_skipped_with_or_without_a_label(last):
+    content = f"task_id,success\na,1\nb,0\ncount,TRUE\n{last}\n"
+    assert [id_ for _, id_, _ in rows(content)] == ["a", "b", "count"]
+    assert read(content).skipped_rows == ["line 5"]
+
+
 REFUSED = {
+    "a number without an id that is no sum": ("task_id,success\na,1\nb,1\n,7\n", "line 4: .*has no id"),
     "score": ("task_id,success\na,1\nb,0.8\n", r"line 3: .*'0\.8'.*pass mark"),
     "unknown word": ('task_id,log,success\na,"x\ny",1\nb,,maybe\n', "line 4: .*'maybe'.*true or false"),
     "rounded id": ("trace_id,success\n1.2E+31,1\n", r"line 2: .*'1\.2E\+31'.*column as text"),

@@ -57,9 +57,9 @@ def find_outcomes(
             notes.append(UnknownEvaluation(options.evaluation, names))
 
     # The latest file counts. Within it, a row about the whole task overrules those about its traces, then the last.
-    matched = from_files.join(stated.ids, on=("key", "id")).sort(
-        "file_number", pl.col("key") != "trace_id", "end_ns", "key", "id"
-    )
+    key, is_own_id = pl.col("key"), pl.col("id") == pl.col("task_id").str.to_lowercase()
+    is_of_task = (key == "conversation_id") | ((key == "task_id") & is_own_id)
+    matched = from_files.join(stated.ids, on=("key", "id")).sort("file_number", is_of_task, "end_ns", "key", "id")
     found = [matched.group_by("task_id").agg(pl.col("success").last(), is_decided=pl.lit(True))]
     for source, name, values in sources:
         judged = values.sort(_ORDER, maintain_order=True).with_columns(success=_success(options.pass_mark))
@@ -85,9 +85,11 @@ def ids_of(tasks: pl.DataFrame) -> pl.DataFrame:
 
 
 def _ids(traces: pl.DataFrame) -> pl.DataFrame:
+    """A file's `task_id` column may hold trace ids, which is all that some users know of a task."""
+    columns = [*((key, key) for key in ("trace_id", "conversation_id", "task_id")), ("task_id", "trace_id")]
     return pl.concat(
-        traces.select("task_id", "end_ns", key=pl.lit(key), id=pl.col(key).str.to_lowercase())
-        for key in ("trace_id", "conversation_id", "task_id")
+        traces.select("task_id", "end_ns", key=pl.lit(key), id=pl.col(column).str.to_lowercase())
+        for key, column in columns
     )
 
 

@@ -17,15 +17,14 @@ _SIGNATURES = {
     rb"\s*<\?xml": "XML",
     rb"version https://git-lfs": "a Git LFS pointer (run git lfs pull)",
 }
+OUTCOMES = "a file of outcomes (load it with `sawtooth outcomes`)"
 _HINTS = {
     rb"\A\s*\Z": "an empty file",
     rb"\APAR1": "a Parquet table without the columns of spans",
     rb'"(?:resource|scope)_?[mM]etrics"': "OpenTelemetry metrics, which hold no spans",
     rb"\n +traceId: '": "the JavaScript SDK's console output, which is not JSON (use an OTLP exporter)",
     rb"ResourceSpans #\d": "the output of the Collector's debug exporter (use its file exporter)",
-    rb"(?i)\A(?=[^\n]{0,200}(?:trace|task|conversation)[_ ]?id)[^\n]{0,200}\bsuccess\b": (
-        "a file of outcomes (load it with `sawtooth outcomes`)"
-    ),
+    rb"(?i)\A(?=[^\n]{0,200}(?:trace|task|conversation)[_ ]?id)[^\n]{0,200}\bsuccess\b": OUTCOMES,
     rb'"rootServiceName"': "a Tempo search result, which holds no whole traces (fetch each by its id)",
     rb"(?s)\A(?:\x00...)?\n[^\x12]{0,1024}\x12": "protobuf without spans, perhaps metrics",
     rb"[\x00-\x06\x0e-\x1a]": "binary data",

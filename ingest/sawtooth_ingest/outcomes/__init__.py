@@ -21,7 +21,7 @@ _SCORE = re.compile(r"(?P<digits>[+-]?(\d+([.,]\d*)?|[.,]\d+))(e[+-]?\d+|\s?(?P<
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 # Without a decimal mark or a sign, as in 1e31, it could be hex.
 _ROUNDED_ID = re.compile(r"\d([.,]\d+e\+?|e\+)\d+")
-_TOTALS = {"total", "totals", "grand total", "average"}
+_TOTALS = re.compile(r"((grand |sub)?totals?|sum(me|a)?|somme|gesamt|count|average|avg|mean)\s?:?")
 
 
 @dataclass(frozen=True)
@@ -35,20 +35,24 @@ def read_outcomes(stream: BinaryIO, *, column: str = "success", pass_mark: float
     if pass_mark is not None and not math.isfinite(pass_mark):
         raise InputError(f"The pass mark is {pass_mark}. Give the lowest score that passes, such as 0.8.")
     found: dict[tuple[str, str], tuple[bool, str]] = {}
-    skipped_rows = []
+    skipped_rows, passes = [], 0
     for place, row in read_rows(stream, column, pass_mark is not None):
         identity = _identity(place, row)
-        is_total = identity is not None and identity[1] in _TOTALS
-        success = None if is_total else _success(place, row.get(column), column, pass_mark)
-        if success is None:
-            if identity:
-                skipped_rows.append(place)
+        said = _text(row.get(column))
+        if not identity and said in _BLANKS:
             continue
-        if not identity:
+        # A sheet's sum row has a label for an id, or else no id and the number of passes above it.
+        is_labelled = identity and _TOTALS.fullmatch(identity[1]) and said not in WORDS
+        is_total = is_labelled if identity else passes > 1 and said == str(passes)
+        if not (identity or is_total):
             raise InputError(
                 f"{place}: the outcome {quote(row[column])} has no id. "
                 f"Fill in one of {', '.join(KEYS)}, or remove the row."
             )
+        if is_total or not identity or (success := _success(place, row.get(column), column, pass_mark)) is None:
+            skipped_rows.append(place)
+            continue
+        passes += success
         first_success, first_place = found.setdefault(identity, (success, place))
         if success != first_success:
             raise InputError(
@@ -104,7 +108,7 @@ def _success(place: str, value: object, column: str, pass_mark: float | None) ->
         if score not in (0, 1):
             raise InputError(
                 f"{place}: {column} is {quote(value)}, which is a score. "
-                "Give the lowest score that passes as the pass mark."
+                "Give the lowest score that passes as the pass mark. Or if this row adds up the others, remove it."
             )
         return score == 1
     # Scores run into the thousands only on a scale whose pass mark is high too.

@@ -40,3 +40,11 @@ def test_the_latest_file_wins_and_removing_by_one_id_removes_by_all(store):
 
     assert remove_outcomes(store, Options(), [trace.upper()]) == 2
     assert task_of(store)["success"] is None
+
+
+def test_a_task_id_column_may_hold_trace_ids_and_the_tasks_own_id_overrules_them(store):
+    task = task_of(store)
+    by_trace = f"task_id,success\n{task['trace_ids'][0]},TRUE\n"
+    for rows, passed in ((by_trace, 1), (f"{by_trace}{task['task_id']},FALSE", 0)):
+        done = store_outcomes(store, Options(), "marks.csv", io.BytesIO(rows.encode()))
+        assert (done.unmatched, done.tasks, done.passed) == (0, 1, passed)
