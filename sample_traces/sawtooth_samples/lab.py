@@ -1,6 +1,7 @@
 """Try policies on the simulated agent, and judge its traces as any others are judged."""
 
 import re
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -52,6 +53,11 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     window: Tokens = "200k"
     model: str = "claude-sonnet-4-5"  # for its prices
 
+    @property
+    def digest(self) -> str:
+        """It ends each agent's name, so that one policy under two set-ups is two agents in a store."""
+        return f"{zlib.crc32(repr(self).encode()):08x}"
+
 
 class Trial(msgspec.Struct, frozen=True, kw_only=True):
     """How one policy did."""
@@ -83,7 +89,10 @@ class Experiment:
 def experiment(policies: Sequence[str], setup: Setup, output: Path | None = None) -> Experiment:
     """Run the same tasks under each policy, such as `summary=4k,pin`. `output` gets the traces, as OTLP."""
     base = _base_agent(setup)
-    agents = [_with_policy(base, policy) for policy in policies]
+    setup = msgspec.structs.replace(
+        setup, growth=base.growth_tokens, trigger=base.trigger_tokens, window=base.window_tokens
+    )
+    agents = [_with_policy(base, policy, setup.digest) for policy in policies]
     _check_size(agents, setup)
     if output and not output.parent.is_dir():
         raise InputError(f"{output} cannot be written, because there is no folder {output.parent}.")
@@ -103,9 +112,6 @@ def experiment(policies: Sequence[str], setup: Setup, output: Path | None = None
         )
         for (agent, tasks), side in zip(runs, sides, strict=True)
     ]
-    setup = msgspec.structs.replace(
-        setup, growth=base.growth_tokens, trigger=base.trigger_tokens, window=base.window_tokens
-    )
     return Experiment(Findings(setup=setup, policies=trials, assumptions=list(ASSUMPTIONS)), judged, options)
 
 
@@ -148,7 +154,7 @@ def _within(name: str, size: int | None, allowed: range) -> int:
     return size
 
 
-def _with_policy(base: Agent, policy: str) -> Agent:
+def _with_policy(base: Agent, policy: str, digest: str) -> Agent:
     said = _read(policy)
     keep = said.get("clear")
     if keep is not None and not re.fullmatch("[1-9][0-9]{0,3}", keep):
@@ -174,7 +180,7 @@ def _with_policy(base: Agent, policy: str) -> Agent:
     name = ",".join(f"{word}={size}" if size else word for word, size in said.items())
     return replace(
         base,
-        name=f"simulated {name}",
+        name=f"simulated {name} {digest}",
         version=name,
         trigger_tokens=trigger if tactics.edits else None,
         summary_tokens=summary or 0,

@@ -1,7 +1,6 @@
 """The lab's experiments: the ready-made ones, and how a visitor's is run."""
 
 import threading
-import zlib
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -83,7 +82,7 @@ class Result:
     def file_name(self) -> str:
         """Names the policies. The digits tell apart experiments that differ only in their setup."""
         policies = "-vs-".join(trial.policy.replace("=", "").replace(",", "_") for trial in self.findings.policies)
-        return f"simulated-{policies}-{zlib.crc32(repr(self.findings.setup).encode()):08x}{_SUFFIX}"
+        return f"simulated-{policies}-{self.findings.setup.digest}{_SUFFIX}"
 
 
 @lru_cache(_KEPT_RESULTS)

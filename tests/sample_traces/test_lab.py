@@ -140,7 +140,8 @@ def test_an_unknown_model_has_no_cost():
 def test_the_tables_hold_every_policys_tasks():
     result = experiment(["none", "subagents"], Setup(tasks=2, steps=17))
     has_runs = result.tables.tasks.select("agent", pl.col("subagent_runs") > 0).sort("agent").rows()
-    assert has_runs == [("simulated none", False)] * 2 + [("simulated subagents", True)] * 2
+    plain, delegating = (trial.agent for trial in result.findings.policies)
+    assert has_runs == [(plain, False)] * 2 + [(delegating, True)] * 2
 
 
 @pytest.mark.parametrize(
