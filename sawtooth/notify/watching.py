@@ -43,7 +43,7 @@ class Watch:
             told, failures = told | sent, failures + failed
         if failures:
             raise PublishingError("\n".join(failures))
-        return f"Runaway tasks told: {len(told):,}." if told else ""
+        return f"Told of runaway tasks: {', '.join(sorted(told))}." if told else ""
 
     def _look(self, now: datetime) -> None:
         revision, started = self._store.revision(), time.monotonic()

@@ -61,6 +61,7 @@ def test_each_task_is_told_once_through_failures_restarts_and_reports(store, hoo
     (message,) = hook.received
     assert message["title"] == "Sawtooth: a task is running away"
     assert f"Task {root.trace_id} is still running, and has cost $" in message["message"]
+    assert watch.state(at(7)).last.message == f"Told of runaway tasks: {root.trace_id}."
 
     store.add(to_rows([root]))
     watch.tick(at(8))
