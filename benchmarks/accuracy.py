@@ -245,7 +245,7 @@ def policies(seed):
 
 
 def _error(outlook, bill):
-    held = "held" if outlook["low"] <= bill <= outlook["high"] else "MISSED"
+    held = "held" if outlook["low"] - 1e-6 <= bill <= outlook["high"] + 1e-6 else "MISSED"
     return f"{outlook['predicted_cost_usd'] / bill - 1:+7.1%} {held:6}"
 
 

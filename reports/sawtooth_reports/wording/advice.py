@@ -104,7 +104,7 @@ def assumptions(assumed: Assumptions | None) -> Iterator[str]:
         yield INFERRED_SIZES
     if assumed.change.keep_tool_results is not None:
         yield (
-            "Old tool results are cleared when that frees a tenth of the context or more, and are re-read as often as"
+            "Old tool results are cleared at every step that is past the trigger, and are re-read as often as"
             " after the recorded compactions. Summaries still fire at the recorded trigger."
         )
 

@@ -117,7 +117,11 @@ def test_a_model_that_fails_and_never_compacts_is_not_told_to_change_its_trigger
     decision, _ = decided(tables)
     assert (decision["action"], decision["reason"], decision["trigger_tokens"]) == ("investigate", "failing", None)
     said = text.report(report(tables), detail=True)
-    assert ("higher" in said, said.splitlines()[0].endswith("1 warning"), said.count("Find out why")) == (False, True, 2)
+    assert ("higher" in said, said.splitlines()[0].endswith("1 warning"), said.count("Find out why")) == (
+        False,
+        True,
+        2,
+    )
 
 
 def sessions(days, *triggers, end=400_000, model="claude-opus-4-8", name="claude-code"):

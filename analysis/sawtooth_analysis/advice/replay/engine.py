@@ -24,7 +24,6 @@ UNREACHED = 10**9  # a trigger that stands for none
 _SIZES = ("growth", "context_tokens", "read", "lag", "output", "extra", "write_share", "write_1h_share")
 _OTHERS = ("is_cut", "is_reset", "follows_pause", "is_miss", "age", "price")
 _BLOCK_STEPS = 100_000  # walked together. More would outgrow the processor's cache.
-_LEAST_CLEARED = 0.1  # of the context. Every pass rewrites the cache, so a smaller one would not pay.
 
 
 @dataclass(frozen=True)
@@ -163,7 +162,7 @@ class Engine:
             cleared, reread = np.zeros_like(size, dtype=bool), np.zeros_like(size)
             if clears and number:
                 removable = np.minimum(at["clearable"] - gone, size - 1)
-                cleared = (checked > trigger) & (removable > _LEAST_CLEARED * size)
+                cleared = (checked > trigger) & (removable > 0)
                 # Clearing frees part of what a summary would, and brings on that part of a refill.
                 # The agent is never taken to re-read more than half of what was cleared.
                 whole = np.maximum(np.maximum(size - floor, removable), 2 * whole_refill)

@@ -21,6 +21,7 @@ _PRECISION = 0.03  # of an observed trigger. One as near as this to today's give
 # time that the trigger is halved or doubled, up to `_FARTHEST` times.
 _DOUBT, _DOUBT_BY_DISTANCE = 0.05, 0.02
 _FARTHEST = 3
+_DOUBT_OF_CLEARING = 0.1  # of the bill, for how often an agent fetches a cleared result again
 _MOST_REFILL_STEPS = 4
 _DELEGATION_DOUBT = np.array([-0.25, 0.5])  # a sub-agent may open smaller, or explore further
 
@@ -166,6 +167,7 @@ class Replay:
             distance = abs(np.log2(trigger / usual)) if moves_trigger and more.any() else 0
             gross = np.abs((tried.steps - recorded.steps)[:, 0]).sum()
             far = _DOUBT * max(abs(change), gross) + _DOUBT_BY_DISTANCE * min(distance, _FARTHEST) * cost
+            far += _DOUBT_OF_CLEARING * cost * (self.change.keep_tool_results is not None)
             # A thread that ends near the trigger has one compaction more or less by luck.
             each = tried.summarisers[0, :, 0] / np.maximum(tried.compactions[:, 0], 1) * more.any()
             either_way = np.sqrt(misfit**2 + far**2 + (each**2).sum())
