@@ -2,8 +2,8 @@
 
 python benchmarks/trouble.py [--fleets N]
 
-Tasks differ in hardness. Harder ones run longer, grow faster and have more trouble, which also comes in streaks, differs
-by tool, and rises with the step's number.
+Tasks differ in hardness. Harder ones run longer, grow faster and have more trouble, which also comes in streaks,
+differs by tool, and rises with the step's number.
 """
 
 import argparse

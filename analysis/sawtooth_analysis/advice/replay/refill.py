@@ -129,8 +129,12 @@ class _Teeth:
         that is not there. Each thread has its own rate, shrunk towards the fleet's as far as it could be chance.
         """
         is_usual = self.age > after
-        if self.weight[is_usual & ~self._is_opening].sum() >= _MIN_USUAL_STEPS:
-            is_usual &= ~self._is_opening
+        settled = is_usual & ~self._is_opening
+        if self.weight[settled].sum() >= _MIN_USUAL_STEPS:
+            # A thread that compacts every few steps shows its pace only in its opening.
+            has_few = np.bincount(self._thread, self.weight * settled) < _OPENING_STEPS
+            compacts = np.bincount(self._thread, ~is_usual) > 0
+            is_usual = settled | (is_usual & (has_few & compacts)[self._thread])
         steps, sums = (np.bincount(self._thread, each * is_usual) for each in (self.weight, values))
         total, fleet = steps.sum(), sums.sum() / steps.sum()
         own = np.divide(sums, steps, out=np.full(len(steps), fleet), where=steps > 0)

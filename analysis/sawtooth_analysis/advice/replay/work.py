@@ -14,6 +14,7 @@ from sawtooth_analysis.tables import Tables
 
 NEVER = 10**6  # the `age` of a step that no compaction came before
 GROWN = pl.col("growth").filter(pl.col("previous") > 0).clip(0)  # at each step but a thread's first
+_LEAST_SEEN = 0.2  # the chance that a growth was seen, below which its weight would be too noisy
 _KEPT = (
     *(*STEP, "context_tokens", "previous", "is_cut", "cut_kind", "is_reset", "age", "output", "results"),
     *("new_result_tokens", "idle_seconds", "miss_cause", "only_reads"),
@@ -91,9 +92,8 @@ def _clearing_at_trigger(tables: Tables, policy: Policy, fired: pl.DataFrame) ->
 
 
 def _with_growth(steps: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    """A compaction hides its step's growth, so that step gets the mean of the growths that could have set it off."""
     is_cut, context, previous = pl.col("is_cut"), pl.col("context_tokens"), pl.col("previous")
-    row, growth = pl.int_range(pl.len()), pl.col("growth")
+    row = pl.int_range(pl.len())
     steps = steps.with_columns(
         previous=context.shift().over(EACH_THREAD).fill_null(0),
         is_cut=(pl.col("tooth").diff().over(EACH_THREAD) > 0).fill_null(False),
@@ -102,13 +102,29 @@ def _with_growth(steps: pl.DataFrame, policy: Policy) -> pl.DataFrame:
         is_reset=~is_cut & (previous > 0) & (pl.col("is_deep").fill_null(False) | pl.col("extends_step").is_null()),
         age=(row - pl.when(is_cut).then(row).forward_fill()).over(EACH_THREAD).fill_null(NEVER),
     )
-    seen = np.sort(steps.select(growth.filter(~is_cut, previous > 0, growth >= 0)).to_series().to_numpy())
-    seen = seen if len(seen) else np.zeros(1)
-    mean_from = np.cumsum(seen[::-1])[::-1] / np.arange(len(seen), 0, -1)
-    # A policy that checks the next request fired because the growth was at least what was left to the trigger.
-    left = (policy.fires_at or 0) - steps["previous"].to_numpy()
-    least = np.where((left > 0) & (left <= seen[-1]) & (not policy.fires_late), np.searchsorted(seen, left), 0)
-    return steps.with_columns(growth=pl.when("is_cut").then(pl.Series(mean_from[least])).otherwise("growth"))
+    return steps.with_columns(growth=pl.when("is_cut").then(_hidden_growth(steps, policy)).otherwise("growth"))
+
+
+def _hidden_growth(steps: pl.DataFrame, policy: Policy) -> pl.Series:
+    """A compaction hides its step's growth. That is given the mean of the growths that could have set it off."""
+    previous, growth = steps["previous"].to_numpy(), steps["growth"].to_numpy()
+    is_seen = ~pl.col("is_cut") & (pl.col("previous") > 0) & (pl.col("growth") >= 0)
+    pace = steps.select(pl.col("growth").filter(is_seen).median().over(EACH_THREAD).clip(1)).to_series()
+    paces, seen = pace.fill_null(pace.median() or 1).to_numpy(), np.flatnonzero(steps.select(is_seen).to_series())
+    if not len(seen):
+        return pl.Series(np.zeros(len(steps)))
+    seen = seen[np.argsort(growth[seen] / paces[seen])]
+    sizes, weights, least = growth[seen] / paces[seen], np.ones(len(seen)), np.zeros(len(steps), dtype=int)
+
+    # A policy that checks the next request fired because the growth was at least the room that was left.
+    if policy.fires_at and not policy.fires_late:
+        room = policy.fires_at - previous
+        least = np.searchsorted(sizes, room / paces) % len(sizes)
+        # So large growths are hidden more often than small ones, and each that was seen stands for more.
+        rooms = np.sort(room[previous > 0])
+        weights = 1 / (1 - np.searchsorted(rooms, growth[seen]) / len(rooms)).clip(_LEAST_SEEN)
+    mean_from = np.cumsum((sizes * weights)[::-1])[::-1] / np.cumsum(weights[::-1])[::-1]
+    return pl.Series(mean_from[least] * paces)
 
 
 def _with_cache(steps: pl.DataFrame) -> pl.DataFrame:
