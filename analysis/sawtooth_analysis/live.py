@@ -30,9 +30,9 @@ _KEPT_CURVES = 64
 class Snapshot:
     """The whole store at one moment."""
 
-    def __init__(self, everything: Tables, options: Options, zone: tzinfo) -> None:
+    def __init__(self, everything: Tables, options: Options, zone: tzinfo, last: "Snapshot | None" = None) -> None:
         self.everything = everything
-        self.whole = Results(options, everything, Selection(zone=zone))
+        self.whole: Results = Results(options, everything, Selection(zone=zone), last.whole.kept if last else {})
         _ = self.whole.agents  # every page starts from these, so they are worked out before anyone waits
         self._narrower = lru_cache(_KEPT_RESULTS)(partial(Results, options, everything))
         self.curves_and_policy = lru_cache(_KEPT_CURVES)(partial(_curves_and_policy, options, everything))
@@ -102,7 +102,7 @@ class LiveAnalysis:
     def _analyse(self, work: Future[Snapshot]) -> None:
         try:
             with Cache(self._store) as cache:
-                snapshot = Snapshot(loading.load(self._store, self._options), self._options, self._zone)
+                snapshot = Snapshot(loading.load(self._store, self._options), self._options, self._zone, self._last)
                 cache.keep(self._summary_key, [("summary", self._summarise(snapshot.whole))])
         except FAULTS as error:
             self._rest(is_due_again=True)

@@ -103,6 +103,7 @@ class Results:
     options: Options
     everything: Tables
     selection: Selection
+    kept: dict[str, health.Concluded] | None = None  # from the last results on this selection
 
     @cached_property
     def tables(self) -> Tables:
@@ -110,7 +111,9 @@ class Results:
 
     @cached_property
     def report(self) -> health.Report:
-        return health.report(self.everything, self.selection, self.options, datetime.now(UTC), titles=True)
+        return health.report(
+            self.everything, self.selection, self.options, datetime.now(UTC), titles=True, kept=self.kept
+        )
 
     @cached_property
     def agents(self) -> list[AgentResults]:

@@ -166,6 +166,15 @@ class Tables:
 
         return {pair: partial(take, number) for number, pair in enumerate(pairs)}
 
+    def digests(self) -> dict[str, int]:
+        """For each agent, a number that changes with any row of its tasks."""
+        frames = (frame for name in ("tasks", *BY_TASK) if len(frame := getattr(self, name)))
+        rows = [frame.select("task_id", digest=frame.hash_rows() // 2**24) for frame in frames]
+        if not rows:
+            return {}
+        sums = pl.concat(rows).group_by("task_id").sum().join(self.tasks["task_id", "agent"], on="task_id")
+        return dict(sums.group_by("agent").agg(pl.col("digest").sum()).iter_rows())
+
     def finished(self) -> "Tables":
         return self.where(~pl.col("running"))
 

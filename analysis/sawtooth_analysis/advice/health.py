@@ -110,9 +110,11 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
         return sorted(self.agents, key=order)
 
 
-class _Concluded(msgspec.Struct):
-    """About one agent."""
+class Concluded(msgspec.Struct):
+    """About one agent. It holds for as long as its tasks have this `digest`, and its settings are as silent."""
 
+    digest: int | None
+    is_silent: dict[datetime, bool] = {}  # by the end of each setting's last task
     healths: list[AgentHealth] = []
     fixes: list[Lever] = []
     alerts: list[Alert] = []
@@ -128,21 +130,34 @@ def report(
     unread_files: int = 0,
     *,
     titles: bool = False,
+    kept: dict[str, Concluded] | None = None,
 ) -> Report:
     """`everything` must reach back over the period before the selected one.
 
     A task's title may say more than its owner would tell others, so only a report with `titles` names any.
+    `kept` carries conclusions from one report to the next on the same selection and options, and is brought up to date.
     """
     tables, both = selection.apply(everything), selection.with_period_before(now).apply(everything)
     first, last = tables.tasks.select(pl.col("started_at").min(), pl.col("ended_at").max()).row(0)
     since, until = selection.since or first, selection.until or (max(now, selection.since) if selection.since else last)
     end = min(last or now, now)
+    digests = {} if kept is None else both.finished().digests()
 
-    def conclude(name: str, settings: Iterable[SharedSetting]) -> _Concluded:
-        found = _Concluded()
+    def silent(since: datetime) -> bool:
+        return since < end - RECENT
+
+    def conclude(name: str, settings: Iterable[SharedSetting]) -> Concluded:
+        known = kept.get(name) if kept else None
+        if (
+            known
+            and known.digest == digests[name]
+            and all(silent(last) == was for last, was in known.is_silent.items())
+        ):
+            return known
+        found = Concluded(digests.get(name))
         try:
             for setting in settings:
-                is_silent = setting.dates[1] < end - RECENT
+                is_silent = found.is_silent[setting.dates[1]] = silent(setting.dates[1])
                 decision = None if is_silent else decide(setting, Change(), titles=titles)
                 found.healths += (_health(agent, setting, decision) for agent in setting.all_models)
                 if decision:
@@ -161,6 +176,9 @@ def report(
     agents = settings_by_agent(both, options, selection.closed(now))
     with ThreadPoolExecutor(_AGENTS_AT_ONCE) as pool:
         concluded = list(pool.map(conclude, agents, agents.values()))
+    if kept is not None:
+        kept.clear()
+        kept.update((name, own) for name, own in zip(agents, concluded, strict=True) if not own.faults)
     healths = [health for own in concluded for health in own.healths]
     unconcluded = [fault for own in concluded for fault in own.faults]
     alerts = list(runaway_alerts(runaways_in(everything, selection, now, options.alerts, end - RECENT)))

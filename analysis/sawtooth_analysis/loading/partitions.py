@@ -69,10 +69,12 @@ def _as_ns(time: datetime) -> int:
 
 def _connected(ties: pl.DataFrame) -> pl.Series:
     """For each row, a number that it shares with all the rows that any chain of ties leads to."""
-    # Slow to import, and a small store is never divided.
-    from scipy.sparse import coo_array, csgraph
-
     names, ends = np.unique(np.concatenate([ties["node"], ties["tie"]]), return_inverse=True)
     left, right = ends.reshape(2, -1)
+    links = ties.filter(pl.col("node") != pl.col("tie")).unique()
+    if links["tie"].is_unique().all() and not links["tie"].is_in(ties["node"].implode()).any():
+        return pl.Series(left)
+    from scipy.sparse import coo_array, csgraph  # slow to import, and often nothing is tied
+
     graph = coo_array((np.ones(len(left), bool), (left, right)), shape=(len(names), len(names)))
     return pl.Series(csgraph.connected_components(graph, directed=False)[1][left])

@@ -15,7 +15,7 @@ import pytest
 from msgspec import structs
 
 import sawtooth_analysis
-from building import MODEL, NOW, START, agent, chat, chats, trace
+from building import MODEL, NOW, START, agent, analyse, chat, chats, trace
 from entangled import DAY, assert_same, entangled
 from sawtooth.kept_report import kept_report
 from sawtooth.query import Query
@@ -344,3 +344,19 @@ def test_a_watched_phrase_is_not_written_to_the_cache(store):
         frames = [pl.read_parquet(archive.read(name)) for name in archive.namelist() if name.endswith(".parquet")]
     assert frames
     assert phrase not in str([frame.rows() for frame in frames])
+
+
+def test_only_the_agents_whose_tasks_changed_are_concluded_again():
+    def run(name, day, size=2_000):
+        return trace(agent(*chats(1_000, size), name=name), at=day * DAY)
+
+    def decisions(*traces):
+        tables = analyse(*traces)
+        found = health.report(tables, EVERYTHING, Options(), NOW, kept=kept)
+        assert found == health.report(tables, EVERYTHING, Options(), NOW)
+        return {decision.agent: decision for decision in found.decisions}
+
+    kept, old, new = {}, run("quiet", 0), run("busy", 1)
+    first, second = decisions(old, new), decisions(old, new, run("busy", 2, 3_000))
+    assert (second["quiet"] is first["quiet"], second["busy"].tasks) == (True, 2)
+    assert set(decisions(old, new, run("busy", 40))) == {"busy"}
