@@ -112,7 +112,9 @@ def analyse(agent, tasks, seed, evidence="summariser"):
         file, store = Path(folder, "traces.binpb"), Path(folder, "store")
         write(file, agent, run(agent, tasks=tasks, seed=seed, start=START, days=14), evidence=evidence)
         sawtooth.ingest(file, store=store)
-        analysis = sawtooth.load(store)
+        # The true bill covers every task, so none may be left out of the replay as a runaway.
+        (settings := Path(folder, "sawtooth.toml")).write_text("alerts.runaway_multiple = 1000")
+        analysis = sawtooth.load(store, settings=settings)
         assert len(analysis.tasks) == tasks
         return analysis
 

@@ -128,3 +128,18 @@ def test_compactions_at_no_one_size_are_no_misfit_of_the_replay():
     tasks = (sawing(random, *(random.uniform(50_000, 170_000) for _ in range(3))) for _ in range(10))
     (found,) = report(analyse(*tasks)).decisions
     assert (found.policy.trigger_tokens, found.advice.modelling_error) == (None, pytest.approx(0, abs=0.02))
+
+
+def test_huge_results_that_set_the_trigger_off_from_far_below_show_no_second_trigger():
+    def task(random):
+        size, steps = 10_000, []
+        for _ in range(45):
+            steps.append(chat(size))
+            size += random.randint(60_000, 140_000) if random.random() < 0.02 else random.randint(1_000, 5_000)
+            if size > 150_000:
+                steps.append(node("compact", {"sawtooth.compaction.kind": "summary"}))
+                size = 15_000
+        return agent(*steps)
+
+    (decision,) = report(analyse(*map(task, map(Random, range(120))))).decisions
+    assert (decision.tasks, decision.trial, decision.today_tokens) == (120, None, pytest.approx(150_000, rel=0.01))

@@ -27,6 +27,7 @@ _CONVINCING = 5  # in log-likelihood: two unmarked falls at one size, or one mar
 _SHARES = np.array([0.01, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 1])  # of the tasks, that may be under one more trigger
 _FITTED_TASKS, _FITTED_LATEST = 400, 100
 _PAUSE_SECONDS = 3_600
+_FIRST_STEPS = 3
 _DEEP = 0.6  # a cut leaves less than this share. Clearing leaves more.
 
 IS_MARKED = pl.col("evidence") != "drop"
@@ -155,12 +156,14 @@ class _Evidence:
             tasks.join(reaches, on="task_id", how="left", maintain_order="left")["reach"].fill_null(0).to_numpy()
         )
 
-        growth = steps.filter(~pl.col("is_cut")).select(
-            "passed_tokens", growth=pl.col("context_tokens") - pl.col("passed_tokens")
-        )
-        high = growth.filter(pl.col("growth") > 0, pl.col("passed_tokens") >= np.quantile(self._before, 0.25) / 2)
+        # A large step near the trigger is hidden by the compaction that it sets off, so large steps count from lower
+        # down too. A task's first steps do not, since they are often huge.
+        passed, context = pl.col("passed_tokens"), pl.col("context_tokens")
+        height = pl.when(pl.col("after_step") > _FIRST_STEPS).then(context).otherwise(passed)
+        high = steps.filter(~pl.col("is_cut"), context > passed, height >= np.quantile(self._before, 0.25) / 2)
+        gaps = high.select(context - passed).to_series().sort().to_numpy()
         # The share of crossings that leave a gap below each growth. Large steps cross a line more often than small.
-        self._gaps = np.concatenate([[0], np.sort(high["growth"].to_numpy()) if len(high) else [1]])
+        self._gaps = np.concatenate([[0], gaps if len(gaps) else [1]])
         below = np.cumsum(self._gaps) + self._gaps * np.arange(len(self._gaps))[::-1]
         self._gap_shares = below / below[-1]
 
