@@ -1,19 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-# Some of each stage from a file to the report, as much as fits in a minute on two cores.
-QUICK := tests/ingest/formats/test_formats*.py tests/ingest/dialects tests/ingest/store/test_store_formats.py \
-	$(patsubst %,tests/analysis/derive/test_%.py,calls compactions cost doubts) \
-	$(patsubst %,tests/analysis/advice/test_%.py,fixes runaways) \
-	tests/reports/test_report_formats.py tests/test_docs.py
+TRACES ?= sample_traces/files/simulated-trigger-too-high.binpb.gz
 
-.PHONY: demo check test lint compiled
+.PHONY: report demo check test lint compiled
+
+report: $(INSTALLED)
+	$(BIN)/sawtooth report $(TRACES)
 
 demo: $(INSTALLED)
 	$(BIN)/sawtooth demo
 
 check: compiled
-	$(BIN)/pytest -n auto --dist loadgroup -m "not slow" $(QUICK)
+	$(BIN)/pytest -n auto --dist loadgroup -m "not slow"
 
 test: compiled
 	$(BIN)/pytest -n auto --dist loadgroup

@@ -50,10 +50,8 @@ def _line(found: Decision) -> str | None:
     return advice.line(typed) if (typed := decision.setting(found)) else None
 
 
-def _recommendation(found: Decision | None) -> object:
+def _recommendation(found: Decision) -> object:
     """The decision, under the names that each of `agents` has for it."""
-    if found is None:
-        return None
     typed = decision.setting(found)
     return {
         "change": found.moves_trigger,
@@ -70,6 +68,12 @@ def _recommendation(found: Decision | None) -> object:
         "needs_trial": found.needs_trial,
         "message": decision.lead(found),
     }
+
+
+def _unadvised(own: health.AgentHealth) -> object:
+    unknown = "trigger_tokens setting setting_tokens where undo saving_usd extra_compactions basis cautious"
+    known = {"change": False, "needs_trial": False, "models": [own.model], "message": agent.verdict(own)}
+    return dict.fromkeys(unknown.split()) | known
 
 
 def _follow_up(own: health.AgentHealth) -> object:
@@ -115,7 +119,7 @@ def _outlook(outlook: Outlook, replayed: Replayed) -> object:
         "setting": advice.line(replayed.setting) if replayed.setting else lifetime,
         "assumptions": advice.all_assumptions(outlook.assumptions if predicted else None),
         "notes": [*advice.outlook_notes(outlook), *risks, *advice.left_out(outlook.other_tasks)],
-        "recommendation": _recommendation(replayed.decision),
+        "recommendation": replayed.decision and _recommendation(replayed.decision),
     }
 
 
@@ -175,7 +179,7 @@ declare(
     figures changes success_by_context success_test trouble waste""",
     recommended_trigger_tokens=attrgetter("advised_tokens"),
     verdict=agent.verdict,
-    recommendation=lambda own: _recommendation(own.decision),
+    recommendation=lambda own: _recommendation(own.decision) if own.decision else _unadvised(own),
     follow_up=_follow_up,
     trial=_trial,
     notes=lambda own: [*agent.notes(own), *filter(None, [doubts.left_out(own.shortfall)])],
