@@ -41,9 +41,14 @@ MENU = {
 }
 
 
-def build(context: Context) -> Callable[[], None]:
-    """The main function for `st.App`. The analysis starts now, so that the first visitor finds it done."""
-    live = LiveAnalysis(context.store, context.options, context.zone, opening.summarise)
+def analysis(context: Context) -> LiveAnalysis:
+    """It starts now, so that the first visitor finds it done."""
+    return LiveAnalysis(context.store, context.options, context.zone, opening.summarise)
+
+
+def build(context: Context, shared: LiveAnalysis | None = None) -> Callable[[], None]:
+    """The main function for `st.App`."""
+    live = shared or analysis(context)
 
     def main() -> None:
         st.set_page_config(page_icon=_HERE / "icon.svg", layout="wide", initial_sidebar_state=250)

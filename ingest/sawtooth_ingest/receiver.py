@@ -5,8 +5,10 @@ Senders retry a 503 and drop the batch on most other errors, so every passing fa
 
 import logging
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from functools import partial
 
 import anyio
@@ -60,12 +62,23 @@ def refusal(request: HTTPConnection, status: int, message: str) -> Response:
     return response
 
 
+@dataclass
+class Tally:
+    """Since the start. It is changed only in the event loop."""
+
+    accepted: int = 0  # records
+    rejected: int = 0
+    accepted_at: float | None = None
+    refused: Counter[int] = field(default_factory=Counter)  # requests, by HTTP status
+
+
 class Receiver:
     def __init__(self, store: Store, keep: Keep = Keep()) -> None:
         self._store = store
         self._keep = keep
         self._workers = anyio.Semaphore(_WORKERS)
         self._held_bytes = 0
+        self.tally = Tally()
 
     def routes(self) -> list[Route]:
         return [
@@ -79,7 +92,10 @@ class Receiver:
     ) -> Message:
         """Stores one request, however it came, and returns the reply. Raises HTTPException to refuse it."""
         async with self._body(chunks) as body, self._worker() as deadline:
-            problems = await anyio.to_thread.run_sync(self._save, body, codec, is_json, is_logs, deadline)
+            count, problems = await anyio.to_thread.run_sync(self._save, body, codec, is_json, is_logs, deadline)
+        self.tally.accepted += count
+        self.tally.rejected += len(problems)
+        self.tally.accepted_at = time.time() if count else self.tally.accepted_at
         return _receipt(problems, is_logs)
 
     async def _export(self, request: Request, *, is_logs: bool) -> Response:
@@ -88,6 +104,7 @@ class Receiver:
             _check_size(int(request.headers.get("content-length", 0)))
             receipt = await self.accept(request.stream(), is_logs=is_logs, is_json=is_json, codec=codec)
         except HTTPException as error:
+            self.tally.refused[error.status_code] += 1
             return refusal(request, error.status_code, error.detail)
         return _reply(request.headers, receipt)
 
@@ -123,7 +140,9 @@ class Receiver:
         finally:
             self._workers.release()
 
-    def _save(self, body: bytearray, codec: str | None, is_json: bool, is_logs: bool, deadline: float) -> list[Problem]:
+    def _save(
+        self, body: bytearray, codec: str | None, is_json: bool, is_logs: bool, deadline: float
+    ) -> tuple[int, list[Problem]]:
         try:
             spans, problems = decode_request(_decompress(body, codec), is_json=is_json, is_logs=is_logs)
             if spans:
@@ -134,7 +153,7 @@ class Receiver:
             raise HTTPException(400, str(error)) from error
         except StoreError as error:
             raise HTTPException(503, str(error)) from error
-        return problems
+        return len(spans), problems
 
 
 async def _discard_metrics(request: Request) -> Response:

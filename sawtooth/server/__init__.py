@@ -19,6 +19,7 @@ from streamlit.web.bootstrap import load_config_options
 from sawtooth.notify.publishing import archive_of
 from sawtooth.notify.scheduling import Job
 from sawtooth.server import guard
+from sawtooth.server.metrics import Metrics
 from sawtooth.settings import Settings
 from sawtooth_dashboard import app, context
 from sawtooth_ingest.errors import InputError
@@ -105,10 +106,14 @@ def run(listener: Listener, store: Store, settings: Settings, jobs: Sequence[Job
         jobs=lambda: [job.state(datetime.now(UTC)) for job in jobs],
         has_token=listener.token is not None,
     )
+    live = app.analysis(given)
+    metrics = Metrics(store, live, receiver.tally, given.jobs)
     application = st.App(
-        app.build(given),
-        routes=receiver.routes(),
-        middleware=[Middleware(guard.Guard, allowed_hosts=listener.allowed_hosts, token=listener.token)],
+        app.build(given, live),
+        routes=[*receiver.routes(), metrics.route()],
+        middleware=[
+            Middleware(guard.Guard, allowed_hosts=listener.allowed_hosts, token=listener.token, tally=receiver.tally)
+        ],
     )
     server = _Server(
         uvicorn.Config(application, log_config=None, access_log=False, timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
@@ -116,7 +121,7 @@ def run(listener: Listener, store: Store, settings: Settings, jobs: Sequence[Job
     # uvicorn's own handlers last only while it serves, and a signal must not cut the tidying up short either.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)
-    with listener.runner as runner:
+    with listener.runner as runner, metrics.refreshing():
         if listener.grpc:
             from sawtooth.server.grpc import start
 

@@ -57,6 +57,7 @@ async def _export(
         # A sender that gives up cancels this task, which would free a worker that is still at work.
         receipt = await asyncio.shield(destination.accept(_at_least_one(messages), is_logs=signal == "logs"))
     except HTTPException as error:
+        destination.tally.refused[error.status_code] += 1
         code = _CODES[receiver.RPC_CODES[error.status_code]]
         _log.warning("gRPC %s answered %s: %s", signal, code.name, error.detail)
         await context.abort(code, error.detail)

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.receiver import refusal
+from sawtooth_ingest.receiver import Tally, refusal
 
 # Together with the guard, these keep Streamlit from contacting any other host.
 STREAMLIT_OPTIONS = {
@@ -48,8 +48,10 @@ def check_exposure(host: str, token: str | None, behind_proxy: bool) -> frozense
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, *, allowed_hosts: Collection[str] | None, token: str | None) -> None:
-        self._app = app
+    def __init__(
+        self, app: ASGIApp, *, allowed_hosts: Collection[str] | None, token: str | None, tally: Tally | None = None
+    ) -> None:
+        self._app, self._tally = app, tally or Tally()
         self._allowed_hosts = allowed_hosts
         self._token = None if token is None else token.encode()
 
@@ -58,11 +60,11 @@ class Guard:
             return await self._app(scope, receive, send)
         request = HTTPConnection(scope)
         if reason := self._wrong_host(request.headers) or _other_site(request.headers):
-            return await _refusal(request, 403, reason)(scope, receive, send)
+            return await _refusal(request, 403, reason, self._tally)(scope, receive, send)
         if self._token is not None:
             if not _is_authorised(request, self._token):
                 reason = "Send the token as `Authorization: Bearer`, or in a browser as the password."
-                return await _refusal(request, 401, reason)(scope, receive, send)
+                return await _refusal(request, 401, reason, self._tally)(scope, receive, send)
             if "text/html" in request.headers.get("accept", ""):
                 send = _with_cookie(send, _socket_key(self._token), secure=scope["scheme"] == "https")
         return await self._app(scope, receive, send)
@@ -128,10 +130,11 @@ def _with_cookie(send: Send, value: str, *, secure: bool) -> Send:
     return send_with_cookie
 
 
-def _refusal(request: HTTPConnection, status: int, reason: str) -> ASGIApp:
+def _refusal(request: HTTPConnection, status: int, reason: str, tally: Tally) -> ASGIApp:
     if request.scope["type"] == "websocket":
         return WebSocketClose()  # before the handshake, this is a 403
     is_otlp = request.scope["path"].startswith("/v1/")
+    tally.refused[status] += is_otlp
     response = refusal(request, status, reason) if is_otlp else PlainTextResponse(reason, status)
     if status == 401:
         response.headers["WWW-Authenticate"] = 'Basic realm="Sawtooth"'
