@@ -10,13 +10,11 @@ from rich.table import Table
 from rich.text import Text
 
 from sawtooth_analysis.advice.alerts import Severity
-from sawtooth_analysis.advice.comparison.compare import Compared
 from sawtooth_analysis.advice.doctor import Diagnosis
 from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.advice.whatif import Replayed, WhatIf
 from sawtooth_reports import wording
 from sawtooth_reports.outline import outline
-from sawtooth_reports.tables import comparisons
 from sawtooth_reports.wording.money import Line
 from sawtooth_reports.words import counted, dates, dollars, one_line, percent, tokens
 
@@ -115,23 +113,6 @@ def _levers(replayed: Replayed) -> Iterator[str]:
 
 def heading(agent: str, model: str | None) -> str:
     return one_line(wording.agent.label(agent, model))
-
-
-def compare(result: Compared) -> str:
-    blocks = []
-    for contrast in result.agents:
-        before, after = wording.metrics.side_names(contrast)
-        sides = (
-            f"Before: {before} ({counted(contrast.judged.tasks_before, 'task')})."
-            f" After: {after} ({counted(contrast.judged.tasks_after, 'task')})."
-        )
-        lines = [
-            heading(contrast.agent, contrast.model),
-            *indent(wording.metrics.overall(contrast.judged), sides),
-            *indent(*map(wording.notes.note, contrast.warnings), *wording.metrics.coverage(contrast)),
-        ]
-        blocks.append(join([*lines, *table(*comparisons(contrast.judged.metrics, "Before", "After"))]))
-    return "\n".join([*blocks, join(map(wording.notes.note, result.notes))] if result.notes else blocks)
 
 
 def doctor(result: Diagnosis) -> str:

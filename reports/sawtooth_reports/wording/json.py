@@ -9,6 +9,8 @@ import msgspec
 from sawtooth_analysis.advice import doctor, health, success, waste
 from sawtooth_analysis.advice.alerts import Alert
 from sawtooth_analysis.advice.comparison import compare, metrics
+from sawtooth_analysis.advice.comparison.gate import Gated, Unmatched
+from sawtooth_analysis.advice.comparison.moves import Move
 from sawtooth_analysis.advice.comparison.trials import Trial
 from sawtooth_analysis.advice.decision import Decision
 from sawtooth_analysis.advice.levers import Lever
@@ -226,15 +228,18 @@ declare(
 )
 declare(story.Cut, "after_step kind tokens_before tokens_after cost_usd")
 declare(compare.Compared, "agents notes")
+declare(Gated, "agents notes paired_by")
+declare(Move, "origin tool cause before_usd after_usd")
 declare(
     compare.Contrast,
-    "agent model judged.tasks_before judged.tasks_after judged.verdict judged.metrics warnings",
+    "agent model judged.tasks_before judged.tasks_after judged.verdict judged.metrics warnings moves",
     before=lambda contrast: side_names(contrast)[0],
     after=lambda contrast: side_names(contrast)[1],
     decided_by=attrgetter("judged.deciding.name"),
+    worse=lambda contrast: [change.name for change in contrast.judged.regressions],
 )
 declare(doctor.Diagnosis, "agents notes price_list")
 declare(doctor.Checkup, "agent models tasks emitters", gaps=gaps)
 declare(WordedGap, "lack missing total unit affects fix")
 declare(Edition, "file models last_checked")
-_FORMS |= dict.fromkeys((*get_args(Note), *get_args(compare.Remark)), notes.note)
+_FORMS |= dict.fromkeys((*get_args(Note), *get_args(compare.Remark), Unmatched), notes.note)

@@ -74,7 +74,7 @@ def interval(change: Comparison) -> str:
     return f"{low.removesuffix('%')} to {high.removesuffix('%')}" + " points" * (show is percent)
 
 
-def coverage(contrast: Contrast) -> Iterator[str]:
+def coverage(contrast: Contrast, *, is_paired: bool = False) -> Iterator[str]:
     """The figures that are missing on both sides, and those that leave tasks out."""
     if not (contrast.judged.tasks_before and contrast.judged.tasks_after):
         return
@@ -83,6 +83,9 @@ def coverage(contrast: Contrast) -> Iterator[str]:
         title = LABELS[change.name].title
         if change.lack and not change.is_known:
             missing.setdefault(change.lack, []).append(title.lower())
+        elif not change.lack and change.name in _COVERED and is_paired:
+            if fewer := contrast.judged["compactions_per_task"].tasks_before - change.tasks_before:  # that has them all
+                yield f"{title} leaves out {counted(fewer, 'pair')}, with {_COVERED[change.name]} on a side."
         elif not change.lack and change.name in _COVERED:
             before, after = (
                 contrast.judged.tasks_before - change.tasks_before,
@@ -120,18 +123,34 @@ def side_names(contrast: Contrast) -> list[str]:
     ]
 
 
+def _moved(change: Comparison) -> str:
+    label, way = LABELS[change.name], "rose" if (change.after or 0) > (change.before or 0) else "fell"
+    return f"{label.title} {way} from {label.show(change.before)} to {label.show(change.after)}"
+
+
+def at_gate(judged: Judged) -> str:
+    """Any figure that is worse fails it. A pass says how much harm the tasks were too few to see."""
+    if judged.regressions:
+        return " ".join(["Worse.", *(f"{_moved(change)}." for change in judged.regressions)])
+    if judged.verdict != "too_few" or not judged.is_tested:
+        return overall(judged)
+    success, cost = judged.success, judged["cost_per_task"]
+    risks = []
+    if success.verdict == "too_few" and success.low is not None:
+        risks.append(f"a loss of {counted(-100 * success.low, 'point')} of success")
+    if cost.verdict == "too_few" and cost.before and (cost.high or 0) > 0:
+        risks.append(f"a rise in cost of {percent((cost.high or 0) / cost.before)}")
+    unseen = f", though so few tasks cannot rule out {' or '.join(risks)}" * bool(risks)
+    return f"Not clearly worse{unseen}." + f" {_moved(cost)}." * cost.is_clear
+
+
 def overall(judged: Judged) -> str:
     """The verdict on two groups of tasks, and the figure that decides it."""
-
-    def moved(change: Comparison) -> str:
-        label, way = LABELS[change.name], "rose" if (change.after or 0) > (change.before or 0) else "fell"
-        return f"{label.title} {way} from {label.show(change.before)} to {label.show(change.after)}"
-
     change, cost = judged.deciding, judged["cost_per_task"]
     if change.lack:
         return f"No verdict: {judgement(change)[0].lower()}."
     if change.is_clear:
-        return f"{CHANGES[change.verdict][0]}. {moved(change)}."
+        return f"{CHANGES[change.verdict][0]}. {_moved(change)}."
     if change is judged.success and cost.is_clear:
-        return f"{moved(cost)}, but there are too few tasks to tell whether success changed."
+        return f"{_moved(cost)}, but there are too few tasks to tell whether success changed."
     return f"{CHANGES[change.verdict][0]}."

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import tzinfo
 from typing import NamedTuple
 
+from sawtooth_analysis.advice.comparison.moves import Move
 from sawtooth_analysis.advice.spend import Ledger, Origin, Spend
 from sawtooth_analysis.advice.views.spending import Spending
 from sawtooth_reports.wording import doubts
@@ -70,16 +71,19 @@ def total(spent: Spend | Spending, remark: str = "") -> str:
     return f"{said}, {moved} in the period before ({then})."
 
 
+def name_of(row: Origin | Move) -> str:
+    name, _ = CAUSES.get(row.cause or "") or ORIGINS[row.origin]
+    return f"{shortened(row.tool, _TOOL_CHARS)} results" if row.tool else name
+
+
 def lines(ledger: Ledger, most: int = _SHOWN_ORIGINS) -> list[Line]:
     """The largest origins, and then the rest as one."""
 
     def line(own: Origin) -> Line:
-        name, remedy = CAUSES.get(own.cause or "") or ORIGINS[own.origin]
-        if own.tool:
-            name = f"{shortened(own.tool, _TOOL_CHARS)} results"
+        _, remedy = CAUSES.get(own.cause or "") or ORIGINS[own.origin]
         if own.origin == "opening":
             remedy = f"each 1k tokens less saves {dollars(ledger.usd_per_1k_opening)}"
-        return Line(name, own.cost_usd, own.cost_usd / ledger.cost_usd, remedy)
+        return Line(name_of(own), own.cost_usd, own.cost_usd / ledger.cost_usd, remedy)
 
     shown, rest = ledger.origins[:most], sum(own.cost_usd for own in ledger.origins[most:])
     return [*map(line, shown), *[Line("all the rest", rest, rest / ledger.cost_usd, "")] * (rest > 0)]

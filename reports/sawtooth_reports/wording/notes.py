@@ -8,6 +8,7 @@ from sawtooth_analysis.advice.comparison.compare import (
     OneSided,
     Remark,
 )
+from sawtooth_analysis.advice.comparison.gate import Unmatched
 from sawtooth_analysis.advice.health import Empty
 from sawtooth_analysis.advice.waste import Repeats, SubAgents
 from sawtooth_analysis.loading.outcome_files import StoredOutcomes
@@ -25,7 +26,7 @@ from sawtooth_reports.wording.doubts import disputed
 from sawtooth_reports.words import counted, dollars, percent, tokens
 
 
-def note(found: Note | Remark) -> str:
+def note(found: Note | Remark | Unmatched) -> str:
     match found:
         case StaleSource(name, pulled_at, reason):
             since = f"was last pulled at {pulled_at:%Y-%m-%d %H:%M} ({pulled_at.tzinfo})" if pulled_at else None
@@ -65,6 +66,9 @@ def note(found: Note | Remark) -> str:
             parts = {"still running": running, f"with no {by}": without_value, f"of another {by}": other_values}
             listed = ", ".join(f"{counted(count, 'task')} {why}" for why, count in parts.items() if count)
             return f"Left out of {agent}: {listed}."
+        case Unmatched(agent, by, base, new):
+            why = f"whose {by} is not on both sides" if by else "since it ran on one side only"
+            return f"Left out of {agent}: {counted(base, 'task')} before and {new:,} after, {why}."
         case NothingToCompare(agent, by, values):
             has = f"only {', '.join(values[-10:])}" if values else "no value"
             return f"{agent} has {has} for {by}, so there is nothing to compare."

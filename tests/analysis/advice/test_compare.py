@@ -8,7 +8,7 @@ import pytest
 from building import START, agent, analyse, chat, simulate
 from sawtooth_analysis.advice.comparison.compare import Sides, compare
 from sawtooth_analysis.advice.comparison.metrics import compare_metric, judge
-from sawtooth_reports import text
+from sawtooth_reports import comparison
 from sawtooth_reports.wording.json import plain
 from sawtooth_reports.wording.notes import note
 from sawtooth_samples import Agent
@@ -156,8 +156,8 @@ def test_every_task_is_accounted_for_and_a_missing_price_is_called_that():
         ("gpt-5", 0, 2),
         ("gpt-4o", 1, 0),
     ]
-    assert "gpt-5 has 2 tasks after, and none on the other side" in text.compare(by_date)
-    assert "Unknown, with no price: cost per task" in text.compare(by_date)
+    assert "gpt-5 has 2 tasks after, and none on the other side" in comparison.as_text(by_date)
+    assert "Unknown, with no price: cost per task" in comparison.as_text(by_date)
     reasons = {metric["name"]: metric["reason"] for metric in plain(by_date)["agents"][0]["metrics"]}
     assert (reasons["cost_per_task"], reasons["success_rate"], reasons["compactions_per_task"]) == (
         "No price",

@@ -117,7 +117,7 @@ def test_promtool_accepts_the_metrics_which_need_the_token_and_are_all_in_the_ma
 @pytest.mark.slow
 @pytest.mark.xdist_group("metrics")
 @needs("nginx", "openssl", "chromium")
-def test_a_browser_and_an_sdk_sign_in_behind_nginx_with_tls_set_up_as_the_manual_says(server, tmp_path):
+def test_a_browser_and_an_sdk_sign_in_behind_nginx_with_tls_set_up_as_the_manual_says(server, tmp_path, monkeypatch):
     subject = "-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"
     making = "openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", "key.pem", "-out", "cert.pem"
     subprocess.run([*making, *subject], cwd=tmp_path, check=True, capture_output=True)
@@ -129,6 +129,7 @@ def test_a_browser_and_an_sdk_sign_in_behind_nginx_with_tls_set_up_as_the_manual
         f" listen 127.0.0.1:{port} ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem;"
         f" {location.replace('http://127.0.0.1:4318', server.url)} }} }}"
     )
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", certificate)  # where it is set, it overrules the SDK's own setting
     url = f"https://127.0.0.1:{port}"
     with other_server(tmp_path, ["nginx", "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"], port), sync_playwright() as playwright:  # fmt: skip
         assert requests.get(url, verify=certificate).status_code == 401
@@ -137,7 +138,9 @@ def test_a_browser_and_an_sdk_sign_in_behind_nginx_with_tls_set_up_as_the_manual
         )
         tab = chromium.new_page(http_credentials={"username": "", "password": TOKEN}, ignore_https_errors=True)
         tab.goto(url)
-        expect(tab.get_by_role("option", name="coder", exact=True).first).to_be_attached(timeout=60_000)  # it came over the WebSocket
+        expect(tab.get_by_role("option", name="coder", exact=True).first).to_be_attached(
+            timeout=60_000
+        )  # it came over the WebSocket
         assert {own["name"]: own["secure"] for own in tab.context.cookies()}["sawtooth_socket"]
 
         def accepted():

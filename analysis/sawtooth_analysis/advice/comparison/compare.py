@@ -10,6 +10,7 @@ import polars as pl
 
 from sawtooth_analysis.advice.comparison.intervals import difference, ratio
 from sawtooth_analysis.advice.comparison.metrics import MIN_TASKS, Judged, judge
+from sawtooth_analysis.advice.comparison.moves import Move
 from sawtooth_analysis.columns import label
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
@@ -84,6 +85,7 @@ class Contrast(msgspec.Struct, frozen=True, kw_only=True):
     after: str | datetime
     judged: Judged
     warnings: list[MixChanged | ModelChanged | OneSided]
+    moves: list[Move] = []
 
 
 class Compared(msgspec.Struct, frozen=True):
@@ -172,11 +174,11 @@ def _contrasts(
             before=names[0],
             after=names[1],
             judged=judge(old, new),
-            warnings=[*_mix_changes(old, new), *switched, *alone],
+            warnings=[*mix_changes(old, new), *switched, *alone],
         )
 
 
-def _mix_changes(before: pl.DataFrame, after: pl.DataFrame) -> list[MixChanged]:
+def mix_changes(before: pl.DataFrame, after: pl.DataFrame) -> list[MixChanged]:
     """Whether the tasks differ in length by more than repeats, compactions and overflows could explain."""
     if min(len(before), len(after)) < MIN_TASKS:
         return []

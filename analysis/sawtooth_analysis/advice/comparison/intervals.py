@@ -1,6 +1,7 @@
 """Ratios over tasks, and intervals for their differences that hold however often one looks.
 
 A scheduled report reads the same two groups every day, so an ordinary 95% interval would soon leave out zero by chance.
+Only a comparison that is given a `Look` is taken to be read once, and gets the narrower ordinary interval.
 """
 
 import math
@@ -8,12 +9,27 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
+import numpy.typing as npt
 import polars as pl
 
 Interval = tuple[float, float]
+Values = npt.NDArray[np.float64]
 
 _ALPHA = 0.025  # the chance that an interval is wrong at any look
 _TIGHTEST_TASKS = 150  # on both sides together, at which an interval is closest to an ordinary one
+
+
+@dataclass(frozen=True)
+class Look:
+    """The only one that will be taken at two groups."""
+
+    chance: float  # that an interval lies wholly to one given side of the truth
+    is_paired: bool = False
+
+    def width(self, freedom: float) -> float:
+        from scipy.special import stdtrit  # slow to import
+
+        return float(stdtrit(max(freedom, 1), 1 - self.chance))
 
 
 @dataclass(frozen=True)
@@ -39,45 +55,84 @@ def ratio(tasks: pl.DataFrame, top: str, bottom: str | None = None) -> Ratio:
     return Ratio(value, float(((tops - value * bottoms) ** 2).sum() / bottoms.sum() ** 2 * count / (count - 1)), count)
 
 
-def _width(before: Ratio, after: Ratio) -> float:
+def _width(before: Ratio, after: Ratio, look: Look | None) -> float:
     """In standard errors: the asymptotic confidence sequence of Waudby-Smith and others (arXiv 2103.06476)."""
     tasks = 4 * before.tasks * after.tasks / (before.tasks + after.tasks)  # as many as even sides would need
+    if look:
+        return look.width(2 * min(before.tasks, after.tasks) - 2)
     tuning = -2 * math.log(_ALPHA)
     scaled = (tuning + math.log(tuning + 1)) * tasks / _TIGHTEST_TASKS
     return math.sqrt(2 * (1 + 1 / scaled) * math.log(math.sqrt(scaled + 1) / _ALPHA))
 
 
-def difference(before: Ratio, after: Ratio) -> Interval | None:
+def difference(before: Ratio, after: Ratio, look: Look | None = None) -> Interval | None:
     """For `after` less `before`."""
     if before.value is None or after.value is None or math.isinf(before.variance + after.variance):
         return None
     # A small side that has not yet met a costly task would seem too sure of itself, so the pooled variance is a floor.
     per_task = sum(side.variance * side.tasks**2 for side in (before, after)) / (before.tasks + after.tasks)
     variance = max(before.variance + after.variance, per_task * (1 / before.tasks + 1 / after.tasks))
-    margin = _width(before, after) * math.sqrt(variance) + 1e-9 * abs(before.value)  # rounding alone is no change
+    margin = _width(before, after, look) * math.sqrt(variance) + 1e-9 * abs(before.value)  # rounding alone is no change
     return after.value - before.value - margin, after.value - before.value + margin
 
 
-def difference_of_shares(before: Ratio, after: Ratio) -> Interval | None:
+def difference_of_shares(before: Ratio, after: Ratio, look: Look | None = None) -> Interval | None:
     """Unlike `difference`, this holds near 0% and 100%."""
     if before.value is None or after.value is None:
         return None
-    width = _width(before, after)
+    width = _width(before, after, look)
     return _combined((before.value, *_jeffreys(before, width)), (after.value, *_jeffreys(after, width)))
 
 
-def difference_per_success(costs: list[Ratio], successes: list[Ratio]) -> Interval | None:
+def difference_per_success(costs: list[Ratio], successes: list[Ratio], look: Look | None = None) -> Interval | None:
     """Of cost over success rate. A rate near zero makes that far from normal, so each part gets its own bounds."""
     sides = []
     for cost, success in zip(costs, successes, strict=True):
         if not (cost.value and success.value) or math.isinf(cost.variance):
             return None
-        width = _width(*costs)
+        width = _width(costs[0], costs[1], look)
         by_cost = width * math.sqrt(cost.variance) / cost.value
         up, down = (math.hypot(by_cost, math.log(end / success.value)) for end in _jeffreys(success, width))
         value = cost.value / success.value
         sides.append((value, value * math.exp(-down), value * math.exp(up)))
     return _combined(*sides)
+
+
+def paired_difference(before: Values, after: Values, look: Look, *, as_factor: bool) -> Interval | None:
+    """By the jackknife over pairs. Each side has a row of tops and a row of bottoms, and a column for each pair.
+
+    A cost changes by a factor more nearly than by an amount, so that is how it varies least from pair to pair.
+    """
+    if (count := before.shape[1]) < 2:
+        return None
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # Of all the pairs, and then without each in turn.
+        sums = (side.sum(1, keepdims=True) - np.pad(side, ((0, 0), (1, 0))) for side in (before, after))
+        old, new = (tops / bottoms for tops, bottoms in sums)
+        changes = np.log(new / old) if as_factor else new - old
+    if not np.isfinite(changes).all():
+        return None
+    variance = max((count - 1) * changes[1:].var(), _least_variance(before[0], after[0]) if as_factor else 0)
+    margin = look.width(count - 1) * math.sqrt(variance) + 1e-9 * abs(old[0])  # rounding alone is no change
+    ends = changes[0] + np.array([-margin, margin])
+    low, high = old[0] * np.expm1(ends) if as_factor else ends
+    return float(low), float(high)
+
+
+def _least_variance(before: Values, after: Values) -> float:
+    """A few costly pairs make up most of a sum, and may happen to agree. They are taken to vary as much as the rest."""
+    is_positive = (before > 0) & (after > 0)
+    if is_positive.sum() < 2:
+        return 0
+    shares = (before / before.sum() + after / after.sum()) / 2
+    return float(np.log(after[is_positive] / before[is_positive]).var(ddof=1) * (shares**2).sum())
+
+
+def paired_difference_of_shares(before: Values, after: Values, look: Look) -> Interval:
+    """Bonett and Price's: one made-up pair that gains and one that loses keep a few changes from seeming sure."""
+    changes = np.append(after[0] - before[0], [1, -1])
+    margin = look.width(math.inf) * changes.std() / math.sqrt(len(changes))
+    return max(float(changes.mean() - margin), -1), min(float(changes.mean() + margin), 1)
 
 
 def _jeffreys(share: Ratio, width: float) -> Interval:

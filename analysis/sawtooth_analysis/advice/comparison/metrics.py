@@ -9,11 +9,15 @@ import msgspec
 import polars as pl
 
 from sawtooth_analysis.advice.comparison import intervals
-from sawtooth_analysis.advice.comparison.intervals import Interval, ratio
+from sawtooth_analysis.advice.comparison.intervals import Interval, Look, ratio
 from sawtooth_analysis.advice.success import long_from
 
 Verdict = Literal["better", "worse", "no_change", "too_few"]
 MIN_TASKS = 10  # on each side of a comparison
+MIN_TASKS_ONCE = 5  # at a single look, whose intervals allow for so few
+GATING = ("success_rate", "cost_per_success", "cost_per_task")
+PAIR = "pair"  # the column that names the same task on both sides
+_TRIVIAL_SHARE = 0.01  # of a cost. Paired runs that never vary would otherwise show one added word as worse.
 _LARGE_LOSS = 0.1  # of success. Cost decides nothing until the cheaper side is known to lose less.
 
 Lack = Literal["tasks", "outcomes", "long_outcomes", "successes", "usage", "prices", "arguments", "cache_counts"]
@@ -44,13 +48,25 @@ class Metric:
     def matters(self, before: float | None) -> float:
         return max(self.least_change, self.least_share * (before or 0))
 
-    def interval(self, sides: Sequence[pl.DataFrame]) -> Interval | None:
+    def pairs(self, sides: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
+        """A row for each task that has this figure on both sides, with the mean of its runs."""
+        columns = [self.top, *filter(None, [self.bottom])]
+        old, new = (tasks.drop_nulls(columns).group_by(PAIR).agg(pl.col(columns).mean()) for tasks in sides)
+        return [own.join(other, on=PAIR, how="semi").sort(PAIR) for own, other in ((old, new), (new, old))]
+
+    def interval(self, sides: Sequence[pl.DataFrame], look: Look | None) -> Interval | None:
+        if look and look.is_paired:
+            bottom = pl.col(self.bottom) if self.bottom else pl.lit(1.0)
+            before, after = (tasks.select(self.top, bottom).to_numpy().T for tasks in sides)
+            if self.top.endswith("success"):
+                return intervals.paired_difference_of_shares(before, after, look)
+            return intervals.paired_difference(before, after, look, as_factor=self.top == "cost_usd")
         if self.bottom == "success":
             judged = [tasks.drop_nulls((self.top, self.bottom)) for tasks in sides]
             costs, successes = ([ratio(tasks, name) for tasks in judged] for name in (self.top, self.bottom))
-            return intervals.difference_per_success(costs, successes)
+            return intervals.difference_per_success(costs, successes, look)
         method = intervals.difference_of_shares if sides[0][self.top].dtype == pl.Boolean else intervals.difference
-        return method(*(ratio(tasks, self.top, self.bottom) for tasks in sides))
+        return method(ratio(sides[0], self.top, self.bottom), ratio(sides[1], self.top, self.bottom), look)
 
 
 _SUCCESS_RATE = Metric("success", None, ("outcomes",), least_change=0.05, more_is_better=True)
@@ -87,6 +103,7 @@ class Comparison(msgspec.Struct, frozen=True):
     tasks_before: int
     tasks_after: int
     lack: Lack | None = None  # why a side has no figure
+    is_tested: bool = False  # it has an interval, from enough tasks
 
     @property
     def is_known(self) -> bool:
@@ -103,6 +120,7 @@ class Judged(msgspec.Struct, frozen=True):
     tasks_before: int
     tasks_after: int
     metrics: list[Comparison]
+    is_gate: bool = False  # there, any figure that is worse decides
 
     def __getitem__(self, name: str) -> Comparison:
         return next(change for change in self.metrics if change.name == name)
@@ -112,8 +130,18 @@ class Judged(msgspec.Struct, frozen=True):
         return self["success_rate"]
 
     @property
+    def regressions(self) -> list[Comparison]:
+        return [self[name] for name in GATING if self[name].verdict == "worse"]
+
+    @property
+    def is_tested(self) -> bool:
+        return any(self[name].is_tested for name in GATING)
+
+    @property
     def deciding(self) -> Comparison:
         """Success decides first, then cost per success, then cost."""
+        if self.is_gate and self.regressions:
+            return self.regressions[0]
         success, per_success, cost = self.success, self["cost_per_success"], self["cost_per_task"]
         if success.low is None or success.high is None:
             return success if cost.lack else cost
@@ -169,29 +197,36 @@ def trend(tasks: pl.DataFrame, long_steps: int, every: str) -> pl.DataFrame:
     )
 
 
-def judge(before: pl.DataFrame, after: pl.DataFrame) -> Judged:
+def judge(before: pl.DataFrame, after: pl.DataFrame, look: Look | None = None) -> Judged:
     long_steps = long_from(pl.concat(side.select("steps") for side in (before, after)))
-    return Judged(len(before), len(after), compare_metrics(before, after, long_steps))
+    return Judged(len(before), len(after), compare_metrics(before, after, long_steps, look), is_gate=look is not None)
 
 
-def compare_metrics(before: pl.DataFrame, after: pl.DataFrame, long_steps: int) -> list[Comparison]:
+def compare_metrics(
+    before: pl.DataFrame, after: pl.DataFrame, long_steps: int, look: Look | None = None
+) -> list[Comparison]:
     sides = [_measurable(tasks, long_steps) for tasks in (before, after)]
-    return [compare_metric(name, sides) for name in METRICS]
+    return [compare_metric(name, sides, look) for name in METRICS]
 
 
-def compare_metric(name: str, sides: Sequence[pl.DataFrame]) -> Comparison:
+def compare_metric(name: str, sides: Sequence[pl.DataFrame], look: Look | None = None) -> Comparison:
     """It is `no_change` only where the interval rules out any change that matters."""
     metric = METRICS[name]
     before, after = found = [ratio(tasks, metric.top, metric.bottom) for tasks in sides]
     lack = next((_lack(tasks, metric) for tasks, own in zip(sides, found, strict=True) if own.value is None), None)
-    low, high = (not lack and metric.interval(sides)) or (None, None)
+    if look and look.is_paired and not lack:
+        sides = metric.pairs(sides)
+        before, after = (ratio(tasks, metric.top, metric.bottom) for tasks in sides)
+    low, high = (before.value is not None and after.value is not None and metric.interval(sides, look)) or (None, None)
+    is_tested = low is not None and min(before.tasks, after.tasks) >= (MIN_TASKS_ONCE if look else MIN_TASKS)
     verdict: Verdict = "too_few"
-    if low is not None and high is not None and min(before.tasks, after.tasks) >= MIN_TASKS:
-        if low > 0 or high < 0:
+    if low is not None and high is not None and is_tested:
+        trivial = _TRIVIAL_SHARE * (before.value or 0) if look and metric.top == "cost_usd" else 0
+        if low > trivial or high < -trivial:
             verdict = "better" if (low > 0) == metric.more_is_better else "worse"
         elif max(-low, high) <= metric.matters(before.value):
             verdict = "no_change"
-    return Comparison(name, before.value, after.value, low, high, verdict, before.tasks, after.tasks, lack)
+    return Comparison(name, before.value, after.value, low, high, verdict, before.tasks, after.tasks, lack, is_tested)
 
 
 def _lack(tasks: pl.DataFrame, metric: Metric) -> Lack | None:
