@@ -33,7 +33,8 @@ from sawtooth_ingest.store import Store
 from sawtooth_reports import wording
 from sawtooth_reports.archive import JobState, Run
 
-_PRUNING_CRON, _EVERY_MINUTE = "30 3 * * *", "* * * * *"
+_PRUNING_CRON, _WATCH_CRON = "30 3 * * *", "* * * * *"
+_PULL_CRON = "45 * * * * *"  # at that second of each minute, so that the watch soon sees what came
 _SOONEST_RETRY, _LATEST_RETRY = timedelta(minutes=1), timedelta(hours=1)
 _SECOND = timedelta(seconds=1)
 _FINISH_SECONDS = 20  # for a run under way when the server stops; one cut short runs again at the next start
@@ -98,7 +99,7 @@ def jobs(store: Store, settings: Settings) -> list[Job]:
     found += (_reporting(store, settings, name, own, pullers) for name, own in recipients.items())
     if audiences := [(settings.schedules[name].agent, own) for name, own in recipients.items() if own.channels]:
         watch, record = Watch(store, settings, audiences), store.folder / "jobs" / "runaways.json"
-        found.append(Job("watch for runaway tasks", _EVERY_MINUTE, settings.zone, watch.run, record))
+        found.append(Job("watch for runaway tasks", _WATCH_CRON, settings.zone, watch.run, record))
     if retention := settings.retention:
 
         def work(due: datetime) -> str:
@@ -129,7 +130,7 @@ def _pulling(store: Store, settings: Settings, puller: Puller) -> Job:
         return _pull(puller, settings, recheck=False)
 
     record = store.folder / "jobs" / f"pull-{puller.name}.json"
-    return Job(f"pull of {puller.name!r}", _EVERY_MINUTE, settings.zone, work, record, puller.stop)
+    return Job(f"pull of {puller.name!r}", _PULL_CRON, settings.zone, work, record, puller.stop)
 
 
 def _refresh(pullers: Sequence[Puller], settings: Settings, zone: ZoneInfo) -> Iterator[StaleSource]:

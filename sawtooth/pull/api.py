@@ -81,7 +81,7 @@ class Api:
                 return found
         except (ValueError, RecursionError):
             pass
-        raise PullError(f"{self._url}{path} did not answer as this kind of backend does. Check `url` and `kind`.")
+        raise PullError(f"{self._url}{path} did not answer as this kind of backend does. Check `url` and `kind`.", 200)
 
     def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         if self._authorization:

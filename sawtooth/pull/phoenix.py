@@ -68,7 +68,8 @@ def _annotations(sweep: Sweep, project: str, kind: str, ids: Iterable[str]) -> I
             try:
                 page = sweep.api.ask(f"{project}/{kind}_annotations", "data", **query)
             except PullError as error:
-                if error.status == 404:  # none of these ids is in the project
+                # None of the ids is in the project, or an older Phoenix lacks this kind and answers with its web page.
+                if error.status in (404, 200):
                     break
                 raise
             yield from page.children("data")
