@@ -52,7 +52,7 @@ class Query:
     settings: Settings
     selection: Selection
     now: datetime
-    is_of_files: bool = False  # the store holds only the files that one command was given
+    of_files: tables.Tables | None = None  # stands in for the store, where a command was given files
 
     @classmethod
     def of(
@@ -69,18 +69,19 @@ class Query:
         start, end = (parse_time(text, settings.zone, now) if text else None for text in (since, until))
         return cls(Store(folder), settings, Selection(start, end, agent, zone=settings.zone, project=project), now)
 
-    def load(self, *attributes: str, for_report: bool = False) -> tables.Tables:
+    def load(self, *attributes: str, for_report: bool = False, cached: bool = True) -> tables.Tables:
+        if self.of_files is not None:
+            return self.of_files
         with self.store:
-            loaded = loading.load_selected(
+            return loading.load_selected(
                 self.store,
                 self.selection,
                 self.settings,
                 self.now,
                 attributes=attributes,
                 for_report=for_report,
-                cached=not self.is_of_files,
+                cached=cached,
             )
-        return loaded.closed() if self.is_of_files else loaded
 
     @cached_property
     def everything(self) -> tables.Tables:

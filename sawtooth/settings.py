@@ -23,6 +23,12 @@ DEFAULT_STORE = Path(".sawtooth")
 
 
 ReportFormat = Literal["text", "json", "markdown", "html"]
+SUFFIXES: dict[ReportFormat, tuple[str, ...]] = {
+    "text": (".txt",),
+    "json": (".json",),
+    "markdown": (".md", ".markdown"),
+    "html": (".html", ".htm"),
+}
 Severity = Literal["info", "warning", "critical"]
 
 # No minutes: someone who writes 6m for six months would lose all but the last six minutes.

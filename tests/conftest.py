@@ -13,6 +13,14 @@ from sawtooth.cli import main
 from sawtooth.notify import delivery
 
 MAIN = sys.modules["__main__"]
+MOVERS = (
+    "CLAUDE_CONFIG_DIR",
+    "CODEX_HOME",
+    "GEMINI_CLI_HOME",
+    "PI_CODING_AGENT_DIR",
+    "PI_CODING_AGENT_SESSION_DIR",
+    "OPENCLAW_STATE_DIR",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -42,6 +50,18 @@ def command(tmp_path, monkeypatch, capsys):
     handler = signal.getsignal(signal.SIGTERM)  # `serve` sets its own
     yield run_command
     signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture
+def home(tmp_path_factory, monkeypatch):
+    """An empty home folder for `--local`, with the cache folder apart from it."""
+    home = tmp_path_factory.mktemp("home")
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(home))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    for name in MOVERS:
+        monkeypatch.delenv(name, raising=False)
+    return home
 
 
 @pytest.fixture

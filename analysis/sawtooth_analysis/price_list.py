@@ -19,6 +19,7 @@ from urllib.request import Request, urlopen
 import msgspec
 
 from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.version import digest
 
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
@@ -54,6 +55,11 @@ def snapshot() -> DataSnapshot:
     # An upgrade brings a newer list than an old download. One that the user names is meant to hold.
     checked = None if os.environ.get("SAWTOOTH_PRICES") else _last_checked(own)
     return get_snapshot() if checked and checked < (_last_checked(get_snapshot()) or checked) else own
+
+
+def version() -> str:
+    """Of the user's own list. The bundled one comes with a library."""
+    return digest([downloaded(), bool(os.environ.get("SAWTOOTH_PRICES"))])
 
 
 def forget() -> None:

@@ -13,7 +13,7 @@ from posixpath import commonpath
 from typing import IO, Any, NamedTuple, Self, cast
 
 from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.files import Opener, explaining, may_be_traces, path_of
+from sawtooth_ingest.files import Opener, explaining, may_be_traces, path_of, regular_file
 from sawtooth_ingest.formats import limits
 from sawtooth_ingest.formats.containers import openclaw
 from sawtooth_ingest.formats.containers.source import Source, open_source
@@ -52,6 +52,7 @@ class _Unpacking:
                     return
                 members = self._of_zip if _ZIP.match(head) else self._of_tar if _TAR.match(head) else None
                 if not members:
+                    source.on_disk = regular_file(name, stream)
                     yield name, source
                     return
                 if depth == limits.MAX_ARCHIVE_LAYERS:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from sawtooth_ingest.files import Opener
 from sawtooth_ingest.formats import limits
 from sawtooth_ingest.formats.decode import decode
 from sawtooth_ingest.formats.reading import Reading
-from sawtooth_ingest.formats.record import Batch, Record
+from sawtooth_ingest.formats.record import Batch, Record, Sessions
 from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.rows import narrow_rows
 from sawtooth_ingest.span import Problem
@@ -31,22 +31,30 @@ JOB_BYTES = 1 << 20
 JOBS_WITHOUT_WORKERS = 16  # these take about as long as workers take to start
 MAX_PROBLEMS = 20  # named for each file; the rest are counted
 _LARGE_JOB_BYTES = 32 << 20
+_TRANSCRIPT_THINNESS = 3  # most of a transcript is text that is passed over
+_SPANS_AT_ONCE = 10_000  # their columns take far more memory as lists than as rows
 _PART_BYTES = 512  # the overhead of a part, which keeps a job of tiny ones short
 
 
 @dataclass
 class FileResult:
     name: str
+    origin: str = ""  # the file as it was given, which may hold this one
     spans: int = 0
     problems: list[Problem] = field(default_factory=list)
     unnamed_problems: int = 0
     complete: bool = True  # everything in it could be read
-    is_transcript: bool = False
+    may_pass: bool = False  # another reading may give more
     is_harmless: bool = False  # no traces, and no sign that it should have had any
-    sessions: set[str] = field(default_factory=set)  # the trace ids of a transcript
+    sessions: Sessions | None = None
     calls: int = 0  # the spans that report a model call
 
+    @property
+    def is_transcript(self) -> bool:
+        return self.sessions is not None
+
     def note(self, problems: list[Problem]) -> None:
+        self.may_pass |= any(problem.may_pass for problem in problems)
         self.complete &= all(problem.is_warning for problem in problems)
         room = MAX_PROBLEMS - len(self.problems)
         self.problems += problems[:room]
@@ -82,7 +90,8 @@ class _File:
 @dataclass
 class _Job:
     parts: list[Record | Problem] = field(default_factory=list)
-    size: int = 0
+    size: int = 0  # in bytes of OTLP/JSON that are as much work
+    held_bytes: int = 0
 
 
 # The file of each part of a job. After a file's parts comes one more entry, marked as its end.
@@ -110,17 +119,18 @@ def decode_files(
 
 
 def _is_large(job: _Job) -> bool:
-    return job.size > _LARGE_JOB_BYTES
+    return job.held_bytes > _LARGE_JOB_BYTES
 
 
 def _look_ahead(jobs: Iterator[_Job]) -> tuple[Iterator[_Job], bool]:
     """The first jobs, and whether the input may be long enough for workers."""
     ahead: list[_Job] = []
-    for job in islice(jobs, JOBS_WITHOUT_WORKERS + 1):
+    for job in jobs:
         ahead.append(job)
-        if _is_large(job):
+        sizes = [each.size for each in ahead]
+        if _is_large(job) or sum(sizes) - max(sizes) >= JOBS_WITHOUT_WORKERS * JOB_BYTES:
             return iter(ahead), True
-    return iter(ahead), len(ahead) > JOBS_WITHOUT_WORKERS
+    return iter(ahead), False
 
 
 def _jobs(files: Iterable[tuple[str, Opener]], routes: deque[_Route]) -> Iterator[_Job]:
@@ -131,6 +141,7 @@ def _jobs(files: Iterable[tuple[str, Opener]], routes: deque[_Route]) -> Iterato
             routes[-1].append((file, part is None))
             job.parts += [] if part is None else [part]
             job.size += _PART_BYTES + size
+            job.held_bytes += 0 if isinstance(part, Record) and part.file else size
             if job.size >= JOB_BYTES:
                 routes.append([])
                 yield job
@@ -142,13 +153,15 @@ def _parts(name: str, opener: Opener) -> Iterator[tuple[_File, Record | Problem 
     """Each part with its file and size, and None at each file's end."""
     given = _Input(name)
     for member, source in unpack(name, opener):
-        file, in_parts = _File(FileResult(member), given), 0
+        file, in_parts = _File(FileResult(member, name), given), 0
         if isinstance(source, InputError):
             file.reading.fail(source)
         else:
             for part in file.reading.parts(source, member):
                 size = part.size() if isinstance(part, Record) else 0
                 in_parts += size
+                if isinstance(part, Record) and part.file:
+                    in_parts, size = source.expanded_bytes, part.file.size // _TRANSCRIPT_THINNESS
                 yield file, part, size
             file.expanded_bytes = source.expanded_bytes
         # Bytes that made no part fill a job too, or an archive of them would be expanded long before it is judged.
@@ -163,7 +176,10 @@ def _decode_job(keep: Keep, job: _Job) -> _Decoded:
         spans += batch.spans
         batches.append((batch, len(batch.spans)))
         batch.spans = []
-    return _Decoded(*narrow_rows(spans, keep), batches)
+    starts = range(0, len(spans) or 1, _SPANS_AT_ONCE)
+    rows, owners = zip(*(narrow_rows(spans[at : at + _SPANS_AT_ONCE], keep) for at in starts), strict=True)
+    positions = np.concatenate([own + at for own, at in zip(owners, starts, strict=True)])
+    return _Decoded(pa.concat_tables(rows, promote_options="default"), positions, batches)
 
 
 def _judge(route: _Route, decoded: _Decoded) -> tuple[pa.Table, list[FileResult]]:
@@ -189,10 +205,12 @@ def _judge(route: _Route, decoded: _Decoded) -> tuple[pa.Table, list[FileResult]
 def _conclude(file: _File) -> Iterator[FileResult]:
     result, given = file.result, file.within
     result.note(file.reading.conclude())
-    result.is_transcript, result.sessions = file.reading.is_transcript, file.reading.sessions
+    result.sessions = file.reading.sessions
     result.is_harmless = file.reading.is_harmless(result.name)
     yield result
     given.barren_records = 0 if result.spans else given.barren_records + file.reading.barren_records
     given.barren_bytes = 0 if result.spans else given.barren_bytes + file.expanded_bytes
     if given.is_given_up and result.name != given.name:
-        yield FileResult(given.name, problems=[Problem(limits.barren(limits.MAX_BARREN_MEMBERS))], complete=False)
+        yield FileResult(
+            given.name, given.name, problems=[Problem(limits.barren(limits.MAX_BARREN_MEMBERS))], complete=False
+        )

@@ -6,7 +6,7 @@ import re
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import filterfalse
 from os import PathLike, fspath
@@ -14,6 +14,7 @@ from pathlib import Path, PurePath, PurePosixPath
 from typing import IO, Any, BinaryIO, cast
 
 from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.formats.record import File
 from sawtooth_ingest.schema import FILE_NAME
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -69,11 +70,21 @@ def open_file(name: str, advance: Callable[[int], object] = lambda size: None) -
             except OSError as error:
                 raise InputError(f"cannot be opened: {error.strerror}.") from error
         yield cast(BinaryIO, _Watched(file, advance, on_disk))
+        if on_disk and file.seekable():  # what was left unread is done with too
+            advance(max(0, os.fstat(file.fileno()).st_size - file.tell()))
 
 
 def path_of(stream: IO[bytes]) -> Path | None:
     """Where a stream from `open_file` lies on this machine's disk, if it does."""
     return stream.path if isinstance(stream, _Watched) else None
+
+
+def regular_file(name: str, stream: IO[bytes]) -> File | None:
+    """The file behind a stream, if another process can open it too and get the same bytes."""
+    with suppress(OSError):
+        if (given := path_of(stream)) and (path := given.resolve()).is_file() and not path.is_relative_to("/dev/fd"):
+            return File(name, path, path.stat().st_size)
+    return None
 
 
 def may_be_traces(inside_folder: PurePath) -> bool:

@@ -40,7 +40,7 @@ class Loader:
 
     def read(self, name: str, stream: BinaryIO) -> list[FileResult]:
         """A result for the file, or for each file that it holds."""
-        return list(self._sift(self._read([(name, lambda: nullcontext(stream))]), [name]))
+        return list(self._sift(self.read_unsifted([(name, lambda: nullcontext(stream))]), [name]))
 
     def read_path(self, path: str | Path) -> FileResult:
         [result] = self.read_files([str(path)])
@@ -57,7 +57,7 @@ class Loader:
         `given` is what they were found in.
         """
         files = named(names, advance)
-        return self._sift(self._read(files), given or [name for name, _ in files])
+        return self._sift(self.read_unsifted(files), given or [name for name, _ in files])
 
     def _sift(self, results: Iterator[FileResult], given: Sequence[str | PathLike[str]]) -> Iterator[FileResult]:
         for result, is_stray in sift(results, given):
@@ -67,7 +67,8 @@ class Loader:
                 self.files.append(result)
                 yield result
 
-    def _read(self, files: list[tuple[str, Opener]]) -> Iterator[FileResult]:
+    def read_unsifted(self, files: list[tuple[str, Opener]]) -> Iterator[FileResult]:
+        """Every result, with none passed over."""
         decoded = decode_files(files, self._keep, processes=workers.available())
         with closing(decoded):
             for rows, ended in decoded:

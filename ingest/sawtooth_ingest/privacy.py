@@ -85,6 +85,7 @@ def hashed(text: str) -> str:
     return HASHED + blake2b(text.lower().encode(errors="replace"), digest_size=8).hexdigest()
 
 
+@lru_cache(maxsize=4096)
 def is_random(text: str) -> bool:
     """Whether it has letters and digits mixed as in a key, or anything else that marks one or a person."""
     return bool(_SENSITIVE.search(text) or _RANDOM.search(text))

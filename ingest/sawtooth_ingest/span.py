@@ -1,5 +1,6 @@
 """What every format is decoded to, before any attribute is given a meaning."""
 
+from sqlite3 import OperationalError
 from typing import Any
 
 import msgspec
@@ -45,3 +46,10 @@ class Problem(msgspec.Struct, frozen=True):
     message: str
     place: str = ""  # such as "line 212"; empty for the whole file
     is_warning: bool = False
+    may_pass: bool = False  # the system or a busy database caused it, and not the content
+
+    @classmethod
+    def of(cls, error: Exception, place: str = "") -> "Problem":
+        cause = error.__cause__
+        may_pass = bool(getattr(cause, "errno", None)) or isinstance(cause, OperationalError)
+        return cls(str(error), place, may_pass=may_pass)

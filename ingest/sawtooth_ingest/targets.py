@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from functools import lru_cache
 from posixpath import normpath
 from typing import Any
 from urllib.parse import urlsplit
@@ -23,6 +23,7 @@ _HOME = re.compile(r"(/home/[^/]+|([A-Za-z]:)?/Users/[^/]+|/root|~)(/|$)")
 _PROGRAM = re.compile(r"[A-Za-z][\w.+-]{0,39}")
 _SUBCOMMAND = re.compile(r"[a-z][a-z:_-]{0,23}")
 _DURATION = re.compile(r"[\d.]+[smh]?")
+_PLAIN_WORD = re.compile(r"""[ \t\r]*+([^ \t\r'"\\#();<>|&\n]++(?!['"\\#])|[();<>|&\n]++(?!#))""")
 _SHELLS = ("bash", "sh", "zsh", "pwsh", "powershell")
 _SETUP = ("cd", "export", "set", "source", "unset", "pushd", ".")  # the command of interest comes after these
 _WRAPPERS = ("sudo", "env", "time", "timeout", "nohup", "exec", "command")
@@ -37,23 +38,24 @@ def target(arguments: Any, folder: str | None = None) -> str | None:
     """`folder` is the one that the agent works in."""
     if isinstance(arguments, dict):
         if path := _first(arguments, _PATH_KEYS):
-            return _file(path, folder)
+            return _file(path, folder) if isinstance(path, str) and len(path) <= _MAX_CHARS else None
         if command := _first(arguments, _COMMAND_KEYS):
             return _command(command)
         if isinstance(url := arguments.get("url"), str):
             return _host(url)
         arguments = _first(arguments, ("input", "patch"))
     patched = _PATCHED.search(arguments, 0, 2 * _MAX_CHARS) if isinstance(arguments, str) else None
-    return _file(patched[1], folder) if patched else None
+    return _file(patched[1], folder) if patched and len(patched[1]) <= _MAX_CHARS else None
 
 
 def _first(arguments: dict[str, Any], keys: tuple[str, ...]) -> Any:
     return next((arguments[key] for key in keys if arguments.get(key)), None)
 
 
-def _file(path: Any, folder: str | None) -> str | None:
+@lru_cache(maxsize=1024)
+def _file(path: str, folder: str | None) -> str | None:
     """Relative to the folder. Of a file elsewhere, only the last two parts, and never a home folder's name."""
-    if not isinstance(path, str) or len(path) > _MAX_CHARS or "://" in path:
+    if "://" in path:
         return None
     path = normpath(path.replace("\\", "/"))
     if not _PATH.fullmatch(path) or path.count(" ") > 3:
@@ -89,23 +91,30 @@ def _command(command: Any, depth: int = 0) -> str | None:
         elif program in _SETUP:
             is_skipped = True
         elif _PROGRAM.fullmatch(program) and not is_random(word):
-            return _with_subcommand(program, list(islice(words, 2)), depth)
+            return _with_subcommand(program, words, depth)
         else:
             break
     return None
 
 
-def _with_subcommand(program: str, following: list[str], depth: int) -> str | None:
-    first, second, *_ = *following, "", ""
+def _with_subcommand(program: str, following: Iterator[str], depth: int) -> str | None:
+    if not (program in _SHELLS or program in _WITH_SUBCOMMANDS or program.startswith("python")):
+        return program
+    first = next(following, "")
     if program in _SHELLS and first.lower() in ("-c", "-lc", "-command") and not depth:
-        return _command(second, depth + 1)
-    if program.startswith("python") and first == "-m" and _SUBCOMMAND.fullmatch(second):
-        return f"{program} -m {second}"
+        return _command(next(following, ""), depth + 1)
+    if program.startswith("python") and first == "-m" and _SUBCOMMAND.fullmatch(module := next(following, "")):
+        return f"{program} -m {module}"
     return f"{program} {first}" if program in _WITH_SUBCOMMANDS and _SUBCOMMAND.fullmatch(first) else program
 
 
 def _split(command: str) -> Iterator[str]:
-    lexer = shlex.shlex(command[: 5 * _MAX_CHARS].replace("\\\n", " "), posix=True, punctuation_chars="();<>|&\n")
+    """`shlex` is slow, and is not needed before the first quote, escape or comment."""
+    command, at = command[: 5 * _MAX_CHARS].replace("\\\n", " "), 0
+    while plain := _PLAIN_WORD.match(command, at):
+        yield plain[1].strip("\n") or "\n"
+        at = plain.end()
+    lexer = shlex.shlex(command[at:], posix=True, punctuation_chars="();<>|&\n")
     lexer.whitespace, lexer.whitespace_split = " \t\r", True
     with suppress(ValueError):  # a quote that is still open
         for word in lexer:

@@ -88,7 +88,7 @@ def _read(query: "Query", path: str, outcomes: Path | None, pair_by: str | None)
                 stored = store_outcomes(own.store, settings, str(outcomes), stream, pass_mark=mark)
             if stored.unmatched:
                 warn(f"{outcomes}: {stored.unmatched:,} of its {stored.rows:,} outcomes match no task in {path}.")
-        tables = query.selection.apply(own.load(*wanted))
+        tables = query.selection.apply(own.load(*wanted, cached=False).closed())
     for note in (*tables.notes, *disputes(tables)):
         warn(f"{path}: {wording.notes.note(note)}")
     return tables, unread

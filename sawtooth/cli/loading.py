@@ -2,11 +2,13 @@
 
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,6 +18,10 @@ from sawtooth.settings import Settings, read_settings
 from sawtooth_ingest.errors import InputError
 from sawtooth_reports.words import counted
 
+if TYPE_CHECKING:
+    from sawtooth.local import Folder
+
+NO_TRANSCRIPTS = "No transcripts were found. If they are elsewhere, name their folder in place of --local."
 _QUOTED_ERROR = re.compile(rb"met an error\..{0,40}For example: ", re.DOTALL)
 
 
@@ -39,7 +45,7 @@ def ingest(
         raise typer.Exit(BAD_INPUT)
 
 
-def look_locally() -> dict[Path, list[str]]:
+def look_locally() -> dict["Folder", list[str]]:
     """The transcripts in each of the agents' folders. Says where it looked."""
     from sawtooth import local
 
@@ -48,7 +54,26 @@ def look_locally() -> dict[Path, list[str]]:
     for folder, files in found.items():
         warn(f"  {folder.path} ({folder.agent}): {counted(len(files), 'file') if files else 'none'}")
     warn(local.LIST_PRICES)
-    return {folder.path: files for folder, files in found.items()}
+    return found
+
+
+@contextmanager
+def progress(total_bytes: int) -> Iterator[Callable[[int], object]]:
+    """A bar, on a terminal. Gives the function that moves it."""
+    if not sys.stderr.isatty():
+        yield lambda size: None
+        return
+    from rich.console import Console
+    from rich.progress import DownloadColumn, Progress
+
+    with Progress(
+        *Progress.get_default_columns(), DownloadColumn(), console=Console(stderr=True), transient=True
+    ) as bar:
+        yield partial(bar.advance, bar.add_task("Loading", total=total_bytes or None))
+
+
+def passed_over(names: list[str]) -> str:
+    return f"Passed over {counted(len(names), 'other file')} beside the transcripts, such as {names[0]}."
 
 
 def load_files(
@@ -63,9 +88,6 @@ def load_files(
 
     `tell` hears of the files that were passed over.
     """
-    from rich.console import Console
-    from rich.progress import DownloadColumn, Progress
-
     from sawtooth_ingest.files import find_files
     from sawtooth_ingest.load import Loader
     from sawtooth_ingest.store import Store
@@ -73,20 +95,17 @@ def load_files(
     own = look_locally() if local else {}
     files = find_files([*paths, *chain.from_iterable(own.values())])
     if local and not files:
-        raise InputError("No transcripts were found. If they are elsewhere, name their folder in place of --local.")
-    columns = (*Progress.get_default_columns(), DownloadColumn())
-    progress = Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
-    with progress, Store(folder) as store, Loader(store, settings.keep) as loader:
-        bar = progress.add_task("Loading", total=sum(files.values()) or None)
-        for result in loader.read_files(files, lambda size: progress.advance(bar, size), [*paths, *own]):
+        raise InputError(NO_TRANSCRIPTS)
+    with progress(sum(files.values())) as advance, Store(folder) as store, Loader(store, settings.keep) as loader:
+        for result in loader.read_files(files, advance, [*paths, *(place.path for place in own)]):
             for message in result.messages():
                 warn(message)
     spans = sum(result.spans for result in loader.files)
     unread = sum(not result.complete for result in loader.files)
     read = f"Read {counted(spans, 'span')} from {counted(len(loader.files), 'file')}"
     summary = f"{read}; {loader.new_spans:,} new in {folder}."
-    if others := loader.passed_over:
-        tell(f"Passed over {counted(len(others), 'other file')} beside the transcripts, such as {others[0]}.")
+    if loader.passed_over:
+        tell(passed_over(loader.passed_over))
     return summary + (f" {counted(unread, 'file')} could not be read in full." if unread else ""), unread
 
 

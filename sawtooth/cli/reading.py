@@ -1,7 +1,7 @@
 """The commands that answer from the store."""
 
 import sys
-from functools import partial
+from pathlib import Path
 from secrets import token_hex
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,11 +9,12 @@ import typer
 
 from sawtooth.cli.output import ALERT_REACHED, BAD_INPUT, FAILED, warn, write
 from sawtooth.cli.shared import FilterFlags, Local, Output, StatedTrigger, takes
-from sawtooth.cli.sources import Paths, on_files, on_source
-from sawtooth.settings import AGE, ReportFormat, Severity
+from sawtooth.cli.sources import Paths, analyse_files, local_report, on_source
+from sawtooth.settings import AGE, SUFFIXES, ReportFormat, Severity
 from sawtooth_ingest.errors import InputError
 
 if TYPE_CHECKING:
+    from sawtooth.kept_report import Printed
     from sawtooth.query import Query
     from sawtooth_analysis.tables import Tables
 
@@ -49,13 +50,7 @@ def report(
     ] = None,
 ) -> None:
     """The report: what was spent, and the one thing to change for each agent."""
-    from sawtooth.kept_report import kept_report
-    from sawtooth.notify.publishing import RenderedReport, format_of, publish
-    from sawtooth_analysis.advice import health
-    from sawtooth_reports.outline import worst
-    from sawtooth_reports.wording.json import as_json
-
-    format = format or format_of(output)
+    format = format or _format_of(output)
     if cluster and local:
         raise InputError("A cluster cannot read your home folder. Leave out --cluster or --local.")
     if cluster and not paths:
@@ -71,12 +66,13 @@ def report(
         topic = f"report {flags.agent} {AGE.findall(flags.since or '')}"
         topic += f" {flags.project}" if flags.project else ""
         recipients = Recipients.of(notify, flags.folder, topic, min_severity, changes_only)
-    query = flags.query(trigger)
-    if not (paths or local or query.store.exists()):
-        _warn_of_no_store(query)
-    load, unread = partial(query.load, for_report=True), 0
-    if paths or local or notify or format not in ("text", "json"):  # charts must come from the figures' own tables
-        tables, unread = _analyse_files(query, paths or [], local, cluster) if paths or local else (load(), 0)
+    if notify or format not in ("text", "json"):  # charts must come from the figures' own tables
+        from sawtooth.notify.publishing import RenderedReport, publish
+        from sawtooth_analysis.advice import health
+        from sawtooth_reports.outline import worst
+
+        query = flags.query(trigger)
+        tables, unread = _analyse(query, paths or [], local, cluster)
         titles = not notify or query.settings.previews
         result = health.report(tables, query.selection, query.settings, query.now, unread, titles=titles)
         rendered = RenderedReport(result, query.selection.apply(tables), f"report-{token_hex(2)}", query.now, detail)
@@ -85,10 +81,9 @@ def report(
             publish(rendered.edition(), flags.folder, recipients)
         severity, is_whole = worst(result.alerts), result.is_whole
     else:
-        with query.store:
-            kept = kept_report(query, load)
-        write(as_json(kept.json) if format == "json" else kept.detailed if detail else kept.short, output)
-        severity, is_whole = kept.severity, kept.is_whole
+        printed, unread = _printed(flags, trigger, paths or [], local, cluster)
+        write(printed.as_json() if format == "json" else printed.detailed if detail else printed.short, output)
+        severity, is_whole = printed.severity, printed.is_whole
     if not is_whole:
         raise typer.Exit(FAILED)
     if unread:
@@ -97,11 +92,37 @@ def report(
         raise typer.Exit(ALERT_REACHED)
 
 
-def _analyse_files(query: "Query", paths: list[str], local: bool, cluster: str | None) -> tuple["Tables", int]:
+def _format_of(output: Path | None) -> ReportFormat:
+    suffix = output.suffix.lower() if output else ""
+    if suffix in (".pdf", ".docx", ".xlsx", ".csv"):
+        raise InputError(f"A report cannot be written as {suffix}. Use .html, which prints well, or .md or .json.")
+    return next((format for format, suffixes in SUFFIXES.items() if suffix in suffixes), "text")
+
+
+def _printed(
+    flags: FilterFlags, trigger: str | None, paths: list[str], local: bool, cluster: str | None
+) -> tuple["Printed", int]:
+    """From the last run, where that still holds."""
+    from sawtooth.kept_report import Printed, kept_report
+
+    if local and not (paths or flags.since or flags.until):
+        return local_report(flags, trigger)
+    query = flags.query(trigger)
+    if paths or local:
+        tables, unread = _analyse(query, paths, local, cluster)
+        return Printed.of(tables, query, unread), unread
+    with query.store:
+        return kept_report(query, lambda: _analyse(query, paths, local, cluster)[0]), 0
+
+
+def _analyse(query: "Query", paths: list[str], local: bool, cluster: str | None) -> tuple["Tables", int]:
     """Also returns how many files could not be read in full."""
+    if not (paths or local):
+        if not query.store.exists():
+            _warn_of_no_store(query)
+        return query.load(for_report=True), 0
     if not cluster:
-        with on_files(query, paths, local) as (own, unread):
-            return own.load(for_report=True), unread
+        return analyse_files(query, paths, local, for_report=True)
     from sawtooth.cluster import analyse, connect
 
     with connect(cluster) as client:
@@ -203,7 +224,7 @@ def warn_if_doubtful(query: "Query") -> None:
 
     for note in (*query.everything.notes, *disputes(query.selected)):
         warn(wording.notes.note(note))
-    if not query.store.exists():
+    if query.of_files is None and not query.store.exists():
         _warn_of_no_store(query)
     elif query.selected.tasks.is_empty():
         warn(wording.notes.no_tasks(why_empty(query.everything, query.selection)))

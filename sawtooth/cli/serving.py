@@ -49,7 +49,7 @@ def serve(
     settings = flags.merged_settings()
     with _until_stopped():
         from sawtooth import server
-        from sawtooth.local import following
+        from sawtooth.local.following import following
         from sawtooth.notify import scheduling
         from sawtooth_ingest.store import Store
 

@@ -5,19 +5,12 @@ from typing import Self, cast
 
 import msgspec
 
-from sawtooth.settings import ReportFormat
+from sawtooth.settings import SUFFIXES, ReportFormat
 from sawtooth_analysis.advice.alerts.runaway import RUNAWAY_TASK
 from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.advice.runaways import Runaway
 from sawtooth_reports import archive
 from sawtooth_reports.message import Message, message
-
-SUFFIXES: dict[ReportFormat, tuple[str, ...]] = {
-    "text": (".txt",),
-    "json": (".json",),
-    "markdown": (".md", ".markdown"),
-    "html": (".html", ".htm"),
-}
 
 
 class Edition(msgspec.Struct, frozen=True):

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sawtooth.notify import files
-from sawtooth.notify.edition import SUFFIXES, Edition
+from sawtooth.notify.edition import Edition
 from sawtooth.settings import ReportFormat
 from sawtooth_analysis.advice.health import Report
 from sawtooth_analysis.tables import Tables
-from sawtooth_ingest.errors import InputError
 from sawtooth_reports import archive, text
 from sawtooth_reports.documents import render
 from sawtooth_reports.escape import printable
@@ -29,13 +28,6 @@ Copies = Iterable[tuple[Path, ReportFormat]]
 
 class PublishingError(OSError):
     """A report was not saved, or did not reach everyone. The message holds no secret."""
-
-
-def format_of(output: Path | None) -> ReportFormat:
-    suffix = output.suffix.lower() if output else ""
-    if suffix in (".pdf", ".docx", ".xlsx", ".csv"):
-        raise InputError(f"A report cannot be written as {suffix}. Use .html, which prints well, or .md or .json.")
-    return next((format for format, suffixes in SUFFIXES.items() if suffix in suffixes), "text")
 
 
 def archive_of(store_folder: Path) -> Path:

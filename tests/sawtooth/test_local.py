@@ -10,29 +10,12 @@ import zstandard
 
 import sawtooth
 from launching import started, until
-from sawtooth.local import Follower
+from sawtooth.local.following import Follower
 from sawtooth.settings import Settings
 from sawtooth_ingest.store import Store
 from transcribing import Claude, Codex, Gemini, Pi
 
-MOVERS = (
-    "CLAUDE_CONFIG_DIR",
-    "CODEX_HOME",
-    "GEMINI_CLI_HOME",
-    "PI_CODING_AGENT_DIR",
-    "PI_CODING_AGENT_SESSION_DIR",
-    "OPENCLAW_STATE_DIR",
-)
-
-
-@pytest.fixture(autouse=True)
-def home(tmp_path_factory, monkeypatch):
-    home = tmp_path_factory.mktemp("home")
-    for name in ("HOME", "USERPROFILE"):
-        monkeypatch.setenv(name, str(home))
-    for name in MOVERS:
-        monkeypatch.delenv(name, raising=False)
-    return home
+pytestmark = pytest.mark.usefixtures("home")
 
 
 def snapshot(folder):

@@ -5,22 +5,19 @@ An entry is a zip archive. It takes its name only once it is whole, and its chec
 
 import os
 import shutil
-import sys
 import time
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from hashlib import blake2b
 from pathlib import Path
 from typing import Self
 from uuid import uuid4
-
-import msgspec
 
 import sawtooth_analysis
 import sawtooth_ingest
 from sawtooth_analysis import price_list
 from sawtooth_ingest.store import Store
+from sawtooth_ingest.version import code_version, digest
 
 FOLDER = "store.cache"
 _UNCACHED_SPANS = 10_000
@@ -33,20 +30,8 @@ def is_worthwhile(spans: int) -> bool:
     return spans > _UNCACHED_SPANS
 
 
-def _digest(value: object) -> str:
-    return blake2b(repr(msgspec.to_builtins(value)).encode(), digest_size=16).hexdigest()
-
-
-def code_version() -> str:
-    """The source itself, since an editable install keeps its number, and the version of every library."""
-    packages = (Path(package.__path__[0]) for package in (sawtooth_analysis, sawtooth_ingest))
-    sources = [blake2b(path.read_bytes()).hexdigest() for folder in packages for path in sorted(folder.rglob("*.py"))]
-    libraries = dict.fromkeys(name for folder in sys.path for name in sorted(Path(folder).glob("*.dist-info")))
-    return _digest([sys.version, sources, [path.name for path in libraries]])
-
-
 # Taken now, because a server goes on running the code that it imported.
-_CODE_VERSION = code_version()
+_CODE_VERSION = code_version(sawtooth_analysis, sawtooth_ingest)
 
 
 class Cache:
@@ -59,7 +44,7 @@ class Cache:
     def __init__(self, store: Store) -> None:
         self._store, self._folder = store, store.folder / FOLDER
         self._drafts = self._folder / f"{uuid4().hex}.drafts"
-        self._version = _CODE_VERSION, _digest(price_list.downloaded())  # the bundled list comes with a library
+        self._version = _CODE_VERSION, price_list.version()
         self._used: set[Path] = set()
 
     def __enter__(self) -> Self:
@@ -108,7 +93,7 @@ class Cache:
                     path.unlink()
 
     def _entry(self, key: object) -> Path:
-        entry = self._folder / f"{_digest([self._version, key])}.zip"
+        entry = self._folder / f"{digest([self._version, key])}.zip"
         self._used.add(entry)
         return entry
 

@@ -42,6 +42,10 @@ _TERMS = {
     "speed": "speed",
     "inference_geo": "inference_geo",
 }
+_NESTED_COUNTS = {
+    "cache_write_1h_tokens": ("cache_creation", "ephemeral_1h_input_tokens"),
+    "reasoning_tokens": ("output_tokens_details", "thinking_tokens"),
+}
 _HAS_TERMS = re.compile("|".join((*_TERMS, "total_cost")))
 
 
@@ -106,15 +110,17 @@ def _read_terms(row: Row, document: Any) -> None:
 
 
 def anthropic_counts(usage: Attributes) -> dict[str, int]:
-    return counts_by_column(
-        dict(_leaves(usage)) | usage,
+    counts = counts_by_column(
+        usage,
         uncached_input_tokens="input_tokens",
         cache_read_tokens="cache_read_input_tokens",
         cache_write_tokens="cache_creation_input_tokens",
-        cache_write_1h_tokens="cache_creation.ephemeral_1h_input_tokens",
         output_tokens="output_tokens",
-        reasoning_tokens="output_tokens_details.thinking_tokens",
     )
+    for column, (holder, name) in _NESTED_COUNTS.items():
+        if isinstance(inner := usage.get(holder), dict) and inner.get(name):
+            counts |= counts_by_column(inner, **{column: name})
+    return counts
 
 
 def read_passes(row: Row, iterations: Any) -> None:

@@ -8,11 +8,14 @@ from functools import lru_cache
 import msgspec
 
 from sawtooth_ingest.errors import InputError
+from sawtooth_ingest.files import open_file
 from sawtooth_ingest.formats import limits
+from sawtooth_ingest.formats.containers.source import open_source
+from sawtooth_ingest.formats.containers.split import split
 from sawtooth_ingest.formats.fields import Fields
 from sawtooth_ingest.formats.layouts import otlp_json, otlp_protobuf
 from sawtooth_ingest.formats.layouts.catalog import format_of
-from sawtooth_ingest.formats.record import Batch, Record
+from sawtooth_ingest.formats.record import Batch, File, Record
 from sawtooth_ingest.formats.values import parse_json, plain
 from sawtooth_ingest.span import Problem
 
@@ -49,12 +52,26 @@ def decode(record: Record | Problem) -> Batch:
                 with _isolated(batch):
                     _read_value({name: plain(cell) for name, cell in row.items()}, batch)
         case "transcript":
-            batch.spans, batch.is_recognised = record.spans, True
+            batch.spans, batch.sessions, batch.is_recognised = record.spans, record.sessions, True
+        case "file" if record.file:
+            batch.is_recognised = True
+            for part in map(decode, _parts_of(record.file)):
+                batch.spans += part.spans
+                batch.problems += part.problems + part.strays
+                batch.sessions = batch.sessions or part.sessions
         case "spanless":
             batch.strays.append(Problem("the rest was skipped: it holds no span", record.place))
         case ending:
             _damaged(record.content, Problem(_ENDINGS[ending], record.place, ending == "unfinished"), batch)
     return batch
+
+
+def _parts_of(file: File) -> Iterator[Record | Problem]:
+    try:
+        with open_file(str(file.path)) as stream:
+            yield from split(open_source(stream), file.name)
+    except InputError as error:
+        yield Problem.of(error)
 
 
 @contextmanager

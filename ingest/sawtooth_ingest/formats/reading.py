@@ -7,7 +7,7 @@ from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import limits, unknown
 from sawtooth_ingest.formats.containers.source import Source
 from sawtooth_ingest.formats.containers.split import HEAD_BYTES, split
-from sawtooth_ingest.formats.record import Batch, Record
+from sawtooth_ingest.formats.record import Batch, Record, Sessions
 from sawtooth_ingest.span import Problem
 
 
@@ -20,8 +20,8 @@ class Reading:
 
     def __init__(self) -> None:
         self.is_given_up = False  # parts that were split off since then do not count
-        self.is_transcript = self._is_recognised = self._is_console = False
-        self.sessions: set[str] = set()  # a transcript's trace ids
+        self._is_recognised = self._is_console = False
+        self.sessions: Sessions | None = None
         self._head = b""
         self._held: list[Batch] = []
         self._offsets: deque[int] = deque()  # where each part that awaits judgement ended
@@ -30,9 +30,6 @@ class Reading:
     def parts(self, source: Source, name: str = "") -> Iterator[Record | Problem]:
         self._head = bytes(source.peek(HEAD_BYTES))
         for part in split(source, name):
-            if isinstance(part, Record) and part.kind == "transcript":
-                self.is_transcript = True
-                self.sessions.update(span.trace_id for span in part.spans)
             self._offsets.append(source.offset)
             yield part
             if self.is_given_up:
@@ -40,12 +37,13 @@ class Reading:
 
     def fail(self, error: InputError) -> None:
         """The file cannot be read at all."""
-        self._held.append(Batch(problems=[Problem(str(error))]))
+        self._held.append(Batch(problems=[Problem.of(error)]))
 
     def judge(self, batch: Batch, has_spans: bool) -> list[Problem]:
         offset = self._offsets.popleft()
         self._is_recognised |= batch.is_recognised
         self._is_console |= batch.is_console
+        self.sessions = self.sessions or batch.sessions
         self._held.append(batch)
         problems = []
         if self._is_recognised:

@@ -1,6 +1,7 @@
 """What passes from splitting a file to decoding it, and what comes back. Both can be pickled."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -15,19 +16,41 @@ ROWS_PER_RECORD = 512
 _SPAN_BYTES = 256
 
 
+class Sessions(msgspec.Struct):
+    """What a transcript held."""
+
+    span_ids: dict[str, list[str]]  # by trace id
+    projects: dict[str, str | None]  # by working folder, where that was looked up on this disk
+
+    @classmethod
+    def of(cls, spans: list[Span], projects: dict[str, str | None]) -> "Sessions":
+        span_ids: dict[str, list[str]] = {}
+        for span in spans:
+            span_ids.setdefault(span.trace_id, []).append(span.span_id)
+        return cls(span_ids, projects)
+
+
+class File(msgspec.Struct):
+    name: str  # as it is shown
+    path: Path
+    size: int
+
+
 class Record(msgspec.Struct):
     """A part of a file that can be decoded without the rest.
 
     `text` lay between JSON values. `unfinished` is the end of a file that is still being written,
     and `cut` the end of a document that will never be whole. `spanless` is the rest of a file, which was only
-    searched. A `transcript` is decoded as it is split.
+    searched. A `transcript` is decoded as it is split, unless it is a `file` that any process can read for itself.
     """
 
-    kind: Literal["json", "protobuf", "rows", "text", "unfinished", "cut", "spanless", "transcript"]
+    kind: Literal["json", "protobuf", "rows", "text", "unfinished", "cut", "spanless", "transcript", "file"]
     place: str
     content: bytes = b""
     rows: list[tuple[str, dict[str, Any]]] = []  # each with its own place
     spans: list[Span] = []
+    sessions: Sessions | None = None
+    file: File | None = None
 
     def size(self) -> int:
         """Roughly, in bytes."""
@@ -46,6 +69,7 @@ class Batch(msgspec.Struct):
     strays: list[Problem] = []
     is_recognised: bool = False
     is_console: bool = False  # of a format that is printed amid a program's other output
+    sessions: Sessions | None = None
 
     def add(self, decode: Callable[[T], Span], items: Iterable[T], noun: str = "span") -> None:
         """Decodes each item by itself, so that a bad one does not take its neighbours with it."""

@@ -10,6 +10,7 @@ import warnings
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -27,6 +28,8 @@ _BASE64 = {
 }
 _NUMBER = re.compile(r"\d{1,20}(\.\d{0,20})?([eE][+-]?\d{1,2})?")
 _FRACTION = re.compile(r"(?<=:\d\d)[.,](\d+)")
+# As JavaScript writes them. Neighbouring ones share their minute.
+_USUAL_TIME = re.compile(r"(20\d\d-\d\d-\d\dT(?:[01]\d|2[0-3]):\d\d):([0-5]\d)\.(\d{3})Z", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PYTHON_TEXT = re.compile(r"""(?<=[\[{:, ])(?:'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -67,6 +70,9 @@ def time_ns(value: object, unit: int | None = None) -> int | None:
 
     A number's size gives its unit if that is not known: any date from 1974 to 2262 is unambiguous.
     """
+    if type(value) is str and (usual := _USUAL_TIME.fullmatch(value)):
+        with suppress(InputError):  # the general case words the fault
+            return _minute_ns(usual[1]) + int(usual[2] + usual[3]) * 10**6
     match value:
         case None | "" | 0 | "0":
             return None
@@ -83,6 +89,11 @@ def time_ns(value: object, unit: int | None = None) -> int | None:
     if not 0 <= found < 2**63:
         raise InputError(f"the time {_quote(value)} is not between 1970 and 2262")
     return found or None
+
+
+@lru_cache(maxsize=256)
+def _minute_ns(minute: str) -> int:
+    return _iso_ns(minute + "Z")
 
 
 def _iso_ns(text: str) -> int:

@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
@@ -84,6 +84,8 @@ _REMEMBER = f"""
 _DELETE_SPANS = """
     DELETE FROM spans USING doomed WHERE spans.trace_id = doomed.trace_id AND spans.span_id = doomed.span_id
 """
+
+_IS_TAKEN_OUT = "spans.trace_id = doomed.trace_id AND split_part(spans.span_id, '+', 1) = doomed.span_id"
 
 
 class Store:
@@ -178,6 +180,14 @@ class Store:
             [(removed,)] = connection.execute(_DELETE_SPANS).fetchall()
         return int(removed)
 
+    def take_out(self, span_ids: Mapping[str, Collection[str]]) -> None:
+        """Undoes the adding of these spans, by trace id, and of the passes that were billed beside them."""
+        if pairs := [{"trace_id": trace_id, "span_id": own} for trace_id, ids in span_ids.items() for own in ids]:
+            with self._transaction() as connection:
+                connection.register("doomed", pa.Table.from_pylist(pairs))
+                connection.execute(evidence.tally(f"(FROM spans SEMI JOIN doomed ON {_IS_TAKEN_OUT})", -1))
+                connection.execute(f"DELETE FROM spans USING doomed WHERE {_IS_TAKEN_OUT}")
+
     def pruned_in_part(self, trace_ids: Collection[str]) -> set[str]:
         """Those of the traces that have pruned spans which were not loaded again."""
         query = """
@@ -207,6 +217,10 @@ class Store:
 
     def size_bytes(self) -> int:
         return sum(state[0] for state in self._database.file_states() if state)
+
+    def file_states(self) -> Hashable:
+        """Changes with every write to the store's files, by whatever program."""
+        return self._database.file_states()
 
     def revision(self) -> Hashable:
         """Changes whenever any process changes the data, and now and then without. It takes no lock."""

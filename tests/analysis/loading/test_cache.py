@@ -204,13 +204,13 @@ def test_another_price_list_is_not_answered_from_the_cache(store, prices):
 def test_an_edit_or_another_library_is_another_version_of_the_code(store, derived, tmp_path, monkeypatch):
     copy = shutil.copytree(sawtooth_analysis.__path__[0], tmp_path / "copy")
     monkeypatch.setattr(sawtooth_analysis, "__path__", [str(copy)])
-    versions = [cache.code_version()]
+    versions = [cache.code_version(sawtooth_analysis)]
     with (copy / "derive" / "content" / "edits.py").open("a") as file:
         file.write("\n")
-    versions.append(cache.code_version())
+    versions.append(cache.code_version(sawtooth_analysis))
     (tmp_path / "polars-99.0.dist-info").mkdir()
     monkeypatch.syspath_prepend(tmp_path)
-    versions.append(cache.code_version())
+    versions.append(cache.code_version(sawtooth_analysis))
     assert len(set(versions)) == 3
 
     store.add(to_rows(tasks(0)))

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import sawtooth
-from sawtooth_ingest.formats.transcripts.projects import repository
+from sawtooth_ingest.projects import repository
 from transcribing import Claude
 
 

@@ -29,11 +29,16 @@ _UNCHECKED_LINE_BYTES = 32 * limits.MB
 _State = Literal["whole", "damaged", "open"]
 
 
-def split(source: Source) -> Iterator[Record]:
-    line, indent, starts_line = 1, b"", True
+def split(source: Source, line: int = 1) -> Iterator[Record]:
+    indent, starts_line = b"", True
+    most = min(_UNCHECKED_LINE_BYTES, limits.MAX_RECORD_BYTES)
     item = 0  # counts from 1 inside an outermost array
-    is_first = True  # no earlier value shows that the file is a series of them
+    is_first = line == 1  # no earlier value shows that the file is a series of them
     while True:
+        # Nearly every record is a plain line, and those are spared the rest.
+        while starts_line and not item and (content := source.take_line(b'{"', b"}\n", most)):
+            yield Record("json", f"line {line}", content)
+            line, is_first = line + 1, False
         gap = source.take(source.distance_to(_CONTENT))
         if b"\n" in gap:
             line, starts_line = line + gap.count(b"\n"), True
@@ -53,7 +58,7 @@ def split(source: Source) -> Iterator[Record]:
             source.take(1)
             item, starts_line = 1, False
             continue
-        if starts_line and not item and (size := _object_line(source)):
+        if starts_line and not item and (size := _object_line(source, most)):
             yield Record("json", place, source.take(size))
             line, is_first = line + 1, False
             continue
@@ -71,11 +76,11 @@ def split(source: Source) -> Iterator[Record]:
         line, starts_line = line + content.count(b"\n"), False
 
 
-def _object_line(source: Source) -> int:
+def _object_line(source: Source, most: int) -> int:
     """The length of the next line if it seems to be one object. The decoder checks it in any case."""
     if not _OBJECT.match(source.peek(64)):
         return 0
-    size = source.line_length(min(_UNCHECKED_LINE_BYTES, limits.MAX_RECORD_BYTES))
+    size = source.line_length(most)
     return size if bytes(source.peek(size)[-8:]).rstrip().endswith(b"}") else 0
 
 

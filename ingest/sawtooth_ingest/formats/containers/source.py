@@ -18,6 +18,7 @@ from typing import IO, Any
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import limits
+from sawtooth_ingest.formats.record import File
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -38,6 +39,7 @@ class Source:
 
     def __init__(self, chunks: Iterator[bytes], file: IO[bytes] | None = None) -> None:
         self._file = file  # of which these are the very bytes
+        self.on_disk: File | None = None  # where any process can open it again
         self.offset = 0
         self.fault: EOFError | InputError | None = None  # EOFError: the compressed stream is unfinished
         self._chunks = chunks
@@ -81,6 +83,15 @@ class Source:
             if held >= most or len(self.peek(2 * held + 1)) == held:
                 return 0
         return end - self._at
+
+    def take_line(self, start: bytes, end: bytes, most: int) -> bytes:
+        """The next line, if it is at hand and starts and ends so. Else nothing."""
+        data, at = self._data, self._at
+        after = data.startswith(start, at) and data.find(b"\n", at, at + most) + 1
+        if not data.endswith(end, at, after):
+            return b""
+        self._at, self.offset = after, self.offset + after - at
+        return data[at:after]
 
     def take(self, size: int) -> bytes:
         taken = bytes(self.peek(size))

@@ -31,7 +31,7 @@ def split(source: Source, name: str) -> Iterator[Record | Problem]:
     elif header := csv.find_header(head):
         parts = csv.split(source, header)
     elif transcripts.SIGN.search(head):
-        parts = transcripts.read(json.split(source), name)
+        parts = transcripts.read(json.split(source), name, source.on_disk)
     else:
         parts = _while_promising(json.split(source), source)
 
@@ -40,10 +40,12 @@ def split(source: Source, name: str) -> Iterator[Record | Problem]:
         for part in parts:
             yield part
     except InputError as error:
-        yield Problem(str(error), f"after {part.place}" if part and part.place else "")
+        yield Problem.of(error, f"after {part.place}" if part and part.place else "")
         return
+    if isinstance(part, Record) and part.kind == "file":
+        return  # whoever reads it will meet its faults
     if isinstance(source.fault, InputError):
-        yield Problem(str(source.fault))
+        yield Problem.of(source.fault)
     elif source.fault and not (isinstance(part, Record) and part.kind in ("cut", "unfinished")):
         yield Record("unfinished", part.place and f"after {part.place}") if part else Record("cut", "")
 

@@ -4,12 +4,12 @@ To add an agent, write a `Transcript` and list it here and in `dialects.transcri
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import limits
-from sawtooth_ingest.formats.record import Record
+from sawtooth_ingest.formats.record import File, Record, Sessions
 from sawtooth_ingest.formats.transcripts.claude_code import ClaudeCode
 from sawtooth_ingest.formats.transcripts.codex import Codex
 from sawtooth_ingest.formats.transcripts.gemini_cli import GeminiCli
@@ -24,12 +24,26 @@ AGENTS: tuple[type[Transcript], ...] = (ClaudeCode, Codex, Pi, GeminiCli)
 SIGN = re.compile(rb'"(?:parentUuid|leafUuid|sessionId|messageId|payload|record_type|session)"')
 _OPENING_RECORDS = 50
 _OPENING_BYTES = 4 * limits.MB
-_SPANS_PER_RECORD = 5_000
 _ODD_SHAPE = (TypeError, AttributeError, LookupError, ValueError, RecursionError)
 
 
-def read(records: Iterator[Record], name: str) -> Iterator[Record | Problem]:
-    """The spans and problems of a transcript. The records of any other file pass through."""
+def read(records: Iterator[Record], name: str, file: File | None = None) -> Iterator[Record | Problem]:
+    """A transcript's spans and problems, or just its `file` if it has one. The records of any other pass through."""
+    agent, opening = recognise(records)
+    if agent is None:
+        yield from chain(opening, records)
+    elif file:
+        yield Record("file", "", file=file)
+    else:
+        transcript = agent(name)
+        problems = read_on(transcript, chain(opening, records))
+        spans = transcript.finish()
+        yield Record("transcript", "", spans=spans, sessions=Sessions.of(spans, transcript.looked_up))
+        yield from unreadable_versions(transcript) + problems
+
+
+def recognise(records: Iterator[Record]) -> tuple[type[Transcript] | None, list[Record]]:
+    """The agent whose transcript this is, if any, and the records that were taken to tell."""
     opening, size = [], 0
     for record in islice(records, _OPENING_RECORDS):
         opening.append(record)
@@ -40,14 +54,13 @@ def read(records: Iterator[Record], name: str) -> Iterator[Record | Problem]:
         except InputError:
             entry = {}
         if agent := next((agent for agent in AGENTS if agent.claims(entry)), None):
-            yield from _read_whole(agent(name), chain(opening, records))
-            return
+            return agent, opening
         if (size := size + len(record.content)) > _OPENING_BYTES:
             break
-    yield from chain(opening, records)
+    return None, opening
 
 
-def _read_whole(transcript: Transcript, records: Iterator[Record]) -> Iterator[Record | Problem]:
+def read_on(transcript: Transcript, records: Iterable[Record]) -> list[Problem]:
     problems: list[Problem] = []
     found = barren_records = barren_bytes = 0
     try:
@@ -59,17 +72,19 @@ def _read_whole(transcript: Transcript, records: Iterator[Record]) -> Iterator[R
             if barren_records > limits.MAX_BARREN_RECORDS or barren_bytes > limits.MAX_BARREN_BYTES:
                 raise InputError(limits.barren())
     except InputError as error:
-        problems.append(Problem(str(error)))
-    spans = transcript.finish()
-    for at in range(0, len(spans) or 1, _SPANS_PER_RECORD):
-        yield Record("transcript", "", spans=spans[at : at + _SPANS_PER_RECORD])
-    for version, is_readable in transcript.readable.items():
-        if not is_readable:
-            yield Problem(
-                f"the token counts in this transcript of {transcript.describe(version)} cannot be read. "
-                "Its format may be one that this release does not know; the agent's telemetry has the same counts"
-            )
-    yield from problems
+        problems.append(Problem.of(error))
+    return problems
+
+
+def unreadable_versions(transcript: Transcript) -> list[Problem]:
+    return [
+        Problem(
+            f"the token counts in this transcript of {transcript.describe(version)} cannot be read. "
+            "Its format may be one that this release does not know; the agent's telemetry has the same counts"
+        )
+        for version, is_readable in transcript.readable.items()
+        if not is_readable
+    ]
 
 
 def _read_record(transcript: Transcript, record: Record) -> list[Problem]:

@@ -88,6 +88,7 @@ class ClaudeCode(Transcript):
     def finish(self) -> list[Span]:
         for session, title in self._titles.items():
             if thread := self._threads.get((session, None)):
+                thread.titles.clear()
                 thread.name(title)
         return super().finish()
 

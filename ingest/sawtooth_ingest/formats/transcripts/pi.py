@@ -1,5 +1,7 @@
 """pi, and OpenClaw, which is built on it: a tree of entries, with one for each message."""
 
+from msgspec.structs import replace
+
 from sawtooth_ingest.dialects.values import counts_by_column
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats.transcripts.transcript import (
@@ -67,10 +69,8 @@ class Pi(Transcript):
         return f"{self.title} (session format {self._format})"
 
     def finish(self) -> list[Span]:
-        spans = super().finish()
-        for span in spans:  # the sign may have come after an earlier reading
-            span.revision += self.agent == "openclaw"
-        return spans
+        # The sign may have come after an earlier reading.
+        return [replace(span, revision=span.revision + (self.agent == "openclaw")) for span in super().finish()]
 
     def _note_maker(self, *signs: object) -> None:
         """No entry is there to say which of the two wrote the file."""

@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 
 from sawtooth_ingest.dialects import values
 from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.formats.transcripts.projects import repository
 from sawtooth_ingest.formats.values import SECOND, SPAN_DIGITS, TRACE_DIGITS, time_ns
+from sawtooth_ingest.projects import repository
 from sawtooth_ingest.schema import TRANSCRIPT_SCOPE
 from sawtooth_ingest.span import Span
 from sawtooth_ingest.targets import target
@@ -40,6 +40,7 @@ class Transcript(ABC):
         self.version: str | None = None
         self.folder: str | None = None
         self.project: str | None = None
+        self.looked_up: dict[str, str | None] = {}  # the project of the folder, if this disk had a say in it
         self.git_branch: object = None
         # For each version that the model answered under, whether the usage of any answer could be read.
         self.readable: dict[str | None, bool] = {}
@@ -62,14 +63,19 @@ class Transcript(ABC):
         """The first folder names the project, since an agent moves about within it."""
         if self.folder is None and isinstance(folder, str):
             self.folder, self.project = folder, repository(folder, may_look=self._is_on_disk)
+            self.looked_up = {folder: self.project} if self._is_on_disk else {}
 
     def finish(self) -> list[Span]:
+        """The spans so far. Reading may go on afterwards."""
+        read = len(self.spans)
         for thread in self.threads:
             thread.finish()
-        resource = {"service.name": self.agent}
-        for span in self.spans.values():
-            span.resource, span.scope = resource, TRANSCRIPT_SCOPE + self.agent
-        return list(self.spans.values())
+        spans, resource, scope = list(self.spans.values()), {"service.name": self.agent}, TRANSCRIPT_SCOPE + self.agent
+        for span in spans:
+            span.resource, span.scope = resource, scope
+        for _ in spans[read:]:
+            self.spans.popitem()  # a title may yet change
+        return spans
 
 
 class Thread:
@@ -84,7 +90,7 @@ class Thread:
         self.now = 0
         self.last_call: Span | None = None
         self.tools: dict[str, Span] = {}  # by the agent's id
-        self._title, self._namings = "", 0
+        self.titles: list[str] = []
         self._standing = standing
         self._transcript = transcript
         self._trace_id = _trace_id(session)
@@ -155,12 +161,13 @@ class Thread:
     def name(self, title: object) -> None:
         """The agent's own name for the session. The latest counts."""
         if title and isinstance(title, str):
-            self._title, self._namings = title, self._namings + 1
+            self.titles.append(title)
 
     def finish(self) -> None:
-        if self._title and self.last_call:
-            span = self.add("title", self._trace_id, self.last_call.end_ns, self.last_call.end_ns, title=self._title)
-            span.revision += self._namings + len(self._transcript.spans)
+        if self.titles and self.last_call:
+            end = self.last_call.end_ns
+            span = self.add("title", self._trace_id, end, end, title=self.titles[-1])
+            span.revision += len(self.titles) + len(self._transcript.spans)
 
     def result(self, id_: object, content: object, failed: object = None) -> None:
         """Came just now. Only the first counts: a later copy may have been cleared."""
