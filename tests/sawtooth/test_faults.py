@@ -93,7 +93,7 @@ def panic(*_):
 @pytest.mark.usefixtures("two_agents")
 def test_a_failure_on_one_agent_leaves_the_others_report(command, monkeypatch):
     decide = health.decide
-    monkeypatch.setattr(health, "decide", lambda s, *rest: (decide if s.name == "b" else panic)(s, *rest))
+    monkeypatch.setattr(health, "decide", lambda s, *a, **k: (decide if s.name == "b" else panic)(s, *a, **k))
     status, output, _ = command("report", "--format", "json")
     result = json.loads(output)
     assert (status, [entry["agent"] for entry in result["agents"]]) == (3, ["b"])
