@@ -68,8 +68,8 @@ def visit(main, page="overview", /, **params):
 
 def finished(visitor):
     """Sends an upload, and waits for its job."""
-    if "job" in visitor.run().session_state:
-        visitor.session_state["job"].result.exception(60)
+    for job in visitor.run().session_state["uploads"].jobs:
+        job.result.exception(60)
     return visitor.run()
 
 

@@ -7,20 +7,16 @@ from functools import cached_property
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.advice import doctor, health, success, waste
-from sawtooth_analysis.advice.agent import Agent
+from sawtooth_analysis.advice import doctor, health, success
 from sawtooth_analysis.advice.comparison import metrics
 from sawtooth_analysis.advice.policy import Policy
-from sawtooth_analysis.advice.policy.triggers import same_trigger
-from sawtooth_analysis.advice.replay.engine import Change
-from sawtooth_analysis.advice.replay.predict import Prediction, Replay
-from sawtooth_analysis.advice.sharing import SharedSetting, policy_of, shared_settings
+from sawtooth_analysis.advice.sharing import policy_of, shared_settings
 from sawtooth_analysis.advice.views import curves, listing
+from sawtooth_analysis.advice.views.grounds import Grounds
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
 
-_OFFERED_TASKS = 50
 _TREND_PERIODS = ((timedelta(days=2), "1h"), (timedelta(days=60), "1d"), (timedelta(days=400), "1w"))
 
 
@@ -32,59 +28,20 @@ class AgentResults:
     results: "Results"
 
     @cached_property
-    def _shared(self) -> tuple[SharedSetting, Agent]:
-        results = self.results
-        both = replace(results.selection, agent=self.health.agent).with_period_before(results.report.generated_at)
-        settings = shared_settings(both.apply(results.everything), results.options, results.selection)
-        return next((s, agent) for s in settings for agent in s.all_models if agent.model == self.health.model)
-
-    @property
-    def agent(self) -> Agent:
-        return self._shared[1]
-
-    @property
-    def _is_own(self) -> pl.Expr:
-        is_named = (pl.col("agent") == self.health.agent) & pl.col("model").eq_missing(self.health.model)
-        return is_named & ~pl.col("running")
+    def grounds(self) -> Grounds:
+        """Of its decision, which it must have."""
+        results, decision = self.results, self.health.decision
+        assert decision
+        now = results.report.generated_at
+        both = replace(results.selection, agent=decision.agent).with_period_before(now).apply(results.everything)
+        settings = shared_settings(both, results.options, results.selection.closed(now))
+        return Grounds(decision, next(own for own in settings if own.leader.model == decision.models[0]))
 
     @property
     def tasks(self) -> pl.DataFrame:
         """Those of the period, under any trigger."""
-        return self.results.tables.tasks.filter(self._is_own)
-
-    @cached_property
-    def task_curves(self) -> curves.TaskCurves:
-        return curves.of_tasks(self.results.tables.where(self._is_own).without(self.health.triggers))
-
-    @cached_property
-    def replay(self) -> Replay | None:
-        return self._shared[0].replay(self.agent, Change())
-
-    @cached_property
-    def sweep(self) -> dict[int, Prediction]:
-        """By trigger, without a round one that is as good as today's."""
-        if not ((decision := self.health.decision) and self.health.is_current):
-            return {}
-        today = decision.policy.fires_at
-        named = (today, decision.trigger_tokens)
-        every = {prediction.trigger_tokens: prediction for prediction in decision.advice.sweep}
-        return {size: own for size, own in every.items() if size in named or not same_trigger(size, today)}
-
-    @property
-    def first_trigger_to_try(self) -> int:
-        wanted = self.health.advised_tokens or max(self.sweep)
-        return min(self.sweep, key=lambda size: abs(size - wanted))
-
-    @cached_property
-    def tasks_to_replay(self) -> dict[str, int]:
-        """The steps of those that grew most, by id."""
-        tasks = self.agent.tables.tasks.filter("is_priced").drop_nulls("growth_tokens")
-        longest = tasks.sort("growth_tokens", "task_id", descending=True).head(_OFFERED_TASKS)
-        return dict(longest.select("task_id", "steps").iter_rows())
-
-    @cached_property
-    def repeats(self) -> pl.DataFrame:
-        return waste.repeats_by_step(waste.weighed(self.results.tables.where(self._is_own).tool_calls))
+        is_named = (pl.col("agent") == self.health.agent) & pl.col("model").eq_missing(self.health.model)
+        return self.results.tables.tasks.filter(is_named, ~pl.col("running"))
 
     @cached_property
     def trend(self) -> pl.DataFrame:
@@ -118,6 +75,11 @@ class Results:
     @cached_property
     def agents(self) -> list[AgentResults]:
         return [AgentResults(own, self) for own in self.report.in_order()]
+
+    @property
+    def leaders(self) -> list[AgentResults]:
+        """One for each decision, in their order."""
+        return [own for own in self.agents if own.health.is_leading]
 
     @cached_property
     def tasks(self) -> pl.DataFrame:

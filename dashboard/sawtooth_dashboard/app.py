@@ -8,10 +8,11 @@ from string import Template
 import streamlit as st
 
 from sawtooth_analysis.live import LiveAnalysis, Snapshot
+from sawtooth_analysis.results import Results
 from sawtooth_dashboard import filters, opening, ui, uploads, url
 from sawtooth_dashboard.context import Context
 from sawtooth_dashboard.page import Page
-from sawtooth_dashboard.pages import compare, data, lab, overview, tasks, trigger, waste, welcome
+from sawtooth_dashboard.pages import compare, data, lab, ledger, overview, tasks, trigger, welcome
 from sawtooth_ingest.errors import StoreError
 from sawtooth_reports import theme
 
@@ -28,15 +29,15 @@ class Entry:
     title: str
     icon: str
     show: Callable[[Page], None]
-    needs_finished_tasks: bool = False
+    can_show: Callable[[Results], object] = lambda _: True
 
 
 MENU = {
-    "overview": Entry("Overview", "speed", overview.show, needs_finished_tasks=True),
+    "overview": Entry("Overview", "speed", overview.show, lambda results: results.leaders),
     "tasks": Entry("Tasks", "list", tasks.show),
-    "trigger": Entry("Trigger", "tune", trigger.show, needs_finished_tasks=True),
-    "waste": Entry("Waste", "recycling", waste.show, needs_finished_tasks=True),
-    "compare": Entry("Compare", "compare_arrows", compare.show, needs_finished_tasks=True),
+    "trigger": Entry("Trigger", "tune", trigger.show, lambda results: results.leaders),
+    "waste": Entry("Ledger", "payments", ledger.show, lambda results: results.agents),
+    "compare": Entry("Compare", "compare_arrows", compare.show, lambda results: results.agents),
     "data": Entry("Data", "database", data.show),
 }
 
@@ -75,7 +76,7 @@ def _show(context: Context, live: LiveAnalysis) -> None:
     name = st.navigation(list(pages.values())).url_path or "overview"
     changed_page = st.session_state.get("page") != name
     st.session_state["page"] = name
-    _start_at_top(name + " task" * ("task" in st.query_params) + f" {hash(st.query_params.get('page'))}")
+    _start_at_top(f"{name} {hash(tuple(map(st.query_params.get, ('task', 'thread', 'page'))))}")
     if changed_page:
         uploads.forget()
     uploads.collect()
@@ -97,14 +98,17 @@ def _show(context: Context, live: LiveAnalysis) -> None:
     with st.sidebar:
         selection = filters.selection(snapshot.everything.tasks, context.zone)
         _poll(live, snapshot, follows=is_empty or name == "overview")
-        page = Page(context, live, snapshot, snapshot.results(selection), pages)
+        page = Page(context, live, snapshot, snapshot.results(selection))
         if name != "data" and any(job.has_failed for job in context.jobs()):
-            page.link("data", "A scheduled job failed", ":material/error:")
-        page.link("lab", "Lab: a simulated agent", ":material/science:")
+            st.page_link(pages["data"], label="A scheduled job failed", icon=":material/error:")
+        st.page_link(pages["lab"], label="Lab: a simulated agent", icon=":material/science:")
+    has_task = name == "tasks" and st.query_params.get("task")  # which is shown whatever the filters
     if is_empty and name != "data":
         welcome.show(page)
-    elif MENU[name].needs_finished_tasks and not page.results.agents:
-        welcome.show_nothing_finished(page)
+    elif name != "data" and not has_task and page.results.tables.tasks.is_empty():
+        welcome.show_no_task(page)
+    elif not MENU[name].can_show(page.results):
+        welcome.show_no_decision(page)
     else:
         MENU[name].show(page)
 

@@ -4,18 +4,16 @@ Streamlit reads most of its strings as Markdown, in which a name from a trace co
 So whatever may hold such a name goes through these functions, which write escaped HTML instead.
 """
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, tzinfo
 from html import escape
-from typing import TypeVar
+from typing import Literal
 
 import streamlit as st
 
-from sawtooth_reports.charts.parts import IS_NARROW, Chart
+from sawtooth_reports.charts.parts import Chart
 from sawtooth_reports.wording.metrics import Tone
 
-T = TypeVar("T")
 _COLUMNS_ON_A_PHONE = 3
 
 
@@ -30,9 +28,9 @@ def tag(name: str, kind: str, /, *parts: str | None, **attributes: str) -> Html:
     return Html(f"<{name}{listed}>{inner}</{name}>")
 
 
-def write(*parts: Html | None) -> None:
+def write(*parts: Html | None, width: Literal["stretch", "content"] = "stretch") -> None:
     if any(parts):
-        st.html(tag("div", "saw", *parts))
+        st.html(tag("div", "saw", *parts), width=width)
 
 
 def badge(text: str, tone: Tone = "plain") -> Html:
@@ -59,6 +57,25 @@ def sentence(text: str) -> Html:
     """A message of the analysis, which puts commands between backticks."""
     parts = text.split("`") if text.count("`") % 2 == 0 else [text]
     return Html("".join(code(part) if n % 2 else escape(part) for n, part in enumerate(parts)))
+
+
+def paste(text: str) -> Html:
+    """A line to type, with a button that copies it."""
+    return tag("div", "paste", code(text), tag("button", "", "Copy", type="button"))
+
+
+def row(*parts: str | None) -> Html:
+    return tag("div", "row", *parts)
+
+
+def bar(parts: Iterable[tuple[float, str, str]], whole: float) -> Html:
+    """Each part has a size, a colour and a name. The bar is full at `whole`."""
+    boxes = (
+        tag("span", "", style=f"width:{size / whole:.2%};background:{colour}", title=name)
+        for size, colour, name in parts
+        if size > 0
+    )
+    return tag("div", "bar", *boxes)
 
 
 def title(text: str, *explanation: str | None) -> None:
@@ -100,7 +117,7 @@ def table(
     On a phone, each row of a wide table becomes a card, whose cells are named by `labels` or else by the header.
     """
 
-    def row(cell: str, cells: Sequence[str]) -> Html:
+    def one(cell: str, cells: Sequence[str]) -> Html:
         named = enumerate(zip(cells, labels or header, strict=True))
         return tag(
             "tr",
@@ -109,13 +126,13 @@ def table(
         )
 
     kind = "wide" * (len(header) > _COLUMNS_ON_A_PHONE)
-    return tag("div", "scroll", tag("table", kind, row("th", header), *(row("td", cells) for cells in rows)))
+    return tag("div", "scroll", tag("table", kind, one("th", header), *(one("td", cells) for cells in rows)))
 
 
 def tighten(drawn: Chart) -> Chart:
     """Streamlit's own spacing leaves a small chart more margin than plot."""
     drawn.padding = {"top": 4, "bottom": 2, "left": 1, "right": 2}
-    stacking = f"{IS_NARROW} ? {{bottom: {{direction: 'vertical', margin: 2}}}} : {{}}"  # of several legends
+    stacking = "{bottom: {direction: 'vertical', margin: 2}}"  # of several legends
     drawn.config = {
         "axis": {"labelPadding": 5, "titlePadding": 6, "titleFontSize": 12},
         "legend": {"offset": 4, "padding": 0, "layout": {"expr": stacking}},
@@ -134,10 +151,3 @@ def download(label: str, name: str, make: Callable[[], bytes | str]) -> None:
 
 def when(moment: datetime, zone: tzinfo, pattern: str = "%Y-%m-%d %H:%M") -> str:
     return moment.astimezone(zone).strftime(pattern)
-
-
-def page_of(items: Sequence[T], size: int, key: str) -> Sequence[T]:
-    """The items of the chosen page. Where all fit on one, no control is drawn."""
-    pages = math.ceil(len(items) / size)
-    page = st.pagination(pages, key=f"{key}-{pages}") if pages > 1 else 1
-    return items[(page - 1) * size : page * size]

@@ -2,8 +2,9 @@
 
 import io
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from functools import partial
 
 import streamlit as st
@@ -15,18 +16,24 @@ from sawtooth_dashboard.context import Context
 from sawtooth_dashboard.page import Page
 from sawtooth_ingest.decoding import FileResult
 from sawtooth_ingest.errors import InputError, StoreError
+from sawtooth_ingest.formats import unknown
 from sawtooth_ingest.load import Loader
 from sawtooth_reports import wording
 from sawtooth_reports.wording.metrics import Tone
 from sawtooth_reports.words import counted
 
-FORMATS = "OTLP as JSON or protobuf, or an export from Langfuse, Phoenix, MLflow, Jaeger and others; zipped or not."
+FORMATS = "OTLP, a coding agent's transcripts, or an export from Langfuse, Phoenix, MLflow and others; zipped or not."
 _PROGRESS_SECONDS = 0.5
 _STATES: dict[str, Tone] = {
     "Not loaded": "critical",
     "Partly loaded": "warning",
     "No model calls": "warning",
     "Loaded": "good",
+}
+_NEXT_STEPS = {
+    "Partly loaded": "The rest is stored. Upload the file again once it is whole: nothing is counted twice.",
+    "No model calls": "Every figure rests on model calls. Instrument the model's client, for example with"
+    " OpenTelemetry's GenAI instrumentation or OpenInference, and export those spans too.",
 }
 
 Report = Callable[[float, str], None]  # takes the share that is done, and what is under way
@@ -52,6 +59,25 @@ class Job:
             self.result.set_exception(error)
 
 
+@dataclass
+class _Uploads:
+    """One visitor's.
+
+    Streamlit may end a callback at any use of `st.session_state`, and then run it again. So each callback first reads
+    all that it needs, and what it has `started` is never started twice.
+    """
+
+    started: set[Hashable] = field(default_factory=set)
+    jobs: list[Job] = field(default_factory=list)
+    said: list[ui.Html] = field(default_factory=list)
+    emptied: int = 0  # a new key is the only way to empty an uploader
+
+
+def _own() -> _Uploads:
+    own: _Uploads = st.session_state.setdefault("uploads", _Uploads())
+    return own
+
+
 class _WithProgress(io.BytesIO):
     """Tells `report` what share of itself has been read."""
 
@@ -68,17 +94,19 @@ class _WithProgress(io.BytesIO):
 
 def traces(page: Page) -> None:
     def start() -> None:
-        if files := [(file.name, file.getvalue()) for file in st.session_state[key]]:
-            _start(page, partial(_load_traces, page.context, files))
-            _empty_controls()
+        if new := [file for file in st.session_state[key] or () if file.file_id not in own.started]:
+            own.started.update(file.file_id for file in new)
+            files = [(file.name, file.getvalue()) for file in new]
+            own.jobs.append(Job(partial(_load_traces, page.context, files), page.live))
+            own.emptied += 1
 
-    key = _key("traces")
+    own, key = _own(), _key("traces")
     st.file_uploader(
         "Trace files",
         accept_multiple_files=True,
         key=key,
         on_change=start,
-        disabled="job" in st.session_state,
+        disabled=bool(own.jobs),
         label_visibility="collapsed",
     )
 
@@ -107,21 +135,29 @@ def _state(result: FileResult) -> str:
 def _describe(result: FileResult) -> list[ui.Html]:
     state = _state(result)
     head = ui.line(ui.badge(state, _STATES[state]), f"{result.name}: {counted(result.spans, 'span')}")
-    return [head, *(ui.aside(ui.sentence(message)) for message in result.messages())]
+    if any(unknown.OUTCOMES in message for message in result.messages()):
+        where = ui.tag("a", "", "Upload outcomes, on the Data page", href="data", **{"data-sets": "{}"})
+        return [head, ui.aside("This is a file of outcomes. It goes in the box", where)]
+    return [head, *(ui.aside(ui.sentence(text)) for text in (*result.messages(), _NEXT_STEPS.get(state)) if text)]
 
 
 def outcomes(page: Page) -> None:
     def start() -> None:
         file, column, pass_mark = (st.session_state[key] for key in keys)
-        if file:
-            _start(page, partial(_load_outcomes, page.context, file.name, file.getvalue(), column, pass_mark))
+        if file and (asked := (file.file_id, column, pass_mark)) not in own.started:
+            own.started.add(asked)
+            load = partial(_load_outcomes, page.context, file.name, file.getvalue(), column, pass_mark)
+            own.jobs.append(Job(load, page.live))
 
-    keys, is_busy = [_key(name) for name in ("outcomes", "column", "pass mark")], "job" in st.session_state
+    own = _own()
+    keys, is_busy = [_key(name) for name in ("outcomes", "column", "pass mark")], bool(own.jobs)
     st.file_uploader("Outcomes file", key=keys[0], on_change=start, disabled=is_busy, label_visibility="collapsed")
     with st.container(horizontal=True):
         st.text_input("Outcome column", "success", key=keys[1], on_change=start, disabled=is_busy)
         hint = "The least score that passes"
-        st.number_input("Pass mark", value=None, placeholder=hint, key=keys[2], on_change=start, disabled=is_busy)
+        st.number_input(
+            "Pass mark", value=None, format="%g", placeholder=hint, key=keys[2], on_change=start, disabled=is_busy
+        )
 
 
 def _load_outcomes(
@@ -140,13 +176,13 @@ def _load_outcomes(
 
 def outcome_removal(page: Page) -> None:
     def start() -> None:
-        if name := st.session_state[key]:
-            _start(page, partial(_remove_outcomes, page.context, name))
+        if (name := st.session_state[key]) and not own.jobs:
+            own.jobs.append(Job(partial(_remove_outcomes, page.context, name), page.live))
 
-    key = _key("removed")
+    own, key = _own(), _key("removed")
     with st.form("removal", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
         st.text_input("Remove an uploaded outcome", placeholder="Any id of its task, or: all", key=key)
-        st.form_submit_button("Remove", on_click=start, disabled="job" in st.session_state)
+        st.form_submit_button("Remove", on_click=start, disabled=bool(own.jobs))
 
 
 def _remove_outcomes(context: Context, name: str, report: Report) -> list[ui.Html]:
@@ -155,47 +191,42 @@ def _remove_outcomes(context: Context, name: str, report: Report) -> list[ui.Htm
 
 
 def collect() -> None:
-    """Take over what a finished job did. Call it before the page reads its snapshot."""
-    if not ((job := st.session_state.get("job")) and job.result.done()):
+    """Take over what the finished jobs did. Call it before the page reads its snapshot."""
+    own = _own()
+    if not (own.jobs and all(job.result.done() for job in own.jobs)):
         return
-    del st.session_state["job"]
-    try:
-        st.session_state["uploaded"], st.session_state["snapshot"] = job.result.result()
-    except (InputError, StoreError) as error:
-        # The file stays, so that putting the column or the mark right loads it.
-        st.session_state["uploaded"] = [ui.line(ui.badge("Not loaded", "critical"), ui.sentence(str(error)))]
-    else:
-        _empty_controls()
+    loaded = [job.result.result()[1] for job in own.jobs if not job.result.exception()]
+    if loaded:  # or else the file stays, so that putting the column or the mark right loads it
+        st.session_state["snapshot"] = loaded[-1]
+        own.emptied += 1
+    jobs, own.jobs, own.said = own.jobs, [], []
+    for job in jobs:
+        try:
+            own.said += job.result.result()[0]
+        except (InputError, StoreError) as error:
+            own.said.append(ui.line(ui.badge("Not loaded", "critical"), ui.sentence(str(error))))
 
 
 def status() -> None:
-    """On whichever page is open: the job under way, or what the last one did until the visitor moves on."""
-    if job := st.session_state.get("job"):
-        _progress(job)
-    elif said := st.session_state.get("uploaded"):
+    """On whichever page is open: the job under way, or what the last ones did until the visitor moves on."""
+    own = _own()
+    if own.jobs:
+        _progress(own.jobs)
+    elif own.said:
         with st.container(border=True):
-            ui.write(*said)
+            ui.write(*own.said)
 
 
 @st.fragment(run_every=_PROGRESS_SECONDS)
-def _progress(job: Job) -> None:
-    if job.result.done():
+def _progress(jobs: list[Job]) -> None:
+    if all(job.result.done() for job in jobs):
         st.rerun()
-    st.progress(*job.progress)
+    st.progress(*jobs[-1].progress)
 
 
 def forget() -> None:
-    st.session_state.pop("uploaded", None)
-
-
-def _start(page: Page, work: Callable[[Report], list[ui.Html]]) -> None:
-    st.session_state["job"] = Job(work, page.live)
+    _own().said = []
 
 
 def _key(name: str) -> str:
-    return f"{name}-{st.session_state.get('uploads', 0)}"
-
-
-def _empty_controls() -> None:
-    # A new key is the only way to empty an uploader.
-    st.session_state["uploads"] = st.session_state.get("uploads", 0) + 1
+    return f"{name}-{_own().emptied}"

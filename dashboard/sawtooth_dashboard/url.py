@@ -5,6 +5,7 @@ that was sent before a redraw ended, such as the poll's, writes its outdated cop
 """
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from pathlib import Path
@@ -15,7 +16,7 @@ import streamlit as st
 from sawtooth_dashboard import ui
 
 _SCRIPT = f"<script>{Path(__file__).with_suffix('.js').read_text()}</script>"
-_OF_ONE_TASK = ("task", "thread")
+_OF_ONE_TASK = ("task", "thread", "step")
 _EARLIEST, _LATEST = date(1970, 1, 2), date(2262, 1, 1)  # all that a span's time can be
 
 
@@ -28,10 +29,27 @@ def carried() -> dict[str, str]:
     return {name: value for name, value in st.query_params.items() if name not in _OF_ONE_TASK}
 
 
-def link(label: str, **params: str) -> ui.Html:
-    """To this page, with other parameters. An empty one is removed."""
+def link(*label: str | None, to: str = "", kind: str = "", **params: str) -> ui.Html:
+    """To this page or the one named, with these parameters changed. An empty one is removed."""
     query = urlencode({name: value for name, value in (carried() | params).items() if value})
-    return ui.tag("a", "", label, href=f"?{query}")
+    path = "./" if to == "overview" else to
+    return ui.tag("a", kind, *label, href=f"{path}?{query}", **{"data-sets": json.dumps(params)})
+
+
+def button(label: str, to: str = "", **params: str) -> ui.Html:
+    return link(label, to=to, kind="button", **params)
+
+
+def page_of(count: int, size: int, name: str, first: int = 0) -> tuple[slice, ui.Html | None]:
+    """The chosen page of `count` items, or else the one that holds item `first`, and links to its neighbours."""
+    pages = max(math.ceil(count / size), 1)
+    at = int(_asked(name, [str(number + 1) for number in range(pages)], str(first // size + 1)))
+    turns = (
+        link("Previous", to="", kind="", **{name: str(at - 1)}) if at > 1 else None,
+        f"Page {at:,} of {pages:,}",
+        link("Next", to="", kind="", **{name: str(at + 1)}) if at < pages else None,
+    )
+    return slice((at - 1) * size, at * size), ui.tag("p", "turns", *turns) if pages > 1 else None
 
 
 def choice(
@@ -52,10 +70,10 @@ def choice(
     return _asked(name, options, usual)
 
 
-def slider(label: str, name: str, stops: Mapping[str, str], default: str) -> str:
+def slider(label: str, name: str, stops: Mapping[str, str], default: str, clears: Sequence[str] = ()) -> str:
     """`stops` has the label of each value."""
     own = {"type": "range", "max": str(len(stops) - 1), "data-stops": json.dumps(list(stops.items()))}
-    control = ui.tag("input", "", **own, **_wiring(label, name, default))
+    control = ui.tag("input", "", **own, **_wiring(label, name, default, clears))
     ui.write(ui.tag("label", "control", ui.tag("span", "", label, ui.tag("strong", "stop")), control))
     return _asked(name, list(stops), default)
 

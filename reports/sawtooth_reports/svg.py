@@ -38,7 +38,8 @@ def _drawings(agent: AgentHealth, tables: Tables) -> Iterator[Drawing]:
     chart = charts.task_curves(drawn, agent.policy, agent.advised_tokens, height=200)
     yield _drawing("Context at each step. The shade covers every task; the lines are a sample.", chart, 100)
     if (decision := agent.decision) and decision.advice.sweep and agent.is_leading:
-        yield _drawing("The tasks replayed at other triggers", charts.cost_by_trigger(decision, height=200), 36)
+        chart = charts.saving_by_compactions(decision, height=200)
+        yield _drawing("The tasks replayed at other triggers", chart, 36)
     if any(bucket.basis == "final" for bucket in agent.success_by_context):
         chart = charts.success_by_context(agent.success_by_context, height=200)
         yield _drawing("Success by final context, with 95% intervals", chart, 62)

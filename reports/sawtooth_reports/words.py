@@ -27,7 +27,7 @@ def monthly(usd: float | None) -> str:
 
 
 def duration(seconds: float) -> str:
-    for size, unit in ((3_600, "hour"), (60, "minute")):
+    for size, unit in ((86_400, "day"), (3_600, "hour"), (60, "minute")):
         if seconds >= 1.5 * size:
             return counted(seconds / size, unit)
     return counted(seconds, "second")

@@ -11,11 +11,14 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
+import polars as pl
 import pytest
 
 from browsing import LATE, START, STEADY, add, context_of, finished, markup, report_of, text, trace_file, visit
 from sawtooth_analysis import live, loading
+from sawtooth_analysis.advice import health
 from sawtooth_analysis.options import Options
+from sawtooth_analysis.selection import Selection
 from sawtooth_dashboard import app
 from sawtooth_dashboard.pages import tasks as tasks_page
 from sawtooth_ingest.load import Loader
@@ -23,7 +26,7 @@ from sawtooth_ingest.store import Store
 from sawtooth_reports import wording
 from sawtooth_reports.archive import JobState, Run, file_name
 from sawtooth_reports.outline import outline
-from sawtooth_reports.words import dollars, tokens
+from sawtooth_reports.words import dollars, percent, tokens
 from sawtooth_samples import write_demo
 from transcribing import Claude
 
@@ -53,17 +56,19 @@ def listed(visitor):
     return re.findall(r"task-\w+", text(visitor))
 
 
-def test_the_overview_says_what_the_report_says_with_the_worst_agent_first(main, two_agents):
+def test_the_overview_leads_with_the_worst_agent_and_its_evidence_has_all_of_the_reports_lines(main, two_agents):
     said, report = text(visit(main)), report_of(two_agents)
     late, steady = report.agents
     page = outline(report)
-    first, second = (wording.decision.reason(own.decision) for own in (late, steady))
-    assert said.index(page.spend[0]) < said.index(first) < said.index(second)
-    assert f"late Simulated Compact at {tokens(late.advised_tokens)} Trigger too high" in said
-    sections = (*page.decisions, *page.alerts)
-    assert all(line in said for section in sections for line in section.lines if not line.startswith("Tasks to"))
+    assert f"Compact at {tokens(late.advised_tokens)} Trigger too high {wording.decision.reason(late.decision)}" in said
+    assert wording.decision.reason(steady.decision) not in said
+    assert wording.decision.reason(steady.decision) in text(visit(main, show="steady on claude-sonnet-4-5"))
+    assert all(f"{dollars(own.cost_usd)} {percent(own.share)} {own.name}" in said for own in page.decisions[0].ledger)
+    assert page.spend[0] in said
     assert f"Cost per task {dollars(late.cost_usd / 12)} over 12 tasks" in said
-    assert "12 tasks on claude-sonnet-4-5. Window 200k, from the" in said
+    said += text(visit(main, "trigger"))
+    sections = (page.decisions[0], *page.alerts)
+    assert all(line in said for section in sections for line in section.lines if not line.startswith("Tasks to"))
 
 
 @pytest.mark.slow
@@ -73,11 +78,8 @@ def test_the_demo_has_one_agent_too_high_one_too_low_with_rework_and_one_healthy
             loader.read_path(path)
     said = text(visit(app.build(context_of(store))))
     assert re.search(r"That would have saved \$[\d,]+ of \$[\d,]+", said)
-    assert re.search(
-        r"Compact at 90k Trigger too high .* Compact at \d+k Trigger too low .* Keep 40k Looks right", said
-    )
-    assert "Compact at 90k in simulated-catalog-agent" in said
-    assert re.search(r"simulated-research-agent Simulated Compact at \d+k Trigger too low", said)
+    tabs = r"simulated-catalog-agent Compact at 90k simulated-research-agent Compact at \d+k simulated-support-agent Keep 40k"
+    assert re.match(f"{tabs} .* Compact at 90k Trigger too high", said)
     assert "Warning Work is redone after compactions simulated-research-agent" in said
     assert not re.search(r"(Critical|Warning) [\w ]+ simulated-support-agent", said)
 
@@ -109,11 +111,12 @@ def test_a_period_includes_its_last_day_by_the_clock_of_the_zone(two_agents):
 @pytest.mark.parametrize(
     ("page", "params", "said"),
     [
-        ("overview", {"agent": "lait"}, "No task fits the filter"),
+        ("overview", {"agent": "lait"}, "No task has the agent lait."),
         ("tasks", {"period": "1d"}, "No task ended in this period"),
         ("tasks", {"task": "nope"}, "no task with the id nope"),
         ("overview", {"period": "dates", "from": "soon", "to": "9999-12-31"}, "33 tasks"),
-        ("trigger", {"show": "gone", "replay": "gone"}, "late on claude-sonnet-4-5"),
+        ("trigger", {"show": "gone", "replay": "gone", "penalty": "-1"}, "late Simulated Compact at"),
+        ("waste", {"show": "gone", "origin": "gone"}, "on 33 tasks"),
         ("compare", {"by": "date", "split": "0001-01-01"}, "one side of that date"),
         ("compare", {"before": "2.0", "after": "2.0"}, "two different versions"),
     ],
@@ -173,17 +176,65 @@ def test_a_sub_agents_thread_can_be_drawn(main, two_agents):
     assert "This thread alone" in text(visit(main, "tasks", task=task_id, thread=thread))
 
 
+def stops_of(visitor):
+    return dict(json.loads(html.unescape(re.findall('data-stops="(.*?)"', markup(visitor.main))[-1])))
+
+
 def test_the_slider_starts_at_the_recommendation_and_gives_the_reports_figures(main, two_agents):
     advice = report_of(two_agents).decisions[0]
     visitor = visit(main, "trigger")
     assert f"All 12 tasks at {tokens(advice.trigger_tokens)}" in text(visitor)
     assert f"Saving {dollars(advice.saving_usd)}" in text(visitor)
-    stops = [label for _, label in json.loads(html.unescape(re.search('data-stops="(.*?)"', markup(visitor.main))[1]))]
+    stops = list(stops_of(visitor).values())
     assert f"{tokens(advice.today_tokens)}, as today" in stops
     assert "180k" not in stops  # too near today's 187k to be told from it
     other = advice.advice.sweep[1]
     visitor = visit(main, "trigger", **{"try": str(other.trigger_tokens)})
     assert f"All 12 tasks at {tokens(other.trigger_tokens)} {dollars(other.cost_usd)}" in text(visitor)
+
+
+def test_a_penalty_gives_the_advice_that_the_same_setting_gives(main, two_agents):
+    options = Options(compaction_penalty_usd=50)
+    stated = health.report(loading.load(two_agents, options), Selection(), options, datetime.now(UTC)).decisions[0]
+    assert stated.trigger_tokens > report_of(two_agents).decisions[0].trigger_tokens
+    said = text(visit(main, "trigger", penalty="50"))
+    assert (
+        f"compaction_penalty_usd = 50 in the settings, the advice would be: {wording.decision.answer(stated)}" in said
+    )
+    assert f"All 12 tasks at {tokens(stated.trigger_tokens)}" in said
+
+
+def test_the_slider_gives_the_line_to_type_and_offers_only_what_can_be_set(store, tmp_path):
+    with Loader(store) as loader:
+        for name in "abc":
+            session = Claude(name).steps(*range(10_000, 180_000, 5_000))
+            loader.read_path(session.write(tmp_path / f"{name}.jsonl"))
+    visitor = visit(app.build(context_of(store)), "trigger", **{"try": "80000"})
+    assert min(own.trigger_tokens for own in report_of(store).decisions[0].advice.sweep) < 67_000
+    assert min(map(int, stops_of(visitor))) == 70_000  # Claude Code takes nothing under 100k, and fires 33k below
+    assert "CLAUDE_CODE_AUTO_COMPACT_WINDOW=113000 Copy All 3 tasks at 80k" in text(visitor)
+
+
+@pytest.mark.slow
+def test_the_evidence_shows_a_trials_arms(store):
+    add(add(store, STEADY, 15), replace(STEADY, version="2.0", trigger_tokens=12_000), 14, seed=2)
+    trial = report_of(store).decisions[0].trial
+    cost, names = trial.judged["cost_per_task"], wording.changes.names(trial)
+    said = text(visit(app.build(context_of(store)), "trigger"))
+    assert f"{names[0]}: 15 tasks {names[1]}: 14 tasks" in said
+    assert f"Cost per task {dollars(cost.before)} {dollars(cost.after)}" in said
+
+
+def test_the_ledger_gives_the_reports_sums_and_follows_one_origin_down_to_the_tasks(main, two_agents):
+    report, tables = report_of(two_agents), loading.load(two_agents, Options())
+    assert f"Spent {dollars(report.spend.cost_usd)} on 33 tasks" in text(visit(main, "waste"))
+    said = text(visit(main, "waste", show="late on claude-sonnet-4-5", origin="tool_result:read_file"))
+    assert f"Spent {dollars(report.decisions[0].cost_usd)} on 12 tasks" in said
+    assert f"Compact at {tokens(report.decisions[0].trigger_tokens)} It means" in said
+    reads = tables.ledger.filter(tool="read_file").join(tables.tasks.filter(agent="late"), on="task_id", how="semi")
+    dearest = reads.group_by("task_id").agg(pl.col("cost_usd").sum()).sort("cost_usd").row(-1)
+    assert f"Below is only read_file results: {dollars(reads['cost_usd'].sum())}" in said
+    assert f"Task Cost {dearest[0]} {dollars(dearest[1])}" in said
 
 
 @pytest.mark.parametrize("params", [{}, {"by": "date", "split": "2026-03-08"}, {"version": "2.0"}])
@@ -213,9 +264,9 @@ def without(name):
 THIN_DATA = {
     "no outcomes": (STEADY, 5, without("task.success"), "trigger", "No task has both an outcome"),
     "no prices": (replace(STEADY, model="home-made"), 5, str, "trigger", "not in the traces or price list"),
-    "no compactions": (replace(STEADY, trigger_tokens=None), 5, str, "waste", "Nothing compacts"),
+    "no compactions": (replace(STEADY, trigger_tokens=None), 5, str, "trigger", "Trigger today none"),
     "no usage": (STEADY, 2, without("gen_ai.usage"), "data", "lack usage"),
-    "no cache counts": (STEADY, 2, without("usage.cache_"), "waste", "no cache counts"),
+    "no cache counts": (STEADY, 2, without("usage.cache_"), "trigger", "no cache counts"),
     "one task": (STEADY, 1, str, "compare", "one side of that date"),
     "one step": (replace(STEADY, steps=1), 1, str, "overview", "Too little to go on"),
 }
@@ -232,10 +283,10 @@ def test_every_page_works_on_thin_data_and_one_says_what_is_missing(store, case)
     assert not re.search(r"\bnan\b|\d\.\d{5}", " ".join(pages.values()))
 
 
-def test_an_empty_store_offers_three_ways_in_and_stays_empty(store):
+def test_an_empty_store_offers_four_ways_in_and_stays_empty(store):
     visitor = visit(app.build(context_of(store)))
     assert all(way in text(visitor) for way in ("Upload trace files", "Send traces live", "Try the samples"))
-    assert visitor.code[1].value == "sawtooth demo"
+    assert all(f"{command} Copy" in text(visitor) for command in ("sawtooth demo", "sawtooth serve --local"))
     assert not store.exists()
 
 
@@ -245,8 +296,9 @@ def test_an_empty_store_shows_the_tokens_header_the_schedules_and_past_reports(s
     context.reports_folder.mkdir(parents=True)
     (context.reports_folder / (name := file_name("daily", START, ".html"))).write_text("report")
     visitor = visit(app.build(context))
-    assert "OTEL_EXPORTER_OTLP_HEADERS=Authorization=Bearer%20TOKEN" in visitor.code[0].value
-    assert "Failed The report 'daily' 2026-03-02 00:00: The webhook answered 500. Next run 2026-03-03" in text(visitor)
+    assert "OTEL_EXPORTER_OTLP_HEADERS=Authorization=Bearer%20TOKEN" in text(visitor)
+    assert "Failed The report 'daily' 2026-03-02 00:00 (UTC): The webhook answered 500." in text(visitor)
+    assert "Next run 2026-03-03 00:00 (UTC)" in text(visitor)
     assert visitor.selectbox("past").options == [name]
 
 
@@ -262,7 +314,7 @@ def test_a_summary_without_its_call_costs_at_least_the_new_cache(store):
     said = text(visit(app.build(context_of(store)), "tasks", task=tables.tasks["task_id"][0]))
     assert f"at least {dollars(tables.compactions['rewrite_cost_usd'][0])}" in said
     assert "the summariser's call is not in the traces" in said
-    assert "at least $" in text(visit(app.build(context_of(store)), "waste"))
+    assert "at least $" in text(visit(app.build(context_of(store)), "trigger"))
 
 
 def test_each_uploaded_file_gets_its_own_result_with_the_total_and_the_failures_first(store, tmp_path):

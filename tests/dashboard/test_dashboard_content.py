@@ -63,6 +63,7 @@ def test_a_task_without_content_says_so_in_one_line(store):
     said = page(store, chat(1_000), chat(2_000))
     assert "The messages were not captured" in said
     assert "What fills the context" not in said
+    assert "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT" in said
 
 
 def test_steps_without_a_size_or_content_are_counted(store):

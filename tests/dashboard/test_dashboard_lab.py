@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from browsing import context_of, text, visit
+from browsing import context_of, markup, text, visit
 from sawtooth_dashboard import app
 from sawtooth_ingest.store import Store
 from sawtooth_reports.words import dollars, percent
@@ -24,7 +24,8 @@ def visitor(tmp_path):
 
 def run(visitor, **params):
     visitor.query_params.update(params)
-    visitor.button[0].click().run()
+    visitor.query_params["run"] = re.search(r"run=(\w+)", markup(visitor.run().main))[1]
+    visitor.run()
     assert not visitor.exception
     return text(visitor)
 

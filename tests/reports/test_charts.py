@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 import polars as pl
@@ -16,14 +17,17 @@ from browsing import LATE, add, report_of
 from building import agent, analyse, chat
 from prompting import growing, step
 from sawtooth_analysis import loading
-from sawtooth_analysis.advice.views import curves, timeline
+from sawtooth_analysis.advice.views import curves, ledger, timeline
+from sawtooth_analysis.advice.views.spending import find_spending
 from sawtooth_analysis.options import Options
+from sawtooth_analysis.results import Results
+from sawtooth_analysis.selection import Selection
 from sawtooth_ingest.store import Store
 from sawtooth_reports import charts, theme
 from sawtooth_reports.charts import content as content_charts
 from sawtooth_reports.charts import parts
 from sawtooth_reports.charts import task as task_charts
-from sawtooth_reports.words import dollars, tokens
+from sawtooth_reports.words import tokens
 
 
 @pytest.fixture(scope="module")
@@ -77,12 +81,51 @@ def test_a_far_window_is_pointed_at_and_does_not_flatten_the_curve(analysed):
     assert f'stroke="{theme.WINDOW}"' not in drawn
 
 
-def test_cost_is_marked_at_todays_trigger_and_at_the_recommended_one(analysed):
-    _, agent = analysed
-    advice = agent.decision
-    said = labels(svg(charts.cost_by_trigger(advice)))
-    assert f"today {tokens(agent.policy.trigger_tokens)}: {dollars(agent.cost_usd)}" in said
-    assert f"set to {tokens(advice.trigger_tokens)}: {dollars(agent.cost_usd - advice.saving_usd)}" in said
+def test_the_saving_is_drawn_against_the_extra_compactions_with_the_advice_marked(analysed):
+    decision = analysed[1].decision
+    chart = charts.saving_by_compactions(decision, tried=160_000)
+    assert {"today", f"set to {tokens(decision.trigger_tokens)}", "trying 160k"} <= set(labels(svg(chart)))
+    advised = chart.layer[0].data.filter(trigger=decision.trigger_tokens)
+    assert advised["extra", "saving"].row(0) == (decision.choice.extra_compactions, decision.saving_usd)
+
+
+def test_the_example_is_a_task_as_it_ran_and_under_the_advice(analysed):
+    everything, agent = analysed
+    grounds = Results(Options(), everything, Selection()).leaders[0].grounds
+    example = grounds.example(grounds.typical, agent.advised_tokens)
+    ran = everything.steps.filter(task_id=grounds.typical, thread="main")["context_tokens"]
+    assert example.curve["context_tokens"].to_list() == ran.to_list()
+    assert example.curve["replayed_tokens"].max() <= agent.advised_tokens < ran.max()
+    assert {"As it ran", f"Compacting at {tokens(agent.advised_tokens)}"} <= set(labels(svg(charts.example(example))))
+
+
+def test_the_ledger_over_time_has_the_totals_of_spend_though_a_task_spans_two_days(analysed):
+    everything = analysed[0]
+    first, last = everything.calls.filter(task_id=everything.tasks["task_id"][0])["started_at"].sort()[[0, -1]]
+    shift = first.replace(hour=0, minute=0) + timedelta(days=1) - (first + (last - first) / 2)
+    tables = replace(everything, calls=everything.calls.with_columns(pl.col("started_at") + shift))
+    unit, periods = ledger.over_time(tables, tables.ledger, UTC)
+    spent = find_spending(tables, Selection(), unit, datetime.now(UTC)).rows
+    assert sum(row.tasks for row in spent) > len(tables.tasks)
+    totals = periods.group_by(pl.col("start").cast(pl.String)).agg(pl.col("cost_usd").sum())
+    assert dict(totals.rows()) == pytest.approx({row.name: row.cost_usd for row in spent})
+    assert "the opening prompt" in labels(svg(charts.ledger_over_time(periods)))
+
+
+def test_the_origins_of_a_context_add_up_to_it_across_falls_and_steps_without_a_size(analysed):
+    gapped = analyse(agent(chat(1_000), chat(5_000), chat(None), chat(7_000), chat(6_500), chat(8_000)))
+    for task in (*each_task(analysed[0]), gapped):
+        steps = timeline.origins(timeline.steps(task, "main"))
+        parts = pl.sum_horizontal(list(theme.ORIGINS)[:6], ignore_nulls=False).round().cast(pl.Int64)
+        assert steps.select(parts).to_series().to_list() == steps["context_tokens"].to_list()
+
+
+def test_a_long_pause_is_drawn_with_its_length(analysed):
+    task, policy = each_task(analysed[0])[0], analysed[1].policy
+    idle = pl.col("step").replace_strict({5: 4 * 86_400, 6: 600, 30: 600}, default=20)
+    steps = timeline.steps(task, "main").with_columns(idle_seconds=idle)
+    said = labels(svg(task_charts.sawtooth(steps, task.compactions, timeline.events(task, "main"), policy)))
+    assert [said.count(label) for label in ("long pause", "4 days", "10 min")] == [1, 1, 1]
 
 
 def test_the_counts_under_the_buckets_add_up_to_the_tasks(analysed):
@@ -103,11 +146,12 @@ def test_a_timeline_adds_up_to_the_tasks_own_figures(analysed):
 
 def test_a_tasks_legend_names_every_mark(analysed):
     everything, agent = analysed
-    task = next(task for task in each_task(everything) if timeline.events(task, "main")["event"].n_unique() == 3)
+    task = next(task for task in each_task(everything) if timeline.events(task, "main")["event"].n_unique() >= 3)
     chart = task_charts.sawtooth(
         timeline.steps(task, "main"), task.compactions, timeline.events(task, "main"), agent.policy
     )
-    assert {"cached", "fresh", "compaction (summary)", "repeated call", "error", "sub-agent"} <= set(labels(svg(chart)))
+    marks = {"the opening prompt", "tool results", "compaction (summary)", "repeated call", "error", "sub-agent"}
+    assert marks <= set(labels(svg(chart)))
 
 
 @pytest.mark.slow

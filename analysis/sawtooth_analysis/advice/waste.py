@@ -98,16 +98,16 @@ def weighed(calls: pl.DataFrame) -> pl.DataFrame:
 def find_waste(tables: Tables, rework_steps: int) -> Waste:
     calls = weighed(tables.tool_calls)
     return Waste(
-        _repeats(tables.tool_calls),
+        repeats(tables.tool_calls),
         rework(calls, rework_steps),
         _misses(tables),
-        _kinds(tables),
+        compaction_kinds(tables),
         _tools(calls),
-        _subagents(tables),
+        subagents(tables),
     )
 
 
-def _repeats(calls: pl.DataFrame) -> Repeats | None:
+def repeats(calls: pl.DataFrame) -> Repeats | None:
     """None if no call shows its arguments. A call outside any step counts, but has no cost."""
     if not calls["repeated"].count():
         return None
@@ -117,12 +117,12 @@ def _repeats(calls: pl.DataFrame) -> Repeats | None:
         pl.col("repeated", "redundant").sum(),
         pl.when(cost.count() > 0).then(cost.sum()),
     )
-    repeats = [RepeatedTool(*row) for row in tools.rows() if row[2]]
-    repeats.sort(key=lambda own: (own.cost_usd is not None, own.cost_usd or 0, own.repeated, own.tool), reverse=True)
+    found = [RepeatedTool(*row) for row in tools.rows() if row[2]]
+    found.sort(key=lambda own: (own.cost_usd is not None, own.cost_usd or 0, own.repeated, own.tool), reverse=True)
     costs = calls["cost_usd"].filter(calls["redundant"])
     total = float(costs.sum()) if costs.count() else None
     repeated = calls["repeated"]
-    return Repeats(repeated.count(), int(repeated.sum()), len(costs), costs.count(), total, repeats[:_TOP_TOOLS])
+    return Repeats(repeated.count(), int(repeated.sum()), len(costs), costs.count(), total, found[:_TOP_TOOLS])
 
 
 def rework(calls: pl.DataFrame, steps: int) -> Rework | None:
@@ -193,7 +193,7 @@ def broken_calls(tables: Tables) -> pl.DataFrame:
     )
 
 
-def _kinds(tables: Tables) -> list[Kind]:
+def compaction_kinds(tables: Tables) -> list[Kind]:
     if tables.compactions.is_empty() and tables.failed_compactions.is_empty():
         return []
     medians = ("freed_tokens", "cost_usd", "pause_seconds", "payback_steps", "rewrite_cost_usd")
@@ -217,7 +217,7 @@ def _tools(calls: pl.DataFrame) -> list[ToolLoad]:
     return sorted(loads, key=lambda load: (load.tokens, load.tool), reverse=True)[:_TOP_TOOLS]
 
 
-def _subagents(tables: Tables) -> SubAgents | None:
+def subagents(tables: Tables) -> SubAgents | None:
     """A sub-agent explores what its context grows by, and hands back its last reply."""
     if not tables.tasks["subagent_runs"].sum():
         return None

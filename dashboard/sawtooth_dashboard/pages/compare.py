@@ -1,5 +1,6 @@
 """Did the change help? One agent, in two versions, on two models, or before and after a date."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import streamlit as st
@@ -9,8 +10,8 @@ from sawtooth_analysis.advice.comparison.metrics import Comparison
 from sawtooth_analysis.advice.comparison.pairs import Pairs, agents_to_compare
 from sawtooth_analysis.selection import Selection
 from sawtooth_dashboard import filters, ui, url
-from sawtooth_dashboard.page import Page, label_of
-from sawtooth_reports import charts, wording
+from sawtooth_dashboard.page import Page
+from sawtooth_reports import charts, theme, wording
 from sawtooth_reports.wording.metrics import LABELS
 from sawtooth_reports.words import counted
 
@@ -33,14 +34,12 @@ def show(page: Page) -> None:
     # Versions are chosen here, so the filter on them is set aside.
     selection = replace(page.results.selection, version=None)
     tables = page.snapshot.results(selection).tables
-    shown = [found.health.agent for found in page.results.agents if label_of(found) == st.query_params.get("show")]
+    shown = page.shown.health.agent if page.shown else None
 
     controls = st.columns((3, 2.5, 2.5, 2.5))
     with controls[0]:
         agents = agents_to_compare(tables)
-        pairs = Pairs(
-            tables, url.choice("Agent", "of", agents, default=next(iter(shown), None), clears=("by", *_SIDES))
-        )
+        pairs = Pairs(tables, url.choice("Agent", "of", agents, default=shown, clears=("by", *_SIDES)))
     with controls[1]:
         way = url.choice("Compare", "by", pairs.ways(), _WAYS.__getitem__, clears=_SIDES)
     if way == "date":
@@ -89,19 +88,24 @@ def _figures(contrast: Contrast, names: list[str], way: str, *, is_simulated: bo
     )
     ui.write(
         *(ui.notice(wording.notes.note(warning), "warning") for warning in contrast.warnings),
-        ui.table(
-            ("", *names, "Change (interval)", ""),
-            (_row(change) for change in contrast.judged.metrics if change.is_known),
-        ),
+        table(contrast.judged.metrics, names),
         *map(ui.aside, wording.metrics.coverage(contrast)),
     )
+
+
+def table(changes: Sequence[Comparison], sides: Sequence[str]) -> ui.Html:
+    rows = (_row(change) for change in changes if change.is_known)
+    return ui.tag("div", "versus", ui.table(("", *sides, "Change (interval)", ""), rows, text_columns=3))
 
 
 def _row(change: Comparison) -> tuple[str, ...]:
     metric = LABELS[change.name]
     interval = wording.metrics.interval(change)
     verdict = ui.badge(*wording.metrics.judgement(change))
-    return metric.title, metric.show(change.before), metric.show(change.after), interval, verdict
+    sides = (change.before, theme.NEUTRAL), (change.after, theme.CONTEXT)
+    whole = max(change.before or 0, change.after or 0) or 1
+    cells = (ui.row(ui.tag("span", "", metric.show(own)), ui.bar([(own or 0, hue, "")], whole)) for own, hue in sides)
+    return metric.title, *cells, interval, verdict
 
 
 def _curves(page: Page, contrast: Contrast, names: list[str], selections: tuple[Selection, Selection]) -> None:

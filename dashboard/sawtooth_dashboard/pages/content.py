@@ -5,10 +5,12 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
+from sawtooth_analysis.advice import doctor
 from sawtooth_analysis.advice.views import timeline
 from sawtooth_analysis.tables import Tables
 from sawtooth_dashboard import ui
 from sawtooth_dashboard.page import Page
+from sawtooth_reports import wording
 from sawtooth_reports.charts import content as charts
 from sawtooth_reports.words import counted, percent
 
@@ -30,20 +32,22 @@ def show(page: Page, task: Tables, thread: str) -> None:
     reasons = " or ".join(_GAPS[gap] for gap in gaps.unique(maintain_order=True))
     with st.container(border=True):
         if len(gaps) == len(steps):
-            _lack(page, f"The messages were {reasons}, so what fills the context and what was lost are unknown.")
+            _lack(page, task, f"The messages were {reasons}, so what each compaction lost is unknown.")
         else:
             _composition(page, steps)
             if len(gaps):
-                _lack(page, f"{len(gaps):,} of {counted(len(steps), 'step')} are blank: the messages were {reasons}.")
+                blank = f"{len(gaps):,} of {counted(len(steps), 'step')} are blank"
+                _lack(page, task, f"{blank}: the messages were {reasons}.")
             _kept(timeline.survival(task, thread))
             _watched(page, task.watched.filter(thread=thread))
         _orphans(task.orphaned_results.filter(thread=thread))
 
 
-def _lack(page: Page, text: str) -> None:
-    with st.container(horizontal=True, vertical_alignment="center"):
-        ui.write(ui.aside(text))
-        page.link("data", "See the fix", ":material/arrow_forward:")
+def _lack(page: Page, task: Tables, text: str) -> None:
+    """With what would supply the messages, if anything would."""
+    [checkup] = doctor.diagnose(task, page.context.options).agents
+    gaps = zip(checkup.gaps, wording.doctor.gaps(checkup), strict=True)
+    ui.write(ui.aside(text, *dict.fromkeys(worded.fix for gap, worded in gaps if gap.lack in _GAPS)))
 
 
 def _composition(page: Page, steps: pl.DataFrame) -> None:

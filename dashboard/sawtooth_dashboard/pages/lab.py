@@ -1,5 +1,6 @@
 """Try policies on the simulated agent. The page uses neither the store nor the settings."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 
 import streamlit as st
@@ -51,7 +52,7 @@ def show() -> None:
         count = int(url.choice("Policies", "policies", ("1", "2", "3"), default=str(len(choices)), width=90))
         with st.popover("Tasks and prices"):
             setup = _setup()
-        is_asked = st.button("Run", type="primary", icon=":material/play_arrow:")
+        run = st.container(width="content")
     policies = []
     for column, name, choice in zip(
         st.columns(count, border=True), _NAMES, (*choices, PolicyChoice(), PolicyChoice()), strict=False
@@ -60,24 +61,26 @@ def show() -> None:
             policies.append(_controls(name, choice).words)
 
     asked = tuple(policies), setup
+    # The URL names the experiment that was run, so that a reload shows it and a change to a control does not.
+    digest = f"{zlib.crc32(repr(asked).encode()):08x}"
+    with run:
+        ui.write(url.link("Run", kind="button primary", run=digest), width="content")
     place = st.container()
     with st.container(border=True):
         ui.heading("How a policy works", _MEANINGS)
         ui.heading("Assumptions", "None of these is measured. To choose a real setting, use your own traces.")
         ui.write(ui.tag("ul", "", *(ui.tag("li", "", assumption) for assumption in ASSUMPTIONS)))
     with place:
+        if st.query_params.get("run") != digest:
+            ui.empty(f"Press Run to give each policy the same {counted(setup.tasks, 'simulated task')}.")
+            return
         try:
-            if is_asked:
-                with st.spinner("Simulating the tasks and analysing their traces"):
-                    st.session_state["experiment"] = asked, lessons.run(*asked)
+            with st.spinner("Simulating the tasks and analysing their traces"):
+                result = lessons.run(*asked)
         except InputError as error:
             ui.write(ui.notice(str(error), "warning"))
-            return
-        ran, result = st.session_state.get("experiment", (None, None))
-        if ran == asked:
-            _results(result)
         else:
-            ui.empty(f"Press Run to give each policy the same {counted(setup.tasks, 'simulated task')}.")
+            _results(result)
 
 
 def _setup() -> Setup:
@@ -136,7 +139,8 @@ def _results(result: Result) -> None:
             )
         )
         ui.download("Simulated traces (OTLP)", result.file_name, lambda: result.traces)
-    ui.write(ui.aside("Once loaded, each policy is an agent, and Compare sets any two agents against each other."))
+    loaded = f"Once loaded, each policy is an agent whose name ends in {setup.digest}, and Compare can take any two."
+    ui.write(ui.aside(loaded))
 
 
 def _headline(name: str, trial: Trial) -> str:

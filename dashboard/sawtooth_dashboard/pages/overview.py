@@ -1,122 +1,157 @@
-"""The answer: a decision for each agent, the alerts, and the figures with their trends."""
+"""The answer: one decision with its sawtooth and its ledger, and below them the alerts and the trends."""
 
 import polars as pl
 import streamlit as st
 
 from sawtooth_analysis.advice.alerts import Alert
+from sawtooth_analysis.advice.decision import Decision
+from sawtooth_analysis.advice.spend import shortfall_of
 from sawtooth_analysis.advice.success import long_from
+from sawtooth_analysis.advice.views.grounds import Grounds
 from sawtooth_analysis.results import AgentResults
-from sawtooth_dashboard import decisions, ui
-from sawtooth_dashboard.page import Page, label_of
+from sawtooth_analysis.tables import Disputed
+from sawtooth_dashboard import decisions, ui, url
+from sawtooth_dashboard.page import OF_ONE_AGENT, Page, label_of
+from sawtooth_dashboard.pages import task
 from sawtooth_reports import charts, outline, wording
 from sawtooth_reports.wording.metrics import LABELS
-from sawtooth_reports.words import counted, dollars, tokens
+from sawtooth_reports.words import counted, dollars
 
-_CARDS = 6  # at a time
+_TABS = 4  # at a time
 _ALERTS = 10
 _LINKED_TASKS = 3
 _FIGURES = ("compactions_per_task", "cost_per_task", "long_task_success_rate", "repeated_call_rate", "cached_share")
 
 
 def show(page: Page) -> None:
-    report = page.results.report
-    alerts = outline.other_alerts(report)
-    more = f" · {counted(len(alerts), 'alert')} below" * bool(alerts)
-    ui.title(outline.answer(report), f"{outline.task_count(report)} · {outline.period(report)}{more}")
-    ui.write(*(ui.notice(wording.notes.note(note)) for note in report.notes))
-    if report.spend:
-        ui.write(*map(ui.line, wording.money.spend(report.spend)))
-    _alert_cards(page, [alert for alert in alerts if alert.severity == "critical"], "faults")
-    leaders = [own for own in page.results.agents if own.health.is_leading]
-    cards = st.container(gap="xsmall")
-    for found in ui.page_of(leaders, _CARDS, "agents"):
-        with cards.container(border=True):
-            _card(page, found, height=260 if len(leaders) == 1 else 200)
-    ui.write(
-        ui.aside(
-            "Each line is one task's context, which grows until it reaches the trigger and a compaction cuts it back."
-            f" The window is the most that it can send. {charts.TASK_CURVES_KEY}"
+    report, leader = page.results.report, page.leader or page.results.leaders[0]
+    grounds, alerts = leader.grounds, outline.other_alerts(report)
+    with st.container(gap="xsmall"):
+        ui.write(
+            *(
+                ui.notice(wording.notes.note(note), "warning")
+                for note in report.notes
+                if not isinstance(note, Disputed)
+            ),
+            *(_urgent(alert) for alert in alerts[:2] if alert.severity == "critical"),
+            *_tabs(page, leader),
         )
+    _decision(page, leader)
+    with st.container(border=True, gap="xxsmall"):
+        _sawtooth(grounds)
+    _ledger(leader)
+    _fixes(page, grounds.decision)
+
+    ui.section("Spend and alerts", f"{outline.task_count(report)} · {outline.period(report)}")
+    ui.write(
+        *map(ui.line, wording.money.spend(report.spend) if report.spend else ()),
+        *(ui.notice(wording.notes.note(note)) for note in report.notes if isinstance(note, Disputed)),
     )
-    _alerts(page, [alert for alert in alerts if alert.severity != "critical"])
-    ui.section("Figures and their trends")
-    _figures(page.pick_agent())
+    shown, turns = url.page_of(len(alerts), _ALERTS, "alerts_page")
+    ui.write(*(_alert(page, alert) for alert in alerts[shown]), turns)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        ui.section("Figures and their trends")
+        models = {label_of(own): own for own in page.results.agents}
+        chosen = url.choice("Trends of", "trends", list(models), default=label_of(leader), hide_label=True, width=400)
+    _figures(models[chosen])
 
 
-def _card(page: Page, found: AgentResults, height: int) -> None:
-    health, report = found.health, page.results.report
-    assert health.decision
-    words, picture = st.columns((9, 11), gap="medium")
-    with words, st.container(gap="xsmall"):
-        ui.write(ui.tag("h3", "", outline.name_of(health.decision, report), ui.simulated(health.simulated)))
-        decisions.show(health.decision, report)
-        _task_links(page, outline.tasks_to_look_at(health.decision, report))
-        page.link("trigger", "See the evidence", ":material/arrow_forward:", show=label_of(found))
-    with picture:
-        if found.task_curves.tasks:
-            drawn = charts.task_curves(found.task_curves, health.policy, health.advised_tokens, height=height)
-            ui.chart(drawn, "The context of the agent's tasks at each step, against trigger and window")
-            ui.write(
-                ui.aside(
-                    f"{counted(found.task_curves.tasks, 'task')} on {health.model}.",
-                    wording.agent.window(health.policy),
-                )
-            )
-        else:
-            ui.empty("No step gives the size of its context. The Data page says what would supply it.")
+def _urgent(found: Alert) -> ui.Html:
+    """It cannot wait below the first screen."""
+    alert = wording.alerts.worded(found)
+    opener = url.link("Open the task", to="tasks", task=alert.task_ids[0]) if alert.task_ids else None
+    return ui.tag("p", "notice critical", f"Critical: {outline.alert_title(alert, [])}. The details are below.", opener)
 
 
-def _alerts(page: Page, alerts: list[Alert]) -> None:
-    if not alerts:
-        return
-    ui.section("Alerts")
-    urgent, minor = (
-        [alert for alert in alerts if (alert.severity == "info") == is_minor] for is_minor in (False, True)
+def _tabs(page: Page, chosen: AgentResults) -> list[ui.Html | None]:
+    leaders = page.results.leaders
+    if len(leaders) == 1:
+        return []
+
+    def tab(leader: AgentResults) -> ui.Html:
+        decision = leader.health.decision
+        assert decision
+        return url.link(
+            ui.tag("span", "aside", page.name_of(leader)),
+            ui.tag("strong", "", wording.decision.answer(decision)),
+            to="",
+            kind=wording.decision.state(decision)[1] + " chosen" * (leader is chosen),
+            **dict.fromkeys(OF_ONE_AGENT, "") | {"show": label_of(leader)},
+        )
+
+    place = next(place for place, leader in enumerate(leaders) if leader is chosen)
+    shown, turns = url.page_of(len(leaders), _TABS, "agents_page", first=place)
+    return [ui.tag("nav", "tabs", *map(tab, leaders[shown]), turns)]
+
+
+def _decision(page: Page, leader: AgentResults) -> None:
+    decision = leader.grounds.decision
+    choice = decision.choice if decision.moves_trigger else None
+    if choice and choice.prediction:
+        risk = wording.decision.price(decision, choice) + " Try it on part of the traffic first." * decision.needs_trial
+    else:
+        risk = next(wording.decision.evidence(decision), "")
+    covers = wording.decision.period(decision.tasks, decision.since, decision.until, decision.is_coding_agent)
+    said = (
+        ui.aside(f"{page.name_of(leader)} · {covers}", ui.simulated(decision.is_simulated)),
+        decisions.answer(decision),
+        ui.tag("p", "lead", ui.sentence(wording.decision.reason(decision))),
+        ui.aside(risk, url.link("See the evidence", to="trigger", show=label_of(leader))),
     )
-    _alert_cards(page, urgent, "alerts")
-    if minor:
-        with st.expander(f"{counted(len(minor), 'alert')} for information", expanded=not urgent):
-            _alert_cards(page, minor, "minor alerts")
+    typed = [*decisions.to_type(choice), *decisions.placing(choice, can_undo=False)] if choice else []
+    ui.write(ui.tag("div", "hero", ui.tag("div", "", *said), ui.tag("div", "action", *typed) if typed else None))
 
 
-def _alert_cards(page: Page, alerts: list[Alert], key: str) -> None:
-    place = st.container()
-    for found in ui.page_of(alerts, _ALERTS, key):
-        alert = wording.alerts.worded(found)
-        with place.container(border=True, gap="xsmall"):
-            who = alert.agent and (wording.agent.label(alert.agent, alert.model) if alert.model else alert.agent)
-            title = alert.title[0].upper() + alert.title[1:]
-            ui.write(
-                ui.tag(
-                    "h3",
-                    "",
-                    ui.badge(alert.severity.capitalize(), alert.severity),
-                    title,
-                    ui.tag("span", "aside who", who),
-                ),
-                *(ui.line(ui.sentence(text)) for text in alert.message.splitlines()),
-            )
-            _task_links(page, alert.task_ids[:_LINKED_TASKS])
-
-
-def _task_links(page: Page, task_ids: list[str]) -> None:
-    if not task_ids:
+def _sawtooth(grounds: Grounds) -> None:
+    if not (task_id := grounds.typical):
+        ui.empty("No step gives the size of its context. The Data page says what would supply it.")
         return
-    tasks = page.snapshot.everything.tasks.filter(pl.col("task_id").is_in(task_ids))
-    by_id = {task["task_id"]: task for task in tasks.iter_rows(named=True)}
-    with st.container(horizontal=True, gap="xsmall"):
-        for task_id in task_ids:
-            task = by_id[task_id]
-            cost = task["cost_usd"]
-            size = (
-                f"peak {tokens(task['peak_context_tokens'])}"
-                if cost is None
-                else dollars(cost, at_least=task["cost_is_partial"]).replace("$", "\\$")
+    decision, row = grounds.decision, grounds.longest.row(by_predicate=pl.col("task_id") == task_id, named=True)
+    drawn = grounds.example(task_id, decision.trigger_tokens if decision.moves_trigger else None)
+    ui.chart(charts.example(drawn, height=305), "One long task's context at each step, as it ran and as advised")
+    opener = url.link(wording.money.shortened(task.name_of(row), 60), to="tasks", task=task_id)
+    ui.write(ui.aside(f"One of its longer tasks, on {row['model'] or 'an unnamed model'}:", opener))
+
+
+def _ledger(leader: AgentResults) -> None:
+    grounds = leader.grounds
+    if not (ledger := grounds.decision.ledger):
+        return
+    total = dollars(ledger.cost_usd, at_least=shortfall_of(grounds.setting.tasks) is not None)
+    opener = url.link("Open the ledger", to="waste", show=label_of(leader), origin="")
+    ui.write(
+        ui.row(ui.tag("h3", "", "Where the money went", ui.tag("span", "aside who", total)), ui.aside(opener)),
+        decisions.ledger_bar(ledger, show=label_of(leader)),
+    )
+
+
+def _fixes(page: Page, decision: Decision) -> None:
+    for fix in page.results.report.fixes:
+        if fix.decision is decision and fix.lever != "trigger":
+            pasted = wording.levers.to_paste(fix)
+            steps = (
+                ui.tag("div", "", ui.aside(pasted.place), ui.paste(pasted.code))
+                if pasted and text == str(pasted)
+                else ui.aside(text)
+                for text in wording.levers.steps(fix)
             )
-            name = "Failed task" if task["success"] is False else "Task"
-            page.link(
-                "tasks", f"{name}: {counted(task['steps'], 'step')}, {size}", ":material/show_chart:", task=task_id
+            title = ui.tag("h3", "", f"Also, {wording.levers.action(fix)}")
+            ui.write(
+                ui.tag("div", "card", title, ui.line(f"That would have saved {wording.levers.gain(fix)}."), *steps)
             )
+
+
+def _alert(page: Page, found: Alert) -> ui.Html:
+    alert = wording.alerts.worded(found)
+    who = alert.agent and (wording.agent.label(alert.agent, alert.model) if alert.model else alert.agent)
+    title = ui.badge(alert.severity.capitalize(), alert.severity), alert.title[0].upper() + alert.title[1:]
+    return ui.tag(
+        "div",
+        "card",
+        ui.tag("h3", "", *title, ui.tag("span", "aside who", who)),
+        *(ui.line(ui.sentence(text)) for text in alert.message.splitlines()),
+        task.links(page, alert.task_ids[:_LINKED_TASKS]),
+    )
 
 
 def _figures(found: AgentResults) -> None:

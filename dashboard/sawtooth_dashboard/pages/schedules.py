@@ -23,8 +23,12 @@ def show(context: Context) -> None:
 
 
 def _describe(job: JobState, zone: tzinfo) -> list[ui.Html]:
-    title, coming = ui.tag("strong", "", f"The {job.title}"), f"Next run {ui.when(job.next_at, zone)}."
+    title, coming = ui.tag("strong", "", f"The {job.title}"), f"Next run {ui.when(job.next_at, zone)} ({zone})."
     if job.last is None:
         return [ui.line(ui.badge("Not yet run"), title), ui.aside(coming)]
     state = ui.badge("Failed", "critical") if job.has_failed else ui.badge("Ran", "good")
-    return [ui.line(state, title), ui.aside(f"{ui.when(job.last.at, zone)}: {job.last.message}"), ui.aside(coming)]
+    return [
+        ui.line(state, title),
+        ui.aside(f"{ui.when(job.last.at, zone)} ({zone}): {job.last.message}"),
+        ui.aside(coming),
+    ]

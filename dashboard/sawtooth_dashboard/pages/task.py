@@ -9,13 +9,14 @@ import streamlit as st
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.spend import shortfall_of
 from sawtooth_analysis.advice.views import listing, timeline
+from sawtooth_analysis.advice.views.story import Story, find_story
 from sawtooth_analysis.tables import Tables
-from sawtooth_dashboard import ui, url
+from sawtooth_dashboard import decisions, ui, url
 from sawtooth_dashboard.page import Page
 from sawtooth_dashboard.pages import content
 from sawtooth_reports import wording
 from sawtooth_reports.charts import task as charts
-from sawtooth_reports.words import counted, dollars, percent, tokens
+from sawtooth_reports.words import counted, dollars, duration, percent, tokens
 
 Row = dict[str, Any]
 
@@ -25,7 +26,7 @@ def show(page: Page, task_id: str) -> None:
     if task.tasks.is_empty():
         ui.title("No such task")
         ui.empty(f"The store holds no task with the id {task_id}.")
-        page.link("tasks", "All tasks", ":material/arrow_back:")
+        ui.write(url.button("All tasks"))
         return
     row = task.tasks.row(0, named=True)
     _header(page, row)
@@ -35,7 +36,7 @@ def show(page: Page, task_id: str) -> None:
             heading = st.container()
             threads = ["main", *runs["thread"]]
             thread = (
-                url.choice("Thread", "thread", threads, _thread_name, hide_label=True, width=260)
+                url.choice("Thread", "thread", threads, _thread_name, clears=["step"], hide_label=True, width=260)
                 if len(runs)
                 else "main"
             )
@@ -44,15 +45,14 @@ def show(page: Page, task_id: str) -> None:
             policy = msgspec.structs.replace(policy, window_tokens=None, fires_at=None)
         with heading:
             ui.heading(
-                "Context at each step",
-                "Cached tokens were read from the provider's cache; fresh ones cost full price."
-                if steps["cached_tokens"].count()
-                else "The traces do not say how much of it was cached.",
+                "Context at each step, by origin",
+                "Click a step or a mark for its details.",
                 wording.agent.window(policy)
                 if thread == "main"
                 else "A sub-agent may have a window and trigger of its own.",
             )
-        picked = _sawtooth(task, thread, steps, policy)
+        picked = next((step for step in steps["step"] if str(step) == st.query_params.get("step")), None)
+        _sawtooth(task, thread, steps, policy, picked)
         if 0 < (unsized := steps["context_tokens"].null_count()) < len(steps):
             said = f"{unsized:,} of {len(steps):,} steps give no size and are blank, so the true peak may be higher."
             ui.write(ui.aside(said))
@@ -62,13 +62,39 @@ def show(page: Page, task_id: str) -> None:
             _step(page, task, steps, picked)
         with cost:
             _cost(task, row, thread)
+    _ledger(find_story(task, row["task_id"], page.context.zone))
     _compactions(task.compactions.filter(thread=thread))
     content.show(page, task, thread)
-    _subagents(runs)
+    _subagents(runs, row["task_id"])
 
 
 def _thread_name(thread: str) -> str:
     return "Main thread" if thread == "main" else f"Sub-agent: {thread}"
+
+
+def name_of(task: Row) -> str:
+    """A title may have had all of its words withheld."""
+    return str(task["title"] if (task["title"] or "").strip("… ") else task["task_id"])
+
+
+def opener(task: Row) -> ui.Html:
+    """The task's name in a list."""
+    about = " · ".join(filter(None, (task["project"], task["branch"])))
+    link = url.link(name_of(task), to="tasks", task=task["task_id"])
+    return ui.tag("div", "named", link, ui.aside(about) if about else None)
+
+
+def links(page: Page, task_ids: list[str]) -> ui.Html | None:
+    """To the tasks that a decision or an alert names."""
+
+    def link(task_id: str) -> ui.Html:
+        task = page.snapshot.everything.tasks.row(by_predicate=pl.col("task_id") == task_id, named=True)
+        cost, peak = task["cost_usd"], f"peak {tokens(task['peak_context_tokens'])}"
+        size = peak if cost is None else dollars(cost, at_least=task["cost_is_partial"])
+        name = wording.money.shortened(task["title"] or ("Failed task" if task["success"] is False else "Task"), 40)
+        return url.button(f"{name}: {counted(task['steps'], 'step')}, {size}", to="tasks", task=task_id)
+
+    return ui.tag("p", "buttons", *map(link, task_ids)) if task_ids else None
 
 
 def outcome(task: Row) -> ui.Html:
@@ -80,16 +106,19 @@ def _header(page: Page, task: Row) -> None:
     about = (
         wording.agent.label(task["agent"], task["model"]),
         task["version"] and f"version {task['version']}",
-        f"started {ui.when(task['started_at'], page.context.zone)}",
+        task["project"] and f"project {task['project']}",
+        task["branch"] and f"branch {task['branch']}",
     )
+    start, end = (ui.when(task[name], page.context.zone) for name in ("started_at", "ended_at"))
+    own_id = f"· {task['task_id']}" * (name_of(task) != task["task_id"])
+    length = duration((task["ended_at"] - task["started_at"]).total_seconds())
     with st.container(horizontal=True, vertical_alignment="center"):
-        ui.title(
-            task["task_id"],
-            outcome(task),
-            ui.simulated(task["simulated"]),
-            " · ".join(filter(None, about)),
+        ui.write(
+            ui.tag("h1", "", name_of(task)),
+            ui.aside(outcome(task), ui.simulated(task["simulated"]), " · ".join(filter(None, about))),
+            ui.aside(f"{start} to {end} ({page.context.zone}), {length}", own_id),
         )
-        page.link("tasks", "All tasks", ":material/arrow_back:")
+        ui.write(url.button("← All tasks"), width="content")
     repeated, uncounted = task["repeated_tool_calls"], task["calls_without_usage"]
     is_partial = uncounted and task["cost_usd"] is not None
     ui.facts(
@@ -110,21 +139,12 @@ def _header(page: Page, task: Row) -> None:
     )
 
 
-def _sawtooth(task: Tables, thread: str, steps: pl.DataFrame, policy: Policy) -> int | None:
-    """Returns the step that was clicked on."""
+def _sawtooth(task: Tables, thread: str, steps: pl.DataFrame, policy: Policy, picked: int | None) -> None:
     if not steps["context_tokens"].count():
         ui.empty("No step of this thread gives the size of its context. The Data page says what would supply it.")
-        return None
-    event = st.altair_chart(
-        ui.tighten(
-            charts.sawtooth(steps, task.compactions.filter(thread=thread), timeline.events(task, thread), policy)
-        ),
-        width="stretch",
-        on_select="rerun",
-        key=f"sawtooth {steps['span_id'][0]}",
-        alt="The task's context at each step",
-    )
-    return next((point["step"] for point in event["selection"].get(charts.PICKED, [])), None)
+        return
+    cuts, events = task.compactions.filter(thread=thread), timeline.events(task, thread)
+    ui.chart(charts.sawtooth(steps, cuts, events, policy, picked), "The task's context at each step")
 
 
 def _step(page: Page, task: Tables, steps: pl.DataFrame, picked: int | None) -> None:
@@ -133,8 +153,12 @@ def _step(page: Page, task: Tables, steps: pl.DataFrame, picked: int | None) -> 
     step = (chosen if len(chosen) else largest).row(0, named=True)
     ui.heading(
         f"Step {step['step']:,}" + ("" if len(chosen) else ", the largest"),
-        f"{ui.when(step['started_at'], page.context.zone, '%H:%M:%S')} · span {step['span_id']}.",
-        "Click the chart, or a mark on it, for another step.",
+        f"{ui.when(step['started_at'], page.context.zone, '%Y-%m-%d %H:%M:%S')} · span {step['span_id']}",
+        *(
+            url.link(name, task=step["task_id"], thread=st.query_params.get("thread", ""), step=str(other))
+            for name, other in (("Previous", step["step"] - 1), ("Next", step["step"] + 1))
+            if other in steps["step"]
+        ),
     )
     sizes = ("context", "cached", "fresh", "output")
     ui.facts(
@@ -149,7 +173,8 @@ def _step(page: Page, task: Tables, steps: pl.DataFrame, picked: int | None) -> 
 
 def _events(task: Tables, step: Row) -> list[ui.Html]:
     after = {"thread": step["thread"], "after_step": step["step"]}
-    said = []
+    pauses = timeline.pauses(task.steps.filter(thread=step["thread"], step=step["step"]))["idle_seconds"]
+    said = [ui.notice(f"It came after a pause of {duration(seconds)}.") for seconds in pauses]
     if step["miss_cause"]:
         cost = "" if step["miss_cost_usd"] is None else f", for {dollars(step['miss_cost_usd'])} extra"
         said.append(
@@ -184,6 +209,15 @@ def _cost(task: Tables, row: Row, thread: str) -> None:
         ui.chart(charts.spending(timeline.spending(task, thread)), "The cost up to each step")
 
 
+def _ledger(story: Story) -> None:
+    if story.ledger:
+        with st.container(border=True):
+            ui.heading("Where the money went", *wording.money.uncached(story.ledger))
+            ui.write(decisions.ledger_bar(story.ledger))
+    if story.resume:
+        ui.write(ui.aside("To resume it, in its own folder"), ui.paste(story.resume))
+
+
 def _compactions(compactions: pl.DataFrame) -> None:
     if compactions.is_empty():
         return
@@ -207,17 +241,19 @@ def _compactions(compactions: pl.DataFrame) -> None:
         )
 
 
-def _subagents(runs: pl.DataFrame) -> None:
+def _subagents(runs: pl.DataFrame, task_id: str) -> None:
     if runs.is_empty():
         return
+    rows = (
+        (
+            url.link(run["thread"], task=task_id, thread=run["thread"]),
+            *(f"{run[name] or 0:,}" for name in ("step", "steps", "compactions")),
+            tokens(run["peak_context_tokens"]),
+            dollars(run["cost_usd"]),
+        )
+        for run in runs.iter_rows(named=True)
+    )
+    header = ("Thread", "After step", "Steps", "Compactions", "Peak context", "Cost")
     with st.container(border=True):
-        ui.heading(
-            counted(len(runs), "sub-agent run"), "Each has a context of its own. Choose its thread above to draw it."
-        )
-        rows = (
-            (thread, f"{step or 0:,}", f"{steps:,}", tokens(peak), dollars(cost))
-            for thread, step, steps, peak, cost in runs.select(
-                "thread", "step", "steps", "peak_context_tokens", "cost_usd"
-            ).iter_rows()
-        )
-        ui.write(ui.table(("Thread", "After step", "Steps", "Peak context", "Cost"), rows))
+        ui.heading(counted(len(runs), "sub-agent run"), "Each has a context of its own. Click one to draw it.")
+        ui.write(ui.tag("div", "rows", ui.table(header, rows)))

@@ -1,19 +1,16 @@
 """The list of tasks, or the one that the URL names."""
 
-import math
 from datetime import tzinfo
 from typing import Any
 
 import polars as pl
 import streamlit as st
 
-from sawtooth_analysis.advice.health import why_empty
 from sawtooth_analysis.advice.views import listing
 from sawtooth_dashboard import ui, url
 from sawtooth_dashboard.page import Page
 from sawtooth_dashboard.pages import task
-from sawtooth_reports import wording
-from sawtooth_reports.words import counted, dollars, tokens
+from sawtooth_reports.words import counted, dollars, duration, tokens
 
 _ROWS = 50
 # Each heading, with its name in the URL and its column.
@@ -28,7 +25,7 @@ _COLUMNS = {
     "Compactions": ("compactions", "compactions"),
     "Repeats": ("repeats", "repeated_tool_calls"),
     "Cost": ("cost", "cost_usd"),
-    "Started": ("started", "started_at"),
+    "Ended": ("ended", "ended_at"),
 }
 _MEANINGS = (
     "Context errors are overflows, failed compactions, and histories cut inside a tool call. Peak is the largest"
@@ -41,7 +38,7 @@ def show(page: Page) -> None:
         task.show(page, task_id)
         return
     tasks, sort = page.results.tasks, st.query_params.get("sort", "")
-    column = dict(_COLUMNS.values()).get(sort.removeprefix("-"))
+    column = dict(_COLUMNS.values(), started="started_at").get(sort.removeprefix("-"))
     ui.title(
         "Tasks" if column else "Tasks, worst first",
         url.link("Put the worst first again.", sort="", page="")
@@ -50,11 +47,10 @@ def show(page: Page) -> None:
         "Click a row to open it, or a heading to sort.",
         ui.simulated(tasks["simulated"].any()),
     )
-    if tasks.is_empty():
-        ui.empty(wording.notes.no_tasks(why_empty(page.snapshot.everything, page.results.selection)))
-        return
     with st.container(horizontal=True, vertical_alignment="center"):
-        found = listing.search(tasks, url.text("Search by task id, trace id, agent, model or version", "search", 440))
+        found = listing.search(
+            tasks, url.text("Search by title, project, branch, id, agent, model or version", "search", 440)
+        )
         ui.write(ui.aside(f"{len(found):,} of " * (len(found) < len(tasks)) + counted(len(tasks), "task")))
     if found.is_empty():
         ui.empty("No task has all of those words.")
@@ -65,23 +61,17 @@ def show(page: Page) -> None:
 
 
 def _list(tasks: pl.DataFrame, sort: str, zone: tzinfo) -> None:
-    pages = math.ceil(len(tasks) / _ROWS)
-    at = next((number for number in range(1, pages + 1) if str(number) == st.query_params.get("page")), 1)
+    shown, turns = url.page_of(len(tasks), _ROWS, "page")
     # There is room for one of agent and model.
     titles = [title for title in _COLUMNS if title != ("Agent" if tasks["agent"].n_unique() == 1 else "Model")]
-    rows = (_cells(row, zone) for row in tasks.slice((at - 1) * _ROWS, _ROWS).iter_rows(named=True))
+    rows = (_cells(row, zone) for row in tasks[shown].iter_rows(named=True))
     table = ui.table(
         [_heading(title, sort) for title in titles],
         ([cells[title] for title in titles] for cells in rows),
         text_columns=3,
         labels=titles,
     )
-    turns = (
-        url.link("Previous", page=str(at - 1)) if at > 1 else None,
-        f"Page {at:,} of {pages:,}",
-        url.link("Next", page=str(at + 1)) if at < pages else None,
-    )
-    ui.write(ui.tag("div", "tasks", table), ui.tag("p", "turns", *turns) if pages > 1 else None, ui.aside(_MEANINGS))
+    ui.write(ui.tag("div", "rows tasks", table), turns, ui.aside(_MEANINGS, f"Times are in {zone}."))
 
 
 def _heading(title: str, sort: str) -> ui.Html:
@@ -91,9 +81,9 @@ def _heading(title: str, sort: str) -> ui.Html:
 
 
 def _cells(row: dict[str, Any], zone: tzinfo) -> dict[str, str]:
-    repeats = row["repeated_tool_calls"]
+    repeats, length = row["repeated_tool_calls"], (row["ended_at"] - row["started_at"]).total_seconds()
     return {
-        "Task": ui.tag("span", "opener", _thumbnail(row["curve"] or []), url.link(row["task_id"], task=row["task_id"])),
+        "Task": ui.tag("span", "opener", _thumbnail(row["curve"] or []), task.opener(row)),
         "Agent": row["agent"],
         "Model": row["model"] or "unnamed",
         "Outcome": task.outcome(row),
@@ -103,7 +93,7 @@ def _cells(row: dict[str, Any], zone: tzinfo) -> dict[str, str]:
         "Compactions": f"{row['compactions']:,}",
         "Repeats": "unknown" if repeats is None else f"{repeats:,}",
         "Cost": dollars(row["cost_usd"], at_least=row["cost_is_partial"]),
-        "Started": ui.when(row["started_at"], zone),
+        "Ended": ui.tag("span", "", ui.when(row["ended_at"], zone), ui.aside(f"after {duration(length)}")),
     }
 
 

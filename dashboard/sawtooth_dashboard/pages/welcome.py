@@ -4,7 +4,8 @@ from urllib.parse import urlsplit
 
 import streamlit as st
 
-from sawtooth_dashboard import ui, uploads
+from sawtooth_analysis.advice.health import why_empty
+from sawtooth_dashboard import ui, uploads, url
 from sawtooth_dashboard.page import Page
 from sawtooth_dashboard.pages import schedules
 from sawtooth_reports import wording
@@ -17,10 +18,17 @@ def show(page: Page) -> None:
             "p",
             "lead",
             "An agent's context grows with every step until a compaction cuts it back, which draws a sawtooth. From"
-            " OpenTelemetry traces, Sawtooth tells whether the cut comes too late or too often, what to set, and what"
-            " that would save. The store has no task yet. There are three ways to start.",
+            " its traces or transcripts, Sawtooth tells whether the cut comes too late or too often, what to set, and"
+            " what that would save. The store has no task yet. There are four ways to start.",
         )
     )
+    with st.container(border=True):
+        ui.heading(
+            "Read your coding agent's transcripts",
+            "Claude Code, Codex, Gemini CLI, pi and OpenClaw already keep their sessions on this machine. Stop this"
+            " server, and start it again with:",
+        )
+        ui.write(ui.paste("sawtooth serve --local"))
     with st.container(border=True):
         ui.heading("Upload trace files", uploads.FORMATS)
         uploads.traces(page)
@@ -33,17 +41,29 @@ def show(page: Page) -> None:
             settings["HEADERS"] = "Authorization=Bearer%20TOKEN"
             ui.write(ui.aside("In place of TOKEN, put the token that you signed in with."))
         lines = (f"OTEL_EXPORTER_OTLP_{name}={value}" for name, value in settings.items())
-        st.code("\n".join(lines), language=None, wrap_lines=True)
+        ui.write(ui.paste("\n".join(lines)))
     with samples:
         ui.heading("Try the samples", "Three simulated agents, in a store of their own.")
-        st.code("sawtooth demo", language=None)
-        page.link("lab", "Or try a policy in the Lab", ":material/science:")
+        ui.write(ui.paste("sawtooth demo"), ui.line(url.link("Or try a policy in the Lab", to="lab")))
     schedules.show(page.context)
 
 
-def show_nothing_finished(page: Page) -> None:
-    ui.title("No finished task to show")
-    for alert in page.results.report.alerts:
+def show_no_task(page: Page) -> None:
+    """Names each filter, with a way to lift it."""
+    filters, why = page.results.report.filters, why_empty(page.snapshot.everything, page.results.selection)
+    named = " and ".join(f"the {name} {value}" for name, value in filters.items())
+    lifts = [url.button(f"Any {name}", to="", **{name: ""}) for name in filters]
+    ui.title("No task fits the filters")
+    ui.write(
+        ui.line(wording.notes.no_tasks(why) if why.period else f"No task has {named}."),
+        ui.tag("p", "buttons", *([url.button("Any time", period="")] if why.period else lifts)),
+    )
+
+
+def show_no_decision(page: Page) -> None:
+    report = page.results.report
+    ui.title("No decision yet" if report.tasks else "No finished task to show")
+    ui.write(*(ui.notice(wording.notes.note(note)) for note in report.notes))
+    for alert in report.alerts:
         ui.empty(wording.alerts.worded(alert).message)
-    if page.results.report.running_tasks:
-        page.link("tasks", "See the running tasks")
+    ui.write(url.button("See the running tasks" if report.running_tasks else "See the tasks", to="tasks"))

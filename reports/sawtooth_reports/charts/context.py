@@ -1,12 +1,12 @@
 """Sawtooths against trigger and window: many tasks together, and one under another trigger."""
 
 import altair as alt
-import polars as pl
 
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.views.curves import TaskCurves
+from sawtooth_analysis.advice.views.grounds import Example
 from sawtooth_reports import theme
-from sawtooth_reports.charts.parts import Chart, ceiling, largest, layered, levels, step_axis, tips, token_axis, worded
+from sawtooth_reports.charts.parts import Chart, ceiling, largest, layered, levels, step_axis, token_axis, worded
 from sawtooth_reports.words import tokens
 
 TASK_CURVES_KEY = "The shade covers every task; the lines are a sample, with one of the longer tasks in bold."
@@ -31,21 +31,30 @@ def task_curves(
     )
 
 
-def replayed(curve: pl.DataFrame, policy: Policy, trigger: int, *, height: int = 300) -> Chart:
-    """`curve` is from `Replay.curve`."""
-    top = ceiling(largest(curve["recorded_tokens"], curve["replayed_tokens"]), policy, trigger)
-    rows = curve.with_columns(
-        Step="step", Recorded=worded("recorded_tokens", tokens), Replayed=worded("replayed_tokens", tokens)
-    )
-    base = alt.Chart(rows).encode(step_axis(largest(curve["step"])))
-    colours = alt.Scale(domain=("Recorded", "Replayed"), range=(theme.CACHED, theme.RECOMMENDED))
-    legend = alt.Legend(orient="top", title=None)
+def example(task: Example, name: str = "set to", *, height: int = 300) -> Chart:
+    """One task as it ran, and behind it the same work under the trigger that the line `name` marks."""
+    series = {"As it ran": "context_tokens"}
+    if task.trigger_tokens:
+        series[f"Compacting at {tokens(task.trigger_tokens)}"] = "replayed_tokens"
+    rows = task.curve.with_columns(Step="step", **{label: worded(own, tokens) for label, own in series.items()})
+    top = ceiling(largest(*(rows[own] for own in series.values())), task.policy, task.trigger_tokens)
+    base = alt.Chart(rows).encode(step_axis(largest(rows["step"])))
+    colours = alt.Scale(domain=list(series), range=(theme.CONTEXT, theme.RECOMMENDED))
+    legend = alt.Legend(orient="top", title=None, symbolType="square", symbolOpacity=1, symbolStrokeWidth=0)
+    layers = []
+    for label, own in reversed(series.items()):
+        is_real = own == "context_tokens"
+        curve = base.encode(token_axis(own, top)).transform_calculate(series=f"'{label}'")
+        colour = theme.CONTEXT if is_real else theme.RECOMMENDED
+        area = curve.mark_area(opacity=0.09 if is_real else 0.3)
+        layers += [
+            area.encode(alt.Color("series:N", scale=colours, legend=legend if is_real else None)),
+            curve.mark_line(color=colour, strokeWidth=2.4 if is_real else 1.3, point=len(rows) == 1),
+        ]
+    hints = [alt.Tooltip(field=label.replace(".", "\\."), title=label, type="nominal") for label in ("Step", *series)]
     return layered(
-        base.transform_calculate(series="'Recorded'")
-        .mark_area()
-        .encode(token_axis("recorded_tokens", top), alt.Color("series:N", scale=colours, legend=legend)),
-        base.mark_line(color=theme.RECOMMENDED, strokeWidth=2.2).encode(y="replayed_tokens:Q"),
-        base.mark_rule(opacity=0, strokeWidth=10).encode(tooltip=tips("Step", "Recorded", "Replayed")),
-        *levels(policy, top, height, ("trying", trigger)),
+        *layers,
+        base.mark_rule(opacity=0, strokeWidth=10).encode(tooltip=hints),
+        *levels(task.policy, top, height, (name, task.trigger_tokens)),
         height=height,
     )

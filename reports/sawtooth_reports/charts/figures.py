@@ -1,59 +1,33 @@
-"""Success against context, cost against trigger, and a figure over time."""
+"""Success and trouble against context, repeats after a compaction, and a figure over time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import altair as alt
-import msgspec
 import polars as pl
 
-from sawtooth_analysis.advice.decision import Decision
 from sawtooth_analysis.advice.success import ContextBucket
+from sawtooth_analysis.advice.waste import Rework
 from sawtooth_reports import theme
-from sawtooth_reports.charts.parts import (
-    DOLLAR_LABELS,
-    RECOMMENDED_DASH,
-    TOKEN_LABELS,
-    TRIGGER_DASH,
-    Chart,
-    layered,
-    tips,
-    worded,
-)
+from sawtooth_reports.charts.parts import Chart, largest, layered, tips, worded
 from sawtooth_reports.wording.metrics import LABELS
-from sawtooth_reports.words import counted, dollars, percent, tokens
+from sawtooth_reports.words import counted, percent, tokens
 
-_BUCKET_PIXELS = 58  # of the widest label
+_BUCKET_PIXELS = 68  # of the widest label
 
 
 def success_by_context(buckets: Sequence[ContextBucket], basis: str = "final", *, height: int = 260) -> Chart:
     """Each bucket's share of successes and its 95% interval, with the number of tasks under it."""
     rows = [
         {
-            "bucket": f"{tokens(bucket.from_tokens)}-{tokens(bucket.to_tokens)}|{counted(bucket.tasks, 'task')}",
-            "share": bucket.successes / bucket.tasks,
-            "low": bucket.low,
-            "high": bucket.high,
-            "Context": f"{tokens(bucket.from_tokens)} to {tokens(bucket.to_tokens)}",
-            "Success": percent(bucket.successes / bucket.tasks),
-            "Tasks": f"{bucket.successes:,} of {bucket.tasks:,} succeeded",
-            "95% interval": f"{percent(bucket.low)} to {percent(bucket.high)}",
+            **_bucket(own.from_tokens, own.to_tokens, own.successes, own.tasks, "task"),
+            "low": own.low,
+            "high": own.high,
+            "95% interval": f"{percent(own.low)} to {percent(own.high)}",
         }
-        for bucket in buckets
-        if bucket.basis == basis
+        for own in buckets
+        if own.basis == basis
     ]
-    # Where a bucket is narrow, each word gets a line.
-    broken = "replace(replace(datum.label, '-', '-|'), ' ', '|')"
-    lines = f"split(width < {_BUCKET_PIXELS * len(rows)} ? {broken} : datum.label, '|')"
-    axis = alt.Axis(labelAngle=0, labelExpr=lines, labelFontSize=11, labelFlush=False, labelOverlap=False)
-    base = alt.Chart({"values": rows}).encode(
-        alt.X(
-            "bucket:N",
-            sort=[str(row["bucket"]) for row in rows],
-            axis=axis,
-            title=f"The task's {basis} context (tokens)",
-        ),
-        tooltip=tips("Context", "Success", "Tasks", "95% interval"),
-    )
+    base = _by_bucket(rows, f"The task's {basis} context (tokens)", "95% interval")
     y = alt.Y("share:Q", title="Success", scale=alt.Scale(domain=(0, 1)), axis=alt.Axis(format="%", tickCount=4))
     return layered(
         base.mark_circle(color=theme.CONTEXT, size=80, opacity=1).encode(y),
@@ -61,56 +35,71 @@ def success_by_context(buckets: Sequence[ContextBucket], basis: str = "final", *
             y="low:Q", y2="high:Q"
         ),
         base.mark_text(color=theme.CONTEXT, align="left", dx=8, fontSize=11, fontWeight=600).encode(
-            y="share:Q", text="Success:N"
+            y="share:Q", text="Share:N"
         ),
         height=height,
     )
 
 
-def cost_by_trigger(decision: Decision, *, height: int = 260) -> Chart:
-    """The replayed bill and its range, with today's trigger and the recommended one. There must be a sweep."""
-    sweep = pl.DataFrame(msgspec.to_builtins(decision.advice.sweep)).with_columns(
-        Trigger=worded("trigger_tokens", tokens),
-        Cost=worded("cost_usd", dollars),
-        Range=pl.format("{} to {}", worded("low", dollars), worded("high", dollars)),
-        Compactions=worded("compactions", "{:,}".format),
+def trouble_by_context(buckets: pl.DataFrame, *, height: int = 260) -> Chart:
+    """`buckets` is from `trouble.by_context`."""
+    sizes = buckets["from_tokens", "to_tokens", "troubled", "calls"].iter_rows()
+    rows = [_bucket(low, high, troubled, calls, "call") for low, high, troubled, calls in sizes]
+    base = _by_bucket(rows, "Context at the call (tokens)")
+    y = _share_axis("share", largest(buckets["troubled"] / buckets["calls"]), "Calls that go wrong")
+    return layered(
+        base.mark_bar(color=theme.REPEATED, cornerRadiusEnd=3, width=alt.RelativeBandSize(0.6)).encode(y),
+        base.mark_text(color=theme.REPEATED, dy=-8, fontSize=11, fontWeight=600).encode(y, text="Share:N"),
+        height=height,
     )
-    x = alt.X(
-        "trigger_tokens:Q", title="Trigger (tokens)", axis=alt.Axis(labelExpr=TOKEN_LABELS, tickCount=5, grid=False)
-    )
-    y = alt.Y(
-        "cost_usd:Q",
-        title="Cost of these tasks",
-        scale=alt.Scale(zero=False),
-        axis=alt.Axis(labelExpr=DOLLAR_LABELS, tickCount=4),
-    )
-    base = alt.Chart(sweep).encode(x)
+
+
+def _bucket(from_tokens: int, to_tokens: int, some: int, total: int, noun: str) -> dict[str, object]:
+    return {
+        "bucket": f"{tokens(from_tokens)}-{tokens(to_tokens)}|{counted(total, noun)}",
+        "share": some / total,
+        "Context": f"{tokens(from_tokens)} to {tokens(to_tokens)}",
+        "Share": percent(some / total),
+        "Count": f"{some:,} of {counted(total, noun)}",
+    }
+
+
+def _by_bucket(rows: Sequence[Mapping[str, object]], title: str, *more_tips: str) -> alt.Chart:
+    # Where a bucket is narrow, each word gets a line.
+    broken = "replace(replace(datum.label, '-', '-|'), ' ', '|')"
+    lines = f"split(width < {_BUCKET_PIXELS * len(rows)} ? {broken} : datum.label, '|')"
+    axis = alt.Axis(labelAngle=0, labelExpr=lines, labelFontSize=11, labelFlush=False, labelOverlap=False)
+    # Without a stated order, a chart that gets new data keeps the order of the old.
+    x = alt.X("bucket:N", sort=[str(row["bucket"]) for row in rows], axis=axis, title=title)
+    chart: alt.Chart = alt.Chart({"values": rows}).encode(x, tooltip=tips("Context", "Share", "Count", *more_tips))
+    return chart
+
+
+def _share_axis(column: str, highest: float, title: str) -> alt.Y:
+    """A fixed least height keeps a harmless 2% from looking like a wall."""
+    scale = alt.Scale(domain=(0, min(max(highest * 1.15, 0.2), 1)))
+    return alt.Y(f"{column}:Q", title=title, scale=scale, axis=alt.Axis(format="%", tickCount=4))
+
+
+def repeats(by_step: pl.DataFrame, rework: Rework | None, *, height: int = 220) -> Chart:
+    """`by_step` is from `waste.repeats_by_step`."""
+    rows = by_step.with_columns(Repeated=worded("rate", percent), Calls=worded("calls", "{:,}".format))
     layers = [
-        base.mark_line(color=theme.CONTEXT, strokeWidth=2).encode(y),
-        base.mark_area(color=theme.CONTEXT, opacity=0.15).encode(y="low:Q", y2="high:Q"),
-        base.mark_circle(size=300, opacity=0).encode(y, tooltip=tips("Trigger", "Cost", "Range", "Compactions")),
+        alt.Chart(rows)
+        .mark_bar(color=theme.REPEATED, cornerRadiusEnd=3, width=alt.RelativeBandSize(0.7))
+        .encode(
+            alt.X("steps_since:O", title="Steps after a compaction", axis=alt.Axis(labelAngle=0)),
+            _share_axis("rate", largest(by_step["rate"]), "Needless repeats"),
+            tooltip=tips("Repeated", "Calls"),
+        )
     ]
-    marks = (
-        ("today", decision.policy.fires_at, theme.TRIGGER, TRIGGER_DASH, -20),
-        (
-            "set to",
-            decision.trigger_tokens if decision.moves_trigger else None,
-            theme.RECOMMENDED,
-            RECOMMENDED_DASH,
-            -6,
-        ),
-    )
-    for name, trigger, colour, dash, lift in marks:
-        marked = sweep.filter(pl.col("trigger_tokens").eq_missing(trigger))
-        if len(marked):
-            at = alt.Chart(marked.with_columns(label=pl.format(f"{name} {{}}: {{}}", "Trigger", "Cost"))).encode(x)
-            layers += [
-                at.mark_rule(color=colour, strokeDash=dash, strokeWidth=1.5),
-                at.mark_circle(color=colour, size=90, opacity=1).encode(y),
-                at.mark_text(color=colour, y=lift, baseline="bottom", fontSize=12, fontWeight=600).encode(
-                    text="label:N"
-                ),
-            ]
+    if rework:
+        usual = {"rate": rework.rate_otherwise, "label": f"otherwise {percent(rework.rate_otherwise)}"}
+        line = alt.Chart({"values": [usual]}).encode(y="rate:Q")
+        layers += [
+            line.mark_rule(color=theme.NEUTRAL, strokeDash=[4, 3], strokeWidth=1.5),
+            line.mark_text(color=theme.NEUTRAL, align="left", x="width", dx=6, fontSize=12).encode(text="label:N"),
+        ]
     return layered(*layers, height=height)
 
 

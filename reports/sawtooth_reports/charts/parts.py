@@ -1,6 +1,6 @@
 """What the charts share: axes, tooltips, and the lines for window and trigger."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, cast
 
 import altair as alt
@@ -8,11 +8,12 @@ import polars as pl
 
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_reports import theme
+from sawtooth_reports.wording.money import ORIGINS
 from sawtooth_reports.words import tokens
 
 Chart = alt.LayerChart
 TRIGGER_DASH, RECOMMENDED_DASH = [8, 3], [2, 3]
-DOLLAR_LABELS = "format(datum.value, datum.value % 1 == 0 ? '$,d' : datum.value < 0.1 ? '$.4~f' : '$,.2f')"
+DOLLAR_LABELS = "format(datum.value, datum.value % 1 == 0 ? '$,d' : abs(datum.value) < 0.1 ? '$.4~f' : '$,.2f')"
 TOKEN_LABELS = "replace(format(datum.value, '~s'), 'G', 'B')"
 IS_NARROW = "containerSize()[0] < 640"
 LEGEND: dict[str, Any] = {"orient": "bottom", "title": None, "columns": alt.expr(f"{IS_NARROW} ? 2 : 0")}
@@ -35,6 +36,15 @@ def worded(column: str, show: Callable[[Any], str]) -> pl.Expr:
 
 def tips(*columns: str) -> list[alt.Tooltip]:
     return [alt.Tooltip(field=column, type="nominal") for column in columns]
+
+
+def origin_colours(origins: Collection[str]) -> alt.Color:
+    """For the column `Origin`, which holds the names of these."""
+    drawn = [origin for origin in theme.ORIGINS if origin in origins]
+    scale = alt.Scale(domain=[ORIGINS[own][0] for own in drawn], range=[theme.ORIGINS[own] for own in drawn])
+    columns = alt.expr(f"{IS_NARROW} ? 2 : 6")
+    legend = alt.Legend(**{**LEGEND, "columns": columns}, symbolType="square", symbolOpacity=1, symbolStrokeWidth=0)
+    return alt.Color("Origin:N", scale=scale, legend=legend)
 
 
 def step_axis(last: float) -> alt.X:

@@ -52,7 +52,8 @@ def lifetime(seconds: int | None) -> str:
 def lifetime_to_paste(seconds: int, framework: Framework | None) -> Paste:
     ttl = "1h" if seconds == HOUR_SECONDS else "5m"
     if framework and framework.lifetime:
-        return Paste(f"In {framework.name}", framework.lifetime.format(ttl=ttl))
+        file, text = framework.lifetime
+        return Paste(f"In {framework.name}'s {file}", text.format(ttl=ttl))
     return Paste("At each cache breakpoint", f'cache_control={{"type": "ephemeral", "ttl": "{ttl}"}}')
 
 

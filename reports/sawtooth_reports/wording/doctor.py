@@ -21,7 +21,10 @@ _CAPTURE = {
 _MESSAGES = {
     "gen_ai": "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY, or set"
     " gen_ai.input.messages yourself.",
-    **dict.fromkeys(("claude-code", "codex"), "This agent does not export the messages of its requests."),
+    **dict.fromkeys(
+        ("claude-code", "codex", "pi", "openclaw"),
+        "This agent does not export the messages of its requests, and no setting supplies them.",
+    ),
 }
 _CACHE = {"gemini-cli": "Export logs too: only they carry the cache counts."}
 _CONTENT = "what each compaction lost, watched phrases, and what fills the context"

@@ -25,7 +25,7 @@ class Framework:
     offset_tokens: int | None = None  # it fires this far below what is typed. None if it goes by its own estimate.
     least_tokens: int = 0  # that may be typed
     most_tokens: int = 10**9
-    lifetime: str | None = None  # the setting for the main conversation's cache, which takes the `ttl`
+    lifetime: tuple[str, str] | None = None  # the file and the line that set the main conversation's cache to a `ttl`
     cap: str | None = None  # the setting that cuts each tool result, at so many `tokens` or `chars`
     compact: str | None = None  # what a user types to compact now
     resume: str | None = None  # the command that opens a session again, given its id
@@ -65,7 +65,7 @@ FRAMEWORKS = (
         offset_tokens=33_000,
         least_tokens=100_000,
         most_tokens=1_000_000,
-        lifetime='"promptCacheTtl": "{ttl}" in ~/.claude/settings.json',
+        lifetime=("~/.claude/settings.json", '"promptCacheTtl": "{ttl}"'),
         cap="CLAUDE_CODE_FILE_READ_MAX_OUTPUT_TOKENS={tokens} MAX_MCP_OUTPUT_TOKENS={tokens}"
         " BASH_MAX_OUTPUT_LENGTH={chars}",
         compact="/compact",

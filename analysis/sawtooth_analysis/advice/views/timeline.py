@@ -1,9 +1,11 @@
 """One thread of one task, step by step. Every function takes the tables of that task alone."""
 
+from itertools import accumulate
+
 import polars as pl
 
-from sawtooth_analysis.columns import IS_MAIN, known_sum
-from sawtooth_analysis.tables import Tables
+from sawtooth_analysis.columns import IDLE_SECONDS, IS_MAIN, known_sum
+from sawtooth_analysis.tables import ADDED, Tables
 
 
 def steps(task: Tables, thread: str) -> pl.DataFrame:
@@ -17,8 +19,26 @@ def steps(task: Tables, thread: str) -> pl.DataFrame:
     )
 
 
+def origins(steps: pl.DataFrame) -> pl.DataFrame:
+    """Add a column for each origin in the context, with its tokens at each step. They add up to the context."""
+    kept = steps["kept"].fill_null(1).to_list()  # a step without a size changes nothing
+
+    def carried(name: str) -> pl.Series:
+        added = zip(kept, steps[name].fill_null(0), strict=True)
+        return pl.Series(list(accumulate(added, lambda held, step: held * step[0] + step[1], initial=0.0))[1:])
+
+    is_sized = pl.col("context_tokens").is_not_null()
+    parts = {name.removeprefix("added_"): pl.when(is_sized).then(carried(name)) for name in ADDED}
+    return steps.with_columns(opening=pl.col("opening_tokens").cast(pl.Float64), **parts)
+
+
+def pauses(steps: pl.DataFrame) -> pl.DataFrame:
+    """Each `step` that came so many `idle_seconds` after the last that a cache may have expired."""
+    return steps.filter(pl.col("idle_seconds") > IDLE_SECONDS).select("step", "idle_seconds")
+
+
 def events(task: Tables, thread: str) -> pl.DataFrame:
-    """The `count` of each `event` at a `step`: a repeated call, an error, a sub-agent, a note, a phrase leaving."""
+    """The `count` of each `event` at a `step`: a repeated call, an error, a cache miss, a sub-agent and so on."""
     tools, calls = task.tool_calls.filter(thread=thread), task.calls.filter(thread=thread)
     failed_calls = calls.filter("failed").select(step="after_step", role="role")
     # A compaction whose summariser failed is already among the failed calls.
@@ -30,6 +50,7 @@ def events(task: Tables, thread: str) -> pl.DataFrame:
     found = [
         ("repeated call", tools.filter("repeated")),
         *(("error", rows) for rows in (tools.filter("failed"), failed_calls, failed_compactions)),
+        ("cache miss", task.steps.filter("uses_cache", pl.col("miss_cause") != "compaction", thread=thread)),
         *[("sub-agent", subagents(task))] * (thread == "main"),
         ("note written", task.notes_written.filter(thread=thread).select(step="after_step")),
         ("watched phrase left", task.watched.filter(thread=thread).select(step="left_at_step").drop_nulls()),
@@ -84,6 +105,8 @@ def subagents(task: Tables) -> pl.DataFrame:
         )
         .filter(pl.col("steps") > 0)
     )
+    cuts = task.compactions.group_by("thread").len("compactions")
+    runs = runs.join(cuts, on="thread", how="left").with_columns(pl.col("compactions").fill_null(0))
     return _at_step(runs, task.steps.filter(IS_MAIN))
 
 
