@@ -36,11 +36,11 @@ _ROUNDS = 5
 # What stands at the foot of each page, and how many charts it has.
 _PAGES = {
     "Tasks": ("worst first", 0),
-    "Trigger": ("of the recorded", 3),
-    "Waste": ("What a compaction costs", 3),
+    "Trigger": ("What a compaction costs", 5),
+    "Ledger": ("part of the ledger above", 1),
     "Compare": ("step by step", 2),
     "Data": ("Download the report", 0),
-    "Overview": ("A long task has", 8),
+    "Overview": ("A long task has", 6),
 }
 _DRAWN = """([text, charts]) => document.querySelector('[data-test-script-state=notRunning]')
     && document.querySelector('[data-testid=stMain]').textContent.includes(text)
@@ -95,7 +95,7 @@ def browse(tab: Page, url: str) -> dict[str, list[float]]:
         for name, foot in _PAGES.items():
             measure(name, menu.filter(has_text=name).click, *foot)
             if name == "Trigger":
-                measure("Move the slider", partial(tab.get_by_role("slider").press, "Home"), "Extra cost", 3)
+                measure("Move the slider", partial(tab.get_by_role("slider").last.press, "Home"), "Extra cost", 5)
     return times
 
 

@@ -38,7 +38,7 @@ def show(grounds: Grounds) -> None:
         key = "Each bar is the likely range. Above the dotted line, the saving pays for the penalty."
         ui.write(ui.aside(key, *wording.decision.workings(decision)))
     with st.container(border=True):
-        _replay(grounds, choice.trigger_tokens)
+        _replay(grounds, None if choice.trigger_tokens == today else choice.trigger_tokens)
 
 
 def _penalty(grounds: Grounds) -> Decision:
@@ -78,7 +78,7 @@ def _figures(grounds: Grounds, choice: Choice) -> None:
     )
 
 
-def _replay(grounds: Grounds, trigger: int) -> None:
+def _replay(grounds: Grounds, trigger: int | None) -> None:
     names = {
         row["task_id"]: f"{task.name_of(row)} ({counted(row['steps'], 'step')})"
         for row in grounds.offered.iter_rows(named=True)
