@@ -86,7 +86,7 @@ def two_agents(command):
     command("ingest", "traces.jsonl")
 
 
-def panic(*_):
+def panic(*_, **__):
     raise PanicException("index out of bounds")
 
 
