@@ -24,6 +24,7 @@ _PROGRAM = re.compile(r"[A-Za-z][\w.+-]{0,39}")
 _SUBCOMMAND = re.compile(r"[a-z][a-z:_-]{0,23}")
 _DURATION = re.compile(r"[\d.]+[smh]?")
 _PLAIN_WORD = re.compile(r"""[ \t\r]*+([^ \t\r'"\\#();<>|&\n]++(?!['"\\#])|[();<>|&\n]++(?!#))""")
+_WRITING = re.compile(r"\b(sed|perl)( -\w+)* -\w*i|(?<![\d&=-])>>? ?(?![>&=]| ?/dev/)")
 _SHELLS = ("bash", "sh", "zsh", "pwsh", "powershell")
 _SETUP = ("cd", "export", "set", "source", "unset", "pushd", ".")  # the command of interest comes after these
 _WRAPPERS = ("sudo", "env", "time", "timeout", "nohup", "exec", "command")
@@ -40,12 +41,21 @@ def target(arguments: Any, folder: str | None = None) -> str | None:
         if path := _first(arguments, _PATH_KEYS):
             return _file(path, folder) if isinstance(path, str) and len(path) <= _MAX_CHARS else None
         if command := _first(arguments, _COMMAND_KEYS):
-            return _command(command)
+            return _with_writing(_command(command), command)
         if isinstance(url := arguments.get("url"), str):
             return _host(url)
         arguments = _first(arguments, ("input", "patch"))
     patched = _PATCHED.search(arguments, 0, 2 * _MAX_CHARS) if isinstance(arguments, str) else None
     return _file(patched[1], folder) if patched and len(patched[1]) <= _MAX_CHARS else None
+
+
+def _with_writing(program: str | None, command: Any) -> str | None:
+    """These programs only read or print, unless they are told to write."""
+    if program in ("cat", "echo", "printf", "sed", "perl"):
+        line = (" ".join(map(str, command)) if isinstance(command, list) else str(command)).partition("\n")[0]
+        if found := _WRITING.search(line, 0, 5 * _MAX_CHARS):
+            return f"{program} {'-i' if found[1] else '>'}"
+    return program
 
 
 def _first(arguments: dict[str, Any], keys: tuple[str, ...]) -> Any:

@@ -28,7 +28,8 @@ def spend(found: Spending) -> str:
     notes = (
         f"{len(found.rows) - len(rows):,} more are not shown. JSON lists them all." * (len(rows) < len(found.rows)),
         f'"{EARLIER}" is what these tasks spent before the period began.' * any(r.name == EARLIER for r in rows),
-        "A + marks a cost that is at least that." * any(row.cost_is_partial for row in rows),
+        "A + marks a cost with a part missing, and a ~ a change that is therefore rough."
+        * any(row.cost_is_partial for row in rows),
         wording.doubts.left_out(found.shortfall),
         wording.money.LIST_PRICES * found.from_transcripts,
         "`sawtooth show` opens a task by the start of its id." * (found.by == "task"),
@@ -57,6 +58,7 @@ def _cells(row: Row, found: Spending, has_previous: bool) -> Iterator[Sequence[s
     name = f"{row.name}: {wording.money.ORIGINS[row.name][0]}" if found.by == "origin" else one_line(row.name)
     before = "" if row.previous_usd is None else dollars(row.previous_usd)
     moved = f"{row.cost_usd / row.previous_usd - 1:+,.0%}" if row.previous_usd and row.cost_usd is not None else ""
+    moved = "~" * bool(moved and row.cost_is_partial) + moved
     yield name, cost, share(row.cost_usd), f"{row.tasks:,}", *[before, moved] * has_previous
     for own in row.targets:
         name = f"  {shortened(own.name, 50)} ({counted(own.calls, 'call')})"

@@ -80,6 +80,8 @@ def _headed(severity: Severity | None, title: str) -> str:
 
 
 def whatif(result: WhatIf) -> str:
+    if not result.settings:
+        return "There is no finished task to replay.\n"
     return "\n".join(join(_replayed(replayed)) for replayed in result.settings)
 
 
@@ -93,7 +95,7 @@ def _replayed(replayed: Replayed) -> Iterator[str]:
     yield from indent(*wording.advice.caveats(replayed))
     rows = (
         (tokens(p.trigger_tokens), dollars(p.cost_usd), f"{dollars(p.low)} to {dollars(p.high)}", f"{p.compactions:,}")
-        for p in (decision.advice.sweep if decision else [])
+        for p in {tokens(p.trigger_tokens): p for p in (decision.advice.sweep if decision else [])}.values()
     )
     yield from table(("Trigger", "Cost", "Range", "Compactions"), rows)
 

@@ -71,9 +71,12 @@ class Agent:
         return find_trouble(self.tool_calls)
 
     def _troubled(self, rise: Rise) -> Rise | None:
-        """Trouble only stands in for failure, so a test of the outcomes outranks it."""
-        is_material = rise.verdict == "rises" and rise.share >= self.options.alerts.trouble_share
-        return rise if is_material and self.success_test.status != "tested" else None
+        """Trouble only stands in for failure, so outcomes outrank it. Of two rises, only the larger counts."""
+        test, limits = self.success_test, self.options.alerts
+        if test.status == "tested" or (test.tasks >= limits.min_outcomes and not test.falls_with_context):
+            return None
+        rises = [own for own in (self.trouble.with_context, self.trouble.after_compaction) if own.verdict == "rises"]
+        return rise if rise in rises and rise.share >= max(limits.trouble_share, *(r.share for r in rises)) else None
 
     @cached_property
     def work(self) -> pl.DataFrame | None:
@@ -129,7 +132,7 @@ class Agent:
         if not steps_apart and (gap := self._thrashing(with_clearing=True)):
             does_harm = mostly_fail(self.tables.tasks["success"]) or (self.rework and self.rework.is_clear)
             steps_apart = gap if does_harm else None
-        trouble = self._troubled(self.trouble.after_compaction) if self.policy.fires_at else None
+        trouble = self._troubled(self.trouble.after_compaction) if self.policy.fires_at and not self.too_high else None
         holds = {"success": compaction and compaction.is_harm, "thrashing": steps_apart, "trouble": trouble}
         if not any(holds.values()):
             return None

@@ -62,7 +62,7 @@ def _gaps(tables: Tables, framework: Framework | None, options: Options) -> Iter
 
     yield gap("calls", tasks, pl.col("llm_calls") == 0)
     yield gap("usage", calls, pl.col("input_tokens").is_null())
-    yield gap("context", measured, pl.col("context_tokens").is_null())
+    yield gap("context", measured, pl.col("context_tokens").is_null() & ~pl.col("is_set_aside"))
     yield gap("output", tables.steps, IS_UNDERCOUNTED)
     yield gap("attributes", calls, pl.col("dropped_attributes") > 0)
     yield gap("cache", tasks.drop_nulls("input_tokens"), pl.col("cache_read_tokens").is_null())

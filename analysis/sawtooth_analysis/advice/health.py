@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 import polars as pl
@@ -31,6 +31,7 @@ from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Note, Tables, Unconcluded
 from sawtooth_ingest.errors import InputError
 
+_WEEKEND = timedelta(days=3)  # for which a period may go on after its last task, in a rate
 _AGENTS_AT_ONCE = 2  # one keeps the cores busy while the other is in Python
 
 
@@ -203,7 +204,7 @@ def report(
         filters={
             name: value for name in ("agent", "model", "version", "project") if (value := getattr(selection, name))
         },
-        spend=find_spend(tables, min(until, max(now, last)) - max(since, first), before) if first else None,
+        spend=find_spend(tables, min(until, last + _WEEKEND) - max(since, first), before) if first else None,
         decisions=sorted((decision for own in concluded for decision in own.decisions), key=_urgency, reverse=True),
         fixes=sorted((fix for own in concluded for fix in own.fixes), key=lambda fix: -fix.saving_usd),
         agents=sorted(healths, key=lambda health: (health.agent, health.model or "")),

@@ -100,6 +100,8 @@ def _choose(
 ) -> Recommendation:
     penalty = setting.options.penalty_for(setting.name)
     if penalty is None:
+        if not advice.pause_seconds:  # with nobody waiting, a guess at the lost detail is no reason to pay more
+            allowed = [own for own in allowed if own.saving_usd >= 0] or allowed
         in_tokens = main.compaction_cost_usd(min(allowed, key=lambda own: own.cost_usd).trigger_tokens)
         penalty = max(in_tokens, (advice.pause_seconds or 0) / 3_600 * WAITING_USD_PER_HOUR)
 

@@ -8,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from sawtooth_analysis.advice.comparison.metrics import judge
 from sawtooth_analysis.advice.comparison.trials import SetUp, Trial, Versus, trial_of_triggers, trial_of_versions
@@ -149,7 +150,25 @@ class SetUps:
         for tasks in map(self.under, range(1, min(len(self.spells), 1 + _EARLIER_SET_UPS))):
             earlier += [own for _, own in self._version_spells(tasks)] or [tasks]
         found = [self._versus(tasks, today) for tasks in earlier[:_EARLIER_SET_UPS]]
-        return [*self._releases, *filter(None, [*found, self.trigger_change])]
+        return [*self._releases, *filter(None, [self._lasting_fall(), *found, self.trigger_change])]
+
+    def _lasting_fall(self) -> Versus | None:
+        """All the tasks since the release at which success fell most clearly, if later releases have not mended it."""
+        tasks = self.under(0)
+        if len(self._versions) < 2 or not (known := tasks.drop_nulls("success")).height:
+            return None
+        passed, count = known["success"].cum_sum().to_numpy(), len(known)
+        starts = np.flatnonzero(known["version"].is_first_distinct())[1:]
+        if len(starts) < 2:
+            return None
+        before, after = passed[starts - 1] / starts, (passed[-1] - passed[starts - 1]) / (count - starts)
+        at = ((before - after) * np.sqrt(starts * (count - starts))).argmax()
+        if after[-1] > (before[at] + after[at]) / 2:
+            return None
+        first = known[int(starts[at])]
+        is_since = pl.col("position") >= first["position"].item()
+        found = self._versus(tasks.filter(~is_since), tasks.filter(is_since))
+        return found and replace(found, after=replace(found.after, version=first["version"].item()))
 
     @cached_property
     def _releases(self) -> list[Versus]:

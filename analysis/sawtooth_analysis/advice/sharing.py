@@ -151,6 +151,8 @@ class SharedSetting:
         if not (before["success"].count() and after["success"].count()):
             return None
         old, new = map(self.set_ups.set_up_of, self.periods)
+        if after["version"].n_unique() > 1:  # no one release can be named
+            new = msgspec.structs.replace(new, version=old.version)
         return Versus(before=old, after=new, started_at=after["started_at"][0], judged=judge(before, after))
 
     @cached_property

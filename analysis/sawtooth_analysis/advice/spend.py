@@ -103,9 +103,10 @@ def spend_before(everything: Tables, before: Selection | None) -> SpendBefore | 
 
 
 def origins_of(ledger: pl.DataFrame) -> list[Origin]:
-    sums = ledger.group_by("origin", "tool", "cause").agg(pl.col("cost_usd").sum())
+    # Rounded, because the last digits of a sum depend on the order in which threads add it up.
+    sums = ledger.group_by("origin", "tool", "cause").agg(pl.col("cost_usd").sum().round(10))
     origins = (Origin(*row) for row in sums.iter_rows())
-    return sorted(origins, key=lambda own: (-round(own.cost_usd, 9), own.origin, own.tool or own.cause or ""))
+    return sorted(origins, key=lambda own: (-own.cost_usd, own.origin, own.tool or own.cause or ""))
 
 
 def find_ledger(parts: Sequence[Tables], *, titles: bool) -> Ledger | None:

@@ -53,6 +53,7 @@ class Call(msgspec.Struct, eq=False, gc=False):
     turn: int = 0
     relation: Relation | None = None
     extends_step: int | None = None
+    is_set_aside: bool = False  # its count is billed, but is not the size of one prompt
     is_beyond_window: bool = False
     summarises_for: int | None = None  # the `after_step` of the compaction whose summary it wrote
 

@@ -26,7 +26,7 @@ def saving_range(least: float, most: float) -> str:
         return f"{dollars(least)} to {dollars(most)}"
     if most <= 0:
         return f"{dollars(-most)} to {dollars(-least)} more"
-    return f"between {dollars(most)} less and {dollars(-least)} more"
+    return f"anything from saving {dollars(most)} to paying {dollars(-least)} more"
 
 
 class Paste(NamedTuple):
@@ -150,8 +150,8 @@ def outlook_notes(outlook: Outlook) -> Iterator[str]:
     policy = outlook.policy
     match outlook.obstacle:
         case "prices":
-            name = outlook.model or "The model"
-            yield f"{name} has no price, or its calls have no usage. Give prices in the settings."
+            name = outlook.model or "the model"
+            yield f"The calls to {name} have no token counts or no price. `sawtooth doctor` says which."
         case "no lifetimes":
             yield "The traces show no cache writes, or the model has only one lifetime of cache on its price list."
         case "no window":
@@ -187,6 +187,9 @@ def prediction(replayed: Replayed) -> Iterator[str]:
         f" {counted(sum(own.actual_compactions or 0 for own in models), 'compaction')}."
     )
     if replayed.decision:
+        if change.summary_tokens or change.keep_tool_results is not None:
+            summary = change.summary_tokens and f"a summary of {tokens(change.summary_tokens)} tokens"
+            yield f"The figures below are with {summary or 'old tool results cleared at the trigger'}."
         return
     parts = (
         f"At {tokens(trigger)}" if trigger else "Without a trigger",

@@ -49,6 +49,8 @@ def answer(decision: Decision) -> str:
             return f"Compact at {tokens(trigger)} everywhere" if trigger else "Use one trigger everywhere"
         case "set_trigger", _ if trigger:
             return f"Compact at {tokens(trigger)}"
+        case "set_trigger", _ if decision.fault and not decision.fault.compacts:
+            return "Add compaction"
         case "set_trigger", _:
             return f"{'Raise' if decision.fault and decision.fault.trigger_is == 'low' else 'Lower'} the trigger"
         case "investigate", _:
@@ -204,7 +206,8 @@ def price(decision: Decision, choice: Choice) -> str:
     if pause and extra:
         said += f", or about {duration(abs(extra) * pause)} {'of' if extra > 0 else 'less'} waiting in all"
     if extra <= 0:
-        return f"{said}."
+        worth = f", which is worth more at {dollars(decision.advice.penalty_usd)} each (compaction_penalty_usd)"
+        return f"{said}{worth * (decision.reason == 'waits')}."
     unknown = ", and without outcomes its effect on success is unknown" * (not decision.outcomes)
     return f"{said}. Each loses some detail{unknown}."
 

@@ -45,8 +45,8 @@ class Line(NamedTuple):
 
 
 def spend(spent: Spend) -> Iterator[str]:
-    rate = "" if spent.usd_per_month is None else f" That is about {dollars(spent.usd_per_month)} a month."
-    yield total(spent) + rate + f" {LIST_PRICES}" * spent.from_transcripts
+    rate = "" if spent.usd_per_month is None else f" (about {dollars(spent.usd_per_month)} a month)"
+    yield total(spent, rate) + f" {LIST_PRICES}" * spent.from_transcripts
     yield from filter(None, [doubts.left_out(spent.shortfall)])
 
 

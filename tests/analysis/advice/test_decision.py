@@ -72,6 +72,20 @@ def test_a_bad_release_is_still_found_behind_a_later_one_and_not_once_it_is_mend
     assert "success_drop" not in decided(succeeding(tables, 0.9, 0.3, 0.9))[1]
 
 
+def test_a_bad_release_is_named_though_the_one_after_it_has_few_tasks():
+    tables = ran((60_000, "1"), (60_000, "2"))
+    tasks = tables.tasks.with_columns(version=pl.when(NUMBER >= 74).then(pl.lit("2.1")).otherwise("version"))
+    decision, _ = decided(succeeding(replace(tables, tasks=tasks), 0.95, 0.1))
+    assert decision["message"].startswith("Go back to version 1. Success fell from 95% to 10% with version 2 (40")
+
+
+def test_with_nobody_waiting_only_the_users_own_penalty_is_a_reason_to_pay_more():
+    tables = ran((70_000, "1"), tasks=10)
+    assert (decided(tables)[0]["saving_usd"] or 0) >= 0
+    decision, _ = decided(tables, compaction_penalty_usd=5)
+    assert (decision["reason"], "worth more at $5.00 each" in decision["message"]) == ("waits", True)
+
+
 def test_a_weekly_report_sees_a_change_that_was_made_as_the_week_began():
     tables = succeeding(ran((150_000, "1"), (60_000, "2")), 0.93, 0.1)
     week = Selection(START + timedelta(hours=160), START + timedelta(hours=320))

@@ -10,7 +10,7 @@ from sawtooth_reports import text
 from sawtooth_reports.wording.json import plain
 
 
-def fleet(chance, tasks=16, outcomes=False):
+def fleet(chance, tasks=16, success=None):
     """`chance` that a tool call fails, from its task's hardness, step, context and steps since a compaction."""
 
     def task(random):
@@ -21,7 +21,7 @@ def fleet(chance, tasks=16, outcomes=False):
                 size, since = 20_000, 1
             steps += chat(size), tool(failed=random.random() < chance(hardness, step, size, since))
             size, since = size + random.randint(2_000, 7_000), since + 1
-        return agent(*steps, more={"task.success": random.random() < 0.6} if outcomes else None)
+        return agent(*steps, more={"task.success": random.random() < success} if success else None)
 
     return analyse(*(task(Random(number)) for number in range(tasks)))
 
@@ -60,10 +60,18 @@ def test_a_rise_after_compactions_makes_the_trigger_too_low():
 
 
 @pytest.mark.slow
-def test_outcomes_outrank_trouble():
-    result = report(fleet(in_long_contexts, tasks=110, outcomes=True))
-    assert (result.agents[0].trouble.with_context.verdict, result.agents[0].success_test.status) == ("rises", "tested")
+@pytest.mark.parametrize("success", [0.6, 1])
+def test_outcomes_outrank_trouble(success):
+    result = report(fleet(in_long_contexts, tasks=110, success=success))
+    assert result.agents[0].trouble.with_context.verdict == "rises"
     assert result.decisions[0].fault is None
+
+
+def test_of_two_rises_only_the_larger_blames_the_trigger():
+    tables = fleet(lambda hardness, step, size, since: 0.2 * size / 100_000 + 0.75 * (since <= 10), tasks=50)
+    found = trouble(tables)
+    assert (found["verdict"], found["after_compaction"]["verdict"]) == ("rises", "rises")
+    assert {"trigger_too_high", "trigger_too_low"} & set(alerts(tables)) == {"trigger_too_low"}
 
 
 def test_a_few_tasks_are_too_few():

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 from random import Random
 
 import pytest
 
 import sawtooth_samples
-from building import START, agent, analyse, chat, node, refused, simulate, tool
+from building import START, agent, alerts, analyse, chat, node, refused, simulate, tool
 from sawtooth_samples.agent import CODING, Agent
 from sawtooth_samples.task import Call, Compaction, ToolCall
 
@@ -149,3 +150,13 @@ def test_each_origin_is_what_the_simulators_own_script_gives(settings):
     found = ledger(simulate(settings, tasks=6))
     found["cache_miss"] = sum(found.pop(name) for name in list(found) if name.startswith("cache_miss"))
     assert found == pytest.approx(dict(truth), rel=0.005)
+
+
+def test_a_summariser_whose_usage_was_added_to_a_step_is_no_gap_in_the_traces():
+    sizes = [0, *range(10_000, 80_001, 5_000)]
+    growing = (cached(size, last, out=200) for last, size in pairwise(sizes))
+    folded = chat(99_000, out=2_500, read=10_000, write=4_000)
+    tables = analyse(agent(*growing, folded, cached(18_000, 14_000, out=200), cached(22_000, 18_000, out=200)))
+    found = ledger(tables)
+    assert found["summariser"] == pytest.approx(85_000 * INPUT + 4_000 * WRITE + 10_000 * READ)
+    assert ("summary" in found, "unattributed" in found, "missing_usage" in alerts(tables)) == (True, False, False)

@@ -2,6 +2,7 @@
 
 import random
 from itertools import accumulate
+from random import Random
 
 import polars as pl
 import pytest
@@ -208,3 +209,11 @@ def test_whatever_the_calls_each_is_kept_once_and_the_cuts_are_the_compactions()
     assert steps.select((pl.col("step") == pl.int_range(1, pl.len() + 1).over(thread)).all()).item()
     assert (steps["extends_step"] < steps["step"]).all()
     assert steps.filter(relation="cut")["span_id"].equals(tables.compactions["next_span_id"].drop_nulls())
+
+
+def test_documents_that_are_handled_one_after_another_are_no_compactions():
+    def documents(random):
+        return agent(*(chat(random.randint(3_000, 60_000), finish="stop", out=300) for _ in range(20)))
+
+    tables = analyse(*map(documents, map(Random, range(12))))
+    assert (len(tables.compactions), len(tables.steps), set(tables.steps["thread"])) == (0, 240, {"main"})

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from building import agent, analyse, chat, node, task, tool
+from building import agent, analyse, chat, node, task, tool, trace
 
 
 def repeats(*arguments):
@@ -108,7 +108,14 @@ READ, TEST = ("Read", {"file_path": "a.py"}), ("Bash", {"command": "go test"})
         ([TEST, ("Edit", {"file_path": "b.py"}), TEST], False),
         ([TEST, ("TodoWrite", {"todos": []}), TEST], True),
         ([TEST, ("Bash", {"command": "make generate"}), TEST], False),
-        ([(*TEST, 500), ("Bash", {"command": "make generate"}), (*TEST, 501)], True),
+        ([(*TEST, 500), ("Bash", {"command": "make generate"}), (*TEST, 501)], False),
+        ([(*READ, 500), ("Bash", {"command": "make generate"}), (*READ, 501)], True),
+        ([(*READ, 500), ("Bash", {"command": "sed -i s/1/2/ a.py"}), (*READ, 500)], False),
+        ([(*READ, 500), ("Bash", {"command": "cat > a.py <<EOF"}), (*READ, 500)], False),
+        ([(*READ, 500), ("Bash", {"command": "cat b.py 2>/dev/null"}), (*READ, 500)], True),
+        ([READ, ("Edit", {"file_path": "/work/src/a.py"}), READ], False),
+        ([(*TEST, 500), ("Agent", {"prompt": "mend it"}), (*TEST, 500)], False),
+        ([("get_job", {"id": 1}, 9), ("Bash", {"command": "sleep 5"}), ("get_job", {"id": 1}, 9)], False),
         ([(*READ, 500), (*READ, 900)], False),
         ([("write_stdin", {"session_id": 1})] * 2, False),
         ([("get_job_status", {"id": 1})] * 2, False),
@@ -124,3 +131,16 @@ def test_a_retry_is_not_redundant_and_nor_is_a_look_after_the_user_spoke():
     retried = agent(chat(1_000), result(*READ, failed=True), result(*READ))
     spoke = agent(chat(1_000), result(*READ), chat(2_000, finish="stop"), chat(3_000), result(*READ))
     assert analyse(retried, spoke).tool_calls.filter("repeated")["redundant"].to_list() == [False, False]
+
+
+@pytest.mark.parametrize("has_own_parent", [True, False])
+def test_workers_side_by_side_each_get_their_own_tool_calls(has_own_parent):
+    def work(opening):
+        return [span for n in range(8) for span in (chat(opening + 3_000 * n), tool("read", {"part": n}))]
+
+    workers = (node("worker", {}, *work(size), wait=wait) for size, wait in ((4_000, 0), (9_000, 0.3), (20_000, 0.6)))
+    root, *spans = trace(agent(*workers, parallel=True))
+    for span in [] if has_own_parent else spans:
+        span.parent_id = root.span_id
+    calls = analyse([root, *spans]).tool_calls
+    assert calls.group_by("thread").agg("step", "repeated").drop("thread").rows() == [([*range(1, 9)], [False] * 8)] * 3

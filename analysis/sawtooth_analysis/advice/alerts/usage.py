@@ -85,8 +85,8 @@ def broken_conversation(evidence: Evidence) -> Finding | None:
 
 def missing_usage(evidence: Evidence) -> Finding | None:
     calls = evidence.agent.tables.calls
-    sizes = calls["context_tokens"].filter(~calls["failed"])  # of those that were answered
+    sizes = calls["context_tokens"].filter(~calls["failed"] & ~calls["is_set_aside"])
     if len(sizes) and sizes.null_count() <= evidence.limits.missing_usage_share * len(sizes):
         return None
-    blind = calls.filter(~pl.col("failed"), pl.col("context_tokens").is_null())
+    blind = calls.filter(~pl.col("failed"), ~pl.col("is_set_aside"), pl.col("context_tokens").is_null())
     return Finding("warning", blind, missing=len(blind), calls=len(sizes))

@@ -22,6 +22,7 @@ _MIN_ARM = 5
 _MIN_SHOWN, _AGREEING = 3, 0.9  # of the tasks that show a trigger, for a label to stand for its arm
 _MIN_SWITCHES, _MIXED = 4, 1 / 3  # from one arm to the other; the second as a share of what chance would give
 _BY_CHANCE = 0.001
+_TOLD_APART = 1.2  # under triggers nearer than this, a task's compactions may seem to be the other's
 
 
 class SetUp(msgspec.Struct, frozen=True):
@@ -77,6 +78,9 @@ def trial_of_triggers(tables: Tables, tasks: pl.DataFrame, triggers: Triggers, l
     for lower, higher in map(sorted, combinations(numbers, 2)):
         assigned_by, arms = assign_arms(tables, tasks, triggers, lower, higher)
         set_ups = SetUp(triggers.size(higher)[0]), SetUp(triggers.size(lower)[0])
+        high, low = (own.trigger_tokens or math.inf for own in set_ups)
+        if assigned_by == "compactions" and high < _TOLD_APART * low:
+            continue
         trial = _trial(arms, set_ups, assigned_by, is_over=not {lower, higher} <= in_use)
         if trial and (trial.judged.success.is_clear or not trial.is_over):
             return trial

@@ -111,7 +111,13 @@ def find_triggers(tables: Tables) -> Triggers:
             break
         lesser = min(twins[0], twins[0] + 1, key=lambda number: (of_compactions == number).sum())
         sizes, are_late = np.delete(sizes, lesser), np.delete(are_late, lesser)
-    numbers = np.cumsum([0, *(not same_trigger(*pair) for pair in pairwise(shown))])
+    # One that seems to fire late shows a step lower, so the sizes that were compacted are compared as well.
+    usual = dict(automatic.group_by("trigger").agg(pl.col("tokens_before").median()).iter_rows())
+    are_same = (
+        same_trigger(shown[low], shown[high]) or same_trigger(usual.get(low, shown[low]), usual.get(high, shown[high]))
+        for low, high in pairwise(range(len(shown)))
+    )
+    numbers = np.cumsum([0, *(not is_same for is_same in are_same)])
     merged = pl.col("trigger").replace(dict(enumerate(numbers.tolist())))
     return Triggers(found.tasks.with_columns(merged), found.compactions.with_columns(merged))
 

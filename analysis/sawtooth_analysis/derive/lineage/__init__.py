@@ -38,6 +38,7 @@ _LINKS = pl.Schema(
         "summarises_for": pl.Int64,
         "context_tokens": pl.Int64,
         "error_kind": pl.String,
+        "is_set_aside": pl.Boolean,
         "is_beyond_window": pl.Boolean,
     }
 )

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from sawtooth_analysis.derive.content.reading import Reading
 from sawtooth_analysis.derive.lineage.relations import History
-from sawtooth_analysis.derive.lineage.rolling import without_rolling_edits
+from sawtooth_analysis.derive.lineage.rolling import are_unrelated, without_rolling_edits
 from sawtooth_analysis.derive.lineage.spikes import Spikes
 from sawtooth_analysis.derive.records import Call, Cut, Failure, Marker, Sign
 from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, FALL, cache_held
@@ -34,9 +34,13 @@ def find_cuts(
         return {sized[at] for gap in gaps if (at := bisect_right(sized, gap, key=attrgetter("step"))) < len(sized)}
 
     sized = [step for step in steps if step.context]
+    if not (attempts or shown) and are_unrelated(sized):
+        for step in sized:
+            step.relation, step.extends_step = "fresh", None
+        return [], []
     spikes = Spikes(sized, following([*claimed, *shown]), {s for s, seen in readings.items() if seen.edit_is_certain})
     for step in (*spikes.inflated, *(spike for spike, _ in spikes.folded)):
-        step.context = 0
+        step.context, step.is_set_aside = 0, True
     for spike, after in spikes.folded:
         after.parent = after.evidence = None  # if its cache read matched an earlier prompt, that was chance
         # The next step read the true prompt back from the cache, if it read more than the opening.

@@ -1,4 +1,4 @@
-"""A policy that trims a little at every step makes one compaction, not one for each dip."""
+"""Curves that dip all the time. A policy that trims a little at every step makes one compaction, not one a dip."""
 
 from collections.abc import Mapping
 from itertools import accumulate, pairwise
@@ -31,6 +31,15 @@ def without_rolling_edits(cuts: list[Cut], steps: list[Call], readings: Mapping[
             cut.rolling = cut.evidence in ("drop", "content") and cut.kind in ("unknown", "truncate") and not is_deeper
     first = next((cut for cut in kept if cut.rolling), None)
     return [cut for cut in kept if cut is first or not (at_most_steps and cut.rolling and cut.evidence == "drop")]
+
+
+def are_unrelated(calls: list[Call]) -> bool:
+    """Prompts that ask for no tool and jump up and down, as when documents are handled one after another."""
+    if any(call.asks_tools or call.from_transcript or call.previous_response_id for call in calls):
+        return False
+    dips = [(a, b) for a, b in pairwise(calls) if b.context < a.context and not cache_held(b.read, b.context)]
+    halvings = sum(b.context < a.context / 2 for a, b in dips)
+    return 4 * len(dips) >= len(calls) and halvings >= 2 and _are_of_any_size(dips)
 
 
 def _are_of_any_size(dips: list[tuple[Call, Call]]) -> bool:

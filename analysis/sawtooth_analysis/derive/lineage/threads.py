@@ -5,6 +5,7 @@ from operator import attrgetter
 
 from sawtooth_analysis.derive.lineage import roles
 from sawtooth_analysis.derive.lineage.links import CANDIDATES, Forest
+from sawtooth_analysis.derive.lineage.rolling import are_unrelated
 from sawtooth_analysis.derive.records import Call, Marker
 from sawtooth_analysis.derive.requests.branches import POOL
 
@@ -58,7 +59,7 @@ def _divide(lane: list[Call], markers: list[Marker], *, is_pool: bool) -> list[l
     if not is_pool:
         sized = roles.without_errands(sized)
     threads: list[list[Call]] = []
-    if len(sized) > 1:
+    if len(sized) > 1 and (is_pool or not are_unrelated(sized)):
         forest = Forest(sized, _marked(sized, lane, markers), is_pool=is_pool)
         if forest.parents.count(None) > 1 and not any(call.from_transcript for call in sized):
             sized, *others = _own_thread_first(forest, _join_trees(forest, is_pool=is_pool), is_pool=is_pool)

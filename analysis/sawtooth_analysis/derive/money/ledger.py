@@ -19,6 +19,7 @@ _USED = (
     *("from_transcript", "read", "premium", "cache_read_rate", "output_rate", "cost_usd", "compaction_cost_usd"),
     *("units_cost_usd", "miss_cost_usd", "miss_cause", "uses_cache"),
 )
+_IS_CUT = pl.col("relation") == "cut"
 _CONTEXT, _REPLY = pl.col("context_tokens"), pl.col("reply_tokens").fill_null(0)
 
 
@@ -32,7 +33,7 @@ def find_ledger(
         chars=pl.when(~pl.col("result_chars").has_nulls()).then(pl.col("result_chars").sum()),
     )
     own = attach(steps[_USED], sizes, STEP).with_row_index("row")
-    own = own.with_columns(pl.col("results", "repeats").fill_null(0), **_costs())
+    own = own.with_columns(pl.col("results", "repeats").fill_null(0), cuts=_IS_CUT.cum_sum(), **_costs())
     sized = _with_prices(_with_additions(own.drop_nulls("context_tokens")))
     tools = _weigh(tools, own, sized)
     additions = attach(own["row", "results", "repeats"], sized["row", "opening_tokens", "kept", *ADDED], "row")
@@ -61,7 +62,7 @@ def _with_additions(steps: pl.DataFrame) -> pl.DataFrame:
         return pl.col(name).shift()
 
     opens = (EACH_THREAD.shift() != EACH_THREAD).fill_null(True) | (pl.col("relation") == "fresh")
-    steps = steps.with_columns(opens=opens, is_cut=~opens & (pl.col("relation") == "cut"), growth=_CONTEXT.diff())
+    steps = steps.with_columns(opens=opens, is_cut=~opens & (pl.col("cuts").diff() > 0), growth=_CONTEXT.diff())
     restarts, growth = pl.col("opens") | pl.col("is_cut"), pl.col("growth")
     follows = ~restarts & (pl.col("relation") == "grows") & (pl.col("step").diff() == 1)
     reply, thinking = _REPLY.shift(), pl.coalesce("reasoning_tokens", "extra_output_tokens", 0).shift()
@@ -128,9 +129,11 @@ def _rows(calls: pl.DataFrame, steps: pl.DataFrame, sized: pl.DataFrame, tools: 
     carried["tool_result"] *= pl.col("results").shift(fill_value=1) == 0  # of tools that the traces do not name
     role, whole = pl.col("role"), {name: pl.col(name) for name in ("output", "summariser", "side_call")}
     other = pl.when(role == "summariser").then(role).when(role == "step").then(pl.lit("unattributed"))
+    unsized = pl.when(_CONTEXT.is_null()).then("input")
     parts = (
         by_origin(sized, opening=pl.col("opening_tokens") * pl.col("carry_rate"), **carried),
-        by_origin(steps, **whole, unattributed=pl.col("input").filter(_CONTEXT.is_null())),
+        by_origin(steps, **whole, unattributed=unsized.filter(~_IS_CUT)),
+        by_origin(steps, summariser=unsized.filter(_IS_CUT)),  # whose usage was added to the step after it
         steps.lazy()
         .filter(pl.col("cache_miss") > 0)
         .select(*THREAD, origin=pl.lit("cache_miss"), cause="miss_cause", cost_usd="cache_miss"),

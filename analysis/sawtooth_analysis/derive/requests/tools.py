@@ -8,8 +8,8 @@ from sawtooth_analysis.derive.requests.merging import merge, pair_sources, simul
 from sawtooth_analysis.derive.tree import Tree
 
 COLUMNS = (
-    *("task_id", "row", "branch", "outer_agent", "missing_parent", "start_ns", "end_ns", "span_id", "tool"),
-    *("tool_call_id", "arguments_hash", "arguments_preview", "target", "result_chars", "failed"),
+    *("task_id", "row", "branch", "outer_agent", "missing_parent", "start_ns", "end_ns", "span_id", "parent_id"),
+    *("tool", "tool_call_id", "arguments_hash", "arguments_preview", "target", "result_chars", "failed"),
 )
 _TO_MATCH = ("trace", "signal", "scope", "emitter", "name", "depth", "trace_spans", "kind", "role", "in_compaction")
 

@@ -9,7 +9,8 @@ from sawtooth_analysis.derive.tables.content import content_tables
 from sawtooth_analysis.derive.tables.tasks import summarise_tasks, with_main_model
 from sawtooth_analysis.tables import ADDED, PUBLIC_COLUMNS, Tables
 
-_CALLS = f"{PUBLIC_COLUMNS['calls']} after_step emitter scope dropped_attributes window_tokens trigger_tokens".split()
+_CALLS = f"""{PUBLIC_COLUMNS["calls"]} after_step emitter scope dropped_attributes window_tokens trigger_tokens
+    is_set_aside""".split()
 _STEPS = f"""{PUBLIC_COLUMNS["steps"]} context_read_tokens context_write_tokens cache_write_1h_tokens reply_tokens
     compaction_cost_usd price_id input_rate cache_read_rate idle_seconds follows_compaction asks_tools extends_step
     relation uses_cache results repeats opening_tokens kept {" ".join(ADDED)}""".split()

@@ -7,7 +7,7 @@ from sawtooth_analysis.derive.frames import has
 from sawtooth_analysis.derive.tools.repeats import with_repeats
 
 _OF_STEPS = (
-    *(*STEP, "branch", "start_ns", "end_ns", "relation", "asks_tools", "context_tokens"),
+    *(*STEP, "branch", "parent_id", "start_ns", "end_ns", "relation", "asks_tools", "context_tokens"),
     *("parts", "requested_tools", "answered_tools"),
 )
 # Where replies are not captured, the next prompt repeats each one, unless it is the same prompt sent again.
@@ -19,10 +19,9 @@ _SHOWN_BY_NEXT = pl.when(EACH_THREAD.shift(-1) == EACH_THREAD).then(_SHOWN_BY_NE
 def place_tool_calls(tools: pl.DataFrame, calls: pl.DataFrame, markers: pl.DataFrame) -> pl.DataFrame:
     """`calls` have their lineage. `steps_since` counts from the last compaction, and is null before the first."""
     steps = calls[_OF_STEPS].drop_nulls("step")
-    askers = steps["task_id", "branch", "start_ns", "thread", "step"].sort("start_ns", "step")
-    placed = tools.sort("start_ns").join_asof(
-        askers, on="start_ns", by=("task_id", "branch"), allow_exact_matches=False, check_sortedness=False
-    )
+    placed = _after_asker(tools, steps, "branch", "start_ns")
+    if steps.select(pl.struct("task_id", "branch").n_unique() < pl.struct(THREAD).n_unique()).item():
+        placed = _among_threads(placed, steps)
     if steps["requested_tools"].count() or steps["answered_tools"].count():
         placed = _with_requested(placed, steps)
     placed = placed.with_columns(pl.col("thread").fill_null("main")).sort(*THREAD, "start_ns", "row")
@@ -37,6 +36,29 @@ def place_tool_calls(tools: pl.DataFrame, calls: pl.DataFrame, markers: pl.DataF
         arguments="arguments_preview",
         started_at=timestamp("start_ns"),
     )
+
+
+def _after_asker(tools: pl.DataFrame, steps: pl.DataFrame, by: str, time: str) -> pl.DataFrame:
+    """Add the `thread` and `step` of the last step before each tool call, going by that `time` of the steps."""
+    askers = steps.select("task_id", by, "thread", "step", start_ns=time).sort("start_ns", "step")
+    return tools.sort("start_ns").join_asof(
+        askers, on="start_ns", by=("task_id", by), allow_exact_matches=time == "end_ns", check_sortedness=False
+    )
+
+
+def _among_threads(placed: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """Where threads run side by side, the asker is the step that ended last, or the last with the same parent."""
+    steps = steps.filter(pl.col("thread").n_unique().over("task_id", "branch") > 1).with_columns(own="thread")
+    tools = placed["task_id", "branch", "parent_id", "start_ns", "row"].join(
+        steps, on=("task_id", "branch"), how="semi"
+    )
+    parents = steps.group_by("task_id", "parent_id").agg(pl.col("own").unique())
+    parents = parents.filter(pl.col("own").list.len() == 1).explode("own")
+    by_parent = _after_asker(tools.join(parents, on=("task_id", "parent_id")), steps, "own", "start_ns")
+    by_time = _after_asker(tools, steps.filter("asks_tools"), "branch", "end_ns")
+    for better in (by_time, by_parent):
+        placed = placed.update(better["row", "thread", "step"], on="row")
+    return placed
 
 
 def _with_requested(tools: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:

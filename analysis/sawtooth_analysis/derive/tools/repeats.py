@@ -12,15 +12,18 @@ Effect = Literal["polls", "edits", "runs", "reads"]
 
 # By a word in the tool's name. The first that fits counts, so a list of to-dos that is written is no edit.
 _WORDS: dict[Effect | None, str] = {
-    "polls": "wait sleep poll watch monitor status stdin output time now",
+    "polls": "wait sleep poll watch monitor status progress stdin output time now",
     None: "todo todos plan",
     "edits": "edit write patch replace insert create update delete remove move rename set save send put post add cancel"
     " click press type scroll navigate",
-    "runs": "bash shell exec command terminal",
+    "runs": "bash shell exec command terminal agent delegate",
     "reads": "read view cat open get list ls glob grep search find fetch lookup query",
 }
-_READING_COMMAND = re.compile(r"cat|sed|nl|head|tail|rg|grep|ls|find|wc|git (diff|log|show|status|grep|blame)")
-_WAITING_COMMAND = re.compile(r"sleep|watch|date|gh run")
+_COMMANDS: dict[Effect, str] = {
+    "reads": r"cat|sed|nl|head|tail|rg|grep|ls|find|wc|git (diff|log|show|status|grep|blame)",
+    "polls": r"sleep|watch|date|gh run",
+    "edits": r".* (-i|>)|mv|cp|rm|tee|patch|git (apply|checkout|merge|pull|rebase|reset|restore|stash|switch)",
+}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SAME_SIZE = 0.01  # results that hold a time or an id differ by a few characters
 
@@ -31,9 +34,7 @@ def effect_of(tool: str | None, target: str | None) -> Effect | None:
     words = {word.lower() for word in _WORD.findall(tool or "")}
     effect = next((effect for effect, known in _WORDS.items() if words.intersection(known.split())), None)
     if effect == "runs" and target:
-        return (
-            "reads" if _READING_COMMAND.fullmatch(target) else "polls" if _WAITING_COMMAND.fullmatch(target) else effect
-        )
+        return next((effect for effect, command in _COMMANDS.items() if re.fullmatch(command, target)), "runs")
     return effect
 
 
@@ -41,13 +42,17 @@ def with_repeats(calls: pl.DataFrame) -> pl.DataFrame:
     """Add `read_only`, `repeated` and `redundant`. The last two are null where the arguments are unknown.
 
     `calls` are in order of thread and time. A repeat may tell something new if it polls, if the earlier call failed or
-    gave a result of another size, or if an edit came between. With no sizes to compare, it may also do so after any
-    shell command or turn of the user's.
+    gave a result of another size, or if an edit or a wait came between. Any other command, or a turn of the user's, may
+    have changed things too. That counts unless the result of a tool other than a shell is known to be the same size.
     """
     kinds = calls["tool", "target"].unique()
-    effects = pl.Series("effect", [effect_of(*kind) for kind in kinds.iter_rows()], pl.String)
-    calls = calls.join(kinds.hstack([effects]), on=kinds.columns, how="left", nulls_equal=True, maintain_order="left")
-    effect, size, target = pl.col("effect"), pl.col("result_chars"), pl.col("target")
+    effects = [
+        pl.Series("effect", [effect_of(*kind) for kind in kinds.iter_rows()], pl.String),
+        pl.Series("is_shell", [effect_of(tool, None) == "runs" for tool in kinds["tool"]], pl.Boolean),
+    ]
+    calls = calls.join(kinds.hstack(effects), on=kinds.columns, how="left", nulls_equal=True, maintain_order="left")
+    effect, size = pl.col("effect"), pl.col("result_chars")
+    file = pl.when(~pl.col("is_shell")).then(pl.col("target").str.extract(r"([^/]*\w\.\w+)$"))
 
     def so_far(is_event: pl.Expr, *by: pl.Expr) -> pl.Expr:
         """How many came before this call."""
@@ -55,12 +60,11 @@ def with_repeats(calls: pl.DataFrame) -> pl.DataFrame:
         return (events.cum_sum().over(*by) if by else events.cum_sum()) - events
 
     # An edit of one file does not change another.
-    reads_file = (effect == "reads") & target.str.contains(r"\w\.\w+$")
-    edits = effect == "edits"
-    edits_of_file = so_far(edits, EACH_THREAD, target) + so_far(edits & target.is_null())
+    reads_file, edits = (effect == "reads") & file.is_not_null(), effect == "edits"
+    edits_of_file = so_far(edits, EACH_THREAD, file) + so_far(edits & file.is_null())
     calls = calls.with_columns(
         same=pl.struct(EACH_THREAD, "tool", "arguments_hash").hash(),
-        edits=pl.when(reads_file).then(edits_of_file).otherwise(so_far(edits)),
+        edits=pl.when(reads_file).then(edits_of_file).otherwise(so_far(edits | (effect == "polls"))),
         upsets=so_far(effect == "runs") + pl.col("turn").fill_null(0),
         is_edit=edits.fill_null(False),
         is_run=(effect == "runs").fill_null(False),
@@ -72,7 +76,8 @@ def with_repeats(calls: pl.DataFrame) -> pl.DataFrame:
     repeated = pl.when(pl.col("arguments_hash").is_not_null()).then(~pl.col("same").is_first_distinct())
     is_unedited = pl.col("edits") == earlier(pl.col("edits") + pl.col("is_edit"))
     is_undisturbed = pl.col("upsets") == earlier(pl.col("upsets") + pl.col("is_run"))
-    is_same = pl.coalesce((size - earlier(size)).abs() <= _SAME_SIZE * size, is_undisturbed)
+    is_same_size = (size - earlier(size)).abs() <= _SAME_SIZE * size
+    is_same = is_same_size.fill_null(is_undisturbed) & (is_undisturbed | ~pl.col("is_shell"))
     is_idle = is_same & is_unedited & effect.ne_missing("polls") & ~earlier(pl.col("failed")).fill_null(False)
     return calls.with_columns(
         read_only=effect.eq_missing("reads"),
