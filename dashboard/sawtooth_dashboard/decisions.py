@@ -15,6 +15,10 @@ def answer(decision: Decision) -> ui.Html:
     return ui.tag("h1", "answer", wording.decision.answer(decision), ui.badge(*wording.decision.state(decision)))
 
 
+def covers(decision: Decision) -> str:
+    return wording.decision.period(decision.tasks, decision.since, decision.until, decision.is_coding_agent)
+
+
 def to_type(choice: Choice) -> list[ui.Html]:
     """For a framework that is not known, only the number."""
     typed = choice.setting

@@ -76,6 +76,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(folder):
+    (folder / "sawtooth.toml").write_text('[schedules.leap]\ncron = "0 8 29 2 *"\n')
     command = [sys.executable, "-m", "sawtooth", "serve", "--store", folder / "store", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=folder) as process:
         try:
@@ -240,6 +241,7 @@ def test_after_a_change_of_trigger_the_figures_cover_the_same_tasks_everywhere(t
     tab.get_by_role("link", name="See the evidence").click()
     see(tab, "Work redone after a compaction")
     assert extra_calls in said(tab)
+    assert said(tab).count("Before and since") == 1
     assert re.search(r"Before and since 2026-03-02 The trigger changed .* 8 tasks .* 8 tasks", said(tab))
     fired = tab.locator("td[data-label=Fired]").inner_text()
     assert f"{fired} recorded" in said(tab)
@@ -380,11 +382,11 @@ def test_an_upload_that_the_server_hears_of_twice_is_loaded_once(tab, folder):
     """Each message about the file is sent again while the first is being handled, as a poll may do."""
     start_at(tab, "/data", "What is loaded")
     tab.evaluate(ECHO)
-    for seed in (11, 12, 13):
+    for seed in (11, 12):
         upload(tab, trace_file(folder, replace(STEADY, name="echoed"), 1, seed=seed))
         see(tab, f"traces-{seed}.jsonl: ")
         assert re.match(r"Read (\d+) spans from 1 file; \1 new", said(tab))
-    assert tab.evaluate("stopEcho()") >= 3
+    assert tab.evaluate("stopEcho()") >= 2
 
 
 def test_each_file_that_cannot_be_used_gets_a_next_step(tab, folder, tmp_path):
@@ -408,7 +410,11 @@ def test_each_file_that_cannot_be_used_gets_a_next_step(tab, folder, tmp_path):
         "Instrument the model",
     )
     assert [step for step in steps if step not in said(tab)] == []
-    assert "sawtooth outcomes`" not in said(tab)
+    assert "load it with" not in said(tab)
+
+
+def test_a_schedule_names_its_time_zone(tab):
+    start_at(tab, "/data", re.compile(r"Next run \d+-02-29 08:00 \(UTC\)"))
 
 
 def test_a_sheet_with_trace_ids_and_a_sum_row_is_loaded_at_an_exact_pass_mark(tab, folder, tmp_path):

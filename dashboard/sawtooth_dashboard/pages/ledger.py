@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 import streamlit as st
+from msgspec.structs import replace
 
 from sawtooth_analysis.advice import waste
 from sawtooth_analysis.advice.levers import Lever
@@ -88,16 +89,16 @@ def _origins(ledger: Ledger) -> None:
     )
     ui.heading("By origin", "A token is charged to its origin at each step that carries it. Click one to follow it.")
     ui.write(
-        ui.tag("div", "rows", ui.table(("Origin", "", "To spend less", "Cost", "Share"), rows, text_columns=3)),
+        ui.tag("div", "rows origins", ui.table(("Origin", "", "To spend less", "Cost", "Share"), rows, text_columns=3)),
         *map(ui.aside, wording.money.uncached(ledger)),
     )
 
 
 def _parts(page: Page, tables: Tables, ledger: Ledger) -> None:
-    lines = zip(decisions.coloured(ledger, len(ledger.origins)), ledger.origins, strict=True)
-    line, origin = next(((own[0], of) for own, of in lines if own[2] == st.query_params.get("origin")), (None, None))
+    origin = next((own for own in ledger.origins if decisions.key_of(own) == st.query_params.get("origin")), None)
     rows = views.rows_of(tables, origin)
-    if line and origin:
+    if origin:
+        [line] = wording.money.lines(replace(ledger, origins=[origin]))
         said = f"Below is only {line.name}: {dollars(line.cost_usd)}.", *_targets(tables, origin.tool)
         ui.write(ui.tag("p", "notice info", *said, url.link("Show all origins", origin="")))
     with st.container(border=True):

@@ -50,7 +50,7 @@ def show(page: Page) -> None:
     shown, turns = url.page_of(len(alerts), _ALERTS, "alerts_page")
     ui.write(*(_alert(page, alert) for alert in alerts[shown]), turns)
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        ui.section("Figures and their trends")
+        ui.section("Figures and their trends", "These cover the whole period, under any trigger.")
         models = {label_of(own): own for own in page.results.agents}
         chosen = url.choice("Trends of", "trends", list(models), default=label_of(leader), hide_label=True, width=400)
     _figures(models[chosen])
@@ -91,9 +91,8 @@ def _decision(page: Page, leader: AgentResults) -> None:
         risk = wording.decision.price(decision, choice) + " Try it on part of the traffic first." * decision.needs_trial
     else:
         risk = next(wording.decision.evidence(decision), "")
-    covers = wording.decision.period(decision.tasks, decision.since, decision.until, decision.is_coding_agent)
     said = (
-        ui.aside(f"{page.name_of(leader)} · {covers}", ui.simulated(decision.is_simulated)),
+        ui.aside(f"{page.name_of(leader)} · {decisions.covers(decision)}", ui.simulated(decision.is_simulated)),
         decisions.answer(decision),
         ui.tag("p", "lead", ui.sentence(wording.decision.reason(decision))),
         ui.aside(risk, url.link("See the evidence", to="trigger", show=label_of(leader))),

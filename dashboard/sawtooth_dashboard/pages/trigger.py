@@ -40,7 +40,7 @@ def show(page: Page) -> None:
     compared = (decision.versus, decision.trial, follow_up and follow_up.change)
     is_news = decision.versus or decision.trial or (follow_up and follow_up.is_recent)
     above, middle, below = st.container(), st.container(), st.container()
-    for versus in {id(own): own for own in compared if own}.values():
+    for versus in {(type(own), own.started_at): own for own in compared if own}.values():
         with (above if is_news else below).container(border=True):
             _versus(decision, versus, page.context.zone)
     with middle:
@@ -58,14 +58,15 @@ def show(page: Page) -> None:
 
 
 def _decision(page: Page, decision: Decision) -> None:
-    """The report's own lines, with what to type set apart."""
+    """The report's own lines, but for what to type and the comparisons, which are set apart."""
     choice = decision.choice if decision.moves_trigger else None
     can_undo = decision.action == "set_trigger"
     apart = list(wording.advice.placing(choice.setting, choice.trigger_tokens, can_undo=can_undo)) if choice else []
-    lines = (*wording.decision.evidence(decision), *wording.decision.how(decision), wording.decision.covers(decision))
+    apart += [wording.changes.trial(decision.trial)] if decision.trial else []
+    apart += [wording.changes.follow_up(decision.follow_up, page.context.zone)] if decision.follow_up else []
     said = (
         ui.tag("p", "lead", ui.sentence(wording.decision.reason(decision))),
-        *(ui.line(ui.sentence(text)) for text in lines if text not in apart),
+        *(ui.line(ui.sentence(text)) for text in wording.decision.lines(decision) if text not in apart),
         task.links(page, outline.tasks_to_look_at(decision, page.results.report)),
     )
     typed = [*decisions.to_type(choice), *decisions.placing(choice, can_undo=can_undo)] if choice else []

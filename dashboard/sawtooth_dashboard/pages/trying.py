@@ -18,8 +18,9 @@ def show(grounds: Grounds) -> None:
     if not choices:
         ui.empty("There is nothing to replay yet, so no other trigger can be tried.")
         return
+    covers = decisions.covers(grounds.decision)
     with st.container(border=True):
-        ui.heading("What each trigger saves, and the compactions that it takes", "The same tasks, replayed.")
+        ui.heading("What each trigger saves, and the compactions that it takes", f"{covers}, replayed.")
         picture, controls = st.columns((6, 5), gap="medium")
         with controls:
             decision = _penalty(grounds)
@@ -35,8 +36,9 @@ def show(grounds: Grounds) -> None:
             drawn = charts.saving_by_compactions(decision, choices, choice.trigger_tokens)
             ui.chart(drawn, "The saving at each trigger, against the number of extra compactions")
         _figures(grounds, choice)
-        key = "Each bar is the likely range. Above the dotted line, the saving pays for the penalty."
-        ui.write(ui.aside(key, *wording.decision.workings(decision)))
+        has_line = decision.advice.penalty_usd and any((own.extra_compactions or 0) > 0 for own in choices.values())
+        line = "Above the dotted line, the saving pays for the penalty." if has_line else None
+        ui.write(ui.aside("Each bar is the likely range.", line, *wording.decision.workings(decision)))
     with st.container(border=True):
         _replay(grounds, None if choice.trigger_tokens == today else choice.trigger_tokens)
 
