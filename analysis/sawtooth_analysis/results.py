@@ -32,7 +32,7 @@ class AgentResults:
         """Of its decision, which it must have."""
         results, decision = self.results, self.health.decision
         assert decision
-        now = results.report.generated_at
+        now = results.report.generated_at.astimezone(UTC)
         both = replace(results.selection, agent=decision.agent).with_period_before(now).apply(results.everything)
         settings = shared_settings(both, results.options, results.selection.closed(now))
         return Grounds(decision, next(own for own in settings if own.leader.model == decision.models[0]))

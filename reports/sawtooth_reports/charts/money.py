@@ -12,6 +12,7 @@ from sawtooth_reports.wording.advice import saving_range
 from sawtooth_reports.wording.money import ORIGINS
 from sawtooth_reports.words import dollars, tokens
 
+_NARROW_PIXELS = 320  # of a plot with no room to name the unmarked triggers
 _LABEL_GAP = 0.09  # of the plot's width or height, between two triggers that are both named
 
 
@@ -44,6 +45,7 @@ def saving_by_compactions(
     base = alt.Chart(rows).encode(x, y)
     marks = {tried: ("trying", theme.CONTEXT), advised: ("set to", theme.RECOMMENDED)}
     plain = rows.filter(pl.col("trigger").is_in(_spread(rows, [today, *marks])))
+    if_wide = alt.expr(f"width < {_NARROW_PIXELS} ? 0 : 1")
     layers = [
         base.mark_rule(color=theme.CONTEXT, strokeWidth=5, opacity=0.18, strokeCap="round").encode(
             y="low:Q", y2="high:Q"
@@ -51,7 +53,9 @@ def saving_by_compactions(
         base.mark_line(color=theme.CONTEXT, strokeWidth=1.5).encode(order="trigger:Q"),
         base.mark_circle(color=theme.CONTEXT, size=40, opacity=1),
         *_break_even(rows, advice.penalty_usd),
-        alt.Chart(plain).mark_text(color=theme.NEUTRAL, dy=14, dx=12, fontSize=11).encode(x, y, text="Trigger:N"),
+        alt.Chart(plain)
+        .mark_text(color=theme.NEUTRAL, dy=14, dx=12, fontSize=11, opacity=if_wide)
+        .encode(x, y, text="Trigger:N"),
         *_marked({"extra": 0, "saving": 0}, "today", theme.TRIGGER, (-4, 16)),
     ]
     for row in rows.filter(pl.col("trigger").is_in([size for size in marks if size and size != today])).to_dicts():
