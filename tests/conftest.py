@@ -6,6 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
+import pandas  # noqa: F401 - or a command would shut it out of this process, in which the dashboard needs it
 import pytest
 
 from building import SECRET

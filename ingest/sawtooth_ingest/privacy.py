@@ -4,7 +4,7 @@ Equal texts have equal hashes, so grouping by any attribute still works.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from hashlib import blake2b
@@ -44,6 +44,7 @@ _PLAIN_VALUES = frozenset(WORDS) | _words(
     short long small large dev development test staging prod production"""
 )
 _PLAIN_VALUE = re.compile(r"[a-z]?|-?\d{1,3}(\.\d+)?[km%]?|v\d{1,3}(\.\d{1,3}){0,2}", re.IGNORECASE)
+_SCALARS = frozenset((str, int, float, bool))
 _MAX_NAME_WORDS = 16  # some frameworks name an agent by its role, in a phrase
 _LARGEST_NUMBER = 10**9  # a larger one may be a card's or a telephone's
 
@@ -141,20 +142,27 @@ class SafeAttributes:
     def __init__(self, names: Iterable[str], keep: Keep) -> None:
         self._rules = [(name, rule) for name in names if (rule := _rule(name, keep))]
 
-    def keep(self, holders: Iterable[Attributes]) -> tuple[list[bytes], list[int]]:
-        """What is kept of each, as a JSON object, and how many of its values are not hashed."""
-        objects, counts = [], []
-        for attributes in holders:
-            kept, unchanged = {}, 0
-            for name, rule in self._rules:
-                if (kind := type(value := attributes[name])) is str or kind in (int, float, bool):
-                    kept[name] = safe = (
-                        rule(value) if kind is not str or len(value) <= MAX_KEPT_CHARS else hashed(value)
-                    )
-                    unchanged += safe == value
-            objects.append(_encode(kept))
-            counts.append(unchanged)
-        return objects, counts
+    def keep(self, attributes: Attributes) -> tuple[bytes, int]:
+        """What is kept, as a JSON object, and how many of its values are not hashed."""
+        kept, unchanged = {}, 0
+        for name, rule in self._rules:
+            if (kind := type(value := attributes[name])) in _SCALARS:
+                kept[name] = safe = rule(value) if kind is not str or len(value) <= MAX_KEPT_CHARS else hashed(value)
+                unchanged += safe == value
+        return _encode(kept), unchanged
+
+    def keep_each(self, holders: list[Attributes], columns: Mapping[str, Sequence[Any]]) -> list[tuple[bytes, int]]:
+        """`columns` has the holders' values by name. Most holders repeat those of another, and share its result."""
+        keys = list(zip(*(_comparable(columns[name]) for name, _ in self._rules), strict=True)) or [()] * len(holders)
+        kept = {key: self.keep(holder) for key, holder in dict(zip(keys, holders, strict=True)).items()}
+        return list(map(kept.__getitem__, keys))
+
+
+def _comparable(column: Sequence[Any]) -> Sequence[Any]:
+    """Python takes 1, 1.0 and True for the same."""
+    if len(kinds := set(map(type, column))) == 1 and kinds <= _SCALARS:
+        return column
+    return [(type(value), value) if type(value) in _SCALARS else None for value in column]
 
 
 @lru_cache(maxsize=16_384)

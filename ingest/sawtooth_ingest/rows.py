@@ -108,7 +108,7 @@ def _origins(spans: list[Span], keep: Keep) -> dict[int, _Origin]:
     """The service, version and kept attributes of each resource, by its `id`: many spans share one object."""
 
     def origin(resource: Attributes) -> _Origin:
-        [kept], _ = SafeAttributes(resource, keep).keep([resource])
+        kept, _ = SafeAttributes(resource, keep).keep(resource)
         return values.text(resource.get("service.name")), values.text(resource.get("service.version")), kept
 
     return {key: origin(resource) for key, resource in {id(span.resource): span.resource for span in spans}.items()}

@@ -7,7 +7,6 @@ each worker. loky's does neither.
 import gc
 import os
 import signal
-import sys
 import threading
 import time
 import warnings
@@ -15,10 +14,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import suppress
-from importlib.abc import MetaPathFinder
 from typing import TypeVar, cast
 
 import loky  # type: ignore[import-untyped]
+
+from sawtooth_ingest.imports import do_without_pandas
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -76,12 +76,4 @@ def _start(parent: int) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     gc.set_threshold(100_000)  # decoding makes many objects, and hardly any cycles
-    sys.meta_path.insert(0, _WithoutPandas())
-
-
-class _WithoutPandas(MetaPathFinder):
-    """Arrow imports pandas only to ask whether a list is one of its types. That doubles a worker's start."""
-
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
+    do_without_pandas()

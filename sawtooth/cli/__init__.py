@@ -4,7 +4,6 @@ import atexit
 import gc
 import os
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -12,6 +11,7 @@ import typer
 from sawtooth.cli import comparing, lab, loading, pulling, reading, serving, spending
 from sawtooth.cli.output import BAD_INPUT, FAILED, warn
 from sawtooth_ingest.errors import InputError, StoreError
+from sawtooth_ingest.imports import do_without_pandas
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -37,17 +37,22 @@ for command in (
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print(version("sawtooth-otel"))
         raise typer.Exit
 
 
 @app.callback()
 def _sawtooth(
+    context: typer.Context,
     _: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """Tell from OpenTelemetry traces whether an agent's context compaction is set right."""
+    if context.invoked_subcommand not in ("serve", "demo"):
+        do_without_pandas()
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 import sawtooth
 from building import START, agent, analyse, as_otlp, chat, task, trace
+from format_samples import SAMPLES, outcome, sample
 from sawtooth_ingest import decoding
 from sawtooth_ingest.formats import limits
 from transcribing import Claude
@@ -73,7 +74,7 @@ def test_cut_or_damaged_compression_is_told(command, compress):
         assert command("ingest", "faulty")[0] == 2
 
 
-@pytest.mark.parametrize("line", [b'{"a":1}\n', b'{"id":[1]}\n', b"[[1]]\n", b'{"a":1\n'])
+@pytest.mark.parametrize("line", [b'{"span":1}\n', b'{"sessionId":["a trace"]}\n', b"[[1]]\n", b'{"a":1\n'])
 def test_records_without_a_sign_of_a_span_are_searched_and_not_decoded(tmp_path, monkeypatch, line):
     decoded, decode = [], decoding.decode
     monkeypatch.setattr(decoding, "decode", lambda record: decoded.append(record) or decode(record))
@@ -91,6 +92,16 @@ def test_records_without_a_sign_of_a_span_are_searched_and_not_decoded(tmp_path,
     path.write_bytes(line * 20_000 + LINES)
     with pytest.raises(sawtooth.InputError, match="reading stopped here"):
         sawtooth.ingest(path, store=tmp_path / "store")
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in SAMPLES.glob("*.json*")))
+def test_every_json_format_is_found_after_a_long_run_of_other_records(name):
+    content = sample(name)
+    assert outcome(b'{"a":1}\n' * 200 + content)[0] == outcome(content)[0]
+
+
+def test_metrics_after_the_last_span_are_no_fault():
+    assert outcome(LINES + b'{"resourceMetrics":[]}\n' * 200)[1] == []
 
 
 def test_a_linked_folder_is_read_once_and_a_broken_link_is_an_error(command):

@@ -1,5 +1,6 @@
 """Loading with worker processes gives what loading without them does, and leaves no process behind."""
 
+import gzip
 import json
 import os
 import signal
@@ -16,10 +17,12 @@ import pytest
 from sawtooth_ingest import decoding, workers
 from sawtooth_ingest.files import find_files, named
 from sawtooth_ingest.formats import limits
+from sawtooth_ingest.formats.transcripts import ClaudeCode
 from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.schema import widen
 from sawtooth_ingest.store import Store
+from transcribing import Claude
 
 pytestmark = pytest.mark.filterwarnings("error:A worker process has ended")
 needs_cores = pytest.mark.skipif(not workers.available(), reason="one core has no use for workers")
@@ -68,6 +71,19 @@ def test_rows_and_problems_are_the_same_with_workers(tmp_path, monkeypatch):
     assert [int(span, 16) for span in rows["span_id"].to_pylist()] == [*sorted({*range(1, 102)} - {7, 61}), 200]
     places = [(file, problem.place) for file, result in enumerate(results) for problem in result.problems]
     assert places == [(0, "line 7"), (0, "line 61"), (1, ""), (2, "line 7"), (3, "line 2")]
+
+
+@pytest.mark.slow
+def test_workers_read_transcripts_for_themselves(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "JOB_BYTES", 300)
+    for number in range(8):
+        path = Claude(f"s{number}").steps(1_000, 2_000).write(tmp_path / f"{number}.jsonl")
+    (tmp_path / "cut.jsonl.gz").write_bytes(gzip.compress(b"{broken\n" + path.read_bytes())[:-4])
+    rows, results = decoded(tmp_path, 0)
+    assert (len(rows), [problem.place for problem in results[-1].problems]) == (36, ["line 1", "after line 1"])
+
+    monkeypatch.delattr(ClaudeCode, "read")  # in this process only
+    assert decoded(tmp_path, 2) == (rows, results)
 
 
 def test_a_small_input_starts_no_worker(tmp_path, monkeypatch):

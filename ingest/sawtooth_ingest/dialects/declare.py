@@ -83,7 +83,10 @@ def match(spec: str | Source, meanings: Mapping[str, Any]) -> Source:
         return next((to for pattern, to in patterns if pattern.match(text.strip('"'))), None)
 
     def column(group: SpanGroup) -> list[Any]:
-        return [None if value is None else meaning(str(value)[:200]) for value in inner.column(group)]
+        cells = inner.column(group)
+        if set(map(type, cells)) == {str}:
+            return list(map({text: meaning(text[:200]) for text in set(cells)}.get, cells))
+        return [None if value is None else meaning(str(value)[:200]) for value in cells]
 
     return Source(inner.key, column)
 

@@ -146,7 +146,8 @@ class _Reader:
         wanted, unclaimed = self._plan(kind)
         columns = group.columns
         group.fill(kind=kind, emitter=self._dialects[0].name)
-        columns["attributes"], columns["attribute_count"] = unclaimed.keep(span.attributes for span in group.spans)
+        kept = unclaimed.keep_each([span.attributes for span in group.spans], group.attributes)
+        columns["attributes"], columns["attribute_count"] = map(list, zip(*kept, strict=True))
         for column, sources in wanted.items():
             _take_first(group, column, sources, _CONVERTERS[column])
         if kind in ("call", "unlabelled"):

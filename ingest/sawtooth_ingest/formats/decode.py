@@ -29,6 +29,7 @@ _PIECE_OF_A_SPAN = re.compile(
     re.IGNORECASE,
 )
 _NO_SPAN = "an entry was skipped: it is not a span, or it lacks its ids or start time"
+_decode_values = msgspec.json.Decoder().decode_lines
 _ENDINGS = {
     "unfinished": "the last record is unfinished, as in a file that is still being written",
     "cut": "the document is cut off; export or copy it again",
@@ -100,7 +101,7 @@ def _read_json(content: bytes, batch: Batch) -> None:
 def _parse(content: bytes) -> object:
     """A line may hold several values, as where a delivery service has joined files."""
     with suppress(ValueError):
-        return msgspec.json.Decoder().decode_lines(content)
+        return _decode_values(content)
     return parse_json(content)
 
 

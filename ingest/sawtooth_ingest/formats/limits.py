@@ -17,7 +17,7 @@ MAX_SPOOLED_BYTES = 2048 * MB  # Parquet or zip that has to be copied to disk, b
 # A file is given up after this much, in a row, that holds no span.
 MAX_BARREN_BYTES = 512 * MB
 MAX_BARREN_RECORDS = 200_000
-MAX_SIGNLESS_BYTES = 64 * MB  # of JSON records without so much as the word for a trace or a span
+MAX_SIGNLESS_BYTES = 64 * MB  # of JSON records without so much as the name of a span's field
 MAX_BARREN_MEMBERS = 2  # an archive gets that many times as much, so that one such file does not end it
 
 

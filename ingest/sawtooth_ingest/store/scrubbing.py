@@ -56,5 +56,5 @@ def _over_column(rule: Callable[[str], str | None]) -> Callable[[Any], Any]:
 
 def _safe_object(keep: Keep, stored: str) -> str:
     attributes = msgspec.json.decode(stored)
-    [kept], _ = SafeAttributes(attributes, keep).keep([attributes])
+    kept, _ = SafeAttributes(attributes, keep).keep(attributes)
     return kept.decode()

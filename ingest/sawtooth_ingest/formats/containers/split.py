@@ -1,6 +1,7 @@
 """Splits a file into records, in the way that its first bytes call for."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import limits, transcripts, unknown
@@ -10,8 +11,10 @@ from sawtooth_ingest.formats.record import Record
 from sawtooth_ingest.span import Problem
 
 HEAD_BYTES = 65536
-# Any record of any JSON format has one of these words.
-_SIGNS = (b"trace", b"span", b"resource", b"session", b"observation", b"body")
+# Any record of any JSON format has one of these in a field's name, as `Fields` folds it.
+_SIGNS = b"""spans traceid spanid spanattributes attributesstring batches observations release
+    resourcelogs scopelogs librarylogs logattributes hrtime observedtime resourcemetrics scopemetrics resourceprofiles
+""".split()
 _RECORDS_BEFORE_LOOKING = 100
 
 
@@ -30,10 +33,8 @@ def split(source: Source, name: str) -> Iterator[Record | Problem]:
         parts = protobuf.split_resources(source)
     elif header := csv.find_header(head):
         parts = csv.split(source, header)
-    elif transcripts.SIGN.search(head):
-        parts = transcripts.read(json.split(source), name, source.on_disk)
     else:
-        parts = _while_promising(json.split(source), source)
+        parts = _split_json(source, name, head)
 
     part = None
     try:
@@ -50,16 +51,30 @@ def split(source: Source, name: str) -> Iterator[Record | Problem]:
         yield Record("unfinished", part.place and f"after {part.place}") if part else Record("cut", "")
 
 
+def _split_json(source: Source, name: str, head: bytes) -> Iterator[Record | Problem]:
+    records = json.split(source)
+    agent, opening = transcripts.recognise(records) if transcripts.SIGN.search(head) else (None, [])
+    if agent is None:
+        yield from _while_promising(chain(opening, records), source)
+    elif source.on_disk:
+        yield Record("file", "", file=source.on_disk)
+    else:
+        yield from transcripts.read(agent(name), chain(opening, records))
+
+
 def _while_promising(records: Iterator[Record], source: Source) -> Iterator[Record]:
     """After a run of records with no sign of a span, look ahead for one. That is far quicker than decoding them all."""
     unpromising = sign_at = 0
     for record in records:
         yield record
-        unpromising = 0 if _first_sign(record.content[:1024]) is not None else unpromising + 1
-        if unpromising >= _RECORDS_BEFORE_LOOKING and source.offset > sign_at:
+        if source.offset <= sign_at:
+            continue
+        unpromising = 0 if _has_sign(record.content[:1024]) else unpromising + 1
+        if unpromising >= _RECORDS_BEFORE_LOOKING:
+            unpromising = 0
             for window in source.windows():
-                if (distance := _first_sign(bytes(window))) is not None:
-                    sign_at = source.offset + distance
+                if _has_sign(bytes(window)):
+                    sign_at = source.offset + len(window)
                     break
                 if len(window) >= min(limits.MAX_SIGNLESS_BYTES, limits.MAX_RECORD_BYTES):
                     raise InputError(limits.signless())
@@ -68,6 +83,5 @@ def _while_promising(records: Iterator[Record], source: Source) -> Iterator[Reco
                 return
 
 
-def _first_sign(content: bytes) -> int | None:
-    lowered = content.lower()
-    return next((at for sign in _SIGNS if (at := lowered.find(sign)) >= 0), None)
+def _has_sign(content: bytes) -> bool:
+    return any(map(content.lower().translate(None, b"_ ").__contains__, _SIGNS))

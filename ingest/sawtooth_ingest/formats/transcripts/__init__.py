@@ -5,11 +5,11 @@ To add an agent, write a `Transcript` and list it here and in `dialects.transcri
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import limits
-from sawtooth_ingest.formats.record import File, Record, Sessions
+from sawtooth_ingest.formats.record import Record, Sessions
 from sawtooth_ingest.formats.transcripts.claude_code import ClaudeCode
 from sawtooth_ingest.formats.transcripts.codex import Codex
 from sawtooth_ingest.formats.transcripts.gemini_cli import GeminiCli
@@ -27,19 +27,12 @@ _OPENING_BYTES = 4 * limits.MB
 _ODD_SHAPE = (TypeError, AttributeError, LookupError, ValueError, RecursionError)
 
 
-def read(records: Iterator[Record], name: str, file: File | None = None) -> Iterator[Record | Problem]:
-    """A transcript's spans and problems, or just its `file` if it has one. The records of any other pass through."""
-    agent, opening = recognise(records)
-    if agent is None:
-        yield from chain(opening, records)
-    elif file:
-        yield Record("file", "", file=file)
-    else:
-        transcript = agent(name)
-        problems = read_on(transcript, chain(opening, records))
-        spans = transcript.finish()
-        yield Record("transcript", "", spans=spans, sessions=Sessions.of(spans, transcript.looked_up))
-        yield from unreadable_versions(transcript) + problems
+def read(transcript: Transcript, records: Iterable[Record]) -> Iterator[Record | Problem]:
+    """The spans of a whole file, and then its problems."""
+    problems = read_on(transcript, records)
+    spans = transcript.finish()
+    yield Record("transcript", "", spans=spans, sessions=Sessions.of(spans, transcript.looked_up))
+    yield from unreadable_versions(transcript) + problems
 
 
 def recognise(records: Iterator[Record]) -> tuple[type[Transcript] | None, list[Record]]:
