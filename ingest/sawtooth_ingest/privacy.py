@@ -27,7 +27,7 @@ def _words(text: str) -> frozenset[str]:
 # An attribute is a label if its name ends in one of these, which `name` or `id` may follow.
 _LABELS = _words(
     """version release revision build commit branch environment env stage deployment region zone cluster namespace
-    variant arm experiment cohort group treatment policy strategy config profile flag feature preset
+    variant arm experiment cohort group treatment policy strategy flag feature preset
     type kind category class status outcome mode level tier plan effort language framework trigger tokens threshold
     model provider system service app agent tool operation event workflow node team project suite dataset"""
 )
@@ -38,6 +38,7 @@ _PRIVATE_NUMBER = _words(
     zip postcode postal latitude longitude lat lon lng"""
 )
 _PEOPLE = _words("user enduser customer account patient employee member person")
+_OF_PEOPLE = _words("tier plan cohort group region variant")  # the only labels that say nothing about one person
 # Values that say nothing of anybody, under whatever name.
 _PLAIN_VALUES = frozenset(WORDS) | _words(
     """control treatment baseline candidate canary before after old new default on off none low medium high
@@ -67,15 +68,16 @@ _SENSITIVE = re.compile(
         )
     )
 )
-_LABEL = re.compile(r"(?!.*://)[\w.+/:@%#()\[\]-]{1,64}( [\w.+/:@%#()\[\]-]{1,32}){0,2}")
-# What follows a word such as "password", if it is more than letters.
+_LABEL = re.compile(r"(?!.*:(//|[a-zA-Z]\w{4}))[\w.+/:@%#()\[\]-]{1,64}( [\w.+/:@%#()\[\]-]{1,32}){0,2}")
+# What follows a word such as "password", if it is more than letters or is said to be one.
 _TOLD_SECRET = re.compile(
     r"(?i:((?:password|passwd|passcode|secret|token|key|pin)\W? (?:is |to |was |= )?))(?=\S*[\d!#$%&*@^])\S{4,}"
+    r"|(?i:((?:password|passwd|passcode|secret)(?: ?[:=]| is| was) ))\S+"
 )
 _RANDOM = re.compile(r"(?=[a-z\d]{8})[a-z\d]*?[a-z]\d+[a-z]+\d+[a-z][a-z\d]*", re.IGNORECASE)
 _LONG_NUMBER = re.compile(r"\+?\d(?:[ -]?\d){8,}")
 _HEX = re.compile(r"[0-9a-f]+")
-_OPERATION = re.compile(r"[\w.-]+|(chat|[a-z]+_[a-z_]+) [\w.:/@-]+")
+_OPERATION = re.compile(r"[\w.-]+|chat [\w.:/@-]+|[a-z]+_[a-z_]+ [\w./@-]+")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -93,9 +95,13 @@ def is_random(text: str) -> bool:
 
 
 def as_name(text: str) -> str:
-    """For an id, or the name of an agent, a model or a tool: kept unless it is plainly something else."""
+    """For the name of an agent, a model or a tool: kept unless it is plainly something else."""
     is_name = len(text) <= MAX_KEPT_CHARS and text.count(" ") < _MAX_NAME_WORDS and not _SENSITIVE.search(text)
     return text if is_name else hashed(text)
+
+
+def as_id(text: str) -> str:
+    return as_name(text) if text.count(" ") < 3 else hashed(text)
 
 
 def as_label(text: str) -> str:
@@ -107,7 +113,7 @@ def as_label(text: str) -> str:
 def as_title(text: str) -> str:
     """A sentence, without the words that may be a key, a password or an address."""
     text = " ".join("…" if is_random(word) or "://" in word else word for word in text.split())
-    return _TOLD_SECRET.sub(r"\1…", _LONG_NUMBER.sub("…", text))
+    return _TOLD_SECRET.sub(r"\1\2…", _LONG_NUMBER.sub("…", text))
 
 
 def _as_operation(text: str) -> str:
@@ -121,9 +127,10 @@ def _as_any(text: str) -> str:
 
 # The rule for each column that holds an emitter's text.
 COLUMN_RULES: dict[str, Callable[[str], str]] = {
-    **dict.fromkeys(("service", "version", "release", "conversation_id", "agent", "node", "tool"), as_name),
+    **dict.fromkeys(("service", "version", "release", "agent", "node", "tool"), as_name),
     **dict.fromkeys(("provider", "model", "project", "git_branch"), as_name),
     **dict.fromkeys(("finish_reason", "miss_reason", "service_tier", "speed", "inference_geo"), as_label),
+    "conversation_id": as_id,
     "name": _as_operation,
     "title": as_title,
 }
@@ -176,11 +183,12 @@ def _rule(name: str, keep: Keep) -> Callable[[Any], Any] | None:
     is_id = words[-1] in ("id", "number")
     noun = words[-2] if len(words) > 1 and (is_id or words[-1] in ("name", "label")) else words[-1]
     if name in keep.ids:
-        return _scalar_rule(as_name, False)
+        return _scalar_rule(as_id, False)
     if not _SECRET.isdisjoint(words) or name.endswith("user_agent"):
         of_text = _as_any
     else:
-        of_text = as_name if is_id and noun in _WORK else as_label if noun in _LABELS else _as_any
+        labels = _LABELS if _PEOPLE.isdisjoint(words) else _OF_PEOPLE
+        of_text = as_id if is_id and noun in _WORK else as_label if noun in labels else _as_any
     names_a_person = (is_id and noun in _PEOPLE) or (words[-1] == "name" and not _PEOPLE.isdisjoint(words))
     is_private = names_a_person or not _PRIVATE_NUMBER.isdisjoint(words)
     return _scalar_rule(hashed if is_private else of_text, is_private)

@@ -19,6 +19,7 @@ _PATH_KEYS = (
 _COMMAND_KEYS = ("command", "cmd", "full_command")
 _PATCHED = re.compile(r"\*\*\* (?:Add|Update|Delete) File: (.+)")
 _PATH = re.compile(r"[\w.@+~:()\[\]/ -]+")
+_TOKEN = re.compile(r"[A-Za-z\d]{20,}")
 _HOME = re.compile(r"(/home/[^/]+|([A-Za-z]:)?/Users/[^/]+|/root|~)(/|$)")
 _PROGRAM = re.compile(r"[A-Za-z][\w.+-]{0,39}")
 _SUBCOMMAND = re.compile(r"[a-z][a-z:_-]{0,23}")
@@ -68,7 +69,7 @@ def _file(path: str, folder: str | None) -> str | None:
     if "://" in path:
         return None
     path = normpath(path.replace("\\", "/"))
-    if not _PATH.fullmatch(path) or path.count(" ") > 3:
+    if not _PATH.fullmatch(path) or path.count(" ") > (3 if "." in path or "/" in path else 0):
         return None
     root = normpath(folder.replace("\\", "/")) + "/" if folder else None
     if root and f"{path}/".startswith(root):
@@ -76,7 +77,7 @@ def _file(path: str, folder: str | None) -> str | None:
     elif path.startswith(("/", "~", "..")) or path[1:2] == ":":
         home = _HOME.search(path)
         path = "/".join(["…", *path[home.end() if home else 0 :].strip("/").split("/")[-2:]])
-    return "/".join(hashed(part) if is_random(part) else part for part in path.split("/"))
+    return "/".join(hashed(part) if is_random(part) or _TOKEN.fullmatch(part) else part for part in path.split("/"))
 
 
 def _host(url: str) -> str | None:

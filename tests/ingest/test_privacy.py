@@ -98,7 +98,9 @@ def test_labels_are_kept_and_the_rest_is_hashed():
         "cached": True,
         "ab": "control",
     }
-    assert attributes(**labels) == labels
+    assert attributes(**labels, **{"customer.tier": "gold"}) == labels | {"customer.tier": "gold"}
+    texts = {"db.config": "swordfish", "mode": "admin:swordfish", "patient.status": "ill", "job.id": "my pin is 1"}
+    assert attributes(**texts) == {name: hashed(text) for name, text in texts.items()}
     assert attributes(customer="Acme", note="long " * 99) == {"customer": hashed("Acme"), "note": hashed("long " * 99)}
 
 
@@ -124,6 +126,7 @@ def test_names_that_people_choose_stay_readable(key, column, values):
     [
         ("Fix token refresh in OAuth2 login", "Fix token refresh in OAuth2 login"),
         ("Set the password to hunter2 on staging", "Set the password to … on staging"),
+        ("Change the db password: swordfish for now", "Change the db password: … for now"),
         ("Refund card 4111 1111 1111 1111 of me@example.com", "Refund card … of …"),
     ],
 )
@@ -177,6 +180,8 @@ def test_an_attribute_named_only_after_loading_still_groups_compares_and_takes_o
         ({"path": "C:\\Users\\me\\notes.txt"}, "…/notes.txt"),
         ({"path": "mail/me@example.com/1.eml"}, f"mail/{hashed('me@example.com')}/1.eml"),
         ({"path": "what is the password of the shop?"}, None),
+        ({"file": "password is swordfish"}, None),
+        ({"path": "/v1/reset/abcdefghijklmnopqrstuvwxyz"}, f"…/reset/{hashed('abcdefghijklmnopqrstuvwxyz')}"),
         ("*** Begin Patch\n*** Update File: src/cart.py\n+password", "src/cart.py"),
         ({"command": "git commit -m 'the password'"}, "git commit"),
         ({"command": "echo swordfish | login"}, "echo"),

@@ -12,7 +12,7 @@ from sawtooth_analysis.loading.hashed_ids import as_stored
 from sawtooth_analysis.options import Options
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.outcomes import read_outcomes
-from sawtooth_ingest.privacy import as_name
+from sawtooth_ingest.privacy import as_id
 from sawtooth_ingest.store import Store
 
 
@@ -40,7 +40,7 @@ def store_outcomes(
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     rows = pl.DataFrame(read.table)
-    rows = rows.with_columns(id=pl.Series([as_name(id_) for id_ in rows["id"]], dtype=pl.String))
+    rows = rows.with_columns(id=pl.Series([as_id(id_) for id_ in rows["id"]], dtype=pl.String))
     store.add_outcomes(rows.to_arrow())
     tasks = load(store, options).tasks
     ids = ids_of(tasks)
