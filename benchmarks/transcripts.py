@@ -1,9 +1,10 @@
-"""A report straight from simulated Claude Code transcripts, against ccusage on the same files.
+"""`sawtooth report --local` the first time, again, and after a session has grown, against a yardstick and ccusage.
 
     npm install --prefix /tmp/ccusage ccusage
-    python benchmarks/transcripts.py --ccusage /tmp/ccusage/node_modules/.bin/ccusage [--large]
+    python benchmarks/transcripts.py --ccusage /tmp/ccusage/node_modules/.bin/ccusage [--real FOLDER]
 
-Both get a temporary home folder, and ccusage runs offline.
+The yardstick is a process that calls `orjson.loads` on every line. All get a temporary home folder, with simulated
+Claude Code sessions or a copy of real ones, and ccusage runs offline.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import json
 import os
 import random
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -21,7 +23,16 @@ from typing import Any
 from speed_runs import SAWTOOTH, Run, require, run
 
 MB = 10**6
-TIMES_CCUSAGE, MEMORY_MB = 3, 1000  # the targets
+GROWN = "After one session has grown"
+YARDSTICK = """
+import orjson, pathlib, sys
+for path in pathlib.Path(sys.argv[1]).rglob("*.jsonl"):
+    for line in path.open("rb"):
+        try:
+            orjson.loads(line)
+        except ValueError:
+            pass
+"""
 STEPS, TRIGGER, FLOOR = 300, 155_000, 30_000
 CODE = "".join(f'def load_{n}(store, key):\n    return store.get(key, "row {n}")\n\n' for n in range(2_000))
 
@@ -62,54 +73,81 @@ def session(chance: random.Random, time: datetime) -> Iterator[dict[str, Any]]:
         context, cached = context + output + len(result) // 4, context - 3
 
 
-def fill(folder: Path, size: int) -> int:
-    """Writes at least `size` bytes, and returns the number of sessions."""
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    chance, sessions = random.Random(1), 0
+def simulate(home: Path, size: int) -> None:
+    (folder := home / ".claude/projects/-work-shop").mkdir(parents=True)
+    chance, start = random.Random(1), datetime(2026, 3, 1, tzinfo=UTC)
     while size > 0:
-        entries = list(session(chance, datetime(2026, 3, 1, tzinfo=UTC) + timedelta(hours=2 * sessions)))
+        entries = list(session(chance, start := start + timedelta(hours=2)))
         lines = "".join(json.dumps(entry, separators=(",", ":")) + "\n" for entry in entries)
         size -= (folder / f"{entries[0]['sessionId']}.jsonl").write_text(lines)
-        sessions += 1
-    return sessions
 
 
-def report(sessions: int) -> tuple[Run, float]:
-    done = run(*SAWTOOTH, "report", "--local", "--format", "json")
-    [agent] = json.loads(done.output)["agents"]
-    require(agent["tasks"] == sessions, f"{agent['tasks']} tasks in {sessions} sessions")
-    return done, agent["cost_usd"]
+def copy(home: Path, real: Path) -> None:
+    """Each transcript of Claude Code or Codex goes where that agent would keep it."""
+    for path in real.rglob("*.jsonl"):
+        with path.open("rb") as file:
+            is_codex = b'"session_meta"' in file.readline()
+        own = home / (".codex/sessions" if is_codex else ".claude/projects") / path.relative_to(real)
+        own.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, own)
 
 
-def verdict(is_met: bool) -> str:
-    return "met" if is_met else "MISSED"
+def report() -> Run:
+    return run(*SAWTOOTH, "report", "--local", "--format", "json")
+
+
+def result(done: Run) -> dict[str, Any]:
+    """Sums are added up in any order, which moves their last digits."""
+    return json.loads(done.output, parse_float=lambda text: float(f"{float(text):.7g}")) | {"generated_at": None}
+
+
+def one_round(home: Path, growing: Path, ccusage: Path | None) -> dict[str, Run]:
+    """The growing session lacks its last tenth at first."""
+    lines = growing.read_bytes().splitlines(keepends=True)
+    cut = len(lines) * 9 // 10
+    growing.write_bytes(b"".join(lines[:cut]))
+    shutil.rmtree(home / "cache", ignore_errors=True)
+    runs = {"Yardstick": run(sys.executable, "-c", YARDSTICK, home), "First report": report(), "Again": report()}
+    require(result(runs["First report"]) == result(runs["Again"]), "the kept report differs from the first")
+    with growing.open("ab") as file:
+        file.writelines(lines[cut:])
+    runs[GROWN] = report()
+    return runs | ({"ccusage": run(ccusage, "daily", "--offline", "--json")} if ccusage else {})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--ccusage", type=Path, action="append", default=[], help="its executable; may be repeated")
-    parser.add_argument("--large", action="store_true", help="also measure memory on 1 GB")
+    parser.add_argument("--ccusage", type=Path, help="its executable")
+    parser.add_argument("--real", type=Path, metavar="FOLDER", help="copy the transcripts in it, at any depth")
+    parser.add_argument("--mb", type=int, default=450, help="of simulated sessions (default: 450)")
+    parser.add_argument("--rounds", type=int, default=3)
     asked = parser.parse_args()
-    with TemporaryDirectory() as home:
-        path = os.environ["PATH"]
-        os.environ.clear()  # so that no variable leads either program to real transcripts
-        os.environ.update(PATH=path, HOME=home, USERPROFILE=home)
-        folder = Path(home, ".claude", "projects", "-work-shop")
-        sessions = fill(folder, 50 * MB)
-        ours, cost = min((report(sessions) for _ in range(3)), key=lambda pair: pair[0].seconds)
-        print(f"50 MB in {sessions} sessions, ${cost:,.2f}. Best of three runs:\nSawtooth: {ours}")
-        for program in asked.ccusage:
-            runs = (run(program, "daily", "--offline", "--json") for _ in range(3))
-            theirs = min(runs, key=lambda done: done.seconds)
-            their_cost = json.loads(theirs.output)["totals"]["totalCost"]
-            require(abs(their_cost - cost) < 0.01, f"ccusage makes it ${their_cost:,.2f}")
-            times, cpu_times = ours.seconds / theirs.seconds, ours.cpu_seconds / theirs.cpu_seconds
-            print(f"ccusage {run(program, '--version').output.split()[-1]}: {theirs}, and the same bill")
-            print(f"  {times:.1f} times as long, {cpu_times:.1f} times the CPU: {verdict(times <= TIMES_CCUSAGE)}")
-        if asked.large:
-            large, _ = report(fill(folder, 1000 * MB))
-            print(f"1 GB: {large}: {verdict(large.peak_mb < MEMORY_MB)}")
+    with TemporaryDirectory() as folder:
+        home, path = Path(folder), os.environ["PATH"]
+        os.environ.clear()  # so that no variable leads either program to other transcripts
+        os.environ.update(PATH=path, HOME=folder, USERPROFILE=folder, XDG_CACHE_HOME=str(home / "cache"))
+        if asked.real:
+            copy(home, asked.real)
+        else:
+            simulate(home, asked.mb * MB)
+        sizes = {file: file.stat().st_size for file in home.rglob("*.jsonl")}
+        require(sizes, "there are no transcripts")
+        rounds = [one_round(home, max(sizes, key=sizes.__getitem__), asked.ccusage) for _ in range(asked.rounds)]
+        shutil.rmtree(home / "cache")
+        whole = report()
+        require(result(whole) == result(rounds[-1][GROWN]), "the report after growth differs from a fresh one")
+        cost = sum(agent["cost_usd"] or 0 for agent in json.loads(whole.output)["agents"])
+        sort = "real" if asked.real else "simulated"
+        print(f"{sum(sizes.values()) / MB:,.0f} MB in {len(sizes):,} {sort} transcripts, ${cost:,.2f}.")
+        if asked.ccusage:
+            theirs = json.loads(rounds[-1]["ccusage"].output)["totals"]["totalCost"]
+            require(asked.real or abs(theirs - cost) < 0.01, f"ccusage makes it ${theirs:,.2f}")
+            print(f"ccusage {run(asked.ccusage, '--version').output.split()[-1]} makes it ${theirs:,.2f}.")
+    print("\n| Work | The middle round | Times the yardstick | Range |\n|---|---|--:|--:|")
+    for work in rounds[0]:
+        ratios = sorted((runs[work].seconds / runs["Yardstick"].seconds, at) for at, runs in enumerate(rounds))
+        ratio, middle = ratios[len(ratios) // 2]
+        print(f"| {work} | {rounds[middle][work]} | {ratio:.1f} | {ratios[0][0]:.1f} to {ratios[-1][0]:.1f} |")
 
 
 if __name__ == "__main__":

@@ -162,7 +162,8 @@ def answer(command):
     def ask(*words):
         status, output, errors = command(*words, "--local", "--format", "json")
         assert status == 0, errors
-        return json.loads(output) | {"generated_at": None} if words[0] == "report" else json.loads(output)
+        result = json.loads(output, parse_float=lambda text: round(float(text), 9))
+        return result | {"generated_at": None} if words[0] == "report" else result
 
     return ask
 

@@ -26,6 +26,7 @@ else:
     from backports import zstd
 
 ZSTD = b"\x28\xb5\x2f\xfd"
+_CHUNK_BYTES = 128 << 10  # small enough to stay in the processor's cache
 _COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": gzip.open,
     re.escape(ZSTD) + rb"|[\x50-\x5f]\x2a\x4d\x18": zstd.open,  # pzstd starts with a frame to skip
@@ -139,7 +140,7 @@ class Source:
 
 
 def open_source(stream: IO[bytes]) -> Source:
-    return unwrapped(Source(iter(partial(stream.read, limits.MB), b""), stream))
+    return unwrapped(Source(iter(partial(stream.read, _CHUNK_BYTES), b""), stream))
 
 
 def unwrapped(source: Source) -> Source:

@@ -167,9 +167,10 @@ class ClaudeCode(Transcript):
     def _input(self, thread: Thread, entry: Entry) -> None:
         now = thread.tick(self._time(entry))
         self._after_input.add(thread)
-        if "interruptedMessageId" in entry or text_of(within(entry, "message").get("content")).startswith(_INTERRUPT):
+        content = within(entry, "message").get("content")
+        if "interruptedMessageId" in entry or text_of(content).startswith(_INTERRUPT):
             thread.interrupt(entry.get("uuid") or now)
-        for block in objects(within(entry, "message").get("content")):
+        for block in objects(content):
             if block.get("type") == "tool_result":
                 thread.result(block.get("tool_use_id"), block.get("content"), block.get("is_error"))
                 self._subagent(thread, block.get("tool_use_id"), within(entry, "toolUseResult"), now)
@@ -250,4 +251,4 @@ def _is_another(span: Span, entry: Entry, usage: Entry) -> bool:
 
 def _written(block: Entry) -> int:
     """The characters that the model wrote."""
-    return sum(len(text_of(block.get(key))) for key in ("text", "thinking", "input"))
+    return sum([len(text_of(block[key])) for key in ("text", "thinking", "input") if key in block])

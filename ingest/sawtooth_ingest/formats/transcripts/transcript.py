@@ -184,7 +184,9 @@ class Thread:
 
 def revise(span: Span, **columns: Any) -> None:
     """The count of revisions lets a later reading of a growing file replace an earlier one."""
-    span.attributes.update({column: value for column, value in columns.items() if value is not None})
+    for column, value in columns.items():
+        if value is not None:
+            span.attributes[column] = value
     span.revision += 1
 
 
