@@ -22,7 +22,6 @@ _STYLE = {
 class Drawing:
     caption: str
     svg: Markup
-    width_percent: int
 
 
 def draw(agents: list[AgentHealth], tables: Tables) -> list[list[Drawing]]:
@@ -36,16 +35,16 @@ def _drawings(agent: AgentHealth, tables: Tables) -> Iterator[Drawing]:
         return
     drawn = curves.of_tasks(tables.without(agent.triggers))
     chart = charts.task_curves(drawn, agent.policy, agent.advised_tokens, height=200)
-    yield _drawing("Context at each step. The shade covers every task; the lines are a sample.", chart, 100)
+    yield _drawing("Context at each step. The shade covers every task; the lines are a sample.", chart)
     if (decision := agent.decision) and decision.advice.sweep and agent.is_leading:
         chart = charts.saving_by_compactions(decision, height=200)
-        yield _drawing("The tasks replayed at other triggers", chart, 36)
+        yield _drawing("The tasks replayed at other triggers. A dotted line is the penalty for compactions.", chart)
     if any(bucket.basis == "final" for bucket in agent.success_by_context):
         chart = charts.success_by_context(agent.success_by_context, height=200)
-        yield _drawing("Success by final context, with 95% intervals", chart, 62)
+        yield _drawing("Success by final context, with 95% intervals", chart)
 
 
-def _drawing(caption: str, chart: charts.Chart, width_percent: int) -> Drawing:
-    sized = chart.properties(width=_PAGE_PIXELS * width_percent / 100, autosize={"type": "fit", "contains": "padding"})
+def _drawing(caption: str, chart: charts.Chart) -> Drawing:
+    sized = chart.properties(width=_PAGE_PIXELS, autosize={"type": "fit", "contains": "padding"})
     svg = vl_convert.vegalite_to_svg(sized.to_dict(), config=_STYLE, allowed_base_urls=[])
-    return Drawing(caption, Markup(svg), width_percent)  # Vega escapes every text that it writes
+    return Drawing(caption, Markup(svg))  # Vega escapes every text that it writes

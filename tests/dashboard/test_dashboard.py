@@ -233,7 +233,7 @@ def test_the_ledger_gives_the_reports_sums_and_follows_one_origin_down_to_the_ta
     assert f"Compact at {tokens(report.decisions[0].trigger_tokens)} It means" in said
     reads = tables.ledger.filter(tool="read_file").join(tables.tasks.filter(agent="late"), on="task_id", how="semi")
     dearest = reads.group_by("task_id").agg(pl.col("cost_usd").sum()).sort("cost_usd").row(-1)
-    assert f"Below is only read_file results: {dollars(reads['cost_usd'].sum())}" in said
+    assert f"show only read_file results: {dollars(reads['cost_usd'].sum())}" in said
     assert f"Task Cost {dearest[0]} {dollars(dearest[1])}" in said
 
 

@@ -99,7 +99,7 @@ def _parts(page: Page, tables: Tables, ledger: Ledger) -> None:
     rows = views.rows_of(tables, origin)
     if origin:
         [line] = wording.money.lines(replace(ledger, origins=[origin]))
-        said = f"Below is only {line.name}: {dollars(line.cost_usd)}.", *_targets(tables, origin.tool)
+        said = f"The next three charts show only {line.name}: {dollars(line.cost_usd)}.", *_targets(tables, origin.tool)
         ui.write(ui.tag("p", "notice info", *said, url.link("Show all origins", origin="")))
     with st.container(border=True):
         unit, periods = views.over_time(tables, rows, page.context.zone)

@@ -12,7 +12,7 @@ from sawtooth_reports.charts.parts import Chart, largest, layered, tips, worded
 from sawtooth_reports.wording.metrics import LABELS
 from sawtooth_reports.words import counted, percent, tokens
 
-_BUCKET_PIXELS = 68  # of the widest label
+_BUCKET_PIXELS = 58  # of the widest label
 
 
 def success_by_context(buckets: Sequence[ContextBucket], basis: str = "final", *, height: int = 260) -> Chart:

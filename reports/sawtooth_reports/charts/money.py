@@ -13,7 +13,7 @@ from sawtooth_reports.wording.money import ORIGINS
 from sawtooth_reports.words import dollars, tokens
 
 _NARROW_PIXELS = 320  # of a plot with no room to name the unmarked triggers
-_LABEL_GAP = 0.09  # of the plot's width or height, between two triggers that are both named
+_LABEL_GAP = 0.12  # of the plot's width or height, between two triggers that are both named
 
 
 def saving_by_compactions(
