@@ -70,9 +70,8 @@ def time_ns(value: object, unit: int | None = None) -> int | None:
 
     A number's size gives its unit if that is not known: any date from 1974 to 2262 is unambiguous.
     """
-    if type(value) is str and (usual := _USUAL_TIME.fullmatch(value)):
-        with suppress(InputError):  # the general case words the fault
-            return _minute_ns(usual[1]) + int(usual[2] + usual[3]) * 10**6
+    if type(value) is str and (usual := _USUAL_TIME.fullmatch(value)) and (minute := _minute_ns(usual[1])):
+        return minute + int(usual[2] + usual[3]) * 10**6
     match value:
         case None | "" | 0 | "0":
             return None
@@ -92,8 +91,10 @@ def time_ns(value: object, unit: int | None = None) -> int | None:
 
 
 @lru_cache(maxsize=256)
-def _minute_ns(minute: str) -> int:
-    return _iso_ns(minute + "Z")
+def _minute_ns(minute: str) -> int | None:
+    with suppress(InputError):
+        return _iso_ns(minute + "Z")
+    return None
 
 
 def _iso_ns(text: str) -> int:

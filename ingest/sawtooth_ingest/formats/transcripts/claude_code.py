@@ -40,6 +40,7 @@ class ClaudeCode(Transcript):
         self._titles: dict[str, object] = {}  # by session
         self._is_renamed = False  # by the user, whose name outlasts the agent's
         self._response_ids: set[str] = set()
+        self._usage: tuple[Entry, dict[str, int]] = {}, {}  # the latest and its counts, which the next line may repeat
         # The key of the response that each line belongs to, and that each reused message id now stands for.
         self._keys: dict[tuple[str, object], object] = {}
         self._latest_keys: dict[tuple[Thread, str], object] = {}
@@ -117,7 +118,9 @@ class ClaudeCode(Transcript):
                 thread.failure(key, self._time(entry), text_of(message.get("content")), provider="anthropic")
             return None
         stated = within(message, "usage")
-        usage = anthropic_counts(stated)
+        if stated != self._usage[0]:
+            self._usage = stated, anthropic_counts(stated)
+        usage = self._usage[1]
         self.answered(has_usage="uncached_input_tokens" in usage)
         is_new = entry.get("uuid") not in self._entries
         start, end = thread.now, thread.tick(entry.get("timestamp")) if is_new else thread.now
@@ -139,10 +142,10 @@ class ClaudeCode(Transcript):
         if is_new:
             span.end_ns = max(span.end_ns, end)
         asked = [block for block in blocks if block.get("type") == "tool_use"]
+        if stated != known.get("usage"):
+            _add_usage(known, stated, usage)
         revise(
             span,
-            **{column: max(tokens, known.get(column, 0)) for column, tokens in usage.items()},
-            usage=stated if usage.get("output_tokens", 0) >= known.get("output_tokens", 0) else None,
             reply_chars=known.get("reply_chars", 0) + sum(map(_written, blocks)) if is_new else None,
             finish_reason="tool_use" if asked else message.get("stop_reason"),
             miss_reason=within(message, "diagnostics", "cache_miss_reason").get("type"),
@@ -156,8 +159,8 @@ class ClaudeCode(Transcript):
         line = id_, entry.get("uuid") or entry.get("timestamp")
         if line not in self._keys:
             key = self._latest_keys.get((thread, id_), id_)
-            span = thread.find("call", key)
-            if span and thread in self._after_input and _is_another(span, entry, usage):
+            span = thread.find("call", key) if thread in self._after_input else None
+            if span and _is_another(span, entry, usage):
                 if key == id_:  # or the first response of every session would pass for a copy
                     span.span_id = digest((id_, span.start_ns))
                 key = self._latest_keys[thread, id_] = id_, line
@@ -238,6 +241,14 @@ class ClaudeCode(Transcript):
             usage=usage,
             **anthropic_counts(usage),
         )
+
+
+def _add_usage(known: Entry, stated: Entry, counts: dict[str, int]) -> None:
+    """Each line of a response has its usage so far."""
+    if counts.get("output_tokens", 0) >= known.get("output_tokens", 0):
+        known["usage"] = stated
+    for column, tokens in counts.items():
+        known[column] = max(tokens, known.get(column, 0))
 
 
 def _is_another(span: Span, entry: Entry, usage: Entry) -> bool:

@@ -93,7 +93,7 @@ class Thread:
         self.titles: list[str] = []
         self._standing = standing
         self._transcript = transcript
-        self._trace_id = _trace_id(session)
+        self._trace_id = digest(session, TRACE_DIGITS)
         self._columns = {"conversation_id": session, **columns}
         transcript.threads.append(self)
 
@@ -115,7 +115,8 @@ class Thread:
         if (span := transcript.spans.get(self._trace_id + span_id)) is None:
             stated = {
                 **self._columns,
-                **dict.fromkeys(("version", "release"), transcript.version),
+                "version": transcript.version,
+                "release": transcript.version,
                 "project": transcript.project,
                 "git_branch": transcript.git_branch,
                 **columns,
@@ -191,12 +192,12 @@ def revise(span: Span, **columns: Any) -> None:
 
 
 def digest(key: object, digits: int = SPAN_DIGITS) -> str:
-    return blake2b(ascii(key).encode(), digest_size=digits // 2).hexdigest()
+    return _digest(ascii(key), digits)
 
 
-@lru_cache(maxsize=64)
-def _trace_id(session: str) -> str:
-    return digest(session, TRACE_DIGITS)
+@lru_cache(maxsize=256)
+def _digest(spelled: str, digits: int) -> str:
+    return blake2b(spelled.encode(), digest_size=digits // 2).hexdigest()
 
 
 def within(value: object, *path: str) -> Entry:
@@ -212,6 +213,8 @@ def objects(value: object) -> list[Entry]:
 
 def text_of(content: object) -> str:
     """A message's text, without its images."""
+    if isinstance(content, str):
+        return content
     if isinstance(content, list):
         return "".join(text for part in objects(content) if isinstance(text := part.get("text"), str))
     return "" if content is None else values.as_text(content)
