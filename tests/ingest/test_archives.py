@@ -171,7 +171,7 @@ def test_random_damage_never_raises_or_loses_a_span_in_silence(pack):
 
 
 @zip_and_tar
-@pytest.mark.parametrize("filler", [b" " * 60_000, b'{"span": 1}\n' * 600], ids=["bytes", "records"])
+@pytest.mark.parametrize("filler", [b" " * 60_000, b'{"span_id": 1}\n' * 600], ids=["bytes", "records"])
 def test_members_without_spans_share_one_limit(pack, filler, monkeypatch):
     monkeypatch.setattr(limits, "MAX_BARREN_BYTES", 100_000)
     monkeypatch.setattr(limits, "MAX_BARREN_RECORDS", 1_000)
