@@ -9,7 +9,8 @@ _AFTER_COMPACTION = f"in the {STEPS_AFTER_COMPACTION} steps after a compaction"
 
 
 def _points(share: float | None) -> str:
-    return f"{100 * (share or 0):.1f}"
+    points = 100 * (share or 0)
+    return f"{points:.1f}" if points >= 0.1 else f"{points:.2f}"
 
 
 def rise(found: Rise, *, with_context: bool) -> str:

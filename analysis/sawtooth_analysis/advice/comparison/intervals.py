@@ -15,7 +15,7 @@ import polars as pl
 Interval = tuple[float, float]
 Values = npt.NDArray[np.float64]
 
-_ALPHA = 0.025  # the chance that an interval is wrong at any look
+_ALPHA = 0.015  # the chance that an interval is wrong at any look
 _TIGHTEST_TASKS = 150  # on both sides together, at which an interval is closest to an ordinary one
 
 
