@@ -158,7 +158,7 @@ def trigger():
         errors = []
         for true in (30_000, 60_000, 120_000):
             (health,) = analyse(replace(BASE, **settings, trigger_tokens=true), 30, seed, "drop").report()["agents"]
-            assert health["trigger_changed_at"] is None
+            assert health["follow_up"] is None
             errors.append(health["trigger_tokens"] / true - 1)
         print(f"{name:30}", *(f"{error:+6.1%}" for error in errors), flush=True)
 

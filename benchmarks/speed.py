@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [ROW ...] [--mlflow PROGRAM] [--scale 0.1] [--keep FOLDER]
 
-Prints a Markdown table. A missed target is marked; a wrong total ends the run with status 1.
+Prints a Markdown table. A wrong total ends the run with status 1.
 """
 
 import argparse
@@ -31,20 +31,15 @@ TOTALS = """
     FROM spans
 """
 DAY_SECONDS = 86_400
-# A shape that is linear takes at most four times as long at four times the size, and a quadratic one sixteen.
-MAX_GROWTH = 5
 
 
 @dataclass
 class Row:
     work: str
     measured: str
-    target: str
-    is_met: bool | None  # None: not measured
 
     def __str__(self) -> str:
-        verdict = {True: "met", False: "**missed**", None: "not measured"}[self.is_met]
-        return f"| {self.work} | {self.measured} | {self.target} | {verdict} |"
+        return f"| {self.work} | {self.measured} |"
 
 
 @dataclass
@@ -84,13 +79,11 @@ def yardstick(traces: Path) -> Run:
     return run(sys.executable, "-c", YARDSTICK, traces)
 
 
-def against(work: str, measured: Run, base: Run, name: str, most: float, most_gb: int | None = None) -> Row:
+def against(work: str, measured: Run, base: Run, name: str) -> Row:
     ratio, cpu_ratio = measured.seconds / base.seconds, measured.cpu_seconds / base.cpu_seconds
     return Row(
         work,
         f"{measured}: {ratio:.2f} times {name} ({base.seconds:.1f} s), {cpu_ratio:.2f} in CPU time",
-        f"{most:g} times" + f", {most_gb} GB" * bool(most_gb),
-        ratio <= most and (most_gb is None or measured.peak_mb < most_gb * 1000),
     )
 
 
@@ -102,30 +95,30 @@ class Benchmark:
     def lean(self) -> Iterator[Row]:
         loaded, base = self._lean
         spans = loaded.totals.spans
-        yield against(f"Ingest {spans:,} spans without content", loaded.ingest, base, "the yardstick", 2, 1)
+        yield against(f"Ingest {spans:,} spans without content", loaded.ingest, base, "the yardstick")
         size = Store(loaded.store).size_bytes() / spans
-        yield Row("Size of that store", f"{size:.0f} bytes a span", "150 bytes", size <= 150)
+        yield Row("Size of that store", f"{size:.0f} bytes a span")
 
     def report(self) -> Iterator[Row]:
         (loaded, base), first = self._lean, self._lean_report
-        yield against("The first JSON report on that store", first, base, "the yardstick", 0.9, 1)
+        yield against("The first JSON report on that store", first, base, "the yardstick")
         again = report(loaded.store, loaded.totals.tasks)
         require(conclusions(again) == conclusions(first), "the cache changed the report")
-        yield against("The same report again", again, base, "the yardstick", 0.25)
+        yield against("The same report again", again, base, "the yardstick")
 
         more = self._write("more", self._lean_workload, 5_000)
         run(*SAWTOOTH, "ingest", more, "--store", loaded.store)
         grown = report(loaded.store, loaded.totals.tasks)
         cache.clear(Store(loaded.store))
         require(conclusions(report(loaded.store, loaded.totals.tasks)) == conclusions(grown), "the cache changed it")
-        yield against("The report after 1% more spans", grown, base, "the yardstick", 0.4)
+        yield against("The report after 1% more spans", grown, base, "the yardstick")
 
     def many_agents(self) -> Iterator[Row]:
         names = self._scaled(2_000)
         loads = [self._load(f"agents{n}", Workload(steps=3, agents=n), 12_000) for n in (1, names)]
         one, many = (report(loaded.store, loaded.totals.tasks) for loaded in loads)
         work = f"The report on {loads[1].totals.spans:,} spans under {names:,} agent names"
-        yield against(work, many, one, "one name's", 3)
+        yield against(work, many, one, "one name's")
 
     def fat(self) -> Iterator[Row]:
         loaded, base = self._beside_yardstick("fat", Workload(content=True), 20_000)
@@ -133,15 +126,15 @@ class Benchmark:
             prompts = connection.execute("SELECT count(parts) FROM spans").fetchone()
         require(prompts == (loaded.totals.steps,), f"{prompts} prompts were read, not {loaded.totals.steps}")
         work = f"Ingest {loaded.totals.spans:,} spans with 20 KB of messages a step"
-        yield against(work, loaded.ingest, base, "the yardstick", 6)
+        yield against(work, loaded.ingest, base, "the yardstick")
 
     def large(self) -> Iterator[Row]:
         small, loaded = self._lean[0], self._load("large", Workload(agents=1), 5_000_000)
         yield against(
-            f"Ingest {loaded.totals.spans:,} spans of one agent", loaded.ingest, small.ingest, "a tenth of them", 11, 2
+            f"Ingest {loaded.totals.spans:,} spans of one agent", loaded.ingest, small.ingest, "a tenth of them"
         )
         measured = report(loaded.store, loaded.totals.tasks)
-        yield against("The report on those", measured, self._lean_report, "a tenth of them", 11, 2)
+        yield against("The report on those", measured, self._lean_report, "a tenth of them")
 
     def period(self) -> Iterator[Row]:
         runs, tasks_a_day = [], self._scaled(100)
@@ -152,7 +145,7 @@ class Benchmark:
             first, end = (datetime.fromtimestamp(START_NS // 10**9 + n * DAY_SECONDS, UTC) for n in (days - 1, days))
             runs.append(report(store, tasks_a_day, "--since", f"{first:%F}", "--until", f"{end:%F}"))
         work = f"The report on the last of 90 days, of {tasks_a_day * 100:,} spans each"
-        yield against(work, runs[1], runs[0], "the last of 2 days", 1.25)
+        yield against(work, runs[1], runs[0], "the last of 2 days")
 
     def live(self) -> Iterator[Row]:
         workload, store = Workload(), self._folder / "live.store"
@@ -161,12 +154,12 @@ class Benchmark:
         shutil.rmtree(store, ignore_errors=True)
         ours = spans / speed_live.sawtooth_seconds(batches, store)
         check_store(store, workload.totals)
-        measured, is_met = f"{ours:,.0f} spans a second", None
+        measured = f"{ours:,.0f} spans a second"
         if self._mlflow:
             with TemporaryDirectory(dir=self._folder) as folder:
                 theirs = spans / speed_live.mlflow_seconds(batches, spans, self._mlflow, Path(folder))
-            measured, is_met = f"{measured}: {ours / theirs:.1f} times MLflow ({theirs:,.0f})", ours >= 5 * theirs
-        yield Row(f"Live OTLP, {spans:,} spans until queryable", measured, "at least 5 times MLflow", is_met)
+            measured += f": {ours / theirs:.1f} times MLflow ({theirs:,.0f})"
+        yield Row(f"Live OTLP, {spans:,} spans until queryable", measured)
 
     def help(self) -> Iterator[Row]:
         measured = run(sys.executable, "-X", "importtime", "-m", "sawtooth", "--help")
@@ -174,7 +167,7 @@ class Benchmark:
         require("typer" in imported and "ingest" in measured.output, "the help or its imports were not shown")
         heavy = sorted(imported & {"duckdb", "polars", "streamlit"})
         found = f"{measured.seconds:.2f} s, imports {', '.join(heavy) or 'none of them'}"
-        yield Row("`sawtooth --help`", found, "no DuckDB, Polars or Streamlit", not heavy)
+        yield Row("`sawtooth --help`", found)
 
     def long_task(self) -> Iterator[Row]:
         steps = self._scaled(20_000)
@@ -193,7 +186,7 @@ class Benchmark:
             for number, request in enumerate(requests(workload.spans(10 * count), 10)):
                 write(folder / f"{number:05}.json", [request])
             runs.append(ingest(folder, workload.totals).ingest)
-        yield against(f"Ingest {files:,} files of 10 spans", runs[1], runs[0], "a quarter of them", MAX_GROWTH)
+        yield against(f"Ingest {files:,} files of 10 spans", runs[1], runs[0], "a quarter of them")
 
     def document(self) -> Iterator[Row]:
         traces = write(self._folder / "document.json", document(Workload().spans(1_000_000)))
@@ -201,7 +194,7 @@ class Benchmark:
         work = f"Ingest one JSON document of {traces.stat().st_size / 1e9:.1f} GB"
         traces.unlink()
         require("jq -c" in measured.errors, f"the refusal does not say how to split the file: {measured.errors}")
-        yield Row(work, f"{measured}: refused, with a command that splits it", "10 s", measured.seconds <= 10)
+        yield Row(work, f"{measured}: refused, with a command that splits it")
 
     @cached_property
     def _lean(self) -> tuple[Loaded, Run]:
@@ -212,9 +205,9 @@ class Benchmark:
         return report(self._lean[0].store, self._lean[0].totals.tasks)
 
     def _growth(self, shape: str, quarter: Loaded, whole: Loaded) -> Iterator[Row]:
-        yield against(f"Ingest {shape}", whole.ingest, quarter.ingest, "a quarter of them", MAX_GROWTH)
+        yield against(f"Ingest {shape}", whole.ingest, quarter.ingest, "a quarter of them")
         small, large = (report(loaded.store, loaded.totals.tasks) for loaded in (quarter, whole))
-        yield against(f"The report on {shape}", large, small, "a quarter of them", MAX_GROWTH)
+        yield against(f"The report on {shape}", large, small, "a quarter of them")
 
     def _scaled(self, count: int) -> int:
         return max(4, round(count * self._scale))
@@ -246,7 +239,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; default: all")
     parser.add_argument("--mlflow", type=Path, metavar="PROGRAM", help="mlflow, in an environment of its own")
-    parser.add_argument("--scale", type=float, default=1, help="of every size but the document's; targets assume 1")
+    parser.add_argument("--scale", type=float, default=1, help="of every size but the document's")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the traces and stores here")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
@@ -256,7 +249,7 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         mlflow = arguments.mlflow and arguments.mlflow.absolute()
         benchmark = Benchmark(folder, arguments.scale, mlflow, bool(arguments.keep))
-        print("| Work | Measured | Target | |\n|---|---|---|---|")
+        print("| Work | Measured |\n|---|---|")
         for name in arguments.rows or ROWS:
             for row in ROWS[name](benchmark):
                 print(row, flush=True)

@@ -30,6 +30,8 @@ from sawtooth_reports.words import dollars, percent, tokens
 from sawtooth_samples import write_demo
 from transcribing import Claude
 
+pytestmark = pytest.mark.slow
+
 # 3,500 tokens and 1,700 more at each step: step 10 sends 18,800, and step 11 would pass the trigger.
 
 
@@ -71,7 +73,6 @@ def test_the_overview_leads_with_the_worst_agent_and_its_evidence_has_all_of_the
     assert all(line in said for section in sections for line in section.lines if not line.startswith("Tasks to"))
 
 
-@pytest.mark.slow
 def test_the_demo_has_one_agent_too_high_one_too_low_with_rework_and_one_healthy(store, tmp_path):
     with Loader(store) as loader:
         for path in write_demo(tmp_path / "demo", START):
@@ -138,7 +139,6 @@ def test_the_list_is_sorted_and_paged_by_the_url(main, two_agents, monkeypatch):
     assert listed(visit(main, "tasks", sort="-cost", page="2")) == list(dearest[5:10])
 
 
-@pytest.mark.slow
 def test_a_tasks_trigger_does_not_depend_on_the_filters(main, two_agents):
     task_id = loading.load(two_agents, Options()).tasks.filter(agent="late").sort("steps")["task_id"][0]
     drawn = (visit(main, "tasks", task=task_id, **only).get("vega_lite_chart")[0] for only in ({}, {"agent": "steady"}))
@@ -146,7 +146,6 @@ def test_a_tasks_trigger_does_not_depend_on_the_filters(main, two_agents):
     assert whole == filtered == [f"trigger {tokens(report_of(two_agents).agents[0].policy.fires_at)}"]
 
 
-@pytest.mark.slow
 def test_a_running_task_is_not_named_after_its_sub_agent_and_its_trace_id_finds_it_later(store, tmp_path):
     request = json.loads(trace_file(tmp_path, replace(LATE, steps=12, subagent_rate=0.3), 1).read_text())
     scope = request["resourceSpans"][0]["scopeSpans"][0]
@@ -215,7 +214,6 @@ def test_the_slider_gives_the_line_to_type_and_offers_only_what_can_be_set(store
     assert "CLAUDE_CODE_AUTO_COMPACT_WINDOW=113000 Copy All 3 tasks at 80k" in text(visitor)
 
 
-@pytest.mark.slow
 def test_the_evidence_shows_a_trials_arms(store):
     add(add(store, STEADY, 15), replace(STEADY, version="2.0", trigger_tokens=12_000), 14, seed=2)
     trial = report_of(store).decisions[0].trial
@@ -273,7 +271,6 @@ THIN_DATA = {
 
 
 @pytest.mark.parametrize("case", THIN_DATA)
-@pytest.mark.slow
 def test_every_page_works_on_thin_data_and_one_says_what_is_missing(store, case):
     agent, tasks, edit, telling, explanation = THIN_DATA[case]
     main = app.build(context_of(add(store, agent, tasks, edit=edit)))
@@ -307,7 +304,6 @@ def test_what_is_loaded_has_a_total(main, two_agents):
     assert f"Total 33 33 {calls:,}" in text(visit(main, "data"))
 
 
-@pytest.mark.slow
 def test_a_summary_without_its_call_costs_at_least_the_new_cache(store):
     add(store, STEADY, 1, evidence="drop")
     tables = loading.load(store, Options())
@@ -362,7 +358,6 @@ def test_outcomes_under_another_column_load_once_it_is_named(store):
     assert "steady Simulated claude-sonnet-4-5 2 1 " in text(visitor)
 
 
-@pytest.mark.slow
 def test_a_pass_mark_holds_for_one_file_and_an_outcome_can_be_removed(store):
     task_id = loading.load(add(store, STEADY, 1), Options()).tasks["task_id"][0]
     visitor = visit(app.build(context_of(store)), "data")

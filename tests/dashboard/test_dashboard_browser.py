@@ -538,3 +538,5 @@ def test_live_spans_appear_and_their_hostile_names_stay_text(tab, server, tmp_pa
     with tab.expect_download() as report:
         tab.get_by_role("button", name="HTML").click()
     assert "&lt;img src=/leak&gt;" in report.value.path().read_text()
+    tab.wait_for_timeout(2_500)  # a slow browser asks for the file some polls later
+    assert requests.get(report.value.url).status_code == 200

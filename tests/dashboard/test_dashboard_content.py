@@ -15,6 +15,8 @@ from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
 
+pytestmark = pytest.mark.slow
+
 RULE = "never contact the customer"
 
 

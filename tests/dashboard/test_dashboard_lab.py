@@ -12,6 +12,8 @@ from sawtooth_reports.words import dollars, percent
 from sawtooth_samples import lab, lessons
 from sawtooth_samples.tactics import ASSUMPTIONS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def visitor(tmp_path):
@@ -37,7 +39,6 @@ def test_the_lessons_are_those_of_the_manual():
     assert {frozenset(policy.words.split(",")) for policy in policies} == documented
 
 
-@pytest.mark.slow
 def test_a_changed_lesson_gives_the_labs_figures_with_the_assumptions(visitor):
     said = run(visitor, b_summary="2k", b_notes="on", b_pin="on")
     findings = lab.experiment(["clear=8", "trigger=20k,clear=1,summary=2k,pin,notes"], lab.Setup(tasks=25)).findings

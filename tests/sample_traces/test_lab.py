@@ -16,6 +16,8 @@ from sawtooth_ingest.errors import InputError
 from sawtooth_samples import Agent, Tactics, run, write_runs
 from sawtooth_samples.lab import Setup, experiment
 
+pytestmark = pytest.mark.slow
+
 SEED = int(os.environ.get("SAWTOOTH_LAB_SEED", "1"))  # the lessons should hold at any
 app = typer.Typer()
 app.command()(simulate)
@@ -37,7 +39,6 @@ def printed(*arguments):
     return CliRunner().invoke(app, [str(each) for each in arguments], catch_exceptions=False).stdout
 
 
-@pytest.mark.slow
 def test_pinning_the_task_repairs_a_sliding_window_whose_facts_are_noted():
     unpinned, pinned, pinned_only = trials("truncate,notes", "truncate,notes,pin", "truncate,pin", tasks=30)
     assert figure(unpinned, "success_rate") < 0.1
@@ -49,7 +50,6 @@ def test_pinning_the_task_repairs_a_sliding_window_whose_facts_are_noted():
     assert pinned_only.failures["lost_fact"] > 15
 
 
-@pytest.mark.slow
 def test_64k_with_a_good_summary_is_cheaper_than_200k_and_no_less_successful():
     late, early = trials("trigger=200k,summary=3k,pin", "trigger=64k,summary=3k,pin", tasks=150)
     assert verdict(early, "cost_per_task") == "better"
@@ -57,7 +57,6 @@ def test_64k_with_a_good_summary_is_cheaper_than_200k_and_no_less_successful():
     assert figure(early, "success_rate") >= figure(late, "success_rate")
 
 
-@pytest.mark.slow
 def test_notes_repair_a_weak_summariser_more_cheaply_than_a_larger_budget():
     weak, noted, larger = trials("summary=300,pin", "summary=300,pin,notes", "summary=3k,pin", tasks=60)
     assert figure(weak, "success_rate") < 0.5
@@ -68,7 +67,6 @@ def test_notes_repair_a_weak_summariser_more_cheaply_than_a_larger_budget():
     assert 0 < extra[0] < extra[1] / 2
 
 
-@pytest.mark.slow
 def test_clearing_too_hard_causes_refetching():
     gentle, hard = trials("clear=8,trigger=64k", "clear=1,trigger=20k", tasks=30)
     assert verdict(hard, "repeated_call_rate") == "worse"
@@ -117,7 +115,6 @@ def test_the_traces_that_it_writes_give_the_same_figures(tmp_path, name):
     assert all(each["value"] == pytest.approx(reported[each["name"]]) for each in trial["figures"])
 
 
-@pytest.mark.slow
 def test_a_seed_gives_the_same_tasks_in_any_process():
     script = """
 from datetime import UTC, datetime

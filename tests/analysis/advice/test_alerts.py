@@ -13,6 +13,8 @@ from sawtooth_analysis.selection import Selection
 from sawtooth_reports import wording
 from sawtooth_samples import Agent
 
+pytestmark = pytest.mark.slow
+
 HEALTHY = Agent("simulated", steps=60, trigger_tokens=45_000)
 
 

@@ -13,6 +13,8 @@ from sawtooth_reports.wording.json import plain
 from sawtooth_reports.wording.notes import note
 from sawtooth_samples import Agent
 
+pytestmark = pytest.mark.slow
+
 OLD = Agent("simulated", version="9", steps=80, steps_spread=0.15, trigger_tokens=150_000)
 NEW = replace(OLD, version="10", trigger_tokens=45_000)
 

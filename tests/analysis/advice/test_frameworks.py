@@ -12,6 +12,8 @@ from sawtooth_analysis.advice.setting import can_be_set, setting_for
 from sawtooth_analysis.advice.sharing import shared_settings
 from sawtooth_analysis.options import Options
 
+pytestmark = pytest.mark.slow
+
 
 def one_step(name, model, size, provider=None, window=None, scope=""):
     told = {"gen_ai.provider.name": provider, "gen_ai.context.window_size": window}

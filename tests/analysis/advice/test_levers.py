@@ -15,6 +15,8 @@ from sawtooth_reports.wording.json import plain
 from sawtooth_samples import Agent
 from sawtooth_samples.agent import CODING
 
+pytestmark = pytest.mark.slow
+
 WASTEFUL = Agent(
     "simulated", model="claude-opus-4-5", steps=70, trigger_tokens=150_000, idle_rate=0.08, outsized_rate=0.04
 )

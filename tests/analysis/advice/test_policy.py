@@ -10,6 +10,8 @@ from sawtooth_ingest.errors import InputError
 from sawtooth_reports import wording
 from sawtooth_samples import EXACT, Agent, run
 
+pytestmark = pytest.mark.slow
+
 AGENT = Agent("simulated", steps=90, growth_tokens=3_000)
 
 

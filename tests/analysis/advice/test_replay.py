@@ -22,6 +22,8 @@ from sawtooth_analysis.options import Options
 from sawtooth_reports.wording.json import plain
 from sawtooth_samples import CODING, EXACT, Agent
 
+pytestmark = pytest.mark.slow
+
 AGENT = Agent("simulated", steps=70, growth_tokens=2_500)
 
 

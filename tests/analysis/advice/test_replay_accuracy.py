@@ -13,6 +13,8 @@ from sawtooth_analysis.advice.sharing import shared_settings
 from sawtooth_analysis.options import Options
 from sawtooth_samples import CODING, Agent, Tactics, run
 
+pytestmark = pytest.mark.slow
+
 SMALL = Agent("simulated", model="claude-sonnet-4-6", window_tokens=1_000_000, steps=60, growth_tokens=2_500)
 OWN_STEPS = replace(CODING, model=SMALL.model, window_tokens=1_000_000, steps=200, refill_steps=3)
 

@@ -12,6 +12,8 @@ from sawtooth_analysis.options import Options
 from sawtooth_reports.wording.json import plain
 from sawtooth_samples import Agent, Tactics
 
+pytestmark = pytest.mark.slow
+
 
 def tasks(trigger, name="coder", count=4, first=0, scope="", **settings):
     random = Random(trigger)

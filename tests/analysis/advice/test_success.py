@@ -15,6 +15,8 @@ from sawtooth_ingest.span import Event
 from sawtooth_reports import wording
 from sawtooth_samples import Agent, run
 
+pytestmark = pytest.mark.slow
+
 FLEET = Agent("simulated", steps=25, growth_tokens=7_000, trigger_tokens=150_000, subagent_rate=0)
 
 

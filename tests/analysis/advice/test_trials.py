@@ -12,6 +12,8 @@ from sawtooth_analysis.advice.comparison.compare import Sides, compare
 from sawtooth_reports import text
 from sawtooth_reports.wording.json import plain
 
+pytestmark = pytest.mark.slow
+
 HIGH, LOW = 120_000, 60_000
 
 

@@ -12,6 +12,8 @@ from sawtooth_analysis.selection import Selection
 from sawtooth_reports import documents
 from sawtooth_reports.wording.json import plain
 
+pytestmark = pytest.mark.slow
+
 
 def fleet(*triggers, **settings):
     """One task for each trigger. With None it runs on to 180k."""

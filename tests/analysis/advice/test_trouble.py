@@ -9,6 +9,8 @@ from building import agent, alerts, analyse, chat, node, report, tool
 from sawtooth_reports import text
 from sawtooth_reports.wording.json import plain
 
+pytestmark = pytest.mark.slow
+
 
 def fleet(chance, tasks=16, success=None):
     """`chance` that a tool call fails, from its task's hardness, step, context and steps since a compaction."""
@@ -59,7 +61,6 @@ def test_a_rise_after_compactions_makes_the_trigger_too_low():
     assert alerts(tables)["trigger_too_low"].reasons == ["trouble"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("success", [0.6, 1])
 def test_outcomes_outrank_trouble(success):
     result = report(fleet(in_long_contexts, tasks=110, success=success))

@@ -15,6 +15,8 @@ from sawtooth_analysis.tables import PUBLIC_COLUMNS
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
 
+pytestmark = pytest.mark.slow
+
 SETS = sorted(path.parent for path in Path(__file__).parents[2].glob("fixtures/captured/*/truth.json"))
 COUNTS = (
     *("llm_calls", "input_tokens", "cache_read_tokens", "output_tokens", "tool_calls", "repeated_tool_calls"),

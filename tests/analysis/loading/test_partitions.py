@@ -17,6 +17,8 @@ from sawtooth_ingest.load import Loader
 from sawtooth_ingest.rows import to_rows
 from sawtooth_ingest.store import Store
 
+pytestmark = pytest.mark.slow
+
 JUDGED = Options(outcomes=OutcomeOptions(evaluation="done"))
 SCORED = Options(task_by="ticket", outcomes=OutcomeOptions(attribute="score"))
 

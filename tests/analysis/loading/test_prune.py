@@ -19,6 +19,8 @@ from sawtooth_samples import Agent, run, write
 from storing import query
 from transcribing import Claude
 
+pytestmark = pytest.mark.slow
+
 DAY = 86_400
 CUT = START + timedelta(days=10)
 
