@@ -10,11 +10,13 @@ from html import escape
 from typing import Literal
 
 import streamlit as st
+from streamlit import runtime
 
 from sawtooth_reports.charts.parts import Chart
 from sawtooth_reports.wording.metrics import Tone
 
 _COLUMNS_ON_A_PHONE = 3
+_BYTES = "application/octet-stream"
 
 
 class Html(str):
@@ -146,7 +148,15 @@ def chart(drawn: Chart, description: str) -> None:
 
 def download(label: str, name: str, make: Callable[[], bytes | str]) -> None:
     """The file is made only when the button is pressed."""
-    st.download_button(label, make, name, icon=":material/download:", on_click="ignore", key=f"download {name}")
+
+    def made() -> bytes:
+        content = make()
+        data = content.encode() if isinstance(content, str) else content
+        # Streamlit drops such a file after two polls by any visitors, which can be before the browser asks for it.
+        runtime.get_instance().media_file_mgr.add(data, _BYTES, "latest download", name, is_for_static_download=True)
+        return data
+
+    st.download_button(label, made, name, _BYTES, icon=":material/download:", on_click="ignore", key=f"download {name}")
 
 
 def when(moment: datetime, zone: tzinfo, pattern: str = "%Y-%m-%d %H:%M") -> str:

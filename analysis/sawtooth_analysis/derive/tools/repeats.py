@@ -70,8 +70,12 @@ def with_repeats(calls: pl.DataFrame) -> pl.DataFrame:
         is_run=(effect == "runs").fill_null(False),
     )
 
+    in_order = calls.select("same", at=pl.int_range(pl.len())).sort("same", "at")
+    in_order = in_order.select("at", last=pl.when(pl.col("same") == pl.col("same").shift()).then(pl.col("at").shift()))
+    last_same = in_order.sort("at")["last"]
+
     def earlier(value: pl.Expr) -> pl.Expr:
-        return value.shift().over("same")
+        return value.gather(last_same)
 
     repeated = pl.when(pl.col("arguments_hash").is_not_null()).then(~pl.col("same").is_first_distinct())
     is_unedited = pl.col("edits") == earlier(pl.col("edits") + pl.col("is_edit"))
