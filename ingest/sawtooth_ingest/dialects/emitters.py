@@ -427,6 +427,7 @@ LANGFUSE = Dialect(
         "reply": (_OBSERVATION + "output",),
     },
     tool={"arguments": (_OBSERVATION + "input",), "result_chars": (_OBSERVATION + "output",)},
+    agent={"agent": ("gen_ai.agent.name", NAME)},
     amend=corrections.langfuse_usage,
 )
 

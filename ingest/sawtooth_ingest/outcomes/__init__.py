@@ -12,8 +12,8 @@ from sawtooth_ingest.outcomes.rows import KEYS, quote, read_rows
 from sawtooth_ingest.schema import OUTCOMES
 
 # The last three of each are how spreadsheets in German, French and Spanish save TRUE and FALSE.
-_PASS = "true|t|yes|y|pass|passed|success|succeeded|successful|ok|wahr|vrai|verdadero"
-_FAIL = "false|f|no|n|fail|failed|failure|unsuccessful|falsch|faux|falso"
+_PASS = "true|t|yes|y|pass|passed|success|succeeded|successful|correct|ok|wahr|vrai|verdadero"
+_FAIL = "false|f|no|n|fail|failed|incorrect|failure|unsuccessful|falsch|faux|falso"
 WORDS = dict.fromkeys(_PASS.split("|"), True) | dict.fromkeys(_FAIL.split("|"), False)
 _BLANKS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"}
 
