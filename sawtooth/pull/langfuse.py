@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from sawtooth.pull.api import basic
+from sawtooth.pull.api import Cursors, basic
 from sawtooth.pull.backend import OVERLAP, Sweep, score, spans_of, stamp
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import values
@@ -46,9 +46,10 @@ def pages(sweep: Sweep) -> Iterator[Batch]:
 
 def _list(sweep: Sweep, path: str, limit: int, **query: Any) -> Iterator[tuple[list[Fields], str | None]]:
     """Each page, with the cursor of the next. A page may be short, or empty, before the end."""
+    cursors = Cursors()
     while True:
         page = sweep.api.ask(path, "data", limit=limit, **query)
-        query["cursor"] = page.child("meta").text("cursor") or None
+        query["cursor"] = cursors.follow(page.child("meta").text("cursor"))
         yield page.children("data"), query["cursor"]
         if not query["cursor"]:
             return

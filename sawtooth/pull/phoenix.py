@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Any
 from urllib.parse import quote
 
-from sawtooth.pull.api import PullError, bearer
+from sawtooth.pull.api import Cursors, PullError, bearer
 from sawtooth.pull.backend import Sweep, score, spans_of, stamp
 from sawtooth_analysis.loading import source
 from sawtooth_ingest.formats.fields import Fields
@@ -28,8 +29,9 @@ def pages(sweep: Sweep) -> Iterator[Batch]:
     if sweep.recheck_since:  # annotations can be asked for only by what they are on
         for stored in source.span_ids(sweep.store, sweep.recheck_since).iter_slices(10 * _IDS_AT_ONCE):
             yield _scores(sweep, project, stored.rows(), Batch())
+    cursors = Cursors()
     while True:
-        query = {"limit": PAGE_SPANS, "cursor": mark.cursor, "start_time": stamp(sweep.first)}
+        query: dict[str, Any] = {"limit": PAGE_SPANS, "cursor": mark.cursor, "start_time": stamp(sweep.first)}
         page = sweep.api.ask(f"{project}/spans", "data", **query)
         rows = page.children("data")
         names = list(map(_name, rows))
@@ -38,7 +40,7 @@ def pages(sweep: Sweep) -> Iterator[Batch]:
         _scores(sweep, project, ids, batch)
         if not mark.cursor:
             mark.first_span = next(iter(names), None)
-        mark.cursor = None if mark.last_span in names else page.text("next_cursor") or None
+        mark.cursor = None if mark.last_span in names else cursors.follow(page.text("next_cursor"))
         if not mark.cursor:
             mark.last_span = mark.first_span
         yield batch
@@ -63,17 +65,17 @@ def _scores(sweep: Sweep, project: str, ids: list[Ids], batch: Batch) -> Batch:
 def _annotations(sweep: Sweep, project: str, kind: str, ids: Iterable[str]) -> Iterator[Fields]:
     unique = list(dict.fromkeys(ids))
     for start in range(0, len(unique), _IDS_AT_ONCE):
-        query = {f"{kind}_ids": unique[start : start + _IDS_AT_ONCE], "limit": 1_000, "cursor": None}
+        query: dict[str, Any] = {f"{kind}_ids": unique[start : start + _IDS_AT_ONCE], "limit": 1_000, "cursor": None}
+        cursors = Cursors()
         while True:
             try:
                 page = sweep.api.ask(f"{project}/{kind}_annotations", "data", **query)
             except PullError as error:
-                # None of the ids is in the project, or an older Phoenix lacks this kind and answers with its web page.
-                if error.status in (404, 200):
+                if error.status == 404:  # none of the ids is in the project, or an older Phoenix lacks this kind
                     break
                 raise
             yield from page.children("data")
-            if not (cursor := page.text("next_cursor")):
+            if not (cursor := cursors.follow(page.text("next_cursor"))):
                 break
             query["cursor"] = cursor
 

@@ -164,9 +164,19 @@ def test_since_limits_the_first_pull_and_a_change_of_it_reads_again(command, bac
     assert command("pull")[1].startswith("prod: 9 new spans")
 
 
+def test_observations_name_their_agents_and_a_label_may_say_correct(command, backend):
+    for number, (name, label) in enumerate([("planner", "correct"), ("support", "Incorrect")], 1):
+        backend.observations.append(backend.task(number, 5 - number) | {"name": name})
+        backend.score(label, "CATEGORICAL", kind="trace", id=f"{number:032x}")
+    command("pull")
+    assert sawtooth.load().tasks.select("agent", "success").rows() == [("planner", True), ("support", False)]
+
+
 def test_an_odd_record_costs_only_itself(command, backend):
     backend.fill(2)
     backend.observations[0]["traceId"] = None
+    backend.observations[1]["name"] = "half an emoji \ud83d"
+    backend.observations[3]["usageDetails"]["other"] = float("nan")
     status, output, errors = command("pull")
     assert (status, output) == (2, "prod: 5 new spans and 0 new scores.\n")
     assert errors == "prod, observation 0000000000000011: one observation was skipped: it has no trace id.\n"

@@ -8,6 +8,7 @@ from random import Random
 import pytest
 import requests
 from google.protobuf.json_format import ParseDict
+from msgspec.structs import replace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import sawtooth
@@ -121,4 +122,7 @@ def test_mlflow(command, tmp_path, monkeypatch):
         made = requests.post(f"{url}/api/2.0/mlflow/experiments/create", json={"name": "shop agents"}).json()
         headers = {"x-mlflow-experiment-id": made["experiment_id"]}
         source = f"kind = 'mlflow'\nurl = '{url}'\nproject = 'shop agents'"
-        check_pulls(command, tmp_path, source, lambda spans: export(url, spans, headers), judge)
+        short = check_pulls(command, tmp_path, source, lambda spans: export(url, spans, headers), judge)
+        late = replace(short[1][1], span_id="ab" * 8, attributes={"gen_ai.operation.name": "execute_tool"})
+        export(url, [late], headers)  # it changes nothing in the trace's summary
+        assert command("pull")[:2] == (0, "prod: 1 new span and 0 new scores.\n")
