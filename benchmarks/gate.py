@@ -15,7 +15,7 @@ from scipy.special import expit
 from sawtooth_analysis.advice.comparison.gate import look_at
 from sawtooth_analysis.advice.comparison.metrics import GATING, PAIR, compare_metric
 
-SIZES = (5, 10, 20, 50, 200)
+SIZES = (5, 8, 12, 20, 50, 200)
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Case:
     name: str
     task_spread: float = 0.8  # of the logarithm of cost, from task to task
     run_spread: float = 0.25  # and from run to run of one task
+    astray_share: float = 0  # of the runs, which cost 8 times as much
     has_outcomes: bool = True
     cost_factor: float = 1
     lost_share: float = 0  # of the successes
@@ -33,6 +34,7 @@ CASES = (
     Case("Unchanged, with wild costs", task_spread=1.5, run_spread=0.8),
     Case("Unchanged, with wild costs and no outcomes", task_spread=1.5, run_spread=0.8, has_outcomes=False),
     Case("Unchanged, with like tasks and no outcomes", task_spread=0, has_outcomes=False),
+    Case("Unchanged, with runs astray and no outcomes", 0, 0.15, astray_share=0.15, has_outcomes=False),
     Case("Costs 20% more", cost_factor=1.2),
     Case("Costs 50% more", cost_factor=1.5),
     Case("Success falls from 75% to 56%", lost_share=0.25),
@@ -43,6 +45,7 @@ def draw(case, tasks, random):
     difficulty = random.normal(size=tasks)
     for factor, lost in ((1, 0), (case.cost_factor, case.lost_share)):
         cost = factor * np.exp(case.task_spread * difficulty + case.run_spread * random.normal(size=tasks))
+        cost *= np.where(random.random(tasks) < case.astray_share, 8, 1)
         success = random.random(tasks) < (1 - lost) * expit(1.8 - 2 * difficulty)
         yield pl.DataFrame({PAIR: np.arange(tasks), "cost_usd": cost, "success": success, "input_tokens": 1})
 

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from sawtooth_analysis.advice.comparison.compare import Compared, Contrast
-from sawtooth_analysis.advice.comparison.gate import Gated
+from sawtooth_analysis.advice.comparison.gate import Gated, Unmatched
 from sawtooth_reports import text, wording
 from sawtooth_reports.escape import markdown
 from sawtooth_reports.tables import Table, comparisons
 from sawtooth_reports.words import counted, dollars
+
+_NAMED = 4  # in a headline
 
 
 def as_text(result: Compared | Gated) -> str:
@@ -35,7 +37,22 @@ def headline(result: Compared | Gated) -> str:
         return f"{worse[0]}{others} got clearly worse."
     if not any(own.judged.is_tested for own in result.agents):
         return "Nothing could be judged: there are too few tasks with a cost or an outcome."
+    if unjudged := list(_unjudged(result)):
+        if len(unjudged) > _NAMED:
+            unjudged[_NAMED:] = [f"and {len(unjudged) - _NAMED:,} more"]
+        return f"Not judged: {'; '.join(unjudged)}. The rest is not clearly worse."
     return "Nothing is clearly worse."
+
+
+def _unjudged(result: Compared | Gated) -> Iterator[str]:
+    for own in result.agents:
+        whose = f" of {own.agent}" * (len(result.agents) > 1)
+        yield from (f"{figure}{whose} ({why})" for figure, why in wording.metrics.unjudged(own.judged))
+    unmatched = [note for note in result.notes if isinstance(note, Unmatched)]
+    if missing := sum(note.base for note in unmatched):
+        yield f"{counted(missing, 'task')} missing from the new run"
+    if added := sum(note.new for note in unmatched):
+        yield f"{counted(added, 'task')} only in the new run"
 
 
 def _sentences(contrast: Contrast, result: Compared | Gated) -> Iterator[str]:

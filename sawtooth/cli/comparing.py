@@ -74,12 +74,11 @@ def compare(
 
 def _read(query: "Query", path: str, outcomes: Path | None, pair_by: str | None) -> tuple["Tables", int]:
     """Also returns how many files could not be read in full."""
-    from sawtooth_analysis.advice.comparison.gate import OWN_IDS
     from sawtooth_analysis.advice.doubts import disputes
     from sawtooth_analysis.loading.outcome_files import store_outcomes
     from sawtooth_reports import wording
 
-    wanted = (pair_by,) if pair_by and pair_by not in OWN_IDS else ()
+    wanted = (pair_by,) if pair_by else ()
     settings = msgspec.structs.replace(query.settings, keep_attributes=query.settings.keep_attributes + wanted)
     with on_files(replace(query, settings=settings), [path], local=False) as (own, unread):
         if outcomes:

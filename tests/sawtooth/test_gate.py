@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
 from random import Random
 
@@ -16,13 +17,13 @@ SIZES = [2_000 * n for n in (1, 2, 3, 5, 8, 13, 21, 34, 4, 6, 7, 9)]
 PAIRED = "--pair-by", "eval.case"
 
 
-def save(name, factor=1.0, failures=0, sizes=SIZES, tool_name="read", agent_name="coder", model=MODEL, runs=1):
+def save(name, factor=1.0, failures=0, sizes=SIZES, tool_name="read", agent_name="coder", model=MODEL, runs=1, key="eval.case"):  # fmt: skip
     """Each task reads a result of its own size, times the factor. They have only just ended."""
     spans, random, now = [], Random(name), (datetime.now(UTC) - START).total_seconds()
     for number, size in list(enumerate(sizes)) * runs:
         result = round(size * factor * random.uniform(0.97, 1.03))
         steps = chat(1_000, model=model), tool(tool_name), chat(1_020 + result, model=model)
-        labels = {"eval.case": f"What is in file {number}?", "task.success": number >= failures}
+        labels = {key: f"What is in file {number}?", "task.success": number >= failures}
         spans += trace(agent(*steps, name=agent_name, more=labels), at=now - 600 + len(spans))
     Path(name).write_text("\n".join(map(as_otlp, spans)))
     return spans
@@ -64,6 +65,9 @@ def test_pairing_shows_a_rise_that_the_spread_of_tasks_hides_and_the_ledger_says
             0,
             "Left out of coder: 4 tasks before and 0 after, whose eval.case is not on both sides.",
         ),
+        ({"sizes": SIZES[:8]}, 0, "Not judged: 4 tasks missing from the new run. The rest is not clearly worse."),
+        ({"model": "acme-9", "factor": 3}, 0, "Not judged: cost (no price). The rest"),
+        ({"sizes": SIZES[:6], "factor": 3}, 0, "Not judged: cost (too few tasks); 6 tasks missing"),
         ({"sizes": SIZES[:3], "factor": 2}, 0, "Nothing could be judged"),
     ],
 )
@@ -71,6 +75,12 @@ def test_what_passes(gate, change, status, words):
     save("new", **change)
     found, said = gate(*PAIRED)
     assert (found, words in " ".join(said.split())) == (status, True), said
+
+
+def test_an_attribute_named_like_an_id_of_ours_pairs_the_tasks(gate):
+    save("base", key="task_id")
+    save("new", factor=1.3, key="task_id")
+    assert gate("--pair-by", "task_id")[0] == 1
 
 
 def test_outcomes_may_come_from_files(gate):
@@ -111,3 +121,16 @@ def test_an_unchanged_agent_seldom_fails(is_paired):
         return any(compare_metric(name, sides, look).verdict == "worse" for name in GATING)
 
     assert sum(fails() for _ in range(200)) <= 10
+
+
+@pytest.mark.parametrize("name", ["cost_per_task", "cost_per_success"])
+def test_of_all_the_ways_that_paired_runs_could_fall_at_most_the_stated_share_fail(name):
+    look = look_at(1, is_paired=True)
+    pairs = [((n, 1.0, True), (n, 8.0 if n < 4 else 1.1 + n / 100, n != 7)) for n in range(8)]
+
+    def fails(flips):
+        runs = ([pair[flip ^ side] for pair, flip in zip(pairs, flips, strict=True)] for side in (0, 1))
+        sides = [pl.DataFrame(rows, [PAIR, "cost_usd", "success"], orient="row") for rows in runs]
+        return compare_metric(name, sides, look).verdict == "worse"
+
+    assert 0 < sum(map(fails, product((0, 1), repeat=8))) <= look.chance * 2**8

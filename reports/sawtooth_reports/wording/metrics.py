@@ -128,20 +128,31 @@ def _moved(change: Comparison) -> str:
     return f"{label.title} {way} from {label.show(change.before)} to {label.show(change.after)}"
 
 
+def unjudged(judged: Judged) -> Iterator[tuple[str, str]]:
+    """Which of success and cost a gate could not judge, or only for some tasks, and why."""
+    whole = judged["compactions_per_task"]  # every task has this figure
+    for figure, change in (("cost", judged["cost_per_task"]), ("success", judged.success)):
+        if not change.is_tested:
+            yield figure, _LACKS[change.lack] if change.lack else "too few tasks"
+        elif fewer := max(whole.tasks_before - change.tasks_before, whole.tasks_after - change.tasks_after):
+            yield figure, f"in {counted(fewer, 'task')} with {_COVERED[change.name]}"
+
+
 def at_gate(judged: Judged) -> str:
     """Any figure that is worse fails it. A pass says how much harm the tasks were too few to see."""
     if judged.regressions:
         return " ".join(["Worse.", *(f"{_moved(change)}." for change in judged.regressions)])
-    if judged.verdict != "too_few" or not judged.is_tested:
-        return overall(judged)
     success, cost = judged.success, judged["cost_per_task"]
+    if not judged.is_tested or (judged.verdict != "too_few" and cost.is_tested):
+        return overall(judged)
     risks = []
     if success.verdict == "too_few" and success.low is not None:
         risks.append(f"a loss of {counted(-100 * success.low, 'point')} of success")
     if cost.verdict == "too_few" and cost.before and (cost.high or 0) > 0:
         risks.append(f"a rise in cost of {percent((cost.high or 0) / cost.before)}")
     unseen = f", though so few tasks cannot rule out {' or '.join(risks)}" * bool(risks)
-    return f"Not clearly worse{unseen}." + f" {_moved(cost)}." * cost.is_clear
+    subject = "Not" if cost.is_tested else "Cost was not judged. Success is not"
+    return f"{subject} clearly worse{unseen}." + f" {_moved(cost)}." * cost.is_clear
 
 
 def overall(judged: Judged) -> str:

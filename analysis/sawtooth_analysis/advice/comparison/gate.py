@@ -11,7 +11,7 @@ from sawtooth_analysis.columns import label
 from sawtooth_analysis.tables import Tables
 from sawtooth_ingest.errors import InputError
 
-OWN_IDS = ("task_id", "conversation_id")  # anything else is the name of an attribute
+_OWN_IDS = ("task_id", "conversation_id")  # these pair tasks too, unless an attribute has the same name
 # That an unchanged agent fails. The promise is 5%, and the rest is room for the intervals' approximations.
 _CHANCE = 0.04
 
@@ -33,7 +33,10 @@ class Gated(msgspec.Struct, frozen=True):
 
 def gate(base: Tables, new: Tables, names: tuple[str, str], pair_by: str | None) -> Gated:
     """Each agent is compared across all its models, since a change of model is among those to judge."""
-    sides = [_with_ids(tables.tasks, name, pair_by) for tables, name in zip((base, new), names, strict=True)]
+    column = pair_by and label(pair_by)
+    if column and pair_by in _OWN_IDS and not any(tables.tasks[column].count() for tables in (base, new)):
+        column = pair_by
+    sides = [_with_ids(tables.tasks, name, pair_by, column) for tables, name in zip((base, new), names, strict=True)]
     if all(side["agent"].n_unique() == 1 for side in sides):  # it may have been renamed
         sides[0] = sides[0].with_columns(agent=pl.lit(sides[1]["agent"][0]))
     matched, notes = {}, []
@@ -70,12 +73,12 @@ def look_at(figures: int, *, is_paired: bool) -> Look:
     return Look(_CHANCE / figures, is_paired)
 
 
-def _with_ids(tasks: pl.DataFrame, name: str, pair_by: str | None) -> pl.DataFrame:
+def _with_ids(tasks: pl.DataFrame, name: str, pair_by: str | None, column: str | None) -> pl.DataFrame:
     if tasks.is_empty():
         raise InputError(f"{name} has no task to compare: no model or tool call is in it, or the filters leave none.")
-    if pair_by is None:
+    if column is None:
         return tasks
-    if not (ids := tasks[pair_by if pair_by in OWN_IDS else label(pair_by)]).count():
+    if not (ids := tasks[column]).count():
         raise InputError(f"No task in {name} has {pair_by}. Name an attribute that tells which task of the set it is.")
     return tasks.with_columns(ids.alias(PAIR))
 

@@ -6,6 +6,7 @@ Only a comparison that is given a `Look` is taken to be read once, and gets the 
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -17,6 +18,8 @@ Values = npt.NDArray[np.float64]
 
 _ALPHA = 0.015  # the chance that an interval is wrong at any look
 _TIGHTEST_TASKS = 150  # on both sides together, at which an interval is closest to an ordinary one
+_LEAST_SWAPS = 2_048
+_MOST_GROUPS = 100  # of pairs that swap sides together. That bounds the work, and the test stays exact.
 
 
 @dataclass(frozen=True)
@@ -98,34 +101,52 @@ def difference_per_success(costs: list[Ratio], successes: list[Ratio], look: Loo
     return _combined(*sides)
 
 
-def paired_difference(before: Values, after: Values, look: Look, *, as_factor: bool) -> Interval | None:
-    """By the jackknife over pairs. Each side has a row of tops and a row of bottoms, and a column for each pair.
-
-    A cost changes by a factor more nearly than by an amount, so that is how it varies least from pair to pair.
-    """
+def paired_difference(before: Values, after: Values, look: Look) -> Interval | None:
+    """By the jackknife over pairs. Each side has a row of tops and a row of bottoms, and a column for each pair."""
     if (count := before.shape[1]) < 2:
         return None
     with np.errstate(divide="ignore", invalid="ignore"):
         # Of all the pairs, and then without each in turn.
         sums = (side.sum(1, keepdims=True) - np.pad(side, ((0, 0), (1, 0))) for side in (before, after))
         old, new = (tops / bottoms for tops, bottoms in sums)
-        changes = np.log(new / old) if as_factor else new - old
+        changes = new - old
     if not np.isfinite(changes).all():
         return None
-    variance = max((count - 1) * changes[1:].var(), _least_variance(before[0], after[0]) if as_factor else 0)
-    margin = look.width(count - 1) * math.sqrt(variance) + 1e-9 * abs(old[0])  # rounding alone is no change
-    ends = changes[0] + np.array([-margin, margin])
-    low, high = old[0] * np.expm1(ends) if as_factor else ends
-    return float(low), float(high)
+    margin = look.width(count - 1) * math.sqrt((count - 1) * changes[1:].var())
+    margin += 1e-9 * abs(old[0])  # rounding alone is no change
+    return float(changes[0] - margin), float(changes[0] + margin)
 
 
-def _least_variance(before: Values, after: Values) -> float:
-    """A few costly pairs make up most of a sum, and may happen to agree. They are taken to vary as much as the rest."""
-    is_positive = (before > 0) & (after > 0)
-    if is_positive.sum() < 2:
-        return 0
-    shares = (before / before.sum() + after / after.sum()) / 2
-    return float(np.log(after[is_positive] / before[is_positive]).var(ddof=1) * (shares**2).sum())
+def paired_difference_of_costs(before: Values, after: Values, look: Look) -> Interval | None:
+    """The factors on cost that a sign-flip permutation test does not reject. None if the pairs are too few.
+
+    Where nothing changed, a pair's two runs could as well have swapped sides. So the test is exact for any costs.
+    """
+    starts = np.arange(0, before.shape[1], math.ceil(before.shape[1] / _MOST_GROUPS))
+    swaps = _swaps(len(starts), max(_LEAST_SWAPS, math.ceil(4 / look.chance)))
+    (old, old_units), (new, new_units) = before.sum(1), after.sum(1)
+    (old_moved, old_units_moved), (new_moved, new_units_moved) = (
+        np.add.reduceat(side, starts, axis=1) @ swaps for side in (before, after)
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        gained = old_units_moved - new_units_moved
+        seen = (new / new_units) / (old / old_units) * (new_units + gained) / (old_units - gained)
+        # For each swap, the factor f at which it looks just like what was seen:
+        # (new - new_moved + f * old_moved) / (old - old_moved + new_moved / f) = seen
+        linear = new - new_moved - seen * (old - old_moved)
+        factors = (np.sqrt(linear**2 + 4 * old_moved * new_moved * seen) - linear) / (2 * old_moved)
+    # A swap of nothing looks so at every factor, and counts against both ends.
+    is_tie, rejected = ~np.isfinite(factors), int(look.chance * len(factors))
+    low, high = np.sort(np.where(is_tie, 0, factors))[rejected], np.sort(np.where(is_tie, np.inf, factors))[~rejected]
+    return None if np.isinf(high) else (float(old / old_units * (low - 1)), float(old / old_units * (high - 1)))
+
+
+@lru_cache(maxsize=4)
+def _swaps(groups: int, most: int) -> Values:
+    """A column for each choice of groups that swap sides: all choices, or a fixed sample. The first swaps none."""
+    if 2**groups <= most:
+        return (np.arange(2**groups) >> np.arange(groups)[:, None] & 1).astype(float)
+    return np.pad(np.random.default_rng(0).integers(2, size=(groups, most - 1)), ((0, 0), (1, 0))).astype(float)
 
 
 def paired_difference_of_shares(before: Values, after: Values, look: Look) -> Interval:

@@ -60,7 +60,9 @@ class Metric:
             before, after = (tasks.select(self.top, bottom).to_numpy().T for tasks in sides)
             if self.top.endswith("success"):
                 return intervals.paired_difference_of_shares(before, after, look)
-            return intervals.paired_difference(before, after, look, as_factor=self.top == "cost_usd")
+            if self.top == "cost_usd":
+                return intervals.paired_difference_of_costs(before, after, look)
+            return intervals.paired_difference(before, after, look)
         if self.bottom == "success":
             judged = [tasks.drop_nulls((self.top, self.bottom)) for tasks in sides]
             costs, successes = ([ratio(tasks, name) for tasks in judged] for name in (self.top, self.bottom))
