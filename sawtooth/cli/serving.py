@@ -1,5 +1,6 @@
 """The commands that run the server."""
 
+import atexit
 import logging
 import os
 import signal
@@ -101,9 +102,14 @@ def demo(
 def _until_stopped() -> Iterator[None]:
     """Being told to stop is a server's normal end, also while it is starting."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stopped = threading.Event()
+    # An analysis cannot be interrupted, and Python aborts if it shuts down while a thread is in DuckDB or Polars.
+    # So the process ends just before that: after the exit handlers that the server registers, which run first.
+    atexit.register(lambda: os._exit(0) if stopped.is_set() else None)
     with suppress(KeyboardInterrupt):
         yield
     warn("Stopped.")
+    stopped.set()
 
 
 def _log_to_standard_error() -> None:

@@ -95,7 +95,8 @@ class Metrics(Collector):
                     self.refresh()
                     pause = max(_LEAST_REST_SECONDS, _REST * (time.monotonic() - started))
                 except FAULTS as error:
-                    _log.warning("The metrics are not up to date: %s", error)
+                    if not stop.is_set():  # the end of the server may cut an analysis short
+                        _log.warning("The metrics are not up to date: %s", error)
                     pause = max(60, _REST * (time.monotonic() - started))
 
         threading.Thread(target=run, name="sawtooth-metrics", daemon=True).start()

@@ -25,6 +25,22 @@ from sawtooth_samples import demo
 demo.PERIODS = [replace(period, tasks=3) for period in demo.PERIODS]
 main()
 """
+BUSY_IN_DUCKDB = """
+import threading, duckdb
+from sawtooth.cli import main
+def work(connection):
+    while True:
+        connection.execute("SELECT sum(range) FROM range(100000)").fetchall()
+threading.Thread(target=work, args=[duckdb.connect()], daemon=True).start()
+main()
+"""
+
+
+@pytest.mark.slow
+def test_the_server_ends_cleanly_while_a_thread_is_in_native_code(tmp_path):
+    with started(tmp_path, "serve", command=[sys.executable, "-c", BUSY_IN_DUCKDB]) as server:
+        requests.get(f"{server.url}/metrics").raise_for_status()
+        assert (server.stop(), server.said().splitlines()[-1]) == (0, "Stopped.")
 
 
 @pytest.mark.slow
