@@ -68,7 +68,7 @@ def _expiry(tables: Tables, query: Query) -> datetime | None:
     ended = tables.tasks["ended_at"]
     if not _is_over(query) or (ended > query.now).any():
         return query.now
-    running = ended.filter(tables.tasks["running"]).sort()
+    running = ended.filter(tables.tasks["running"] | tables.tasks["between_turns"]).sort()
     return running[0] + timedelta(minutes=query.settings.idle_minutes) if len(running) else None
 
 

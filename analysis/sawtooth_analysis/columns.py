@@ -15,6 +15,8 @@ STEP = (*THREAD, "step")
 # For `over`, where each thread's rows stand together. It is several times quicker than the two names.
 EACH_THREAD = pl.struct(THREAD).rle_id()
 IS_MAIN = pl.col("thread") == "main"
+# Of a task. Unlike `running`, it holds whatever the outcome, which some agents state after each turn.
+MAY_GO_ON = pl.col("running") | pl.col("between_turns")
 FROM_TRANSCRIPT = pl.col("scope").str.starts_with(TRANSCRIPT_SCOPE).fill_null(False)
 MIN_TOOL_CALL_TOKENS = 5
 # Some emitters record the count with which a stream opens, in place of the reply's.

@@ -12,6 +12,7 @@ import polars as pl
 from sawtooth_analysis import loading
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.views import curves
+from sawtooth_analysis.columns import MAY_GO_ON
 from sawtooth_analysis.faults import FAULTS
 from sawtooth_analysis.loading.cache import Cache
 from sawtooth_analysis.options import Options
@@ -90,7 +91,7 @@ class LiveAnalysis:
         if self._work.exception() or self._store.revision() != self._revision:
             return True
         is_old = time.monotonic() > self._started_at + _RUNNING_SECONDS
-        return is_old and self._work.result().everything.tasks["running"].any()
+        return is_old and self._work.result().everything.tasks.select(MAY_GO_ON.any()).item()
 
     def _start(self) -> None:
         self._revision: Hashable = self._store.revision()

@@ -180,7 +180,8 @@ class Tables:
 
     def closed(self) -> "Tables":
         """As of files, to which no further turn of a conversation will be added."""
-        return replace(self, tasks=self.tasks.with_columns(running=pl.col("running") & ~pl.col("between_turns")))
+        running = pl.col("running") & ~pl.col("between_turns")
+        return replace(self, tasks=self.tasks.with_columns(running=running, between_turns=False))
 
     def for_report(self) -> "Tables":
         """The long frames without the columns that no report reads."""

@@ -32,11 +32,12 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
     def body(self, alerts: Mapping[str, list[WordedAlert]], *, with_decisions: bool) -> str:
         """`alerts` are by their status."""
         told = []
-        for status, group in alerts.items():
-            for alert in group:
-                is_brief = status == "RESOLVED" or (with_decisions and alert in self.explained)
-                lines = [] if is_brief else [*alert.message.splitlines(), *tasks_line(alert.task_ids)]
-                told.append([f"{status} ({alert.severity}) {alert_title(alert, self.agents)}", *lines])
+        listed = [(status, alert) for status, group in alerts.items() for alert in group]
+        # A critical alert that still holds comes first, even if it is not new.
+        for status, alert in sorted(listed, key=lambda own: own[0] == "RESOLVED" or own[1].severity != "critical"):
+            is_brief = status == "RESOLVED" or (with_decisions and alert in self.explained)
+            lines = [] if is_brief else [*alert.message.splitlines(), *tasks_line(alert.task_ids)]
+            told.append([f"{status} ({alert.severity}) {alert_title(alert, self.agents)}", *lines])
         middle = [*self.decisions, *told, *self.how] if with_decisions else told
         return _body([*self.opening, *middle, *self.notes])
 
@@ -44,8 +45,9 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
 def message(report: Report) -> Message:
     page = outline(report)
     spent = [wording.money.opening(report.spend)] if report.spend else []
+    spent += wording.money.so_far(report.running)
     stale = [note for note in report.notes if isinstance(note, StaleSource)]
-    opening = [[*spent, *filter(None, [page.period])], *([wording.notes.note(note)] for note in stale)]
+    opening = [list(filter(None, [" ".join(spent), page.period])), *([wording.notes.note(note)] for note in stale)]
     left_out = wording.doubts.left_out(report.spend.shortfall) if report.spend else None
     notes = [left_out, *(wording.notes.note(note) for note in report.notes if note not in stale)]
     return Message(

@@ -68,7 +68,7 @@ def outline(report: Report, *, detail: bool = False) -> Outline:
         headline=headline(report),
         severity=worst(report.alerts),
         period=f"{period(report)}: {task_count(report)}" if report.since and report.until else None,
-        spend=list(wording.money.spend(report.spend)) if report.spend else [],
+        spend=[*(wording.money.spend(report.spend) if report.spend else ()), *wording.money.so_far(report.running)],
         decisions=[decision_section(own, report, detail or own is costliest) for own in decisions],
         alerts=[alert_section(worded(alert), report) for alert in alerts if detail or alert.severity != "info"],
         notes=notes,
@@ -185,12 +185,14 @@ def tasks_line(task_ids: list[str]) -> list[str]:
 
 
 def headline(report: Report) -> str:
-    if not report.agents:
+    critical = next((alert for alert in report.alerts if alert.severity == "critical"), None)
+    if not (report.agents or critical):
         return "No data, so nothing can be called healthy"
+    lead = alert_title(worded(critical), []) if critical and not report.agents else answer(report)
     counts = Counter(alert.severity for alert in report.alerts)
     nouns: dict[Severity, str] = {"critical": "critical alert", "warning": "warning"}
     pressing = [counted(counts[severity], noun) for severity, noun in nouns.items() if counts[severity]]
-    return f"{answer(report)}. {' and '.join(pressing) or 'No warnings'}"
+    return f"{lead}. {' and '.join(pressing) or 'No warnings'}"
 
 
 def answer(report: Report) -> str:

@@ -9,6 +9,7 @@ import polars as pl
 from sawtooth.notify.delivery import Recipients
 from sawtooth.notify.publishing import PublishingError
 from sawtooth_analysis.advice.runaways import Runaway, find_runaways
+from sawtooth_analysis.columns import MAY_GO_ON
 from sawtooth_analysis.loading import load, source
 from sawtooth_analysis.options import Options
 from sawtooth_ingest.store import Store
@@ -70,7 +71,7 @@ class Watch:
 
     def _read(self, since: datetime | None, now: datetime) -> tuple[pl.DataFrame, pl.DataFrame]:
         tables = load(self._store, self._options, now=now, period=(since, None), for_report=True)
-        return tables.tasks, tables.compactions
+        return tables.tasks.with_columns(running=MAY_GO_ON), tables.compactions
 
 
 def _rested_at(started: float, times: float) -> float:

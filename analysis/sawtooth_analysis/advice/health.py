@@ -22,7 +22,15 @@ from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.runaways import runaways_in
 from sawtooth_analysis.advice.setups import RECENT
 from sawtooth_analysis.advice.sharing import SharedSetting, settings_by_agent
-from sawtooth_analysis.advice.spend import Shortfall, Spend, find_spend, shortfall_of, spend_before
+from sawtooth_analysis.advice.spend import (
+    RunningSpend,
+    Shortfall,
+    Spend,
+    find_spend,
+    running_spend,
+    shortfall_of,
+    spend_before,
+)
 from sawtooth_analysis.advice.trouble import Trouble
 from sawtooth_analysis.advice.waste import Waste, find_waste
 from sawtooth_analysis.faults import FAULTS
@@ -92,6 +100,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     notes: list[Note]
     filters: dict[str, str]
     spend: Spend | None
+    running: RunningSpend | None = None
     decisions: list[Decision]  # the most urgent first, and then the most costly
     fixes: list[Lever]  # the largest saving first
     agents: list[AgentHealth]
@@ -205,6 +214,7 @@ def report(
             name: value for name in ("agent", "model", "version", "project") if (value := getattr(selection, name))
         },
         spend=find_spend(tables, min(until, last + _WEEKEND) - max(since, first), before) if first else None,
+        running=running_spend(tables.tasks),
         decisions=sorted((decision for own in concluded for decision in own.decisions), key=_urgency, reverse=True),
         fixes=sorted((fix for own in concluded for fix in own.fixes), key=lambda fix: -fix.saving_usd),
         agents=sorted(healths, key=lambda health: (health.agent, health.model or "")),

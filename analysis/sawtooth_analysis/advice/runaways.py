@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from sawtooth_analysis.columns import IS_MAIN
+from sawtooth_analysis.columns import IS_MAIN, MAY_GO_ON
 from sawtooth_analysis.options import Thresholds
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Tables
@@ -82,7 +82,9 @@ def runaways_in(
 ) -> list[Runaway]:
     """Those that ended since `recent`. The period before shows what is usual too: a short one may have no task."""
     any_agent = replace(selection, agent=None)
-    tasks = everything.tasks.filter(True, *any_agent.with_period_before(now).conditions())
+    tasks = everything.tasks.with_columns(running=MAY_GO_ON).filter(
+        True, *any_agent.with_period_before(now).conditions()
+    )
     selected = tasks.filter(
         pl.col("running") | (pl.col("ended_at") >= recent.astimezone(UTC)), *any_agent.conditions()
     )["task_id"]

@@ -86,6 +86,21 @@ class Spend(msgspec.Struct, frozen=True, kw_only=True):
     before: SpendBefore | None
 
 
+class RunningSpend(msgspec.Struct, frozen=True):
+    """What the running tasks have cost so far."""
+
+    cost_usd: float
+    tasks: int
+    is_partial: bool
+
+
+def running_spend(tasks: pl.DataFrame) -> RunningSpend | None:
+    """None if no running task has a cost."""
+    running = tasks.filter("running")
+    total = float(running["cost_usd"].sum())
+    return RunningSpend(total, len(running), shortfall_of(running) is not None) if total else None
+
+
 def per_month(usd: float, period: timedelta) -> float | None:
     return usd * (_MONTH / period) if period >= timedelta(days=MIN_DAYS - 0.5) else None
 

@@ -231,12 +231,14 @@ def no_data(running: int = 0, empty: Empty | None = None, tasks_before: int = 0,
         if unread_files
         else "it was idle"
         if tasks_before
+        else "no task has finished yet"
+        if running
         else "there is nothing to report on"
     )
     if unread_files:
         yield f"{counted(unread_files, 'file')} could not be read in full, so tasks may be missing or cut short."
     elif running:
-        yield f"No task has finished, and {running:,} still running."
+        yield f"{counted(running, 'task')} {'is' if running == 1 else 'are'} still running."
     elif empty:
         yield notes.no_tasks(empty)
     else:

@@ -5,7 +5,7 @@ from datetime import tzinfo
 from typing import NamedTuple
 
 from sawtooth_analysis.advice.comparison.moves import Move
-from sawtooth_analysis.advice.spend import Ledger, Origin, Spend
+from sawtooth_analysis.advice.spend import Ledger, Origin, RunningSpend, Spend
 from sawtooth_analysis.advice.views.spending import Spending
 from sawtooth_reports.wording import doubts
 from sawtooth_reports.words import counted, dollars, one_line
@@ -53,6 +53,13 @@ def spend(spent: Spend) -> Iterator[str]:
 def opening(spent: Spend) -> str:
     """For a message, which has no room for more."""
     return total(spent, " at list prices" * spent.from_transcripts)
+
+
+def so_far(running: RunningSpend | None) -> Iterator[str]:
+    if running:
+        verb = "has" if running.tasks == 1 else "have"
+        amount = dollars(running.cost_usd, at_least=running.is_partial)
+        yield f"{counted(running.tasks, 'running task')} {verb} cost {amount} so far."
 
 
 def total(spent: Spend | Spending, remark: str = "") -> str:

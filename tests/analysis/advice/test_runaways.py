@@ -11,6 +11,7 @@ from sawtooth_analysis.advice.runaways import find_runaways
 from sawtooth_analysis.options import Thresholds
 from sawtooth_analysis.selection import Selection
 from sawtooth_reports import text
+from sawtooth_reports.message import message
 from sawtooth_reports.wording.json import plain
 
 HOUR = 3_600
@@ -94,3 +95,15 @@ def test_a_running_task_is_held_against_the_period_before(tables):
     assert (found["runaway_task"].severity, found["runaway_task"].reasons) == ("critical", ["cost"])
     assert "is still running" in found["runaway_task"].message
     assert "no_data" in found
+
+
+def test_a_report_with_only_a_runaway_names_it_first_and_says_what_it_has_cost(tables):
+    said = message(report(tables, Selection(since=START + timedelta(hours=12))))
+    assert said.title == "Sawtooth: coder: a task is running away. 1 critical alert and 1 warning"
+    runaway, no_data = said.alerts
+    opening, first, second = said.body({"NEW": [no_data], "ONGOING": [runaway]}, with_decisions=True).split("\n\n")[:3]
+    assert opening.startswith(
+        f"1 running task has cost ${tables.tasks.filter('running')['cost_usd'].item():.2f} so far."
+    )
+    assert first.startswith("ONGOING (critical)")
+    assert second.startswith("NEW (warning) no task has finished yet")

@@ -94,8 +94,8 @@ def test_an_alert_that_sinks_below_the_least_severity_is_not_called_resolved(tel
 
 def test_silence_resolves_nothing(tell):
     tell(alert("a"))
-    assert tell(no_data(None, running=1), agents=[]) == ["NEW (warning) there is nothing to report on"]
-    assert tell(alert("a")) == ["RESOLVED (warning) there is nothing to report on", "ONGOING (warning) coder: a"]
+    assert tell(no_data(None, running=1), agents=[]) == ["NEW (warning) no task has finished yet"]
+    assert tell(alert("a")) == ["RESOLVED (warning) no task has finished yet", "ONGOING (warning) coder: a"]
 
 
 def test_delivery_is_retried_and_an_alert_stays_new_until_it_has_arrived(tell, hook):

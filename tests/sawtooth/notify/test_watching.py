@@ -111,6 +111,17 @@ def test_a_conversation_runs_between_its_turns(store, hook, is_alone):
     assert message["message"].startswith("NEW (critical) coder: a task is running away\n  Task chat-7 is still running")
 
 
+def test_a_conversation_with_an_outcome_on_each_turn_is_running_away(store, hook):
+    watch = start_server(store, weekly={"notify": hook.url})
+    watch.tick(at(0))
+    store.add(to_rows([span for number in range(8) for span in turn(3 * DAY + 5 * number, **{"task.success": True})]))
+    watch.tick(at(1))
+    assert hook.received[-1]["message"].startswith("NEW (critical) coder: a task is running away")
+    active, idle = (load(store, Settings(), now=at(minutes)) for minutes in (30, 31))
+    found = [alerts(tables)["runaway_task"].severity for tables in (active, idle, active.closed())]
+    assert found == ["critical", "warning", "warning"]
+
+
 def test_a_task_that_was_told_as_ended_is_told_again_when_it_goes_on(store, hook, monkeypatch):
     monkeypatch.setattr(watching, "_REST_AFTER_ALL", 0)
     watch = start_server(store, weekly={"notify": hook.url})

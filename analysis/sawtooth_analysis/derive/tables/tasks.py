@@ -65,9 +65,10 @@ def with_main_model(calls: pl.DataFrame, tasks: pl.DataFrame) -> pl.DataFrame:
 def with_running(tasks: pl.DataFrame, idle_since: datetime) -> pl.DataFrame:
     """A root span ends only a turn. A task that has had several may have another, until it `is_decided`."""
     in_turn = ~pl.col("has_root").fill_null(True)
-    between_turns = ~in_turn & (pl.col("turns") > 1).fill_null(False) & ~pl.col("is_decided").fill_null(False)
     is_recent = pl.col("ended_at") > idle_since
-    return tasks.with_columns(running=(in_turn | between_turns) & is_recent, between_turns=between_turns)
+    between_turns = ~in_turn & (pl.col("turns") > 1).fill_null(False) & is_recent
+    running = (in_turn & is_recent) | (between_turns & ~pl.col("is_decided").fill_null(False))
+    return tasks.with_columns(running=running, between_turns=between_turns)
 
 
 def _from_traces(traces: pl.DataFrame) -> pl.DataFrame:
