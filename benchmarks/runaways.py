@@ -4,36 +4,48 @@ python benchmarks/runaways.py
 """
 
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
-from trials import BASE, START, as_tables
 
 from sawtooth_analysis.advice.runaways import find_runaways
 from sawtooth_analysis.options import Thresholds
 from sawtooth_samples import CODING, Agent, run
 
+START = datetime(2026, 6, 1, tzinfo=UTC)
 POOL, FLEETS, SIZES = 1_500, 200, (8, 30, 300)
 AGENTS = {
     "default": Agent("simulated"),
     "coding agent": CODING,
-    "never compacts": replace(BASE, trigger_tokens=None, window_tokens=1_000_000),
+    "never compacts": Agent("simulated", steps=70, growth_tokens=2_500, trigger_tokens=None, window_tokens=1_000_000),
     "lengths vary widely": Agent("simulated", steps_spread=1.0),
     "low trigger, uneven growth": Agent("simulated", trigger_tokens=25_000, growth_spread=1.0),
 }
 
 
-def frames(agent, tasks, seed):
-    tables = as_tables(run(agent, tasks=tasks, seed=seed, start=START, days=14))
-    sizes = tables.steps.group_by("task_id").agg(
-        steps=pl.len(),
-        llm_calls=pl.len(),
-        compactions=pl.sum("follows_compaction"),
-        input_tokens=pl.sum("context_tokens"),
+def cost(task):
+    """At Sonnet's prices. Only the ratios between tasks matter."""
+    fresh = task.input_tokens - task.cache_read_tokens - task.cache_write_tokens
+    return (3 * fresh + 0.3 * task.cache_read_tokens + 3.75 * task.cache_write_tokens + 15 * task.output_tokens) / 1e6
+
+
+def frames(agent, count, seed):
+    """The columns of the tasks and the compactions from which runaways are found."""
+    tasks, cuts = [], []
+    for task in run(agent, tasks=count, seed=seed, start=START, days=14):
+        tasks.append((task.task_id, cost(task), task.input_tokens, task.steps, len(task.calls), task.compactions))
+        cuts += [(task.task_id, cut.after_step) for cut in task.main.compactions]
+    tasks = pl.DataFrame(
+        tasks, ["task_id", "cost_usd", "input_tokens", "steps", "llm_calls", "compactions"], orient="row"
     )
     named = {name: pl.lit("simulated") for name in ("agent", "service", "model")}
-    unused = {"running": False, "trace_ids": pl.lit([], pl.List(pl.String))}
-    return tables.tasks.join(sizes, on="task_id").with_columns(**named, **unused).sort("task_id"), tables.compactions
+    flags = dict.fromkeys(("running", "between_turns", "cost_is_partial"), False)
+    cuts = pl.DataFrame(cuts, {"task_id": pl.String, "after_step": pl.Int64}, orient="row")
+    return (
+        tasks.with_columns(**named, **flags, trace_ids=pl.lit([], pl.List(pl.String))).sort("task_id"),
+        cuts.with_columns(thread=pl.lit("main"), kind=pl.lit("summary"), manual=False),
+    )
 
 
 if __name__ == "__main__":

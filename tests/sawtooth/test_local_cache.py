@@ -29,7 +29,7 @@ from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
 from transcribing import Claude, Codex, Gemini, Pi
 
-pytestmark = pytest.mark.usefixtures("home")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("home")]
 PASSES = [{"type": kind, "input_tokens": 9, "output_tokens": 9} for kind in ("advisor_message", "message")]
 
 
