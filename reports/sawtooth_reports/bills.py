@@ -51,7 +51,7 @@ def _cells(row: Row, found: Spending, has_previous: bool) -> Iterator[Sequence[s
 
     cost = dollars(row.cost_usd) + ("+" if row.cost_is_partial and row.cost_usd is not None else " ")
     if found.by == "task":
-        title = shortened(row.title or row.branch or "", 44)
+        title = shortened((row.title or "").strip("… ") or row.branch or "", 44)
         name = _start_of_id(row.name, [other.name for other in found.rows])
         yield name, title, shortened(row.project or "", 16), f"{row.ended_at:%Y-%m-%d}", cost, share(row.cost_usd)
         return

@@ -47,6 +47,7 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
     today_tokens: int | None  # where it compacts, or by the framework's default would
     tasks: int
     cost_usd: float | None
+    cost_is_partial: bool
     outcomes: int
     since: datetime
     until: datetime
@@ -99,6 +100,7 @@ def decide(setting: SharedSetting, change: Change, *, titles: bool = False) -> D
         today_tokens=setting.today_tokens,
         tasks=len(tasks),
         cost_usd=float(tasks["cost_usd"].sum()) if tasks["cost_usd"].count() else None,
+        cost_is_partial=bool(tasks["cost_is_partial"].any()),
         outcomes=tasks["success"].count(),
         since=setting.dates[0],
         until=setting.dates[1],

@@ -47,6 +47,7 @@ class Replayed(msgspec.Struct, frozen=True, kw_only=True):
     agent: str
     since: datetime
     until: datetime
+    cost_is_partial: bool
     change: Change
     framework: Framework | None
     setting: Setting | None  # that gives the trigger that was asked for
@@ -85,6 +86,7 @@ def _replayed(setting: SharedSetting, asked: Tokens | None, change: Change) -> R
         agent=setting.name,
         since=setting.dates[0],
         until=setting.dates[1],
+        cost_is_partial=bool(setting.tasks["cost_is_partial"].any()),
         change=change,
         framework=setting.framework,
         setting=setting.to_type(tokens) if tokens and is_settable else None,

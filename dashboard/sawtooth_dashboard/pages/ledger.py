@@ -139,7 +139,7 @@ def _ranking(noun: str, sums: pl.DataFrame, cell: Callable[[Any], str]) -> None:
         rows.append(
             (f"{len(rest):,} more", ui.Html(), dollars(float(rest["cost_usd"].sum())) + "+" * rest["is_partial"].any())
         )
-    ui.heading(f"By {noun}", "A + marks a cost that is at least that." * sums["is_partial"].any())
+    ui.heading(f"By {noun}", "A + marks a cost with a part missing." * sums["is_partial"].any())
     ui.write(ui.tag("div", "rows ranking", ui.table((noun.capitalize(), "", "Cost"), rows, text_columns=2)))
 
 

@@ -183,7 +183,8 @@ def prediction(replayed: Replayed) -> Iterator[str]:
     total = add_up(trigger or 0, [own.prediction for own in models if own.prediction])
     today = f" at a trigger of {tokens(models[0].policy.fires_at)}" if models[0].policy.fires_at else ""
     yield (
-        f"Recorded: {dollars(actual)} for {counted(sum(own.tasks for own in models), 'task')}{today}, with"
+        f"Recorded: {dollars(actual, at_least=replayed.cost_is_partial)} for"
+        f" {counted(sum(own.tasks for own in models), 'task')}{today}, with"
         f" {counted(sum(own.actual_compactions or 0 for own in models), 'compaction')}."
     )
     if replayed.decision:

@@ -89,12 +89,16 @@ def reason(decision: Decision) -> str:
         return changes.tasks_needed(decision.trial)
     if decision.reason in _LACKS or not (best and best.prediction):
         return _LACKS[decision.reason]
-    saving, bill = best.prediction.saving_usd, decision.advice.actual_cost_usd
+    saving, bill = best.prediction.saving_usd, _bill(decision)
     if decision.reason == "best" or saving <= 0:
         is_waited_for = decision.advice.pause_seconds and any(own.saving_usd > 0 for own in decision.advice.sweep)
         return "No other trigger would " + ("pay for its waits." if is_waited_for else "do clearly better.")
     why = "too little to be worth a change" if decision.reason == "small_sum" else "no clear gain"
-    return f"Compacting at {tokens(best.trigger_tokens)} would have saved {dollars(saving)} of {dollars(bill)}: {why}."
+    return f"Compacting at {tokens(best.trigger_tokens)} would have saved {dollars(saving)} of {bill}: {why}."
+
+
+def _bill(decision: Decision) -> str:
+    return dollars(decision.advice.actual_cost_usd, at_least=decision.cost_is_partial)
 
 
 def _without_figures(decision: Decision) -> str:
@@ -104,7 +108,7 @@ def _without_figures(decision: Decision) -> str:
 
 def _money(decision: Decision, choice: Choice) -> str:
     assert choice.prediction
-    saving, bill = choice.prediction.saving_usd, dollars(decision.advice.actual_cost_usd)
+    saving, bill = choice.prediction.saving_usd, _bill(decision)
     likely = advice.saving_range(choice.prediction.least_saving_usd, choice.prediction.most_saving_usd)
     if saving < 0:
         return f"That would have added {dollars(-saving)} to {bill} (likely {likely})."
