@@ -1,9 +1,9 @@
 """By default no secret reaches the store, its cache or an export."""
 
 import json
+import shutil
 import stat
 import subprocess
-import tarfile
 from pathlib import Path
 
 import duckdb
@@ -243,8 +243,7 @@ def test_the_store_is_private_and_git_leaves_it_out(command, monkeypatch, folder
 
 
 def test_scrubbing_an_old_store_removes_its_text_and_changes_no_figure(command):
-    with tarfile.open(Path(__file__).parents[1] / "fixtures/stores/format-2.tar.xz") as archive:
-        archive.extractall(".sawtooth", filter="data")
+    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures/stores/format-2.tar.xz", ".sawtooth")
     with duckdb.connect(".sawtooth/store.duckdb") as connection:
         connection.execute(
             """UPDATE spans SET error_preview = $1, arguments_preview = $2, resource = $3, name = 'tell ' || $1,

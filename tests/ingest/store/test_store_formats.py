@@ -1,6 +1,6 @@
 """A store written in each released format opens whole. Each fixture holds the same simulated tasks."""
 
-import tarfile
+import shutil
 from hashlib import sha256
 from pathlib import Path
 
@@ -21,8 +21,9 @@ def columns(folder):
 
 @pytest.fixture(params=range(1, migrations.current_format() + 1))
 def old_store(request, tmp_path):
-    with tarfile.open(Path(__file__).parents[2] / f"fixtures/stores/format-{request.param}.tar.xz") as archive:
-        archive.extractall(tmp_path / "old", filter="data")
+    shutil.unpack_archive(
+        Path(__file__).parents[2] / f"fixtures/stores/format-{request.param}.tar.xz", tmp_path / "old"
+    )
     return tmp_path / "old"
 
 
