@@ -68,6 +68,11 @@ def known_sum(column: str) -> pl.Expr:
     return pl.when(pl.col(column).is_not_null().any()).then(pl.col(column).sum()).alias(column)
 
 
+def known_total(values: pl.Series) -> float | None:
+    """As `known_sum`, of a series."""
+    return float(values.sum()) if values.count() else None
+
+
 def largest(counts: pl.Series) -> int | None:
     """This and `mean` only narrow the types that Polars declares."""
     return cast(int | None, counts.max())

@@ -17,7 +17,7 @@ from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.sharing import SharedSetting
 from sawtooth_analysis.advice.spend import Ledger, find_ledger, per_month
 from sawtooth_analysis.advice.trouble import Trouble
-from sawtooth_analysis.columns import largest
+from sawtooth_analysis.columns import known_total, largest
 
 Action = Literal["undo", "end_trial", "set_trigger", "investigate", "wait", "keep"]
 Severity = Literal["info", "warning", "critical"]
@@ -99,7 +99,7 @@ def decide(setting: SharedSetting, change: Change, *, titles: bool = False) -> D
         policy=replace(leader.policy, peak_context_tokens=largest(tasks["peak_context_tokens"])),
         today_tokens=setting.today_tokens,
         tasks=len(tasks),
-        cost_usd=float(tasks["cost_usd"].sum()) if tasks["cost_usd"].count() else None,
+        cost_usd=known_total(tasks["cost_usd"]),
         cost_is_partial=bool(tasks["cost_is_partial"].any()),
         outcomes=tasks["success"].count(),
         since=setting.dates[0],

@@ -33,6 +33,7 @@ from sawtooth_analysis.advice.spend import (
 )
 from sawtooth_analysis.advice.trouble import Trouble
 from sawtooth_analysis.advice.waste import Waste, find_waste
+from sawtooth_analysis.columns import known_total
 from sawtooth_analysis.faults import FAULTS
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
@@ -244,7 +245,7 @@ def _health(agent: Agent, setting: SharedSetting, decision: Decision | None) -> 
         model=agent.model,
         simulated=bool(tasks["simulated"].any()),
         tasks=len(tasks),
-        cost_usd=float(tasks["cost_usd"].sum()) if tasks["cost_usd"].count() else None,
+        cost_usd=known_total(tasks["cost_usd"]),
         shortfall=shortfall_of(tasks),
         compactions=int(tasks["compactions"].sum()),
         policy=agent.policy,

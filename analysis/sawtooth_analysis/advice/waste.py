@@ -5,7 +5,7 @@ import math
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.columns import IS_MAIN, THREAD, known_sum
+from sawtooth_analysis.columns import IS_MAIN, THREAD, known_sum, known_total
 from sawtooth_analysis.tables import Tables
 
 _MIN_CALLS = 20  # on each side of the comparison
@@ -120,7 +120,7 @@ def repeats(calls: pl.DataFrame) -> Repeats | None:
     found = [RepeatedTool(*row) for row in tools.rows() if row[2]]
     found.sort(key=lambda own: (own.cost_usd is not None, own.cost_usd or 0, own.repeated, own.tool), reverse=True)
     costs = calls["cost_usd"].filter(calls["redundant"])
-    total = float(costs.sum()) if costs.count() else None
+    total = known_total(costs)
     repeated = calls["repeated"]
     return Repeats(repeated.count(), int(repeated.sum()), len(costs), costs.count(), total, found[:_TOP_TOOLS])
 
