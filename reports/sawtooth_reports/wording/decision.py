@@ -112,7 +112,7 @@ def _money(decision: Decision, choice: Choice) -> str:
     likely = advice.saving_range(choice.prediction.least_saving_usd, choice.prediction.most_saving_usd)
     if saving < 0:
         return f"That would have added {dollars(-saving)} to {bill} (likely {likely})."
-    return f"That would have saved {dollars(saving)} of {bill}{monthly(decision.per_month(saving))} (likely {likely})."
+    return f"That would have saved {dollars(saving)} of {bill} (likely {likely}){monthly(decision.per_month(saving))}."
 
 
 def _compactions(choice: Choice) -> str:

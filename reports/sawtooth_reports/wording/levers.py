@@ -42,7 +42,7 @@ def action(lever: Lever) -> str:
 
 def gain(lever: Lever) -> str:
     rate = monthly(lever.decision.per_month(lever.saving_usd))
-    return f"{dollars(lever.saving_usd)}{rate} (likely {advice.saving_range(lever.low, lever.high)})"
+    return f"{dollars(lever.saving_usd)} (likely {advice.saving_range(lever.low, lever.high)}){rate}"
 
 
 def figures(lever: Lever) -> tuple[str, str]:

@@ -29,7 +29,8 @@ def findings(trouble: Trouble) -> list[str]:
         for words, own in calm.items()
         if own.verdict == "no_rise"
     ]
-    return said + [f"Over {trouble.calls:,} tool calls, no more go wrong {' or '.join(bounds)}."] * bool(bounds)
+    no_rise = f"Of {trouble.calls:,} tool calls, the share that goes wrong shows no rise {' or '.join(bounds)}."
+    return said + [no_rise] * bool(bounds)
 
 
 def message(trouble: Trouble) -> str:

@@ -41,7 +41,8 @@ def test_hard_tasks_and_late_steps_are_not_blamed_on_the_context_and_the_bound_i
     found = trouble(tables)
     assert (found["verdict"], found["after_compaction"]["verdict"]) == ("no_rise", "no_rise")
     assert found["low"] < 0 < found["high"] < 0.15
-    assert "no more go wrong in long contexts (at most +" in " ".join(text.report(report(tables), detail=True).split())
+    said = " ".join(text.report(report(tables), detail=True).split())
+    assert "the share that goes wrong shows no rise in long contexts (at most +" in said
     assert not {"trigger_too_high", "trigger_too_low"} & set(alerts(tables))
 
 
