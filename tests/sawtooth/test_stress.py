@@ -53,7 +53,8 @@ def test_a_sender_a_page_an_import_a_report_and_a_prune_share_one_store(tmp_path
 
         sender = pool.submit(send_meanwhile)
         tab.goto(url)
-        expect(tab.get_by_test_id("stMain").get_by_text("simulated-early").first).to_be_visible(timeout=90_000)
+        # Once the sender's agent has come, the Overview opens with that one and only lists the others.
+        expect(tab.get_by_test_id("stMain")).to_contain_text("simulated-early", timeout=90_000)
         sent = sender.result()
         expect(tab.get_by_test_id("stException")).to_have_count(0)
         assert [(other.result().returncode, other.result().stderr) for other in others] == [(0, "")] * 3
