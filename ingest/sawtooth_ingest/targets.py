@@ -60,7 +60,7 @@ def _with_writing(program: str | None, command: Any) -> str | None:
 
 
 def _first(arguments: dict[str, Any], keys: tuple[str, ...]) -> Any:
-    return next((arguments[key] for key in keys if arguments.get(key)), None)
+    return next(filter(None, map(arguments.get, keys)), None)
 
 
 @lru_cache(maxsize=1024)

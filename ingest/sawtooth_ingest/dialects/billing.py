@@ -63,7 +63,7 @@ class Billing:
     def read(self, row: Row, attributes: Attributes) -> None:
         stated = [(name, attributes[key]) for key, name in self._counts.items()]
         for key in self._objects:
-            stated += _leaves(structured(attributes[key]))
+            stated += _unusual_leaves(structured(attributes[key]))
         units = {unit: amount for name, value in stated if (unit := _unit(name)) and (amount := count(value))}
         if units:
             row["other_usage"] = [{"name": unit, "count": units[unit]} for unit in sorted(units)[:_MAX_UNITS]]
@@ -89,22 +89,21 @@ def _unit(name: str) -> str | None:
     return text(name)
 
 
-def _leaves(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict) and depth < _MAX_DEPTH:
-        for key, item in value.items():
-            if item:
-                yield from _leaves(item, f"{name}.{key}" if name else str(key), depth + 1)
-    elif name:
-        yield name, value
+def _unusual_leaves(usage: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
+    for key, item in usage.items() if isinstance(usage, dict) else ():
+        if isinstance(item, dict) and depth < _MAX_DEPTH:
+            yield from _unusual_leaves(item, f"{prefix}{key}.", depth + 1)
+        elif item and _unit(name := f"{prefix}{key}"):
+            yield name, item
 
 
 def _read_terms(row: Row, document: Any) -> None:
     if isinstance(document, str) and not _HAS_TERMS.search(document):
         return
     for holder, part in nested_objects(structured(document)):
-        for key in _TERMS.keys() & part.keys():
-            if isinstance(part[key], str):
-                row[_TERMS[key]] = row[_TERMS[key]] or text(part[key])
+        for key, column in _TERMS.items():
+            if key in part and isinstance(part[key], str) and not row[column]:
+                row[column] = text(part[key])
         if holder == "usage_metadata" and part.get("total_cost") == 0:  # how LangChain marks a reply from its cache
             row["service_tier"] = LOCAL_CACHE
 

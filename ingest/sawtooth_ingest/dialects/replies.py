@@ -75,7 +75,7 @@ def nested_objects(value: Any, holder: str = "", depth: int = 0) -> Iterator[tup
     elif isinstance(value, dict):
         yield holder, value
         for key, item in value.items():
-            if key not in ("arguments", "args", "input"):
+            if isinstance(item, (dict, list)) and key not in ("arguments", "args", "input"):
                 yield from nested_objects(item, key, depth + 1)
 
 

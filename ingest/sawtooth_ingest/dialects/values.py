@@ -39,7 +39,7 @@ def number(value: Any) -> float | None:
 def count(value: Any) -> int | None:
     if type(value) is int:
         return value if 0 <= value <= MAX_COUNT else None
-    value = None if isinstance(value, bool) else number(value)
+    value = None if value is None or isinstance(value, bool) else number(value)
     return round(value) if value is not None and 0 <= value <= MAX_COUNT else None
 
 

@@ -10,7 +10,6 @@ import warnings
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -28,8 +27,6 @@ _BASE64 = {
 }
 _NUMBER = re.compile(r"\d{1,20}(\.\d{0,20})?([eE][+-]?\d{1,2})?")
 _FRACTION = re.compile(r"(?<=:\d\d)[.,](\d+)")
-# As JavaScript writes them. Neighbouring ones share their minute.
-_USUAL_TIME = re.compile(r"(20\d\d-\d\d-\d\dT(?:[01]\d|2[0-3]):\d\d):([0-5]\d)\.(\d{3})Z", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PYTHON_TEXT = re.compile(r"""(?<=[\[{:, ])(?:'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -70,8 +67,11 @@ def time_ns(value: object, unit: int | None = None) -> int | None:
 
     A number's size gives its unit if that is not known: any date from 1974 to 2262 is unambiguous.
     """
-    if type(value) is str and (usual := _USUAL_TIME.fullmatch(value)) and (minute := _minute_ns(usual[1])):
-        return minute + int(usual[2] + usual[3]) * 10**6
+    if type(value) is str and value[:2] == "20" and value[19::4] == ".Z":  # as JavaScript writes every time
+        try:
+            return round(datetime.fromisoformat(value).timestamp() * 1000) * 10**6
+        except ValueError:
+            pass
     match value:
         case None | "" | 0 | "0":
             return None
@@ -88,13 +88,6 @@ def time_ns(value: object, unit: int | None = None) -> int | None:
     if not 0 <= found < 2**63:
         raise InputError(f"the time {_quote(value)} is not between 1970 and 2262")
     return found or None
-
-
-@lru_cache(maxsize=256)
-def _minute_ns(minute: str) -> int | None:
-    with suppress(InputError):
-        return _iso_ns(minute + "Z")
-    return None
 
 
 def _iso_ns(text: str) -> int:

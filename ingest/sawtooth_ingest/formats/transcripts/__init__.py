@@ -59,9 +59,11 @@ def read_on(transcript: Transcript, records: Iterable[Record]) -> list[Problem]:
     try:
         for record in records:
             problems += _read_record(transcript, record)
-            barren_records, barren_bytes = barren_records + 1, barren_bytes + len(record.content)
             if len(transcript.spans) > found:
                 found, barren_records, barren_bytes = len(transcript.spans), 0, 0
+                continue
+            barren_records += 1
+            barren_bytes += len(record.content)
             if barren_records > limits.MAX_BARREN_RECORDS or barren_bytes > limits.MAX_BARREN_BYTES:
                 raise InputError(limits.barren())
     except InputError as error:

@@ -4,7 +4,6 @@ The spans' attributes are named after the store's columns, and hold no text of t
 """
 
 from abc import ABC, abstractmethod
-from functools import lru_cache
 from hashlib import blake2b
 from os.path import isfile
 from pathlib import PureWindowsPath
@@ -35,7 +34,7 @@ class Transcript(ABC):
     def __init__(self, name: str) -> None:
         self.path = PureWindowsPath(name)  # which takes either sort of slash
         self._is_on_disk = isfile(name)  # noqa: PTH113 - `Path.is_file` raises on an upload's overlong name
-        self.spans: dict[str, Span] = {}
+        self.spans: dict[tuple[str, str, object], Span] = {}  # by trace id, kind and key
         self.threads: list[Thread] = []
         self.version: str | None = None
         self.folder: str | None = None
@@ -99,7 +98,7 @@ class Thread:
 
     def tick(self, time: object) -> int:
         """Moves the clock. Entries of about the same time keep the order of the file."""
-        stated = time_ns(time)
+        stated = None if time is None else time_ns(time)
         if not (stated or self.now):
             raise InputError("it has no time")
         is_usable = stated and not self.now - _CLOCK_SLACK_NS < stated <= self.now
@@ -107,12 +106,12 @@ class Thread:
         return self.now
 
     def find(self, kind: str, key: object) -> Span | None:
-        return self._transcript.spans.get(self._trace_id + digest((kind, key)))
+        return self._transcript.spans.get((self._trace_id, kind, key))
 
     def add(self, kind: str, key: object, start: int, end: int, **columns: Any) -> Span:
         """Only adds what is not there yet."""
-        transcript, span_id = self._transcript, digest((kind, key))
-        if (span := transcript.spans.get(self._trace_id + span_id)) is None:
+        transcript = self._transcript
+        if (span := self.find(kind, key)) is None:
             stated = {
                 **self._columns,
                 "version": transcript.version,
@@ -122,10 +121,10 @@ class Thread:
                 **columns,
             }
             attributes = {column: value for column, value in stated.items() if value is not None}
-            # As log records, because no root span will ever say that the session is over.
-            span = Span(self._trace_id, span_id, None, kind, min(start or end, end), end, attributes, is_log=True)
+            span = Span(self._trace_id, digest((kind, key)), None, kind, min(start or end, end), end, attributes)
+            span.is_log = True  # because no root span will ever say that the session is over
             span.revision = self._standing * _REVISIONS
-            transcript.spans[self._trace_id + span_id] = span
+            transcript.spans[self._trace_id, kind, key] = span
         return span
 
     def call(self, key: object, start: int, end: int, previous: str | None, **columns: Any) -> Span:
@@ -192,12 +191,7 @@ def revise(span: Span, **columns: Any) -> None:
 
 
 def digest(key: object, digits: int = SPAN_DIGITS) -> str:
-    return _digest(ascii(key), digits)
-
-
-@lru_cache(maxsize=256)
-def _digest(spelled: str, digits: int) -> str:
-    return blake2b(spelled.encode(), digest_size=digits // 2).hexdigest()
+    return blake2b(ascii(key).encode(), digest_size=digits // 2).hexdigest()
 
 
 def within(value: object, *path: str) -> Entry:
