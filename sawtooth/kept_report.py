@@ -83,8 +83,7 @@ def kept_report(query: Query, load: Callable[[], Tables]) -> Printed:
     words = code_version(sawtooth, sawtooth_reports)
 
     def key() -> object:
-        contents = source.contents(store).digest, source.outcomes_digest(store)
-        return "report", words, contents, repr(query.selection), query.settings
+        return "report", words, source.store_digest(store), repr(query.selection), query.settings
 
     with Cache(store) as kept:
         asked = key()

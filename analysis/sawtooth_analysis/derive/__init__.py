@@ -8,7 +8,7 @@
     money       calls, tool calls and lineage -> costs, cache misses, the ledger and doubts
     tables      all of these -> the public tables
 
-The result is cached under a digest of the arguments. So nothing here looks at the clock or at files of outcomes, which
+The result is cached with a digest of the arguments. So nothing here looks at the clock or at files of outcomes, which
 `loading.combine` applies afterwards.
 """
 
@@ -35,7 +35,7 @@ class Part:
 
     tables: Tables
     stated: Stated
-    spans: int
+    traces: pl.DataFrame  # each `trace` with its `task_id`
 
 
 def attributes_of(options: Options) -> list[str]:
@@ -51,7 +51,8 @@ def derive(stored: pl.DataFrame, usual: pl.DataFrame, options: Options) -> Part:
     names = name_tasks(lineage.calls, requests.tools, requests.traces)
     tools = place_tool_calls(requests.tools, lineage.calls, requests.markers)
     money = count_money(requests, lineage, tools, names, options)
-    return Part(make_tables(requests, lineage, money), find_stated(spans, traces, options.outcomes), len(spans))
+    stated = find_stated(spans, traces, options.outcomes)
+    return Part(make_tables(requests, lineage, money), stated, traces["trace", "task_id"])
 
 
 def place_in_tasks(stored: pl.DataFrame, task_by: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import chain
 
 import polars as pl
 
@@ -47,14 +48,14 @@ def load(
     with Cache(store) if cached and is_worthwhile(spans) else nullcontext() as cache:
         parts = Parts(store, cache, wanted, source.usual_sizes(store), options.for_tables(), for_report)
         from_files = source.stored_outcomes(store)
-        if not spans or (not any(period) and spans <= partition_spans):
-            tables = combine([parts.of(None)], from_files, options, now)
+        if not spans or not (cache or any(period) or spans > partition_spans):
+            tables = combine(parts.of(None), from_files, options, now)
         else:
             traces = partitions.divide(store, options.task_by, period, partition_spans)
             # The latest is the likeliest to have changed, and is derived while the others are read back.
             latest_first = traces.sort("partition", descending=True).partition_by("partition") or [traces]
             with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
-                tables = combine(pool.map(parts.of, latest_first), from_files, options, now)
+                tables = combine(chain.from_iterable(pool.map(parts.of, latest_first)), from_files, options, now)
         if cache:
             cache.trim()
     return tables
@@ -87,14 +88,14 @@ def load_selected(
 def combine(parts: Iterable[Part], from_files: pl.DataFrame, options: Options, now: datetime) -> Tables:
     """Join the parts, and apply what `derive` leaves out: outcomes, the clock and the text of watched phrases."""
     pieces: dict[str, list[pl.DataFrame]] = {name: [] for name in ("tasks", "rates", *BY_TASK)}
-    said, spans = [], 0
+    said, has_spans = [], False
     for part in parts:
         said.append(part.stated)
-        spans += part.spans
+        has_spans |= len(part.traces) > 0
         for name, frames in pieces.items():
             frames.append(with_constants_folded(getattr(part.tables, name)))
     stated = Stated(*(pl.concat(frames) for frames in zip(*said, strict=True)))
-    outcomes, notes = find_outcomes(stated, as_stored(from_files, stated.ids), options.outcomes, has_spans=spans > 0)
+    outcomes, notes = find_outcomes(stated, as_stored(from_files, stated.ids), options.outcomes, has_spans=has_spans)
     tasks = pl.concat(pieces["tasks"]).join(outcomes, on="task_id", how="left")
     if (key := label(options.task_by)) in tasks and options.task_by in attributes_of(options) and len(tasks):
         notes += [] if tasks[key].count() else [UnknownTaskKey(options.task_by)]

@@ -1,4 +1,4 @@
-"""Keep results beside the store, under a digest of all that they came from, so nothing is ever invalidated.
+"""Keep results beside the store. Each says what it came from, in its key or its rows, so none is ever invalidated.
 
 An entry is a zip archive. It takes its name only once it is whole, and its checksums show damage.
 """

@@ -22,7 +22,7 @@ Period = tuple[datetime | None, datetime | None]
 
 
 def divide(store: Store, task_by: str, period: Period = (None, None), size: int = PARTITION_SPANS) -> pl.DataFrame:
-    """A `partition` for each `trace` that bears on the tasks that ended in the period.
+    """A `partition` for each `trace` that bears on the tasks that ended in the period, and its `group` of tied ones.
 
     Partitions hold at most `size` spans, unless more are tied together, and follow each other in time.
     """
@@ -49,7 +49,7 @@ def divide(store: Store, task_by: str, period: Period = (None, None), size: int 
     places = [(start + _NEVER) << 64 | node for start, node in groups.select("start_ns", "node").iter_rows()]
     firsts = list(_halve(places, [0, *groups["spans"].cum_sum()], 0, len(groups), size))
     groups = groups.select("group", partition=np.searchsorted(firsts, np.arange(len(groups)), side="right") - 1)
-    return traces.join(groups, on="group").select("trace", "partition", "start_ns", "last_start_ns")
+    return traces.join(groups, on="group").select("trace", "group", "partition", "spans", "start_ns", "last_start_ns")
 
 
 def _halve(places: list[int], spans_before: list[int], first: int, end: int, size: int) -> Iterator[int]:

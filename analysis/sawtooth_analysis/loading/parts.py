@@ -1,13 +1,13 @@
-"""The tables of one partition: from the cache if its spans are unchanged, else derived and kept there."""
+"""The tables of one partition. Those of tasks whose spans are unchanged come from the cache; the rest are derived."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from io import BytesIO
 from typing import Any
 
 import polars as pl
 
-from sawtooth_analysis.columns import with_texts_copied
+from sawtooth_analysis.columns import attach, with_texts_copied
 from sawtooth_analysis.derive import Part, derive
 from sawtooth_analysis.derive.outcomes import Stated
 from sawtooth_analysis.loading import source
@@ -16,8 +16,9 @@ from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import BY_TASK, NOT_IN_REPORTS, Tables
 from sawtooth_ingest.store import Store
 
-_FEW_SPANS = 10_000  # too few to be worth saving memory on
-_FRAMES = {"tables": [field.name for field in fields(Tables) if field.type is pl.DataFrame], "stated": Stated._fields}
+_FEW_CALLS = 5_000  # too few to be worth saving memory on
+_MOST_CHANGED = 0.25  # of the spans, beyond which an entry is made anew
+_TABLES = [field.name for field in fields(Tables) if field.type is pl.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -29,53 +30,67 @@ class Parts:
     options: Options
     for_report: bool
 
-    def of(self, partition: pl.DataFrame | None) -> Part:
-        if self.cache is None:
-            return self._lean(self._derive(partition, self.usual))
-        held = source.contents(self.store, partition)
-        usual = _concerning(held, self.usual)
-        key = held.digest, sorted(map(repr, usual.rows())), self.attributes, self.options
-        if part := _unpack(self.cache.recall(key), NOT_IN_REPORTS if self.for_report else {}):
-            return part
-        part = self._derive(partition, usual)
-        if source.contents(self.store, partition) == held:  # or spans came meanwhile, and the key is not theirs
-            self.cache.keep(key, _pack(part))
-        return self._lean(part)
+    def of(self, partition: pl.DataFrame | None) -> list[Part]:
+        """`partition` holds rows of `partitions.divide`. Without it, all spans are derived."""
+        if self.cache is None or partition is None or partition.is_empty():
+            return [self._lean(self._derive(partition))]
+        first = partition.sort("start_ns", "trace")["trace"][0]
+        return self._through(self.cache, self._with_versions(partition), (first, self.attributes, self.options))
 
-    def _derive(self, partition: pl.DataFrame | None, usual: pl.DataFrame) -> Part:
-        return derive(source.read(self.store, self.attributes, partition), usual, self.options)
+    def _through(self, cache: Cache, traces: pl.DataFrame, key: object) -> list[Part]:
+        """Where little has changed, the entry stays, and the changed traces get a smaller entry of their own."""
+        if kept := _unpack(cache.recall(key), NOT_IN_REPORTS if self.for_report else {}):
+            changed = traces.join(kept.traces, on="version", how="anti")
+            if changed["spans"].sum() <= _MOST_CHANGED * float(traces["spans"].sum()):
+                outdated = kept.traces.join(traces, on="version", how="anti")["task_id"]
+                newer = self._through(cache, changed, (key, "changed")) if len(changed) else []
+                return [_without(kept, outdated), *newer]
+        part = self._derive(traces)
+        # Spans may have come meanwhile, and then the version is not that of what was read.
+        settled = traces.join(self._with_versions(traces), on="version", how="semi")["trace", "version"]
+        owners = attach(traces.select("trace"), part.traces, "trace")
+        cache.keep(key, _pack(replace(part, traces=attach(owners, settled, "trace"))))
+        return [self._lean(part)]
+
+    def _with_versions(self, traces: pl.DataFrame) -> pl.DataFrame:
+        """Traces that are tied share a `version`, which changes with anything that their tables depend on."""
+        traces = attach(traces, source.trace_digests(self.store, traces, self.usual), "trace")
+        return traces.with_columns(version=pl.col("digest").bitwise_xor().over("group")).drop("digest")
+
+    def _derive(self, partition: pl.DataFrame | None) -> Part:
+        return derive(source.read(self.store, self.attributes, partition), self.usual, self.options)
 
     def _lean(self, part: Part) -> Part:
         """The same, without keeping the spans' texts alive."""
-        tables, stated = part.tables.for_report() if self.for_report else part.tables, part.stated
-        if part.spans >= _FEW_SPANS:
-            frames: dict[str, Any] = {name: with_texts_copied(getattr(tables, name)) for name in ("tasks", *BY_TASK)}
-            tables, stated = replace(tables, **frames), Stated(*map(with_texts_copied, stated))
-        return Part(tables, stated, part.spans)
+        if self.for_report:
+            part = replace(part, tables=part.tables.for_report())
+        return _map_frames(part, with_texts_copied) if len(part.tables.calls) >= _FEW_CALLS else part
 
 
-def _concerning(held: source.Contents, usual: pl.DataFrame) -> pl.DataFrame:
-    """Without the agents that these spans do not name, so that a new agent leaves their entry valid."""
-    named = {"service": held.services, "outer_agent": held.agents}
-    return usual.filter(pl.col(key).is_in(names).fill_null(True) for key, names in named.items())
+def _without(part: Part, task_ids: pl.Series) -> Part:
+    is_kept = ~pl.col("task_id").is_in(task_ids.implode())
+    return _map_frames(part, lambda frame: frame.filter(is_kept)) if len(task_ids) else part
+
+
+def _map_frames(part: Part, change: Callable[[pl.DataFrame], pl.DataFrame]) -> Part:
+    """Those that have a `task_id`."""
+    frames: dict[str, Any] = {name: change(getattr(part.tables, name)) for name in ("tasks", *BY_TASK)}
+    return Part(replace(part.tables, **frames), Stated(*map(change, part.stated)), change(part.traces))
 
 
 def _pack(part: Part) -> Iterator[tuple[str, bytes]]:
-    yield "spans", b"%d" % part.spans
-    for folder, names in _FRAMES.items():
-        for name in names:
-            packed = BytesIO()
-            getattr(getattr(part, folder), name).write_parquet(packed, compression_level=1, statistics=False)
-            yield f"{folder}/{name}.parquet", packed.getvalue()
+    frames = {name: getattr(part.tables, name) for name in _TABLES} | part.stated._asdict() | {"traces": part.traces}
+    for name, frame in frames.items():
+        frame.write_parquet(packed := BytesIO(), compression_level=1, statistics=False)
+        yield f"{name}.parquet", packed.getvalue()
 
 
 def _unpack(members: dict[str, bytes], unread: dict[str, str]) -> Part | None:
-    def read(folder: str, name: str) -> pl.DataFrame:
-        frame = pl.scan_parquet(members[f"{folder}/{name}.parquet"])
-        return frame.drop(unread.get(name, "").split()).collect()
+    def read(name: str) -> pl.DataFrame:
+        return pl.scan_parquet(members[f"{name}.parquet"]).drop(unread.get(name, "").split()).collect()
 
     try:
-        tables, stated = ({name: read(folder, name) for name in names} for folder, names in _FRAMES.items())
-        return Part(Tables(**tables, notes=()), Stated(**stated), int(members["spans"]))
+        tables = Tables(**{name: read(name) for name in _TABLES}, notes=())
+        return Part(tables, Stated(*map(read, Stated._fields)), read("traces"))
     except KeyError:
         return None

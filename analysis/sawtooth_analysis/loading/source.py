@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import NamedTuple
 
 import msgspec
 import polars as pl
@@ -26,6 +25,8 @@ PLANNING_COLUMNS = (
 )
 _UNUSED = ("attributes", "resource")
 _RANK = ("reader_version", "richness", "digest")
+# A span's own digest covers all its columns, and only a copy of a higher rank can take its place.
+_SPAN_DIGEST = "hash(start_ns, reader_version, richness, spans.digest)"
 
 _TRACES = f"""
     SELECT {TRACE} AS trace, hash(trace) AS node, count(*) AS spans,
@@ -188,30 +189,26 @@ def read(store: Store, attributes: Iterable[str], partition: pl.DataFrame | None
     return _best_copies(_as_frame(spans))
 
 
-class Contents(NamedTuple):
-    """Enough to tell whether `read` would give the same spans, for a small part of the work."""
-
-    digest: str
-    services: list[str]
-    agents: list[str]
-
-
-def contents(store: Store, partition: pl.DataFrame | None = None) -> Contents:
-    """A span's own digest covers all its columns, and only a copy of a higher rank can take its place."""
+def trace_digests(store: Store, partition: pl.DataFrame, usual: pl.DataFrame) -> pl.DataFrame:
+    """For each `trace`, a `digest` of what `read` would give, and of the usual sizes that may concern it."""
     query = f"""
-        SELECT (count(*), sum(hash(hash(start_ns, {", ".join(_RANK)}))), {_digest(EXCLUSIVE_EMITTERS)})::TEXT,
-               list(DISTINCT service), list(DISTINCT agent)
-        FROM spans
+        WITH of_agents AS (SELECT outer_agent AS agent, sum(hash(usual)) AS named FROM usual GROUP BY ALL),
+             of_models AS (SELECT model, sum(hash(usual)) AS unnamed FROM usual WHERE outer_agent IS NULL GROUP BY ALL)
+        SELECT {TRACE} AS trace,
+               hash(sum(hash({_SPAN_DIGEST}, named, unnamed)), {_digest(EXCLUSIVE_EMITTERS)}) AS digest
+        FROM spans LEFT JOIN of_agents USING (agent)
+                   LEFT JOIN of_models ON spans.model IS NOT DISTINCT FROM of_models.model
     """
     with store.connect() as connection:
-        [(digest, *names)] = connection.sql(query + _within(partition, connection)).fetchall()
-    return Contents(digest, *(sorted(name for name in own or () if name is not None) for own in names))
+        connection.register("usual", usual.to_arrow())
+        return pl.DataFrame(connection.sql(f"{query} {_within(partition, connection)} GROUP BY 1").to_arrow_table())
 
 
-def outcomes_digest(store: Store) -> str:
+def store_digest(store: Store) -> str:
+    """It changes with any span or outcome."""
+    parts = f"count(*), sum(hash({_SPAN_DIGEST})), {_digest(EXCLUSIVE_EMITTERS)}, {_digest('outcomes')}"
     with store.connect() as connection:
-        [(digest,)] = connection.sql(f"SELECT {_digest('outcomes')}").fetchall()
-    return str(digest)
+        return str(connection.execute(f"SELECT {parts} FROM spans").fetchall())
 
 
 def _digest(table: str) -> str:

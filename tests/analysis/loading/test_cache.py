@@ -140,14 +140,14 @@ def test_captured_traces_come_back_from_the_cache_as_they_were(store, derived, m
             loader.read_path(path)
     expected, spans = plain(store), source.count_spans(store)
     # As in a large store, where memory is saved.
-    monkeypatch.setattr(parts, "_FEW_SPANS", 0)
+    monkeypatch.setattr(parts, "_FEW_CALLS", 0)
     monkeypatch.setattr(columns, "_FEW_ROWS", 1)
     for _ in range(2):
         assert_same(cached(store, spans=spans), expected)
     assert derived == [spans, spans]
 
 
-def test_only_the_partition_with_new_spans_is_derived_again(store, derived):
+def test_only_the_traces_with_new_spans_are_derived_again(store, derived):
     store.add(to_rows(tasks(*range(70))))
     first = cached(store, spans=120)
     before = derived.copy()
@@ -162,6 +162,35 @@ def test_only_the_partition_with_new_spans_is_derived_again(store, derived):
     store.add(to_rows(tasks(69.1, 69.2, opening=5_000) + tasks(69.3, 69.4, 69.5, name="newcomer")))
     assert len(cached(store, spans=120).tasks) == 75
     assert len(derived) == 1
+
+
+def test_a_task_that_goes_on_is_derived_alone_until_much_has_changed(store, derived):
+    def turn(day):
+        return trace(agent(*chats(1_000, 2_000), more={"gen_ai.conversation.id": "old"}), day * DAY)
+
+    def spans_derived(more):
+        store.add(to_rows(more))
+        expected = plain(store)
+        derived.clear()
+        assert_same(cached(store, spans=1_000), expected)
+        return derived.copy()
+
+    assert spans_derived(tasks(*range(70)) + turn(0.5)) == [213]
+    assert spans_derived(turn(70)) == [6]
+    assert spans_derived(tasks(71)) == [9]
+    assert spans_derived([]) == []
+    assert spans_derived(tasks(*range(72, 102))) == [309]
+
+
+def test_the_usual_sizes_of_one_model_leave_the_tasks_on_another_in_the_cache(store, derived):
+    def on(model, *days):
+        return [span for day in days for span in trace(chat(1_000 + 10 * day, model=model), day * DAY)]
+
+    store.add(to_rows(on(MODEL, *range(30)) + on("gpt-5", 30, 31, 32)))
+    cached(store, spans=100)
+    store.add(to_rows(on("gpt-5", 33, 34)))
+    cached(store, spans=100)
+    assert derived == [33, 5]
 
 
 def test_late_spans_move_no_border_between_other_partitions(store):
@@ -328,8 +357,7 @@ def test_entries_that_are_not_in_use_give_way(store, monkeypatch):
     store.add(to_rows(tasks(0)))
     cached(store)
     (old,) = entries(store)
-    store.add(to_rows(tasks(1)))
-    cached(store)
+    cached(store, SETTINGS[3])
     (new,) = entries(store)
     assert new != old
 
