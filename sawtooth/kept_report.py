@@ -6,7 +6,7 @@ A report that was kept needs none of the libraries of the analysis, so those are
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime, timedelta, tzinfo
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,7 @@ from sawtooth_ingest.version import code_version, digest
 
 if TYPE_CHECKING:
     from sawtooth.query import Query
+    from sawtooth_analysis.loading.cache import Cache
     from sawtooth_analysis.tables import Tables
 
 
@@ -38,12 +39,15 @@ class Printed(msgspec.Struct, frozen=True):
     is_whole: bool
 
     @classmethod
-    def of(cls, tables: Tables, query: Query, unread_files: int = 0) -> Printed:
+    def of(cls, tables: Tables, query: Query, unread_files: int = 0, cache: Cache | None = None) -> Printed:
+        from sawtooth_analysis import kept
         from sawtooth_analysis.advice import health
         from sawtooth_reports import outline, text
         from sawtooth_reports.wording.json import plain
 
-        report = health.report(tables, query.selection, query.settings, query.now, unread_files, titles=True)
+        selection, settings = query.selection, query.settings
+        with kept.conclusions(cache, selection, settings) if cache else nullcontext() as known:
+            report = health.report(tables, selection, settings, query.now, unread_files, titles=True, kept=known)
         expires_at = _expiry(tables, query) if report.is_whole else query.now
         texts = text.report(report), text.report(report, detail=True)
         return cls(query.now, expires_at, *texts, plain(report), outline.worst(report.alerts), report.is_whole)
@@ -92,7 +96,7 @@ def kept_report(query: Query, load: Callable[[], Tables]) -> Printed:
             return printed
         tables = load()
         is_settled = key() == asked
-        printed = Printed.of(tables, query)
+        printed = Printed.of(tables, query, cache=kept)
         if is_settled:
             kept.keep(asked, [("report", msgspec.json.encode(printed))])
     return printed

@@ -9,6 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import sawtooth_samples
+from sawtooth_analysis import kept
 from sawtooth_analysis.advice import health
 from sawtooth_analysis.loading import load
 from sawtooth_analysis.options import Options
@@ -203,6 +204,8 @@ def report(tables, selection=None, **options):
     assert not [note for note in result.notes if isinstance(note, Unconcluded)]
     assert outline(result, detail=True).headline  # here the wording meets every kind of decision and alert
     assert wording.json.as_json(result)
+    drawn = result.decisions, result.fixes, result.agents, [alert for alert in result.alerts if alert.agent]
+    assert kept.unpack(kept.pack(drawn)) == drawn
     return result
 
 

@@ -9,7 +9,8 @@ from functools import lru_cache, partial
 
 import polars as pl
 
-from sawtooth_analysis import loading
+from sawtooth_analysis import kept, loading
+from sawtooth_analysis.advice.health import Concluded
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.views import curves
 from sawtooth_analysis.columns import MAY_GO_ON
@@ -31,9 +32,9 @@ _KEPT_CURVES = 64
 class Snapshot:
     """The whole store at one moment."""
 
-    def __init__(self, everything: Tables, options: Options, zone: tzinfo, last: "Snapshot | None" = None) -> None:
+    def __init__(self, everything: Tables, options: Options, zone: tzinfo, known: dict[str, Concluded]) -> None:
         self.everything = everything
-        self.whole: Results = Results(options, everything, Selection(zone=zone), last.whole.kept if last else {})
+        self.whole: Results = Results(options, everything, Selection(zone=zone), known)
         _ = self.whole.agents  # every page starts from these, so they are worked out before anyone waits
         self._narrower = lru_cache(_KEPT_RESULTS)(partial(Results, options, everything))
         self.curves_and_policy = lru_cache(_KEPT_CURVES)(partial(_curves_and_policy, options, everything))
@@ -102,8 +103,9 @@ class LiveAnalysis:
 
     def _analyse(self, work: Future[Snapshot]) -> None:
         try:
-            with Cache(self._store) as cache:
-                snapshot = Snapshot(loading.load(self._store, self._options), self._options, self._zone, self._last)
+            whole = Selection(zone=self._zone)
+            with Cache(self._store) as cache, kept.conclusions(cache, whole, self._options) as known:
+                snapshot = Snapshot(loading.load(self._store, self._options), self._options, self._zone, known)
                 cache.keep(self._summary_key, [("summary", self._summarise(snapshot.whole))])
         except FAULTS as error:
             self._rest(is_due_again=True)

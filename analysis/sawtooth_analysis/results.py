@@ -60,7 +60,7 @@ class Results:
     options: Options
     everything: Tables
     selection: Selection
-    kept: dict[str, health.Concluded] | None = None  # from the last results on this selection
+    kept: dict[str, health.Concluded] | None = None  # from earlier results on this selection
 
     @cached_property
     def tables(self) -> Tables:

@@ -167,8 +167,9 @@ class Tables:
         return {pair: partial(take, number) for number, pair in enumerate(pairs)}
 
     def digests(self) -> dict[str, int]:
-        """For each agent, a number that changes with any row of its tasks."""
-        frames = (frame for name in ("tasks", *BY_TASK) if len(frame := getattr(self, name)))
+        """For each agent, a number that changes with anything that a report reads of its tasks."""
+        narrow = self.for_report()
+        frames = (frame for name in ("tasks", *BY_TASK) if len(frame := getattr(narrow, name)))
         rows = [frame.select("task_id", digest=frame.hash_rows() // 2**24) for frame in frames]
         if not rows:
             return {}
@@ -185,8 +186,8 @@ class Tables:
 
     def for_report(self) -> "Tables":
         """The long frames without the columns that no report reads."""
-        narrow = {name: getattr(self, name).drop(unread.split()) for name, unread in NOT_IN_REPORTS.items()}
-        return replace(self, **narrow)
+        unread = NOT_IN_REPORTS.items()
+        return replace(self, **{name: getattr(self, name).drop(own.split(), strict=False) for name, own in unread})
 
     def public(self, name: str, zone: tzinfo = UTC) -> pl.DataFrame:
         frame: pl.DataFrame = getattr(self, name)

@@ -59,7 +59,8 @@ def local_report(flags: FilterFlags, trigger: str | None) -> tuple["Printed", in
 
         query = flags.query(trigger)
         tables, reading = mirror.analyse(query, states, progress, for_report=True)
-        return Printed.of(tables, query, reading.unread), reading
+        with mirror.results_cache() as cache:
+            return Printed.of(tables, query, reading.unread, cache), reading
 
     settings, states = flags.merged_settings(trigger), _transcripts()
     asked = states, settings, flags.agent, flags.project

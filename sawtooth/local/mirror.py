@@ -20,6 +20,7 @@ import sawtooth_ingest
 from sawtooth import local
 from sawtooth.local import cache
 from sawtooth.query import Query
+from sawtooth_analysis.loading.cache import Cache
 from sawtooth_analysis.tables import Tables
 from sawtooth_ingest.decoding import FileResult
 from sawtooth_ingest.errors import StoreError
@@ -79,6 +80,10 @@ def analyse(
                 raise
     with TemporaryDirectory() as temporary:
         return through(Path(temporary))
+
+
+def results_cache() -> Cache:
+    return Cache(Store(cache.folder() / "store"))
 
 
 def update(store: Store, path: Path, states: dict[str, local.State], keep: Keep, progress: Progress) -> list[_File]:

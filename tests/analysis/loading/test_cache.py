@@ -1,11 +1,12 @@
 """The cache saves work, and changes no figure."""
 
 import json
+import pickle
 import random
 import shutil
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -19,8 +20,9 @@ from building import MODEL, NOW, START, agent, analyse, chat, chats, trace
 from entangled import DAY, assert_same, entangled
 from sawtooth.kept_report import kept_report
 from sawtooth.query import Query
-from sawtooth_analysis import columns, price_list
+from sawtooth_analysis import columns, kept, price_list
 from sawtooth_analysis.advice import health
+from sawtooth_analysis.live import LiveAnalysis
 from sawtooth_analysis.loading import cache, load, partitions, parts, source
 from sawtooth_analysis.loading.pruning import prune
 from sawtooth_analysis.options import AgentOptions, Options, OutcomeOptions, Prices, Thresholds
@@ -277,8 +279,8 @@ def test_a_report_is_kept_and_bears_the_time_of_asking(store):
     zone, later = ZoneInfo("Europe/Berlin"), NOW + timedelta(days=9)
     selection = Selection(datetime(2026, 3, 29, 2, 30, tzinfo=zone), NOW, zone=zone)  # a time that the clocks skip
     reported(store, selection=selection)
-    kept = kept_report(Query(store, Options(), selection, later), pytest.fail).json
-    assert as_json(kept) == as_json(health.report(plain(store), selection, Options(), later))
+    again = kept_report(Query(store, Options(), selection, later), pytest.fail).json
+    assert as_json(again) == as_json(health.report(plain(store), selection, Options(), later))
 
 
 @pytest.mark.parametrize(
@@ -380,11 +382,44 @@ def test_only_the_agents_whose_tasks_changed_are_concluded_again():
 
     def decisions(*traces):
         tables = analyse(*traces)
-        found = health.report(tables, EVERYTHING, Options(), NOW, kept=kept)
+        found = health.report(tables, EVERYTHING, Options(), NOW, kept=known)
         assert found == health.report(tables, EVERYTHING, Options(), NOW)
         return {decision.agent: decision for decision in found.decisions}
 
-    kept, old, new = {}, run("quiet", 0), run("busy", 1)
+    known, old, new = {}, run("quiet", 0), run("busy", 1)
     first, second = decisions(old, new), decisions(old, new, run("busy", 2, 3_000))
     assert (second["quiet"] is first["quiet"], second["busy"].tasks) == (True, 2)
     assert set(decisions(old, new, run("busy", 40))) == {"busy"}
+
+
+def test_a_later_command_and_a_restarted_server_decide_only_for_the_agents_that_changed(store, monkeypatch):
+    decided, decide = [], health.decide
+    monkeypatch.setattr(
+        health, "decide", lambda own, *rest, **more: decided.append(own.name) or decide(own, *rest, **more)
+    )
+    store.add(to_rows(tasks(0, 1, name="quiet") + tasks(2, 3, name="busy")))
+    reported(store)
+    store.add(to_rows(tasks(4, name="busy")))
+    decided.clear()
+    report = reported(store)
+    restarted = LiveAnalysis(store, Options(), UTC).latest().whole.report
+    assert decided == ["busy"]
+    fresh = health.report(plain(store), EVERYTHING, Options(), NOW, titles=True)
+    assert rounded(report) == rounded(fresh) == rounded(structs.replace(restarted, generated_at=NOW))
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("os", "mkdir"),
+        ("sawtooth_analysis.advice.health", "os.mkdir"),
+        ("sawtooth_analysis.advice.health", "ThreadPoolExecutor"),
+        ("sawtooth_analysis.advice.health", "report"),
+        ("sawtooth_analysis.loading.cache", "Cache"),
+    ],
+)
+def test_kept_conclusions_can_call_nothing(module, name):
+    packed = pickle.PROTO + b"\x04" + pickle.GLOBAL + f"{module}\n{name}\n".encode() + pickle.STOP
+    assert callable(pickle.loads(packed))
+    with pytest.raises(pickle.UnpicklingError):
+        kept.unpack(packed)

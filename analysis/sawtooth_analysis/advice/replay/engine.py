@@ -16,13 +16,13 @@ from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.policy.triggers import Array
 from sawtooth_analysis.advice.replay.compaction import Compaction, Measured, Summariser
 from sawtooth_analysis.advice.replay.refill import refill_share
-from sawtooth_analysis.advice.replay.tariff import Tariff
+from sawtooth_analysis.advice.replay.tariff import Tariff, cost_on
 from sawtooth_analysis.advice.replay.work import GROWN, NEVER
 from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN
 
 UNREACHED = 10**9  # a trigger that stands for none
 _SIZES = ("growth", "context_tokens", "read", "lag", "output", "extra", "write_share", "write_1h_share")
-_OTHERS = ("is_cut", "is_reset", "follows_pause", "is_miss", "age", "price")
+_OTHERS = ("is_cut", "is_reset", "follows_pause", "is_miss", "age", "price_id")
 _BLOCK_STEPS = 100_000  # walked together. More would outgrow the processor's cache.
 
 
@@ -144,22 +144,23 @@ class Engine:
         gone = context.copy()  # how much of the thread's tool output is no longer in the context
         stable = context + openings  # the prefix that the next clearing leaves alone
 
-        for number, at in enumerate(self._steps(tariff)):
-            states: tuple[Array, ...] = context, age, gone, stable
-            last, age, gone, stable = (state[:, : len(at["growth"])] for state in states)
+        for number, at in enumerate(self._steps(tariff, shares)):
+            last = context
+            if len(at["growth"]) < last.shape[1]:  # some threads have ended
+                states: tuple[Array, ...] = last, age, gone, stable
+                last, age, gone, stable = (state[:, : len(at["growth"])] for state in states)
             age += 1
             # The refill is taken out where it was recorded, and put in after each compaction placed here.
             size = last + at["growth"]
-            size += new_refill * shares.take(age, mode="clip") - refill * shares.take(at["age"], mode="clip")
+            size += new_refill * shares.take(age, mode="clip") - refill * at["refill_share"]
             # A recorded fall, or a refill taken out, must not take a smaller context below the floor.
-            np.maximum(size, np.minimum(np.minimum(last, floor), at["context_tokens"]).clip(1), out=size)
-            if at["is_reset"].any():
+            np.maximum(size, np.maximum(np.minimum(np.minimum(last, floor), at["context_tokens"]), 1), out=size)
+            if np.count_nonzero(at["is_reset"]):
                 size = np.where(at["is_reset"], np.minimum(last, at["context_tokens"]), size)
             history = size  # before any clearing
-            cached = last - np.where(at["is_miss"], np.inf, at["lag"])
-            np.maximum(cached, np.where(at["is_miss"], at["read"], np.minimum(at["read"], prefix)), out=cached)
+            cached = np.maximum(last - at["lag"], at["least_read"])
             checked = last if fires_late else size
-            cleared, reread = np.zeros_like(size, dtype=bool), np.zeros_like(size)
+            cleared, reread = np.zeros(size.shape, bool), np.zeros(size.shape)
             if clears and number:
                 removable = np.minimum(at["clearable"] - gone, size - 1)
                 cleared = (checked > trigger) & (removable > 0)
@@ -186,36 +187,39 @@ class Engine:
             if clears:
                 gone[where], stable[where] = at["tool_output"][thread], size[where]
 
-            fresh = at["write_share"], at["write_1h_share"]
-            cost = tariff.cost(at["price"], size, np.minimum(cached, size), at["output"], *fresh)
+            cost = cost_on(at["terms"], size, np.minimum(cached, size))
             context = size
-            if at["extra"].any():
+            if np.count_nonzero(at["extra"]):
                 # A step that only re-read is taken out. What it sent afresh is still sent, by the next one.
-                carried = tariff.cost(at["price"], size, size * ~at["is_miss"], at["output"], *fresh)
-                cost[1:] -= at["extra"] * carried[1:]
+                cost[1:] -= at["extra"] * cost_on(at["terms"], size[1:], size[1:] * ~at["is_miss"])
             if own.extra_steps and reread.any():
                 context = context + reread * own.extra_tokens
                 _, thread = where = _positions(reread > 0)
-                cost[where] += reread[where] * _extra_cost(own, tariff, {n: at[n][thread] for n in at}, size[where])
+                cost[where] += reread[where] * _extra_cost(own, tariff, at, thread, size[where])
             yield Step(size, cost, cut | cleared, cuts)
 
-    def _steps(self, tariff: Tariff) -> Iterator[dict[str, Array]]:
+    def _steps(self, tariff: Tariff, refill_shares: Array) -> Iterator[dict[str, Array]]:
         """The first steps of all threads, then the second steps of those that have one, and so on."""
         steps, sizes = self.work, list(_SIZES)
         if self.keep is not None:
             steps, sizes = _with_clearing(steps, self.keep), [*sizes, "clearable", "kept_growth", "tool_output"]
         starts = np.flatnonzero(steps["previous"] == 0)
         number = np.arange(len(steps)) - np.repeat(starts, steps["length"].to_numpy()[starts])
-        steps = steps.with_columns(price=tariff.position(steps["price_id"].to_numpy()))
         steps = steps.select(pl.col(sizes).cast(pl.Float64), *_OTHERS)[np.argsort(number, kind="stable")]
-        columns = {column.name: column.to_numpy() for column in steps}
+        at = {column.name: column.to_numpy() for column in steps}
+        # What is the same under every trigger is worked out here, since a thread may have thousands of steps.
+        at["price"], read = tariff.position(at.pop("price_id")), at.pop("read")
+        at["terms"] = tariff.terms(at["price"], at.pop("output"), at["write_share"], at["write_1h_share"])
+        at["refill_share"] = refill_shares.take(at.pop("age"), mode="clip")
+        at["lag"] = np.where(at["is_miss"], np.inf, at["lag"])
+        at["least_read"] = np.where(at["is_miss"], read, np.minimum(read, self.compaction.cached_tokens))
         for first, end in pairwise([0, *np.bincount(number).cumsum()]):
-            yield {name: values[first:end] for name, values in columns.items()}
+            yield {name: values[..., first:end] for name, values in at.items()}
 
 
 def _positions(marks: Array) -> tuple[Array, Array]:
     """As `np.nonzero`, which is several times slower in two dimensions."""
-    return np.divmod(np.flatnonzero(marks), marks.shape[1])
+    return np.divmod(marks.ravel().nonzero()[0], marks.shape[1])
 
 
 def _bounds(compaction: Compaction) -> tuple[Summariser | None, ...]:
@@ -251,10 +255,10 @@ def _with_clearing(steps: pl.DataFrame, keep: int) -> pl.DataFrame:
     )
 
 
-def _extra_cost(own: Measured, tariff: Tariff, at: dict[str, Array], size: Array) -> Array:
+def _extra_cost(own: Measured, tariff: Tariff, at: dict[str, Array], thread: Array, size: Array) -> Array:
     """The extra steps after a compaction, and sending what they read for the first time."""
-    price, hits, shares = at["price"], ~at["is_miss"], (at["write_share"], at["write_1h_share"])
-    grown, midway = size + own.extra_tokens, size + own.extra_tokens / 2
+    price, misses, *shares = (at[name][thread] for name in ("price", "is_miss", "write_share", "write_1h_share"))
+    hits, grown, midway = ~misses, size + own.extra_tokens, size + own.extra_tokens / 2
     steps = own.extra_steps * tariff.cost(price, midway, midway * hits, own.extra_output_tokens, *shares)
     sent = tariff.cost(price, grown, size * hits, 0, *shares) - tariff.cost(price, grown, grown * hits, 0, *shares)
     cost: Array = steps + sent

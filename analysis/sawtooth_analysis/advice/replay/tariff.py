@@ -11,29 +11,33 @@ from sawtooth_analysis.prices import RATES
 
 class Tariff:
     def __init__(self, rates: pl.DataFrame) -> None:
-        lists = rates.sort("price_id", "above_tokens").partition_by("price_id", maintain_order=True)
-        self._ids = np.array([tiers["price_id"][0] for tiers in lists])
-        self._starts = np.full((max(map(len, lists)), len(lists)), np.inf)
-        self._rates = np.zeros((len(self._starts), len(RATES), len(lists)))
-        for position, tiers in enumerate(lists):
-            self._starts[: len(tiers), position] = tiers["above_tokens"]
-            self._rates[: len(tiers), :, position] = tiers.select(f"{name}_rate" for name in RATES).to_numpy()
+        rates = rates.sort("price_id", "above_tokens")
+        self._ids, firsts, position = np.unique(rates["price_id"].to_numpy(), return_index=True, return_inverse=True)
+        tier = np.arange(len(rates)) - firsts[position]
+        # The size above which a tier begins and then its rates, each by tier and price.
+        self._lists = np.zeros((1 + len(RATES), tier.max() + 1, len(self._ids)))
+        self._lists[0] = np.inf
+        self._lists[:, tier, position] = rates["above_tokens", *(f"{name}_rate" for name in RATES)].to_numpy().T
 
     def position(self, price_id: Any) -> Any:
-        """What `cost` takes as the `price`."""
+        """What the other methods take as the `price`."""
         return np.searchsorted(self._ids, price_id)
 
-    def cost(self, price: Array, size: Array, read: Array, output: Any, written: Any = 0, written_1h: Any = 0) -> Array:
-        """`written` and `written_1h` are shares of what was not read from the cache."""
+    def terms(self, price: Any, output: Any, written: Any = 0, written_1h: Any = 0) -> Array:
+        """All that `cost_on` needs but the sizes. The writes are shares of what was not read from the cache."""
+        start, plain, read, write, write_1h, output_rate = self._lists.take(np.atleast_1d(price), axis=2)
+        fresh = plain + written * (write - plain) + written_1h * (write_1h - write)
+        return np.stack(np.broadcast_arrays(start, fresh, read - fresh, output * output_rate), axis=1)
 
-        def at(tier: int) -> Array:
-            input_rate, read_rate, write_rate, write_1h_rate, output_rate = self._rates[tier][:, price]
-            fresh_rate = input_rate + written * (write_rate - input_rate) + written_1h * (write_1h_rate - write_rate)
-            cost: Array = size * fresh_rate + read * (read_rate - fresh_rate) + output * output_rate
-            return cost
+    def cost(self, price: Any, size: Array, read: Array, output: Any, written: Any = 0, written_1h: Any = 0) -> Array:
+        return cost_on(self.terms(price, output, written, written_1h), size, read)
 
-        cost = at(0)
-        for tier in range(1, len(self._starts)):
-            if (is_above := size > self._starts[tier, price]).any():
-                np.copyto(cost, at(tier), where=is_above)
-        return cost
+
+def cost_on(terms: Array, size: Array, read: Array) -> Array:
+    """A request is billed whole on the highest tier that it passes."""
+    _, fresh_rate, read_discount, output_cost = terms[0]
+    cost: Array = size * fresh_rate + read * read_discount + output_cost
+    for tier in range(1, len(terms)):
+        if (is_above := size > terms[tier, 0]).any():
+            np.copyto(cost, cost_on(terms[tier : tier + 1], size, read), where=is_above)
+    return cost
