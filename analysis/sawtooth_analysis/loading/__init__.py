@@ -51,7 +51,7 @@ def load(
         if not spans or not (cache or any(period) or spans > partition_spans):
             tables = combine(parts.of(None), from_files, options, now)
         else:
-            traces = partitions.divide(store, options.task_by, period, partition_spans)
+            traces = parts.with_versions(partitions.divide(store, options.task_by, period, partition_spans))
             # The latest is the likeliest to have changed, and is derived while the others are read back.
             latest_first = traces.sort("partition", descending=True).partition_by("partition") or [traces]
             with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:

@@ -30,12 +30,19 @@ class Parts:
     options: Options
     for_report: bool
 
+    def with_versions(self, traces: pl.DataFrame) -> pl.DataFrame:
+        """Of `partitions.divide`. Tied traces share a `version`, which changes with all that their tables depend on."""
+        if self.cache is None:
+            return traces
+        traces = attach(traces, source.trace_digests(self.store, traces, self.usual), "trace")
+        return traces.with_columns(version=pl.col("digest").bitwise_xor().over("group")).drop("digest")
+
     def of(self, partition: pl.DataFrame | None) -> list[Part]:
-        """`partition` holds rows of `partitions.divide`. Without it, all spans are derived."""
+        """`partition` holds rows of `with_versions`. Without it, all spans are derived."""
         if self.cache is None or partition is None or partition.is_empty():
             return [self._lean(self._derive(partition))]
         first = partition.sort("start_ns", "trace")["trace"][0]
-        return self._through(self.cache, self._with_versions(partition), (first, self.attributes, self.options))
+        return self._through(self.cache, partition, (first, self.attributes, self.options))
 
     def _through(self, cache: Cache, traces: pl.DataFrame, key: object) -> list[Part]:
         """Where little has changed, the entry stays, and the changed traces get a smaller entry of their own."""
@@ -47,15 +54,10 @@ class Parts:
                 return [_without(kept, outdated), *newer]
         part = self._derive(traces)
         # Spans may have come meanwhile, and then the version is not that of what was read.
-        settled = traces.join(self._with_versions(traces), on="version", how="semi")["trace", "version"]
+        settled = traces.join(self.with_versions(traces), on="version", how="semi")["trace", "version"]
         owners = attach(traces.select("trace"), part.traces, "trace")
         cache.keep(key, _pack(replace(part, traces=attach(owners, settled, "trace"))))
         return [self._lean(part)]
-
-    def _with_versions(self, traces: pl.DataFrame) -> pl.DataFrame:
-        """Traces that are tied share a `version`, which changes with anything that their tables depend on."""
-        traces = attach(traces, source.trace_digests(self.store, traces, self.usual), "trace")
-        return traces.with_columns(version=pl.col("digest").bitwise_xor().over("group")).drop("digest")
 
     def _derive(self, partition: pl.DataFrame | None) -> Part:
         return derive(source.read(self.store, self.attributes, partition), self.usual, self.options)
