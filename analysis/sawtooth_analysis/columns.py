@@ -9,7 +9,7 @@ from sawtooth_ingest.schema import TRANSCRIPT_SCOPE
 
 SIMULATED = "sawtooth.simulated"
 IDLE_SECONDS = 300  # the shortest lifetime that providers give a cached prefix
-_FEW_ROWS = 1_000  # a literal takes longer to make than these take to copy
+FEW_ROWS = 1_000  # a literal takes longer to make than these take to copy
 THREAD = ("task_id", "thread")
 STEP = (*THREAD, "step")
 # For `over`, where each thread's rows stand together. It is several times quicker than the two names.
@@ -34,7 +34,7 @@ def timestamp(column: str) -> pl.Expr:
 
 def with_constants_folded(frame: pl.DataFrame) -> pl.DataFrame:
     """Hold each column that has a single value as a literal, which takes no room and no time to sort or join."""
-    if len(frame) < _FEW_ROWS:
+    if len(frame) < FEW_ROWS:
         return frame
     flat = (pl.col(name) for name, dtype in frame.schema.items() if not dtype.is_nested())
     is_constant = frame.select(column.eq_missing(column.first()).all() for column in flat).row(0, named=True)

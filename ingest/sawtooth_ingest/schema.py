@@ -143,6 +143,8 @@ SPANS = pa.schema(
     }
 )
 
+RANK = ("reader_version", "richness", "digest")
+
 OUTCOMES = pa.schema(
     {
         "key": _TEXT,  # trace_id, conversation_id or task_id

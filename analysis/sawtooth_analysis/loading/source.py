@@ -8,10 +8,10 @@ import polars as pl
 import pyarrow as pa
 from duckdb import ConstantExpression, DuckDBPyConnection
 
-from sawtooth_analysis.columns import FROM_TRANSCRIPT, SIMULATED, label, with_constants_folded
+from sawtooth_analysis.columns import FEW_ROWS, FROM_TRANSCRIPT, SIMULATED, label, with_constants_folded
 from sawtooth_analysis.derive.requests.calls import TWIN_END_NS
 from sawtooth_analysis.derive.requests.merging import LOG_SLACK_NS
-from sawtooth_ingest.schema import MAX_CALL_TOKENS, SPANS, STORED_OUTCOMES
+from sawtooth_ingest.schema import MAX_CALL_TOKENS, RANK, SPANS, STORED_OUTCOMES
 from sawtooth_ingest.store import Store
 from sawtooth_ingest.store.evidence import EXCLUSIVE_EMITTERS
 
@@ -24,7 +24,6 @@ PLANNING_COLUMNS = (
     *("cache_read_tokens", "cache_write_tokens", "finish_reason", "parent_id", "agent", "role", "model"),
 )
 _UNUSED = ("attributes", "resource")
-_RANK = ("reader_version", "richness", "digest")
 # A span's own digest covers all its columns, and only a copy of a higher rank can take its place.
 _SPAN_DIGEST = "hash(start_ns, reader_version, richness, spans.digest)"
 
@@ -175,7 +174,7 @@ def read(store: Store, attributes: Iterable[str], partition: pl.DataFrame | None
     names = list(dict.fromkeys((*attributes, SIMULATED)))
     if not store.exists():
         extra = {"excludes_cache": pl.Boolean} | dict.fromkeys(("trace", *map(label, names)), pl.String)
-        return _empty(SPANS).drop(*_UNUSED, *_RANK).with_columns(pl.lit(None, t).alias(n) for n, t in extra.items())
+        return _empty(SPANS).drop(*_UNUSED, *RANK).with_columns(pl.lit(None, t).alias(n) for n, t in extra.items())
     labels = ", ".join(f"{attribute(name)} AS {label(name)}" for name in names)
     query = f"""
         SELECT s.* EXCLUDE ({", ".join(_UNUSED)}), {TRACE} AS trace, e.service IS NOT NULL AS excludes_cache, {labels}
@@ -235,14 +234,14 @@ def _best_copies(spans: pl.DataFrame) -> pl.DataFrame:
     """A large store may hold two copies of a span that disagree on its start."""
     ids = pl.struct("trace_id", "span_id")
     if spans.select(ids.hash().n_unique()).item() < len(spans):
-        spans = spans.sort(_RANK, descending=True).filter(ids.is_first_distinct())
-    return spans.drop(_RANK)
+        spans = spans.sort(RANK, descending=True).filter(ids.is_first_distinct())
+    return spans.drop(RANK)
 
 
 def _as_frame(spans: pa.Table) -> pl.DataFrame:
-    """Most columns are empty, and converting those would take longer than the query."""
+    """Most columns are empty, and converting many rows of those would take longer than the query."""
     schema = pl.Schema(spans.schema)
-    empty = [name for name in schema if 0 < spans[name].null_count == len(spans)]
+    empty = [name for name in schema if FEW_ROWS <= spans[name].null_count == len(spans)]
     filled = with_constants_folded(pl.DataFrame(spans.drop_columns(empty).combine_chunks()))
     return filled.with_columns(pl.lit(None, schema[name]).alias(name) for name in empty).select(schema.names())
 

@@ -14,7 +14,7 @@ from duckdb import DuckDBPyConnection
 
 from sawtooth_ingest.errors import StoreBusyError, StoreError
 from sawtooth_ingest.keep import Keep
-from sawtooth_ingest.schema import PRUNED
+from sawtooth_ingest.schema import PRUNED, RANK
 from sawtooth_ingest.store import evidence
 from sawtooth_ingest.store.connection import SharedConnection
 from sawtooth_ingest.store.database import Database
@@ -136,7 +136,7 @@ class Store:
                 "earliest": max(int(starts.min()) - margin, -(2**63)),
                 "latest": min(int(starts.max()) + margin, 2**63 - 1),
             }
-            connection.register("batch", _numbered(rows))
+            connection.register("batch", _numbered(rows.select([*PRUNED.names, *RANK])))
             winners = connection.sql(_WINNERS, params=period).to_arrow_table()
             replaced = winners.filter(winners["replaces"])
             if replaced.num_rows:

@@ -143,7 +143,8 @@ def test_captured_traces_come_back_from_the_cache_as_they_were(store, derived, m
     expected, spans = plain(store), source.count_spans(store)
     # As in a large store, where memory is saved.
     monkeypatch.setattr(parts, "_FEW_CALLS", 0)
-    monkeypatch.setattr(columns, "_FEW_ROWS", 1)
+    monkeypatch.setattr(columns, "FEW_ROWS", 1)
+    monkeypatch.setattr(source, "FEW_ROWS", 1)
     for _ in range(2):
         assert_same(cached(store, spans=spans), expected)
     assert derived == [spans, spans]
