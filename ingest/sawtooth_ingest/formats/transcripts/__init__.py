@@ -6,6 +6,9 @@ To add an agent, write a `Transcript` and list it here and in `dialects.transcri
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
+
+from msgspec.json import Decoder, encode
 
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats import limits
@@ -14,7 +17,7 @@ from sawtooth_ingest.formats.transcripts.claude_code import ClaudeCode
 from sawtooth_ingest.formats.transcripts.codex import Codex
 from sawtooth_ingest.formats.transcripts.gemini_cli import GeminiCli
 from sawtooth_ingest.formats.transcripts.pi import Pi
-from sawtooth_ingest.formats.transcripts.transcript import Entry, Transcript
+from sawtooth_ingest.formats.transcripts.transcript import Transcript
 from sawtooth_ingest.formats.values import parse_json
 from sawtooth_ingest.span import Problem
 
@@ -43,7 +46,7 @@ def recognise(records: Iterator[Record]) -> tuple[type[Transcript] | None, list[
         if len(record.content) > _OPENING_BYTES and not SIGN.search(record.content, 0, 200):
             break  # a large export, which is not worth parsing twice
         try:
-            entry = _entry(record)
+            entry = _entry(record, Transcript.decoder)
         except InputError:
             entry = {}
         if agent := next((agent for agent in AGENTS if agent.claims(entry)), None):
@@ -86,7 +89,7 @@ def _read_record(transcript: Transcript, record: Record) -> list[Problem]:
     if record.kind == "unfinished":
         return [Problem("the last entry is unfinished, as in a session that is still running", record.place, True)]
     try:
-        transcript.read(_entry(record))
+        transcript.read(_entry(record, transcript.decoder))
     except InputError as error:
         reason = str(error)
     except _ODD_SHAPE:
@@ -96,12 +99,15 @@ def _read_record(transcript: Transcript, record: Record) -> list[Problem]:
     return [Problem(f"the entry was skipped: {reason}", record.place)]
 
 
-def _entry(record: Record) -> Entry:
+def _entry(record: Record, decoder: Decoder[Any]) -> Any:
     limits.check_values(record.content)
     try:
-        value = parse_json(record.content)
+        try:
+            return decoder.decode(record.content)
+        except ValueError:  # it may be no object, or have what only JavaScript writes
+            value = parse_json(record.content)
+            return decoder.decode(encode(value if isinstance(value, dict) else {}))
     except ValueError:
         raise InputError("it is not valid JSON") from None
     except RecursionError:
         raise InputError(limits.too_deep()) from None
-    return value if isinstance(value, dict) else {}

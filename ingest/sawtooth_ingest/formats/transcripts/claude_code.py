@@ -1,7 +1,13 @@
 """Claude Code: a tree of entries, in which one response takes a line for each of its blocks."""
 
+from typing import NamedTuple
+
+from msgspec import UNSET, Raw
+from msgspec.json import Decoder
+
 from sawtooth_ingest.dialects.billing import anthropic_counts
-from sawtooth_ingest.dialects.values import counts_by_column
+from sawtooth_ingest.dialects.values import count, counts_by_column
+from sawtooth_ingest.formats.transcripts.claude_entries import Line, Message, Progress, Result
 from sawtooth_ingest.formats.transcripts.transcript import (
     ORIGIN,
     Entry,
@@ -13,6 +19,7 @@ from sawtooth_ingest.formats.transcripts.transcript import (
     text_of,
     within,
 )
+from sawtooth_ingest.formats.values import parse_json
 from sawtooth_ingest.span import Span
 
 _BOOKKEEPING = ("file-history-snapshot", "queue-operation", "last-prompt", "permission-mode", "custom-title")
@@ -21,26 +28,31 @@ _BOOKKEEPING = ("file-history-snapshot", "queue-operation", "last-prompt", "perm
 _ASIDES = ("acompact", "aprompt_suggestion", "aside_question")
 _INTERRUPT = "[Request interrupted by user"
 _INPUT = ("uncached_input_tokens", "cache_read_tokens", "cache_write_tokens")
-_BOUNDARIES = {
-    "compact_boundary": ("compactMetadata", "summary"),
-    "microcompact_boundary": ("microcompactMetadata", "clear"),
-}
+_BOUNDARIES = {"compact_boundary": "summary", "microcompact_boundary": "clear"}
+_NO_MESSAGE = Message()
+
+
+class _Usage(NamedTuple):
+    spelled: Raw
+    stated: Entry
+    counts: dict[str, int]
 
 
 class ClaudeCode(Transcript):
     agent, title = "claude-code", "Claude Code"
+    decoder = Decoder(Line)
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._threads: dict[tuple[str, str | None], Thread] = {}
         # For each entry, its run of a sub-agent and the latest response in its history.
         self._entries: dict[str, tuple[str | None, str | None]] = {}
-        self._requests: dict[str, Entry] = {}  # side calls that await their answer, by their purpose
+        self._requests: dict[str, Line] = {}  # side calls that await their answer, by their purpose
         self._after_input: set[Thread] = set()  # those whose latest message is a user's or a tool's
         self._titles: dict[str, object] = {}  # by session
         self._is_renamed = False  # by the user, whose name outlasts the agent's
         self._response_ids: set[str] = set()
-        self._usage: tuple[Entry, dict[str, int]] = {}, {}  # the latest and its counts, which the next line may repeat
+        self._usage = _Usage(Raw(), {}, {})  # the latest, which the next line may repeat
         # The key of the response that each line belongs to, and that each reused message id now stands for.
         self._keys: dict[tuple[str, object], object] = {}
         self._latest_keys: dict[tuple[Thread, str], object] = {}
@@ -51,37 +63,38 @@ class ClaudeCode(Transcript):
         is_message = "sessionId" in entry and kind in ("user", "assistant") and "message" in entry
         return is_message or "parentUuid" in entry or "leafUuid" in entry or kind in _BOOKKEEPING
 
-    def read(self, entry: Entry) -> None:
-        kind = entry.get("type")
+    def read(self, line: Line) -> None:
+        kind, uuid = line.type, line.uuid
         if kind == "custom-title" or (kind == "ai-title" and not self._is_renamed):
             self._is_renamed |= kind == "custom-title"
-            self._titles[str(entry.get("sessionId"))] = entry.get("customTitle") or entry.get("aiTitle")
-        if not ("uuid" in entry or "message" in entry):
+            self._titles[str(line.session_id)] = line.custom_title or line.ai_title
+        if uuid is None and line.message is None:
             return
-        self.git_branch = entry.get("gitBranch") or self.git_branch
-        if isinstance(entry.get("version"), str):
-            self.version = entry["version"]
-        self.works_in(entry.get("cwd"))
-        uuid, parent = entry.get("uuid"), entry.get("parentUuid") or entry.get("logicalParentUuid")
+        self.git_branch = line.git_branch or self.git_branch
+        if isinstance(line.version, str):
+            self.version = line.version
+        self.works_in(line.cwd)
+        message = line.message if isinstance(line.message, Message) else _NO_MESSAGE
+        parent = line.parent_uuid or line.logical_parent_uuid
         run, previous = self._entries.get(parent or "", (None, None))
         # Before sub-agents had ids, a run was a chain of entries with a root of its own.
-        run = (entry.get("agentId") or run or uuid or "sidechain") if entry.get("isSidechain") else None
-        thread = self._thread(entry, run)
-        if parent is None and "parentUuid" in entry:
+        run = (line.agent_id or run or uuid or "sidechain") if line.is_sidechain else None
+        thread = self._thread(line, run, message)
+        if parent is None and line.parent_uuid is not UNSET:
             previous = ORIGIN
 
         if kind == "assistant":
-            previous = self._response(thread, entry, previous) or previous
+            previous = self._response(thread, line, message, previous) or previous
         elif kind == "user":
-            self._input(thread, entry)
-        elif kind == "system" and entry.get("subtype") in _BOUNDARIES:
-            self._boundary(thread, entry)
+            self._input(thread, line, message)
+        elif kind == "system" and line.subtype in _BOUNDARIES:
+            self._boundary(thread, line)
             previous = thread.last_call.attributes["response_id"] if thread.last_call else None
-        elif kind == "progress" and within(entry, "data").get("type") == "agent_progress":
-            self._relayed(entry)
-        elif kind == "attachment" and within(entry, "attachment").get("type") == "model_call":
-            self._side_call(entry)
-        elif within(entry, "message").get("role") == "assistant":
+        elif kind == "progress" and isinstance(line.data, Progress) and line.data.type == "agent_progress":
+            self._relayed(line, line.data)
+        elif kind == "attachment" and within(line.attachment).get("type") == "model_call":
+            self._side_call(line)
+        elif message.role == "assistant":
             self.answered(has_usage=False)
         if uuid:
             self._entries.setdefault(uuid, (run, previous))
@@ -93,147 +106,148 @@ class ClaudeCode(Transcript):
                 thread.name(title)
         return super().finish()
 
-    def _thread(self, entry: Entry, run: str | None) -> Thread:
+    def _thread(self, line: Line, run: str | None, message: Message) -> Thread:
         # A fork says whose entries it copied.
-        session = within(entry, "forkedFrom").get("sessionId") or entry.get("sessionId") or self.path.stem
-        if (session, run) not in self._threads:
+        copied_from = within(line.forked_from).get("sessionId") if line.forked_from else None
+        session = copied_from or line.session_id or self.path.stem
+        if (thread := self._threads.get((session, run))) is None:
             if run is None:
                 thread = Thread(self, session, 2)
-            elif run.startswith(_ASIDES) or within(entry, "message").get("content") == "Warmup":
+            elif run.startswith(_ASIDES) or message.content == "Warmup":
                 thread = Thread(self, session, 0, role="side")
             else:
                 thread = Thread(self, session, 1, agent_run=run)
             self._threads[session, run] = thread
-        return self._threads[session, run]
+        return thread
 
-    def _time(self, entry: Entry) -> object:
+    def _time(self, line: Line) -> object:
         """An entry that is written again, as after a compaction, must not turn the clock back."""
-        return None if entry.get("uuid") in self._entries else entry.get("timestamp")
+        return None if line.uuid in self._entries else line.timestamp
 
-    def _response(self, thread: Thread, entry: Entry, previous: str | None) -> str | None:
-        message = within(entry, "message")
-        key = message.get("id") or entry.get("requestId") or entry.get("uuid") or entry["timestamp"]
-        if message.get("model") == "<synthetic>":
-            if entry.get("isApiErrorMessage"):
-                thread.failure(key, self._time(entry), text_of(message.get("content")), provider="anthropic")
+    def _response(self, thread: Thread, line: Line, message: Message, previous: str | None) -> str | None:
+        if not (key := message.id or line.request_id or line.uuid or line.timestamp):
+            raise LookupError
+        if message.model == "<synthetic>":
+            if line.is_api_error_message:
+                thread.failure(key, self._time(line), message.text(), provider="anthropic")
             return None
-        stated = within(message, "usage")
-        if stated != self._usage[0]:
-            self._usage = stated, anthropic_counts(stated)
-        usage = self._usage[1]
-        self.answered(has_usage="uncached_input_tokens" in usage)
-        is_new = entry.get("uuid") not in self._entries
-        start, end = thread.now, thread.tick(entry.get("timestamp")) if is_new else thread.now
-        own_key = self._own_key(thread, entry, key, usage)
-        response_id = entry.get("requestId") or key  # the telemetry has only the request's id
+        if message.usage != self._usage.spelled:
+            stated = within(parse_json(bytes(message.usage)))
+            self._usage = _Usage(message.usage.copy(), stated, anthropic_counts(stated))
+        _, stated, counts = self._usage
+        self.answered(has_usage="uncached_input_tokens" in counts)
+        is_new = line.uuid not in self._entries
+        start, end = thread.now, thread.tick(line.timestamp) if is_new else thread.now
+        own_key = self._own_key(thread, line, key, counts)
+        response_id = line.request_id or key  # the telemetry has only the request's id
         span = thread.find("call", own_key) or thread.call(
             own_key,
             start,
             end,
             previous,
             provider="anthropic",
-            model=message.get("model"),
+            model=message.model,
             response_id=None if own_key != key and response_id in self._response_ids else response_id,
-            node=entry.get("attributionAgent") if entry.get("isSidechain") else None,
+            node=line.attribution_agent if line.is_sidechain else None,
         )
         self._response_ids.add(response_id)
         self._after_input.discard(thread)
-        known, blocks = span.attributes, objects(message.get("content"))
+        known, written, finish_reason = span.attributes, 0, message.stop_reason
+        if stated is not known.get("usage"):
+            _add_usage(known, stated, counts)
+        for block in message.blocks():
+            written += len(text_of(block.text or block.thinking or block.input))
+            if block.type == "tool_use":
+                finish_reason = "tool_use"
+                thread.tool((key, block.id), block.id, block.name, block.input)
         if is_new:
             span.end_ns = max(span.end_ns, end)
-        asked = [block for block in blocks if block.get("type") == "tool_use"]
-        if stated != known.get("usage"):
-            _add_usage(known, stated, usage)
-        revise(
-            span,
-            reply_chars=known.get("reply_chars", 0) + sum(map(_written, blocks)) if is_new else None,
-            finish_reason="tool_use" if asked else message.get("stop_reason"),
-            miss_reason=within(message, "diagnostics", "cache_miss_reason").get("type"),
-        )
-        for block in asked:
-            thread.tool((key, block.get("id")), block.get("id"), block.get("name"), block.get("input"))
+            known["reply_chars"] = known.get("reply_chars", 0) + written
+        miss_reason = within(message.diagnostics, "cache_miss_reason").get("type") if message.diagnostics else None
+        revise(span, finish_reason=finish_reason, miss_reason=miss_reason)
         return str(known["response_id"])
 
-    def _own_key(self, thread: Thread, entry: Entry, id_: str, usage: Entry) -> object:
+    def _own_key(self, thread: Thread, line: Line, id_: str, counts: dict[str, int]) -> object:
         """The message's id, unless a relay gives that to every response. Then each is known by its first line too."""
-        line = id_, entry.get("uuid") or entry.get("timestamp")
-        if line not in self._keys:
+        place = id_, line.uuid or line.timestamp
+        if place not in self._keys:
             key = self._latest_keys.get((thread, id_), id_)
             span = thread.find("call", key) if thread in self._after_input else None
-            if span and _is_another(span, entry, usage):
+            if span and _is_another(span, line, counts):
                 if key == id_:  # or the first response of every session would pass for a copy
                     span.span_id = digest((id_, span.start_ns))
-                key = self._latest_keys[thread, id_] = id_, line
-            self._keys[line] = key
-        return self._keys[line]
+                key = self._latest_keys[thread, id_] = id_, place
+            self._keys[place] = key
+        return self._keys[place]
 
-    def _input(self, thread: Thread, entry: Entry) -> None:
-        now = thread.tick(self._time(entry))
+    def _input(self, thread: Thread, line: Line, message: Message) -> None:
+        now = thread.tick(self._time(line))
         self._after_input.add(thread)
-        content = within(entry, "message").get("content")
-        if "interruptedMessageId" in entry or text_of(content).startswith(_INTERRUPT):
-            thread.interrupt(entry.get("uuid") or now)
-        for block in objects(content):
-            if block.get("type") == "tool_result":
-                thread.result(block.get("tool_use_id"), block.get("content"), block.get("is_error"))
-                self._subagent(thread, block.get("tool_use_id"), within(entry, "toolUseResult"), now)
+        if line.interrupted_message_id is not UNSET or message.text().startswith(_INTERRUPT):
+            thread.interrupt(line.uuid or now)
+        for block in message.blocks():
+            if block.type == "tool_result":
+                thread.result(block.tool_use_id, block.content, block.is_error)
+                if isinstance(line.tool_use_result, Result):
+                    self._subagent(thread, block.tool_use_id, line.tool_use_result, now)
 
-    def _subagent(self, thread: Thread, tool_call_id: object, result: Entry, now: int) -> None:
+    def _subagent(self, thread: Thread, tool_call_id: object, result: Result, now: int) -> None:
         """A run's own entries may be in no file, so keep what its result says of it."""
-        if not ("totalTokens" in result or (result.get("isAsync") and "agentId" in result)):
+        if result.total_tokens is None and not (result.is_async and result.agent_id):
             return
-        if "agentId" not in result and any(run for _, run in self._threads):
+        if not result.agent_id and any(run for _, run in self._threads):
             return  # before runs had ids, their entries stood in this file
+        usage = anthropic_counts(within(result.usage))
         thread.add(
             "subagent",
             tool_call_id,
             now,
             now,
-            agent_run=result.get("agentId") or tool_call_id,
+            agent_run=result.agent_id or tool_call_id,
             provider="anthropic",
-            model=result.get("resolvedModel"),
-            **counts_by_column(result, passes="totalToolUseCount"),
-            **anthropic_counts(within(result, "usage")) or counts_by_column(result, input_tokens="totalTokens"),
+            model=result.resolved_model,
+            passes=count(result.total_tool_use_count),
+            input_tokens=None if usage else count(result.total_tokens),
+            **usage,
         )
 
-    def _boundary(self, thread: Thread, entry: Entry) -> None:
-        holder, kind = _BOUNDARIES[entry["subtype"]]
-        said = within(entry, holder)
+    def _boundary(self, thread: Thread, line: Line) -> None:
+        kind, said = _BOUNDARIES[line.subtype], within(line.compact_metadata or line.microcompact_metadata)
         thread.compaction(
-            (kind, entry.get("timestamp")),
-            self._time(entry),
+            (kind, line.timestamp),
+            self._time(line),
             kind,
             is_timed=said.get("trigger") == "auto",
             manual=said.get("trigger") == "manual",
             **counts_by_column(said, tokens_before="preTokens", tokens_after="postTokens"),
         )
 
-    def _relayed(self, entry: Entry) -> None:
+    def _relayed(self, line: Line, progress: Progress) -> None:
         """Some versions show a sub-agent's messages in its parent's file, whether or not it has its own."""
-        data = entry["data"]
-        inner = within(data, "message")
-        if inner.get("type") in ("user", "assistant"):
-            place = {name: entry.get(name) for name in ("sessionId", "forkedFrom", "timestamp")}
-            self.read(place | inner | {"isSidechain": True, "agentId": data.get("agentId") or entry["parentToolUseID"]})
+        if isinstance(inner := progress.message, Line) and inner.type in ("user", "assistant"):
+            inner.is_sidechain, inner.agent_id = True, progress.agent_id or line.parent_tool_use_id
+            inner.session_id, inner.timestamp = inner.session_id or line.session_id, inner.timestamp or line.timestamp
+            inner.forked_from = inner.forked_from or line.forked_from
+            self.read(inner)
 
-    def _side_call(self, entry: Entry) -> None:
+    def _side_call(self, line: Line) -> None:
         """Newer versions record the calls that are no part of a conversation: what was sent, then what came."""
-        said = entry["attachment"]
+        said = line.attachment
         purpose = said.get("source")
         if "sent" in said:
-            self._requests[purpose] = entry
+            self._requests[purpose] = line
         if not (usage := within(said, "came", "usage")):
             return
-        request = self._requests.pop(purpose, entry)
-        sent = within(request, "attachment", "sent")
+        request = self._requests.pop(purpose, line)
+        sent = within(request.attachment, "sent")
         [history, *_] = objects(within(sent, "from").get("runs")) or [{}]
         run = history.get("agentId")
-        thread = self._thread(entry, None if run == entry.get("agentId") else run)
+        thread = self._thread(line, None if run == line.agent_id else run, _NO_MESSAGE)
         thread.add(
             "call",
-            entry.get("uuid"),
-            thread.tick(request.get("timestamp")),
-            thread.tick(entry.get("timestamp")),
+            line.uuid,
+            thread.tick(request.timestamp),
+            thread.tick(line.timestamp),
             role="summariser" if purpose == "compact" else "side",
             provider="anthropic",
             model=sent.get("model"),
@@ -248,18 +262,14 @@ def _add_usage(known: Entry, stated: Entry, counts: dict[str, int]) -> None:
     if counts.get("output_tokens", 0) >= known.get("output_tokens", 0):
         known["usage"] = stated
     for column, tokens in counts.items():
-        known[column] = max(tokens, known.get(column, 0))
+        if tokens >= known.get(column, 0):
+            known[column] = tokens
 
 
-def _is_another(span: Span, entry: Entry, usage: Entry) -> bool:
+def _is_another(span: Span, line: Line, counts: dict[str, int]) -> bool:
     """Whether a line that follows new input is a new response, though it has the id of an earlier one."""
     known = span.attributes
-    if entry.get("requestId") and "finish_reason" not in known:
+    if line.request_id and "finish_reason" not in known:
         return False
-    sizes = [sum(counts.get(column, 0) for column in _INPUT) for counts in (known, usage)]
+    sizes = [sum(own.get(column, 0) for column in _INPUT) for own in (known, counts)]
     return all(sizes) and sizes[0] != sizes[1]
-
-
-def _written(block: Entry) -> int:
-    """The characters that the model wrote."""
-    return sum([len(text_of(block[key])) for key in ("text", "thinking", "input") if key in block])

@@ -9,6 +9,8 @@ from os.path import isfile
 from pathlib import PureWindowsPath
 from typing import Any, ClassVar
 
+from msgspec.json import Decoder
+
 from sawtooth_ingest.dialects import values
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.formats.values import SECOND, SPAN_DIGITS, TRACE_DIGITS, time_ns
@@ -30,6 +32,7 @@ class Transcript(ABC):
 
     agent: str  # as an emitter
     title: ClassVar[str]
+    decoder: ClassVar[Decoder[Any]] = Decoder(Entry)  # makes what `read` takes
 
     def __init__(self, name: str) -> None:
         self.path = PureWindowsPath(name)  # which takes either sort of slash
@@ -50,7 +53,7 @@ class Transcript(ABC):
         """Whether only this agent writes such an entry."""
 
     @abstractmethod
-    def read(self, entry: Entry) -> None: ...
+    def read(self, entry: Any, /) -> None: ...
 
     def answered(self, *, has_usage: bool) -> None:
         self.readable[self.version] = has_usage or self.readable.get(self.version, False)
