@@ -147,11 +147,11 @@ class Tables:
 
         Each is copied out only when it is called, so that the copies are not all held at once.
         """
+        if all(self.tasks[name].n_unique() <= 1 for name in by):
+            return dict.fromkeys(self.tasks[by][:1].rows(), lambda: self)
         keys = self.tasks.select("task_id", *by).sort(by)
         keys = keys.with_columns(number=pl.struct(by).rle_id())
         pairs = keys.select(by).unique(maintain_order=True).rows()
-        if len(pairs) <= 1:
-            return dict.fromkeys(pairs, lambda: self)
         rows = {}
         for name in ("tasks", *BY_TASK):
             ids = getattr(self, name)["task_id"]

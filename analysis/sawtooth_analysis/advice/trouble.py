@@ -34,6 +34,7 @@ class Trouble(msgspec.Struct, frozen=True):
     calls: int
     with_context: Rise = Rise()  # for each 100k tokens
     after_compaction: Rise = Rise()
+    tasks: int = 0  # that made those calls, where they were enough to test
 
 
 def find_trouble(tool_calls: pl.DataFrame) -> Trouble:
@@ -59,7 +60,8 @@ def find_trouble(tool_calls: pl.DataFrame) -> Trouble:
     # Each task's sums of products. Leaving a task out of the fit is then a subtraction.
     sums = np.array([[np.bincount(tasks, left * right) for right in within.T] for left in within.T]).T
     rate = max(float(rows["trouble"].sum()), _MIN_EVENTS) / len(rows)
-    return Trouble(len(rows), *(_rise(sums, term, rate * (1 - rate), exposure[term]) for term in (0, 1)))
+    rises = [_rise(sums, term, rate * (1 - rate), exposure[term]) for term in (0, 1)]
+    return Trouble(len(rows), rises[0], rises[1], rows["task"].n_unique())
 
 
 def _rise(sums: Array, term: int, variance: float, exposure: float) -> Rise:

@@ -29,7 +29,8 @@ def findings(trouble: Trouble) -> list[str]:
         for words, own in calm.items()
         if own.verdict == "no_rise"
     ]
-    no_rise = f"Of {trouble.calls:,} tool calls, the share that goes wrong shows no rise {' or '.join(bounds)}."
+    among = f"{trouble.calls:,} tool calls in {trouble.tasks:,} tasks"
+    no_rise = f"Of {among}, the share that goes wrong shows no rise {' or '.join(bounds)}."
     return said + [no_rise] * bool(bounds)
 
 

@@ -42,7 +42,7 @@ def test_hard_tasks_and_late_steps_are_not_blamed_on_the_context_and_the_bound_i
     assert (found["verdict"], found["after_compaction"]["verdict"]) == ("no_rise", "no_rise")
     assert found["low"] < 0 < found["high"] < 0.15
     said = " ".join(text.report(report(tables), detail=True).split())
-    assert "the share that goes wrong shows no rise in long contexts (at most +" in said
+    assert "tool calls in 16 tasks, the share that goes wrong shows no rise in long contexts (at most +" in said
     assert not {"trigger_too_high", "trigger_too_low"} & set(alerts(tables))
 
 
