@@ -89,6 +89,14 @@ def test_the_saving_is_drawn_against_the_extra_compactions_with_the_advice_marke
     assert advised["extra", "saving"].row(0) == (decision.choice.extra_compactions, decision.saving_usd)
 
 
+def test_the_marked_triggers_are_named_outside_the_plot_where_no_curve_can_cross_them(analysed):
+    drawn = svg(charts.saving_by_compactions(analysed[1].decision, tried=160_000))
+    legend = " ".join(re.findall(r"role-legend-label.*?</g>", drawn))
+    marked = [label for label in labels(drawn) if label.startswith(("today", "set to", "trying"))]
+    assert len(marked) == 3
+    assert labels(legend) == marked
+
+
 def test_the_example_is_a_task_as_it_ran_and_under_the_advice(analysed):
     everything, agent = analysed
     grounds = Results(Options(), everything, Selection()).leaders[0].grounds

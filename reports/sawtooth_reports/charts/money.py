@@ -44,9 +44,16 @@ def saving_by_compactions(
     y = alt.Y("saving:Q", title="Saving", axis=alt.Axis(labelExpr=DOLLAR_LABELS, tickCount=4))
     base = alt.Chart(rows).encode(x, y)
     marks = {tried: ("trying", theme.CONTEXT), advised: ("set to", theme.RECOMMENDED)}
-    plain = rows.filter(pl.col("trigger").is_in(_spread(rows, [today, *marks])))
+    marked = [(0, 0.0, "today", theme.TRIGGER)] + [
+        (row["extra"], row["saving"], f"{marks[size][0]} {row['Trigger']}", marks[size][1])
+        for row in rows.to_dicts()
+        if (size := row["trigger"]) in marks and size != today
+    ]
+    # A name goes under the curve: to the right of its point where the curve rises, and to the left where it falls.
+    side = pl.when(pl.col("extra") > pl.col("extra").max_by("saving")).then(-1).otherwise(1)
+    plain = rows.with_columns(side=side).filter(pl.col("trigger").is_in(_spread(rows, [today, *marks])))
     if_wide = alt.expr(f"width < {_NARROW_PIXELS} ? 0 : 1")
-    layers = [
+    return layered(
         base.mark_rule(color=theme.CONTEXT, strokeWidth=5, opacity=0.18, strokeCap="round").encode(
             y="low:Q", y2="high:Q"
         ),
@@ -54,26 +61,26 @@ def saving_by_compactions(
         base.mark_circle(color=theme.CONTEXT, size=40, opacity=1),
         *_break_even(rows, advice.penalty_usd),
         alt.Chart(plain)
-        .mark_text(color=theme.NEUTRAL, dy=14, dx=12, fontSize=11, opacity=if_wide)
+        .mark_text(color=theme.NEUTRAL, dy=12, dx=alt.expr("15 * datum.side"), fontSize=11, opacity=if_wide)
         .encode(x, y, text="Trigger:N"),
-        *_marked({"extra": 0, "saving": 0}, "today", theme.TRIGGER, (-4, 16)),
-    ]
-    for row in rows.filter(pl.col("trigger").is_in([size for size in marks if size and size != today])).to_dicts():
-        name, colour = marks[row["trigger"]]
-        layers += _marked(row, f"{name} {row['Trigger']}", colour, (-24, -15) if name == "set to" else (11, 2))
-    hints = base.mark_circle(size=300, opacity=0).encode(tooltip=tips("Trigger", "Saving", "Likely", "Compactions"))
-    return layered(*layers, hints, height=height)
+        _marked(pl.DataFrame(marked, ["extra", "saving", "name", "colour"], orient="row")),
+        base.mark_circle(size=300, opacity=0).encode(tooltip=tips("Trigger", "Saving", "Likely", "Compactions")),
+        height=height,
+    )
 
 
-def _marked(point: dict[str, float], label: str, colour: str, shift: tuple[int, int]) -> list[alt.Chart]:
-    at = alt.Chart({"values": [{"extra": point["extra"], "saving": point["saving"]}]}).encode(x="extra:Q", y="saving:Q")
-    text = at.mark_text(color=colour, text=label, dx=shift[0], dy=shift[1], align="left", fontSize=12, fontWeight=700)
-    return [at.mark_circle(color=colour, size=150, opacity=1), text]
+def _marked(points: pl.DataFrame) -> alt.Chart:
+    """The names are in a legend, since the curve may pass on any side of a point."""
+    scale = alt.Scale(domain=points["name"].to_list(), range=points["colour"].to_list())
+    legend = alt.Legend(orient="top", title=None, labelFontWeight=600)
+    dots: alt.Chart = alt.Chart(points).mark_circle(size=150, opacity=1)
+    return dots.encode(alt.Color("name:N", scale=scale, legend=legend), x="extra:Q", y="saving:Q")
 
 
 def _spread(rows: pl.DataFrame, marked: list[int | None]) -> list[int]:
     """The triggers that there is room to name, beside the marked ones and today's point at zero."""
-    scaled = rows.select("trigger", *(_as_share(pl.col(name)) for name in ("extra", "saving"))).rows()
+    shares = pl.col("extra") / _span("extra", "extra"), pl.col("saving") / _span("low", "high")
+    scaled = rows.select("trigger", *shares).rows()
     taken, named = [(0.0, 0.0), *((x, y) for size, x, y in scaled if size in marked)], []
     for size, x, y in scaled:
         if all(max(abs(x - left), abs(y - up)) > _LABEL_GAP for left, up in taken):
@@ -82,8 +89,9 @@ def _spread(rows: pl.DataFrame, marked: list[int | None]) -> list[int]:
     return named
 
 
-def _as_share(column: pl.Expr) -> pl.Expr:
-    return column / (column.max().clip(0) - column.min().clip(upper_bound=0)).clip(1e-9)
+def _span(low: str, high: str) -> pl.Expr:
+    """Of an axis, which includes zero."""
+    return (pl.col(high).max().clip(0) - pl.col(low).min().clip(upper_bound=0)).clip(1e-9)
 
 
 def _break_even(rows: pl.DataFrame, penalty_usd: float | None) -> list[alt.Chart]:
