@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import streamlit as st
 
-from sawtooth_analysis.advice.comparison.compare import Contrast, Sides
+from sawtooth_analysis.advice.comparison.compare import Contrast, ModelChanged, Sides
 from sawtooth_analysis.advice.comparison.metrics import Comparison
 from sawtooth_analysis.advice.comparison.pairs import Pairs, agents_to_compare
 from sawtooth_analysis.selection import Selection
@@ -62,23 +62,27 @@ def show(page: Page) -> None:
             if sides.split
             else f"Choose two different {way}s."
         )
-    else:
-        alone = (note for found in compared.agents if found not in contrasts for note in found.warnings)
-        ui.write(
-            *(ui.line(wording.notes.note(note)) for note in alone),
-            *(ui.line(wording.notes.note(note)) for note in compared.notes),
-        )
+        return
     for contrast in contrasts:
         with st.container(border=True):
             names = [(f"{way} " * (way == "version")) + name for name in wording.metrics.side_names(contrast)]
             _figures(contrast, names, way, is_simulated=pairs.tasks["simulated"].any())
             _curves(page, contrast, names, sides.selections(replace(selection, agent=pairs.agent)))
+    alone = (note for found in compared.agents if found not in contrasts for note in found.warnings)
+    ui.write(*(ui.aside(wording.notes.note(note)) for note in (*alone, *compared.notes)))
+
+
+def _models(contrast: Contrast) -> tuple[str | None, str | None]:
+    """Of each side, unless the sides are themselves models."""
+    return next(
+        (own.before for own in contrast.warnings if isinstance(own, ModelChanged)), contrast.model
+    ), contrast.model
 
 
 def _figures(contrast: Contrast, names: list[str], way: str, *, is_simulated: bool) -> None:
-    who = {"agent": contrast.model, "model": contrast.agent}.get(
-        way, wording.agent.label(contrast.agent, contrast.model)
-    )
+    agent = contrast.agent if way != "agent" else None
+    model = contrast.model if way != "model" and len(set(_models(contrast))) == 1 else None
+    who = wording.agent.label(agent, model) if agent and model else agent or model
     judged = contrast.judged
     sides = f"{names[0]} ({counted(judged.tasks_before, 'task')}), then {names[1]} ({judged.tasks_after:,})"
     ui.heading(
@@ -109,16 +113,18 @@ def _row(change: Comparison) -> tuple[str, ...]:
 
 
 def _curves(page: Page, contrast: Contrast, names: list[str], selections: tuple[Selection, Selection]) -> None:
-    found = (page.snapshot.curves_and_policy(selection, selection.model or contrast.model) for selection in selections)
+    found = (
+        page.snapshot.curves_and_policy(selection, selection.model or model)
+        for selection, model in zip(selections, _models(contrast), strict=True)
+    )
     sides = [side for side in found if side and side[0].tasks]
     if len(sides) < 2:
         return
-    peak = max(policy.peak_context_tokens or 0 for _, policy in sides)
     for column, name, (curves, policy) in zip(st.columns(2, gap="large"), names, sides, strict=True):
         with column:
             ui.heading(name)
             ui.chart(
-                charts.task_curves(curves, policy, height=210, peak=peak),
+                charts.task_curves(curves, policy, height=210, beside=sides),
                 "The context of these tasks at each step",
             )
     ui.write(ui.aside("The context of each task, step by step.", charts.TASK_CURVES_KEY))

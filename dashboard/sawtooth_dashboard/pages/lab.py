@@ -119,12 +119,12 @@ def _controls(name: str, start: PolicyChoice) -> PolicyChoice:
 
 def _results(result: Result) -> None:
     trials, setup = result.findings.policies, result.findings.setup
-    peak = max(policy.peak_context_tokens or 0 for _, policy in result.task_curves)
     columns = st.columns(len(trials), border=True)
     for column, name, trial, (curves, policy) in zip(columns, _NAMES, trials, result.task_curves, strict=False):
         with column:
             ui.write(ui.tag("h3", "", _headline(name, trial), ui.simulated(True)), ui.aside(ui.code(trial.policy)))
-            ui.chart(charts.task_curves(curves, policy, height=190, peak=peak), "The context of the tasks at each step")
+            drawn = charts.task_curves(curves, policy, height=190, beside=result.task_curves)
+            ui.chart(drawn, "The context of the tasks at each step")
             ui.write(
                 ui.table(("", "", "Against A" if trial.changes else "The baseline"), _figures(trial)),
                 ui.aside(_failures(trial)),

@@ -1,5 +1,7 @@
 """Sawtooths against trigger and window: many tasks together, and one under another trigger."""
 
+from collections.abc import Sequence
+
 import altair as alt
 
 from sawtooth_analysis.advice.policy import Policy
@@ -13,12 +15,18 @@ TASK_CURVES_KEY = "The shade covers every task; the lines are a sample, with one
 
 
 def task_curves(
-    curves: TaskCurves, policy: Policy, recommended: int | None = None, *, height: int = 240, peak: float | None = None
+    curves: TaskCurves,
+    policy: Policy,
+    recommended: int | None = None,
+    *,
+    height: int = 240,
+    beside: Sequence[tuple[TaskCurves, Policy]] = (),
 ) -> Chart:
-    """The shade covers every task, faint lines are a sample, and one is bold. Charts with one `peak` share a scale."""
+    """The shade covers every task, faint lines are a sample, and one is bold. The scales fit those `beside` it too."""
     recommended = None if recommended == policy.fires_at else recommended
-    top = ceiling(peak or largest(curves.outline["context_tokens"]), policy, recommended)
-    axes = step_axis(largest(curves.outline["step"])), token_axis("context_tokens", top)
+    all_drawn = [(curves, policy), *beside]
+    top = max(ceiling(largest(own.outline["context_tokens"]), its, recommended) for own, its in all_drawn)
+    axes = step_axis(largest(*(own.outline["step"] for own, _ in all_drawn))), token_axis("context_tokens", top)
     is_dot = len(curves.example) == 1
     return layered(
         alt.Chart(curves.outline).mark_area(color=theme.CONTEXT, opacity=0.07).encode(*axes),

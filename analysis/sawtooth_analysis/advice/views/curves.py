@@ -41,9 +41,8 @@ def of_tasks(tables: Tables) -> TaskCurves:
 
 
 def with_policy(tables: Tables, options: Options) -> tuple[TaskCurves, Policy]:
-    """`tables` holds at least one task, of one agent on one model."""
-    policy, current = policy_of(tables, options)
-    return of_tasks(current), policy
+    """`tables` holds at least one task, of one agent on one model. All are drawn, against their latest policy."""
+    return of_tasks(tables), policy_of(tables, options)[0]
 
 
 def thumbnails(tables: Tables, slices: int = 16) -> pl.DataFrame:
