@@ -37,6 +37,13 @@ def add(store, agent, tasks, **how):
     return store
 
 
+def add_sessions(store, *sessions):
+    with Loader(store) as loader:
+        for session in sessions:
+            loader.read_path(session.write(store.folder / f"{session.session}.jsonl"))
+    return store
+
+
 def context_of(store, zone=UTC, **options):
     return app.Context(
         store,

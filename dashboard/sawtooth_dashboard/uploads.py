@@ -154,7 +154,7 @@ def outcomes(page: Page) -> None:
     st.file_uploader("Outcomes file", key=keys[0], on_change=start, disabled=is_busy, label_visibility="collapsed")
     with st.container(horizontal=True):
         st.text_input("Outcome column", "success", key=keys[1], on_change=start, disabled=is_busy)
-        hint = "The least score that passes"
+        hint = "The least score"
         st.number_input(
             "Pass mark", value=None, format="%g", placeholder=hint, key=keys[2], on_change=start, disabled=is_busy
         )

@@ -14,7 +14,20 @@ from zoneinfo import ZoneInfo
 import polars as pl
 import pytest
 
-from browsing import LATE, START, STEADY, add, context_of, finished, markup, report_of, text, trace_file, visit
+from browsing import (
+    LATE,
+    START,
+    STEADY,
+    add,
+    add_sessions,
+    context_of,
+    finished,
+    markup,
+    report_of,
+    text,
+    trace_file,
+    visit,
+)
 from sawtooth_analysis import live, loading
 from sawtooth_analysis.advice import health
 from sawtooth_analysis.options import Options
@@ -85,12 +98,10 @@ def test_the_demo_has_one_agent_too_high_one_too_low_with_rework_and_one_healthy
     assert not re.search(r"(Critical|Warning) [\w ]+ simulated-support-agent", said)
 
 
-def test_projects_are_a_filter_only_where_there_are_transcripts(main, store, tmp_path):
+def test_projects_are_a_filter_only_where_there_are_transcripts(main, store):
     assert "All projects" not in markup(visit(main).sidebar)
-    with Loader(store) as loader:
-        for name, project in enumerate(("shop", "shop", "shop", "blog", "blog")):
-            session = Claude(str(name), cwd=f"/work/{project}").steps(10_000, 12_000)
-            loader.read_path(session.write(tmp_path / f"{name}.jsonl"))
+    projects = enumerate(("shop", "shop", "shop", "blog", "blog"))
+    add_sessions(store, *(Claude(str(n), cwd=f"/code/{project}").steps(10_000, 12_000) for n, project in projects))
     visitor = visit(app.build(context_of(store)), project="shop")
     assert "3 tasks ·" in text(visitor)
     assert '<option value="blog">' in markup(visitor.sidebar)
@@ -203,15 +214,12 @@ def test_a_penalty_gives_the_advice_that_the_same_setting_gives(main, two_agents
     assert f"All 12 tasks at {tokens(stated.trigger_tokens)}" in said
 
 
-def test_the_slider_gives_the_line_to_type_and_offers_only_what_can_be_set(store, tmp_path):
-    with Loader(store) as loader:
-        for name in "abc":
-            session = Claude(name).steps(*range(10_000, 180_000, 5_000))
-            loader.read_path(session.write(tmp_path / f"{name}.jsonl"))
+def test_the_slider_gives_the_line_to_type_and_offers_only_what_can_be_set(store):
+    add_sessions(store, *(Claude(name).steps(*range(10_000, 180_000, 5_000)) for name in "abc"))
     visitor = visit(app.build(context_of(store)), "trigger", **{"try": "80000"})
     assert min(own.trigger_tokens for own in report_of(store).decisions[0].advice.sweep) < 67_000
     assert min(map(int, stops_of(visitor))) == 70_000  # Claude Code takes nothing under 100k, and fires 33k below
-    assert "CLAUDE_CODE_AUTO_COMPACT_WINDOW=113000 Copy All 3 tasks at 80k" in text(visitor)
+    assert "CLAUDE_CODE_AUTO_COMPACT_WINDOW=113000 Copy All 3 sessions at 80k" in text(visitor)
 
 
 def test_the_evidence_shows_a_trials_arms(store):
@@ -253,6 +261,51 @@ def test_compare_opens_on_the_two_models_that_have_enough_tasks(store):
     said = text(visit(app.build(context_of(store)), "compare"))
     assert "Cost per task fell from $" in said
     assert "claude-sonnet-4-5 (10 tasks), then claude-haiku-4-5 (10)" in said
+
+
+def scales_of(visitor):
+    """The ends of the axes of each chart's first layer."""
+    charts = (json.loads(chart.proto.spec)["layer"][0]["encoding"] for chart in visitor.get("vega_lite_chart"))
+    return [[own[axis]["scale"]["domain"][1] for axis in "xy"] for own in charts]
+
+
+def test_compare_draws_both_sides_to_one_scale_though_the_model_and_its_window_changed_too(store):
+    later = replace(STEADY, version="2.0", model="home-made", steps=20)
+    add(
+        add(store, replace(LATE, name="steady", steps=25, steps_spread=0), 2),
+        later,
+        2,
+        seed=2,
+        start=START.replace(day=9),
+    )
+    visitor = visit(app.build(context_of(store)), "compare")
+    assert "steady · version 1.0 (2 tasks), then version 2.0 (2) Simulated The model changed too" in text(visitor)
+    assert scales_of(visitor) == [[25, 216_000]] * 2
+
+
+def test_compare_draws_the_tasks_of_a_side_that_ran_under_an_earlier_trigger(store):
+    add(store, replace(STEADY, steps=30, trigger_tokens=36_000), 5)
+    add(store, replace(STEADY, steps=25), 5, seed=2, start=START.replace(day=9))
+    add(store, replace(STEADY, version="2.0"), 1, seed=3, start=START.replace(day=16))
+    [(steps, context), _] = scales_of(visit(app.build(context_of(store)), "compare", by="version"))
+    assert steps == 30
+    assert context > 34_000
+
+
+def test_a_bill_with_a_part_missing_is_at_least_on_every_page(store):
+    sessions = (Claude(name).steps(*range(10_000, 170_000, 10_000)).compact().steps(20_000) for name in "abc")
+    main = app.build(context_of(add_sessions(store, *sessions)))  # which do not record their summarisers
+    bill = f"at least {dollars(report_of(store).decisions[0].cost_usd)}"
+    assert f"Where the money went {bill}" in text(visit(main))
+    assert f"{bill} recorded" in text(visit(main, "trigger"))
+    assert f"Saving, of {bill}" in text(visit(main, "waste"))
+
+
+def test_the_trends_are_those_of_the_most_used_model_though_a_newer_one_leads(store):
+    add(store, STEADY, 4)
+    add(store, replace(STEADY, model="claude-opus-4-5", steps=70), 1, seed=2, start=START.replace(day=7))
+    assert report_of(store).decisions[0].models == ["claude-opus-4-5", "claude-sonnet-4-5"]
+    assert "Compactions per task 1.00 over 4 tasks" in text(visit(app.build(context_of(store))))
 
 
 def without(name):

@@ -166,8 +166,9 @@ def _levers(page: Page, leader: AgentResults) -> None:
     if not levers:
         ui.empty(f"No lever can be priced. {wording.decision.reason(decision)}")
         return
-    header = ("Lever", f"Saving, of {dollars(decision.advice.actual_cost_usd)}", "Likely")
-    ui.write(ui.tag("div", "levers", ui.table(header, map(row, levers))))
+    bill = dollars(decision.advice.actual_cost_usd, at_least=decision.cost_is_partial)
+    table = ui.table(("Lever", f"Saving, of {bill}", "Likely"), map(row, levers), labels=("", "Saving", "Likely"))
+    ui.write(ui.tag("div", "levers", table))
 
 
 def _repeats(tables: Tables) -> None:

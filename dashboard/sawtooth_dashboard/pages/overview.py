@@ -52,7 +52,9 @@ def show(page: Page) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         ui.section("Figures and their trends", "These cover the whole period, under any trigger.")
         models = {label_of(own): own for own in page.results.agents}
-        chosen = url.choice("Trends of", "trends", list(models), default=label_of(leader), hide_label=True, width=400)
+        # The model that leads a decision may be new, with too few tasks for a trend.
+        usual = wording.agent.label(leader.health.agent, grounds.most_used_model)
+        chosen = url.choice("Trends of", "trends", list(models), default=usual, hide_label=True, width=400)
     _figures(models[chosen])
 
 

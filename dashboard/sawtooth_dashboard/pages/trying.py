@@ -63,18 +63,20 @@ def _penalty(grounds: Grounds) -> Decision:
 
 
 def _figures(grounds: Grounds, choice: Choice) -> None:
-    advice, predicted = grounds.decision.advice, choice.prediction
+    decision, advice, predicted = grounds.decision, grounds.decision.advice, choice.prediction
     assert predicted
     saving, actual, priced = predicted.saving_usd, advice.actual_cost_usd, int(grounds.setting.tasks["is_priced"].sum())
-    tasks = f"All {counted(priced, 'task')}" if priced == grounds.decision.tasks else f"The {priced:,} with a price"
+    noun = "session" if decision.is_coding_agent else "task"
+    tasks = f"All {counted(priced, noun)}" if priced == decision.tasks else f"The {priced:,} with a price"
+    bill, recorded = (dollars(usd, at_least=decision.cost_is_partial) for usd in (predicted.cost_usd, actual))
     ui.facts(
-        ui.fact(
-            f"{tasks} at {tokens(choice.trigger_tokens)}", dollars(predicted.cost_usd), f"{dollars(actual)} recorded"
-        ),
+        ui.fact(f"{tasks} at {tokens(choice.trigger_tokens)}", bill, f"{recorded} recorded"),
         ui.fact(
             "Saving" if saving >= 0 else "Extra cost",
             dollars(abs(saving)) + (f", or {percent(abs(saving) / actual)}" if actual else ""),
-            f"likely {wording.advice.saving_range(predicted.least_saving_usd, predicted.most_saving_usd)}",
+            f"likely {wording.advice.saving_range(predicted.least_saving_usd, predicted.most_saving_usd)}"
+            if choice.trigger_tokens != decision.policy.fires_at
+            else "move the trigger to see one",
         ),
         ui.fact("Compactions", f"{predicted.compactions:,}", f"{advice.actual_compactions:,} recorded"),
     )

@@ -44,6 +44,10 @@ class Grounds:
     def tables(self) -> Tables:
         return self.setting.set_ups.tables.where(pl.col("task_id").is_in(self.setting.tasks["task_id"].implode()))
 
+    @property
+    def most_used_model(self) -> str | None:
+        return max(self.setting.current, key=lambda own: len(own.tables.tasks)).model
+
     @cached_property
     def levers(self) -> list[Lever]:
         return find_levers(self.setting, self.decision)
