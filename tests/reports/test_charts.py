@@ -17,6 +17,7 @@ from browsing import LATE, add, report_of
 from building import agent, analyse, chat
 from prompting import growing, step
 from sawtooth_analysis import loading
+from sawtooth_analysis.advice import waste
 from sawtooth_analysis.advice.views import curves, ledger, timeline
 from sawtooth_analysis.advice.views.spending import find_spending
 from sawtooth_analysis.options import Options
@@ -42,7 +43,7 @@ def each_task(everything):
 
 
 def svg(chart):
-    return vl_convert.vegalite_to_svg(chart.properties(width=600).to_dict(), allowed_base_urls=[])
+    return vl_convert.vegalite_to_svg(chart.properties(width=600).to_dict(validate=True), allowed_base_urls=[])
 
 
 def labels(drawn):
@@ -139,6 +140,19 @@ def test_a_long_pause_is_drawn_with_its_length(analysed):
 def test_the_counts_under_the_buckets_add_up_to_the_tasks(analysed):
     said = labels(svg(charts.success_by_context(analysed[1].success_by_context)))
     assert sum(int(label.split()[0]) for label in said if re.fullmatch(r"\d+ tasks?", label)) == 12
+
+
+def test_the_small_charts_are_valid_and_name_their_axes(analysed):
+    everything, task = analysed[0], each_task(analysed[0])[0]
+    leader = Results(Options(), everything, Selection()).leaders[0]
+    agent = leader.grounds.setting.leader
+    drawn = {
+        "Calls that go wrong": charts.trouble_by_context(leader.grounds.trouble_by_context),
+        "Needless repeats": charts.repeats(waste.repeats_by_step(agent.tool_calls), agent.rework),
+        "Mar 2": charts.trend(leader.trend, "cost_per_task"),
+        "Cost so far": task_charts.spending(timeline.spending(task, "main")),
+    }
+    assert [name for name, chart in drawn.items() if name not in labels(svg(chart))] == []
 
 
 def test_a_timeline_adds_up_to_the_tasks_own_figures(analysed):

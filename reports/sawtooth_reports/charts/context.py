@@ -32,7 +32,7 @@ def task_curves(
         alt.Chart(curves.outline).mark_area(color=theme.CONTEXT, opacity=0.07).encode(*axes),
         alt.Chart(curves.sample)
         .mark_line(color=theme.CONTEXT, opacity=0.25 if curves.tasks > 20 else 0.5, strokeWidth=0.8)
-        .encode(*axes, detail="task_id:N"),
+        .encode(*axes, alt.Detail("task_id:N")),
         alt.Chart(curves.example).mark_line(color=theme.CONTEXT, strokeWidth=2, point=is_dot).encode(*axes),
         *levels(policy, top, height, ("set to", recommended)),
         height=height,

@@ -32,10 +32,10 @@ def success_by_context(buckets: Sequence[ContextBucket], basis: str = "final", *
     return layered(
         base.mark_circle(color=theme.CONTEXT, size=80, opacity=1).encode(y),
         base.mark_rule(color=theme.CONTEXT, strokeWidth=6, opacity=0.3, strokeCap="round").encode(
-            y="low:Q", y2="high:Q"
+            alt.Y("low:Q"), alt.Y2("high:Q")
         ),
         base.mark_text(color=theme.CONTEXT, align="left", dx=8, fontSize=11, fontWeight=600).encode(
-            y="share:Q", text="Share:N"
+            alt.Y("share:Q"), alt.Text("Share:N")
         ),
         height=height,
     )
@@ -49,7 +49,7 @@ def trouble_by_context(buckets: pl.DataFrame, *, height: int = 260) -> Chart:
     y = _share_axis("share", largest(buckets["troubled"] / buckets["calls"]), "Calls that go wrong")
     return layered(
         base.mark_bar(color=theme.REPEATED, cornerRadiusEnd=3, width=alt.RelativeBandSize(0.6)).encode(y),
-        base.mark_text(color=theme.REPEATED, dy=-8, fontSize=11, fontWeight=600).encode(y, text="Share:N"),
+        base.mark_text(color=theme.REPEATED, dy=-8, fontSize=11, fontWeight=600).encode(y, alt.Text("Share:N")),
         height=height,
     )
 
@@ -95,10 +95,10 @@ def repeats(by_step: pl.DataFrame, rework: Rework | None, *, height: int = 220) 
     ]
     if rework:
         usual = {"rate": rework.rate_otherwise, "label": f"otherwise {percent(rework.rate_otherwise)}"}
-        line = alt.Chart({"values": [usual]}).encode(y="rate:Q")
+        line = alt.Chart({"values": [usual]}).encode(alt.Y("rate:Q"))
         layers += [
             line.mark_rule(color=theme.NEUTRAL, strokeDash=[4, 3], strokeWidth=1.5),
-            line.mark_text(color=theme.NEUTRAL, align="left", x="width", dx=6, fontSize=12).encode(text="label:N"),
+            line.mark_text(color=theme.NEUTRAL, align="left", x="width", dx=6, fontSize=12).encode(alt.Text("label:N")),
         ]
     return layered(*layers, height=height)
 
@@ -117,13 +117,12 @@ def trend(periods: pl.DataFrame, name: str, *, height: int = 90) -> Chart:
     is_hourly = (periods["period"].dt.hour() > 0).any()
     label = f"utcFormat(datum.value, '{'%a %H:%M' if is_hourly else '%b %-d'}')"
     axis = alt.Axis(values=ends, labelExpr=label, labelFlush=True, grid=False)
-    base = alt.Chart(rows).encode(
-        alt.X("time:Q", title=None, scale=alt.Scale(zero=False, nice=False), axis=axis), alt.Y("value:Q", axis=None)
-    )
+    times = alt.Chart(rows).encode(alt.X("time:Q", title=None, scale=alt.Scale(zero=False, nice=False), axis=axis))
+    base = times.encode(alt.Y("value:Q", axis=None))
     return layered(
         base.mark_area(color=theme.CONTEXT, opacity=0.12),
         base.mark_line(color=theme.CONTEXT, strokeWidth=1.5),
         base.mark_circle(color=theme.CONTEXT, size=8, opacity=1),
-        base.mark_rule(opacity=0, strokeWidth=10).encode(y=alt.value(0), tooltip=tips("From", "Value", "Tasks")),
+        times.mark_rule(opacity=0, strokeWidth=10).encode(tooltip=tips("From", "Value", "Tasks")),
         height=height,
     )

@@ -55,14 +55,14 @@ def saving_by_compactions(
     if_wide = alt.expr(f"width < {_NARROW_PIXELS} ? 0 : 1")
     return layered(
         base.mark_rule(color=theme.CONTEXT, strokeWidth=5, opacity=0.18, strokeCap="round").encode(
-            y="low:Q", y2="high:Q"
+            alt.Y("low:Q"), alt.Y2("high:Q")
         ),
-        base.mark_line(color=theme.CONTEXT, strokeWidth=1.5).encode(order="trigger:Q"),
+        base.mark_line(color=theme.CONTEXT, strokeWidth=1.5).encode(alt.Order("trigger:Q")),
         base.mark_circle(color=theme.CONTEXT, size=40, opacity=1),
         *_break_even(rows, advice.penalty_usd),
         alt.Chart(plain)
         .mark_text(color=theme.NEUTRAL, dy=12, dx=alt.expr("15 * datum.side"), fontSize=11, opacity=if_wide)
-        .encode(x, y, text="Trigger:N"),
+        .encode(x, y, alt.Text("Trigger:N")),
         _marked(pl.DataFrame(marked, ["extra", "saving", "name", "colour"], orient="row")),
         base.mark_circle(size=300, opacity=0).encode(tooltip=tips("Trigger", "Saving", "Likely", "Compactions")),
         height=height,
@@ -74,7 +74,7 @@ def _marked(points: pl.DataFrame) -> alt.Chart:
     scale = alt.Scale(domain=points["name"].to_list(), range=points["colour"].to_list())
     legend = alt.Legend(orient="top", title=None, labelFontWeight=600)
     dots: alt.Chart = alt.Chart(points).mark_circle(size=150, opacity=1)
-    return dots.encode(alt.Color("name:N", scale=scale, legend=legend), x="extra:Q", y="saving:Q")
+    return dots.encode(alt.Color("name:N", scale=scale, legend=legend), alt.X("extra:Q"), alt.Y("saving:Q"))
 
 
 def _spread(rows: pl.DataFrame, marked: list[int | None]) -> list[int]:
@@ -102,7 +102,7 @@ def _break_even(rows: pl.DataFrame, penalty_usd: float | None) -> list[alt.Chart
     first, last = pl.max_horizontal(extra.min(), low).clip(upper_bound=0), pl.min_horizontal(extra.max(), high).clip(0)
     ends = [{"extra": end, "saving": end * penalty_usd} for end in rows.select(first=first, last=last).row(0)]
     line = alt.Chart({"values": ends}).mark_line(color=theme.NEUTRAL, strokeDash=RECOMMENDED_DASH, strokeWidth=1.5)
-    return [line.encode(x="extra:Q", y="saving:Q")]
+    return [line.encode(alt.X("extra:Q"), alt.Y("saving:Q"))]
 
 
 def ledger_over_time(periods: pl.DataFrame, *, height: int = 260) -> Chart:

@@ -1,4 +1,7 @@
-"""What the charts share: axes, tooltips, and the lines for window and trigger."""
+"""What the charts share: axes, tooltips, and the lines for window and trigger.
+
+Channels are written as `alt.Y("size:Q")`. For `y="size:Q"`, Altair indexes its whole schema each time.
+"""
 
 from collections.abc import Callable, Collection
 from typing import Any, cast
@@ -11,7 +14,6 @@ from sawtooth_reports import theme
 from sawtooth_reports.wording.money import ORIGINS
 from sawtooth_reports.words import tokens
 
-Chart = alt.LayerChart
 TRIGGER_DASH, RECOMMENDED_DASH = [8, 3], [2, 3]
 DOLLAR_LABELS = "format(datum.value, datum.value % 1 == 0 ? '$,d' : abs(datum.value) < 0.1 ? '$.4~f' : '$,.2f')"
 TOKEN_LABELS = "replace(format(datum.value, '~s'), 'G', 'B')"
@@ -23,10 +25,16 @@ _LABEL_PIXELS = 14
 _AXIS_PIXELS = 70  # of a chart's height that axis and legend may take
 
 
+class Chart(alt.LayerChart):
+    def to_dict(self, validate: bool = False, **more: Any) -> dict[str, Any]:
+        """The check against Vega-Lite's schema takes much of a page's time, so it is left to the tests."""
+        return super().to_dict(validate, **more)
+
+
 def layered(*layers: alt.Chart, height: int) -> Chart:
     """The layers share their axes. Each has its own colours, shapes and dashes, and so its own legend."""
     own = alt.ScaleResolveMap(color="independent", shape="independent", strokeDash="independent")
-    return cast(Chart, alt.layer(*layers, height=height, resolve=alt.Resolve(scale=own)))
+    return Chart(layer=layers, height=height, resolve=alt.Resolve(scale=own))
 
 
 def worded(column: str, show: Callable[[Any], str]) -> pl.Expr:
@@ -89,8 +97,10 @@ def levels(policy: Policy, top: float, height: int, other: tuple[str, int | None
     for size, name, colour, dash in sorted(known, reverse=True):
         if size <= top:
             rule = alt.Chart({"values": [{"level": size}]}).mark_rule(color=colour, strokeDash=dash, strokeWidth=1.5)
-            lines.append(rule.encode(y="level:Q"))
+            lines.append(rule.encode(alt.Y("level:Q")))
         labels.append({"at": min(size, free), "label": f"{name} {tokens(size)}{' ↑' * (size > top)}", "colour": colour})
         free = min(size, free) - gap
     text = alt.Chart({"values": labels}).mark_text(align="left", x="width", dx=6, fontSize=12, fontWeight=600)
-    return [*lines, text.encode(y="at:Q", text="label:N", color=alt.Color("colour:N", scale=None))] if labels else []
+    return (
+        [*lines, text.encode(alt.Y("at:Q"), alt.Text("label:N"), alt.Color("colour:N", scale=None))] if labels else []
+    )

@@ -72,7 +72,7 @@ def sawtooth(
         _stack(drawn, top).encode(x),
         alt.Chart(rows)
         .mark_line(color=theme.CONTEXT, strokeWidth=1.2, point=has_dots and {"color": theme.CONTEXT})
-        .encode(x, y="context_tokens:Q"),
+        .encode(x, alt.Y("context_tokens:Q")),
         *levels(policy, top, height),
         alt.Chart(steps.select("step").filter(step.eq_missing(picked)))
         .mark_rule(color=theme.NEUTRAL, strokeWidth=2)
@@ -80,7 +80,10 @@ def sawtooth(
         alt.Chart(rows)
         .mark_rect(opacity=0, clip=True, cursor="pointer")
         .encode(
-            alt.X("left:Q"), alt.X2("right:Q"), description="about:N", tooltip=tips("Step", "Context", "Cached", "Cost")
+            alt.X("left:Q"),
+            alt.X2("right:Q"),
+            alt.Description("about:N"),
+            tooltip=tips("Step", "Context", "Cached", "Cost"),
         ),
         *_compactions(compactions),
         *_pauses(timeline.pauses(steps), len(steps)),
@@ -118,14 +121,14 @@ def _pauses(pauses: pl.DataFrame, steps: int) -> list[alt.Chart]:
         short=pl.col("Pause").str.replace("minutes", "min"),
     )
     legend = alt.Legend(**_LEGEND, symbolType="stroke", symbolStrokeColor=theme.NEUTRAL)
-    at = alt.Chart(rows).encode(alt.X("at:Q"), description="about:N", tooltip=tips("Pause"))
+    at = alt.Chart(rows).encode(alt.X("at:Q"), alt.Description("about:N"), tooltip=tips("Pause"))
     return [
         at.mark_rule(color=theme.NEUTRAL, strokeWidth=1.2, opacity=0.8, cursor="pointer").encode(
             alt.StrokeDash("kind:N", scale=alt.Scale(range=[[1, 3]]), legend=legend)
         ),
         at.transform_filter(alt.FieldOneOfPredicate("step", named))
         .mark_text(color=theme.NEUTRAL, baseline="top", y=-_LANE_PIXELS, fontSize=11, cursor="pointer")
-        .encode(text="short:N"),
+        .encode(alt.Text("short:N")),
     ]
 
 
@@ -146,7 +149,7 @@ def _compactions(compactions: pl.DataFrame) -> list[alt.Chart]:
         .encode(alt.X("at:Q"), alt.StrokeDash("kind:N", scale=scale, legend=legend)),
         alt.Chart(rows)
         .mark_rule(opacity=0, strokeWidth=_LANE_PIXELS, clip=True, cursor="pointer")
-        .encode(alt.X("at:Q"), description="about:N", tooltip=[alt.Tooltip("kind:N", title="Event")]),
+        .encode(alt.X("at:Q"), alt.Description("about:N"), tooltip=[alt.Tooltip("kind:N", title="Event")]),
     ]
 
 
@@ -173,7 +176,7 @@ def _events(events: pl.DataFrame) -> list[alt.Chart]:
             alt.X("step:Q"),
             alt.Color("event:N", scale=alt.Scale(domain=names, range=colours), legend=alt.Legend(**_LEGEND)),
             alt.Shape("event:N", scale=alt.Scale(domain=names, range=shapes), legend=alt.Legend(**_LEGEND)),
-            description="about:N",
+            alt.Description("about:N"),
             tooltip=[alt.Tooltip("event:N", title="Event"), alt.Tooltip("count:Q", title="Count")],
         )
     ]
