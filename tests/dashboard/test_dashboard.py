@@ -233,7 +233,10 @@ def test_the_evidence_shows_a_trials_arms(store):
 
 def test_the_ledger_gives_the_reports_sums_and_follows_one_origin_down_to_the_tasks(main, two_agents):
     report, tables = report_of(two_agents), loading.load(two_agents, Options())
-    assert f"Spent {dollars(report.spend.cost_usd)} on 33 tasks" in text(visit(main, "waste"))
+    whole = text(visit(main, "waste"))
+    assert f"Spent {dollars(report.spend.cost_usd)} on 33 tasks" in whole
+    assert re.findall(r"What would save money in (\w+)", whole) == ["late"]
+    assert "What would save money in steady" in text(visit(main, "waste", show="steady on claude-sonnet-4-5"))
     said = text(visit(main, "waste", show="late on claude-sonnet-4-5", origin="tool_result:read_file"))
     assert f"Spent {dollars(report.decisions[0].cost_usd)} on 12 tasks" in said
     assert f"Compact at {tokens(report.decisions[0].trigger_tokens)} It means" in said

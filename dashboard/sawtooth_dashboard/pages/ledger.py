@@ -23,7 +23,6 @@ from sawtooth_reports import charts, theme, wording
 from sawtooth_reports.words import dollars, percent
 
 _ORIGINS, _ROWS = 10, 8
-_AGENTS_WITH_LEVERS = 3  # at a time, as each takes several replays
 
 
 def show(page: Page) -> None:
@@ -37,14 +36,12 @@ def show(page: Page) -> None:
         with st.container(border=True):
             _origins(ledger)
         _parts(page, tables, ledger)
-    leaders = [leader] if leader else page.results.leaders
-    for own in leaders[:_AGENTS_WITH_LEVERS]:
-        with st.container(border=True):
-            _levers(page, own)
-    if len(leaders) > _AGENTS_WITH_LEVERS:
-        ui.write(ui.aside("For the levers of another agent, choose it at the top."))
+    levers = st.container()
     with st.container(border=True):
         _repeats(tables)
+    if page.results.leaders:  # last, and for one decision, as the levers take dozens of replays
+        with levers.container(border=True):
+            _levers(page, leader or page.results.leaders[0])
 
 
 def _header(page: Page, tables: Tables, ledger: Ledger | None) -> None:
@@ -160,7 +157,8 @@ def _levers(page: Page, leader: AgentResults) -> None:
 
     decision = leader.grounds.decision
     covers = wording.decision.covers(decision)
-    ui.heading(f"What would save money in {page.name_of(leader)}", covers, wording.levers.ALONE)
+    others = "For another agent's levers, choose it at the top." * (len(page.results.leaders) > 1)
+    ui.heading(f"What would save money in {page.name_of(leader)}", covers, wording.levers.ALONE, others)
     with st.spinner("Replaying the tasks"):
         levers = leader.grounds.levers
     if not levers:

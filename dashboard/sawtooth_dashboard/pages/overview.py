@@ -25,7 +25,7 @@ _FIGURES = ("compactions_per_task", "cost_per_task", "long_task_success_rate", "
 
 def show(page: Page) -> None:
     report, leader = page.results.report, page.leader or page.results.leaders[0]
-    grounds, alerts = leader.grounds, outline.other_alerts(report)
+    alerts = outline.other_alerts(report)
     with st.container(gap="xsmall"):
         ui.write(
             *(
@@ -37,6 +37,7 @@ def show(page: Page) -> None:
             *_tabs(page, leader),
         )
     _decision(page, leader)
+    grounds = leader.grounds  # only now, as they take a while on a large store
     with st.container(border=True, gap="xxsmall"):
         _sawtooth(grounds)
     _ledger(leader)
@@ -87,7 +88,8 @@ def _tabs(page: Page, chosen: AgentResults) -> list[ui.Html | None]:
 
 
 def _decision(page: Page, leader: AgentResults) -> None:
-    decision = leader.grounds.decision
+    decision = leader.health.decision
+    assert decision
     choice = decision.choice if decision.moves_trigger else None
     if choice and choice.prediction:
         risk = wording.decision.price(decision, choice) + " Try it on part of the traffic first." * decision.needs_trial
