@@ -30,6 +30,11 @@ def trace_file(folder, agent, tasks, *, seed=1, start=START, edit=lambda text: t
     return path
 
 
+def without(name):
+    """An `edit` that hides an attribute."""
+    return lambda text: text.replace(name, "other")
+
+
 def add(store, agent, tasks, **how):
     store.folder.mkdir(exist_ok=True)
     with Loader(store) as loader:

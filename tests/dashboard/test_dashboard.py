@@ -1,12 +1,10 @@
 """The pages, run by AppTest over real stores of simulated tasks."""
 
-import gzip
 import html
 import io
 import json
 import re
 import time
-import zipfile
 from dataclasses import replace
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
@@ -21,12 +19,12 @@ from browsing import (
     add,
     add_sessions,
     context_of,
-    finished,
     markup,
     report_of,
     text,
     trace_file,
     visit,
+    without,
 )
 from sawtooth_analysis import live, loading
 from sawtooth_analysis.advice import health
@@ -44,14 +42,6 @@ from sawtooth_samples import write_demo
 from transcribing import Claude
 
 pytestmark = pytest.mark.slow
-
-# 3,500 tokens and 1,700 more at each step: step 10 sends 18,800, and step 11 would pass the trigger.
-
-
-@pytest.fixture
-def store(tmp_path):
-    with Store(tmp_path / "store") as opened:
-        yield opened
 
 
 @pytest.fixture(scope="module")
@@ -172,6 +162,7 @@ def test_a_running_task_is_not_named_after_its_sub_agent_and_its_trace_id_finds_
 
 
 def test_a_task_shows_its_largest_step_and_its_compaction(main, two_agents):
+    """3,500 tokens and 1,700 more at each step: step 10 sends 18,800, and step 11 would pass the trigger."""
     task_id = loading.load(two_agents, Options()).tasks.filter(version="2.0")["task_id"][0]
     said = text(visit(main, "tasks", task=task_id))
     assert "Steps 15 Peak context 19k Compactions 1" in said
@@ -311,10 +302,6 @@ def test_the_trends_are_those_of_the_most_used_model_though_a_newer_one_leads(st
     assert "Compactions per task 1.00 over 4 tasks" in text(visit(app.build(context_of(store))))
 
 
-def without(name):
-    return lambda text: text.replace(name, "other")
-
-
 THIN_DATA = {
     "no outcomes": (STEADY, 5, without("task.success"), "trigger", "No task has both an outcome"),
     "no prices": (replace(STEADY, model="home-made"), 5, str, "trigger", "not in the traces or price list"),
@@ -367,67 +354,6 @@ def test_a_summary_without_its_call_costs_at_least_the_new_cache(store):
     assert f"at least {dollars(tables.compactions['rewrite_cost_usd'][0])}" in said
     assert "the summariser's call is not in the traces" in said
     assert "at least $" in text(visit(app.build(context_of(store)), "trigger"))
-
-
-def test_each_uploaded_file_gets_its_own_result_with_the_total_and_the_failures_first(store, tmp_path):
-    good = trace_file(tmp_path, STEADY, 4).read_bytes()
-    packed = gzip.compress(good)
-    files = {
-        "good.jsonl": good,
-        "torn.jsonl": b'{"resourceSpans": [oops\n' + good,
-        "half.jsonl": good[: len(good) * 5 // 8],
-        "half.jsonl.gz": packed[: len(packed) * 5 // 8],
-        "web.jsonl": re.sub(rb"gen_ai|chat|invoke_agent|execute_tool", b"web", good),
-        "notes.txt": b"hello\n",
-    }
-    visitor = visit(app.build(context_of(store)), "data")
-    visitor.file_uploader[0].set_value([(*file, "text/plain") for file in files.items()])
-    said = text(finished(visitor))
-    assert re.match(r"Read \d+ spans from 6 files; \d+ new. Not loaded: 1 Partly loaded: 3 No model calls: 1 Loa", said)
-    assert re.findall(r"(Not loaded|Partly loaded|No model calls|Loaded) (\S+): \d", said) == [
-        ("Not loaded", "notes.txt"),
-        *(("Partly loaded", name) for name in ("torn.jsonl", "half.jsonl", "half.jsonl.gz")),
-        ("No model calls", "web.jsonl"),
-        ("Loaded", "good.jsonl"),
-    ]
-    assert re.search(r"torn.jsonl: (\d+) spans torn.jsonl, line 1.* good.jsonl: \1 spans", said)
-
-
-def test_an_uploaded_archive_gets_a_result_for_each_member(store, tmp_path):
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-        archive.write(trace_file(tmp_path, STEADY, 2), "week/good.jsonl")
-        archive.writestr("week/notes.txt", "hello")
-    visitor = visit(app.build(context_of(store)), "data")
-    visitor.file_uploader[0].set_value(("runs.zip", packed.getvalue(), "application/zip"))
-    assert re.search(r"Read (\d+) spans from 2 files.* Not loaded runs.zip/week/notes.txt.* Loaded runs.zip/week/good.jsonl: \1 spans", text(finished(visitor)))  # fmt: skip
-
-
-def test_outcomes_under_another_column_load_once_it_is_named(store):
-    add(store, STEADY, 2, edit=without("task.success"))
-    task_id = loading.load(store, Options()).tasks["task_id"][0]
-    visitor = visit(app.build(context_of(store)), "data")
-    visitor.file_uploader[1].set_value(("marks.csv", f"task_id,won\n{task_id},true\n".encode(), "text/csv"))
-    assert "Not loaded marks.csv" in text(finished(visitor))
-    visitor.text_input[0].input("won")
-    assert "1 matched a task" in text(finished(visitor))
-    assert "1 of 2 tasks lack outcomes" in text(visitor)
-    assert "steady Simulated claude-sonnet-4-5 2 1 " in text(visitor)
-
-
-def test_a_pass_mark_holds_for_one_file_and_an_outcome_can_be_removed(store):
-    task_id = loading.load(add(store, STEADY, 1), Options()).tasks["task_id"][0]
-    visitor = visit(app.build(context_of(store)), "data")
-
-    def upload(score):
-        visitor.file_uploader[1].set_value(("marks.csv", f"task_id,success\n{task_id},{score}".encode(), "text/csv"))
-        return text(finished(visitor))
-
-    visitor.number_input[0].set_value(7).run()
-    assert "None reaches the pass mark marks.csv: Stored 1 outcome with a pass mark of 7" in upload(3)
-    assert re.search("Loaded marks.csv: Stored 1 outcome: .* Of the 1 task, 1 passed", upload(1))
-    visitor.text_input[1].input(task_id)
-    visitor.button[0].click()
-    assert "Removed 1 outcome." in text(finished(visitor))
 
 
 def test_past_reports_are_listed_newest_first(store):

@@ -13,17 +13,10 @@ from sawtooth_analysis.options import Options
 from sawtooth_dashboard import app
 from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.rows import to_rows
-from sawtooth_ingest.store import Store
 
 pytestmark = pytest.mark.slow
 
 RULE = "never contact the customer"
-
-
-@pytest.fixture
-def store(tmp_path):
-    with Store(tmp_path / "store") as opened:
-        yield opened
 
 
 def page(store, *children, loaded=(), watch=()):
