@@ -57,12 +57,22 @@ def main(two_agents):
     return app.build(context_of(two_agents))
 
 
+@pytest.fixture(scope="module")
+def tables(two_agents):
+    return loading.load(two_agents, Options())
+
+
+@pytest.fixture(scope="module")
+def report(two_agents):
+    return report_of(two_agents)
+
+
 def listed(visitor):
     return re.findall(r"task-\w+", text(visitor))
 
 
-def test_the_overview_leads_with_the_worst_agent_and_its_evidence_has_all_of_the_reports_lines(main, two_agents):
-    said, report = text(visit(main)), report_of(two_agents)
+def test_the_overview_leads_with_the_worst_agent_and_its_evidence_has_all_of_the_reports_lines(main, report):
+    said = text(visit(main))
     late, steady = report.agents
     page = outline(report)
     assert f"Compact at {tokens(late.advised_tokens)} Trigger too high {wording.decision.reason(late.decision)}" in said
@@ -134,17 +144,17 @@ def test_the_list_puts_failures_first_and_can_be_searched(main):
     assert len(listed(visit(main, "tasks", search="STEADY 2.0"))) == 11
 
 
-def test_the_list_is_sorted_and_paged_by_the_url(main, two_agents, monkeypatch):
+def test_the_list_is_sorted_and_paged_by_the_url(main, tables, monkeypatch):
     monkeypatch.setattr(tasks_page, "_ROWS", 5)
-    dearest = loading.load(two_agents, Options()).tasks.sort("cost_usd", descending=True)["task_id"]
+    dearest = tables.tasks.sort("cost_usd", descending=True)["task_id"]
     assert listed(visit(main, "tasks", sort="-cost", page="2")) == list(dearest[5:10])
 
 
-def test_a_tasks_trigger_does_not_depend_on_the_filters(main, two_agents):
-    task_id = loading.load(two_agents, Options()).tasks.filter(agent="late").sort("steps")["task_id"][0]
+def test_a_tasks_trigger_does_not_depend_on_the_filters(main, tables, report):
+    task_id = tables.tasks.filter(agent="late").sort("steps")["task_id"][0]
     drawn = (visit(main, "tasks", task=task_id, **only).get("vega_lite_chart")[0] for only in ({}, {"agent": "steady"}))
     whole, filtered = (re.findall(r"trigger \d+k", str(chart.proto)) for chart in drawn)
-    assert whole == filtered == [f"trigger {tokens(report_of(two_agents).agents[0].policy.fires_at)}"]
+    assert whole == filtered == [f"trigger {tokens(report.agents[0].policy.fires_at)}"]
 
 
 def test_a_running_task_is_not_named_after_its_sub_agent_and_its_trace_id_finds_it_later(store, tmp_path):
@@ -161,9 +171,9 @@ def test_a_running_task_is_not_named_after_its_sub_agent_and_its_trace_id_finds_
     assert text(visit(app.build(context_of(store)), "tasks", task=spans[0]["traceId"])).startswith(task_id)
 
 
-def test_a_task_shows_its_largest_step_and_its_compaction(main, two_agents):
+def test_a_task_shows_its_largest_step_and_its_compaction(main, tables):
     """3,500 tokens and 1,700 more at each step: step 10 sends 18,800, and step 11 would pass the trigger."""
-    task_id = loading.load(two_agents, Options()).tasks.filter(version="2.0")["task_id"][0]
+    task_id = tables.tasks.filter(version="2.0")["task_id"][0]
     said = text(visit(main, "tasks", task=task_id))
     assert "Steps 15 Peak context 19k Compactions 1" in said
     assert "Step 10, the largest" in said
@@ -171,8 +181,8 @@ def test_a_task_shows_its_largest_step_and_its_compaction(main, two_agents):
     assert "A compaction followed, from 19k tokens to 5.5k." in said
 
 
-def test_a_sub_agents_thread_can_be_drawn(main, two_agents):
-    steps = loading.load(two_agents, Options()).steps
+def test_a_sub_agents_thread_can_be_drawn(main, tables):
+    steps = tables.steps
     task_id, thread = steps.filter(steps["thread"] != "main").select("task_id", "thread").row(0)
     assert "This thread alone" in text(visit(main, "tasks", task=task_id, thread=thread))
 
@@ -181,8 +191,8 @@ def stops_of(visitor):
     return dict(json.loads(html.unescape(re.findall('data-stops="(.*?)"', markup(visitor.main))[-1])))
 
 
-def test_the_slider_starts_at_the_recommendation_and_gives_the_reports_figures(main, two_agents):
-    advice = report_of(two_agents).decisions[0]
+def test_the_slider_starts_at_the_recommendation_and_gives_the_reports_figures(main, report):
+    advice = report.decisions[0]
     visitor = visit(main, "trigger")
     assert f"All 12 tasks at {tokens(advice.trigger_tokens)}" in text(visitor)
     assert f"Saving {dollars(advice.saving_usd)}" in text(visitor)
@@ -194,10 +204,10 @@ def test_the_slider_starts_at_the_recommendation_and_gives_the_reports_figures(m
     assert f"All 12 tasks at {tokens(other.trigger_tokens)} {dollars(other.cost_usd)}" in text(visitor)
 
 
-def test_a_penalty_gives_the_advice_that_the_same_setting_gives(main, two_agents):
+def test_a_penalty_gives_the_advice_that_the_same_setting_gives(main, two_agents, report):
     options = Options(compaction_penalty_usd=50)
     stated = health.report(loading.load(two_agents, options), Selection(), options, datetime.now(UTC)).decisions[0]
-    assert stated.trigger_tokens > report_of(two_agents).decisions[0].trigger_tokens
+    assert stated.trigger_tokens > report.decisions[0].trigger_tokens
     said = text(visit(main, "trigger", penalty="50"))
     assert (
         f"compaction_penalty_usd = 50 in the settings, the advice would be: {wording.decision.answer(stated)}" in said
@@ -222,8 +232,7 @@ def test_the_evidence_shows_a_trials_arms(store):
     assert f"Cost per task {dollars(cost.before)} {dollars(cost.after)}" in said
 
 
-def test_the_ledger_gives_the_reports_sums_and_follows_one_origin_down_to_the_tasks(main, two_agents):
-    report, tables = report_of(two_agents), loading.load(two_agents, Options())
+def test_the_ledger_gives_the_reports_sums_and_follows_one_origin_down_to_the_tasks(main, tables, report):
     whole = text(visit(main, "waste"))
     assert f"Spent {dollars(report.spend.cost_usd)} on 33 tasks" in whole
     assert re.findall(r"What would save money in (\w+)", whole) == ["late"]
@@ -342,8 +351,8 @@ def test_an_empty_store_shows_the_tokens_header_the_schedules_and_past_reports(s
     assert visitor.selectbox("past").options == [name]
 
 
-def test_what_is_loaded_has_a_total(main, two_agents):
-    calls = loading.load(two_agents, Options()).tasks["llm_calls"].sum()
+def test_what_is_loaded_has_a_total(main, tables):
+    calls = tables.tasks["llm_calls"].sum()
     assert f"Total 33 33 {calls:,}" in text(visit(main, "data"))
 
 

@@ -7,16 +7,7 @@ import zipfile
 
 import pytest
 
-from browsing import (
-    STEADY,
-    add,
-    context_of,
-    finished,
-    text,
-    trace_file,
-    visit,
-    without,
-)
+from browsing import STEADY, add, context_of, finished, text, trace_file, visit, without
 from sawtooth_analysis import loading
 from sawtooth_analysis.options import Options
 from sawtooth_dashboard import app

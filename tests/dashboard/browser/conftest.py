@@ -1,6 +1,7 @@
 """Two servers and their tabs, which all the tests share, as starting one costs more than a test.
 
-No test changes the store behind `tab`. A test that stores anything takes `scratch_tab`, and looks only at its own agents.
+No test changes the store behind `tab`. One that stores anything takes `scratch_tab`, and looks only at its own agents.
+Each finds its tab on a blank page, which also costs the least while it waits.
 """
 
 import shutil
@@ -13,14 +14,14 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import building
-from browser.driving import said, see, upload
+from browser.driving import clear, said, see, upload
 from browsing import LATE, START, STEADY, add, add_sessions, trace_file
 from launching import started
 from sawtooth_ingest.store import Store
 from transcribing import Claude
 
 _PATIENCE_MS = 90_000
-_CHROMIUM = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"]
+_CHROMIUM = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 def long_session():
@@ -105,8 +106,8 @@ def tabs(server, browsers):
     @cache
     def tab_in(name):
         page = new_tab(browsers(name))
-        page.goto(f"{server.url}/tasks")
-        see(page, "Tasks, worst first")
+        page.goto(f"{server.url}/tasks?task=none")
+        see(page, "No such task")
         return page
 
     return tab_in
@@ -120,6 +121,7 @@ def browser_name():
 @pytest.fixture
 def tab(server, tabs, browser_name):
     yield from kept_to(server, tabs(browser_name))
+    clear(tabs(browser_name))
 
 
 @pytest.fixture
@@ -138,9 +140,11 @@ def welcomed(scratch, browsers, tmp_path_factory):
     upload(page, trace_file(folder, STEADY, 1), *(own.write(folder / f"{own.session}.jsonl") for own in long_session()))
     see(page, "Loaded: ")
     page.read.append(said(page))
+    clear(page)
     return page
 
 
 @pytest.fixture
 def scratch_tab(scratch, welcomed):
     yield from kept_to(scratch, welcomed)
+    clear(welcomed)

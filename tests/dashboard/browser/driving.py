@@ -40,11 +40,6 @@ def clear(tab):
     go(tab, f"/tasks?task={nothing}", nothing)
 
 
-def start_at(tab, to, words):
-    clear(tab)
-    go(tab, to, words)
-
-
 def open_page(tab, name, words):
     tab.get_by_test_id("stSidebarNavLink").filter(has_text=name).click()
     see(tab, words)

@@ -4,14 +4,14 @@ import re
 
 from playwright.sync_api import expect
 
-from browser.driving import IN_BROWSER, address, back, control, go, in_both, is_at, open_page, said, see, start_at
+from browser.driving import IN_BROWSER, address, back, control, go, in_both, is_at, open_page, said, see
 
 pytestmark = IN_BROWSER
 
 
 @in_both
 def test_the_first_screen_holds_the_decision_its_line_the_sawtooth_and_the_ledger(tab):
-    start_at(tab, "/?show=late+on+claude-sonnet-4-5", "Trigger too high")
+    go(tab, "/?show=late+on+claude-sonnet-4-5", "Trigger too high")
     trigger = re.search(r"Compact at (\d+)k", tab.locator("h1").inner_text())[1]
     chart = tab.get_by_test_id("stVegaLiteChart").first
     expect(chart).to_contain_text(f"As it ranCompacting at {trigger}k")
@@ -25,7 +25,7 @@ def test_the_first_screen_holds_the_decision_its_line_the_sawtooth_and_the_ledge
 
 @in_both
 def test_follow_the_evidence_to_a_task_and_its_step_and_move_the_sliders(tab):
-    start_at(tab, "/?agent=late", "Trigger too high")
+    go(tab, "/?agent=late", "Trigger too high")
     tab.get_by_role("link", name="See the evidence").click()
     see(tab, "What a compaction costs")
     tab.get_by_role("link", name=re.compile(r"steps, \$")).first.click()
@@ -53,7 +53,7 @@ def test_follow_the_evidence_to_a_task_and_its_step_and_move_the_sliders(tab):
 
 
 def test_after_a_change_of_trigger_the_figures_cover_the_same_tasks_everywhere(tab):
-    start_at(tab, "/?agent=moved", "Work is redone")
+    go(tab, "/?agent=moved", "Work is redone")
     extra_calls = re.search(r"about \d+ extra calls", said(tab))[0]
     tab.get_by_role("link", name="See the evidence").click()
     see(tab, "Work redone after a compaction")

@@ -9,26 +9,17 @@ from urllib.parse import urlencode
 import requests
 from playwright.sync_api import expect
 
-from browser.driving import (
-    IN_BROWSER,
-    clear,
-    first_task,
-    open_page,
-    see,
-    start_at,
-    upload,
-)
+from browser.driving import IN_BROWSER, clear, first_task, go, open_page, see, upload
 from browsing import LATE, trace_file
 
 pytestmark = IN_BROWSER
-
 
 HOSTILE = "=![a](/leak) [b](/leak) <img src=/leak> $x$ :red[c] :smile: **d**"
 
 
 def test_live_spans_appear_and_their_hostile_names_stay_text(scratch_tab, scratch, tmp_path):
     tab = scratch_tab
-    start_at(tab, f"/?{urlencode({'agent': HOSTILE})}", "No task fits the filter")
+    go(tab, f"/?{urlencode({'agent': HOSTILE})}", "No task fits the filter")
     agent = replace(LATE, name=HOSTILE, version=HOSTILE, model=f"{HOSTILE} model")
 
     def poison(text):
@@ -37,22 +28,24 @@ def test_live_spans_appear_and_their_hostile_names_stay_text(scratch_tab, scratc
     [request] = trace_file(tmp_path, agent, 1, seed=5, edit=poison).read_text().splitlines()
     requests.post(f"{scratch.url}/v1/traces", request, headers={"Content-Type": "application/json"}).raise_for_status()
 
-    def check(last_words, page=None):
-        if page:
-            open_page(tab, page, last_words)
-        see(tab, last_words)
+    def check():
         expect(tab.get_by_test_id("stMain")).to_contain_text(HOSTILE)
         expect(tab.locator("[src$='/leak'], [href$='/leak'], .katex, [data-testid=stException]")).to_have_count(0)
 
-    check("A long task has")
-    check("Context errors are", "Tasks")
+    see(tab, "A long task has")
+    check()
+    open_page(tab, "Tasks", "Context errors are")
+    check()
     first_task(tab).click()
-    check("Pays back in")
-    check("What a compaction costs", "Trigger")
-    check("part of the ledger above", "Ledger")
+    see(tab, "Pays back in")
+    check()
+    for page, last_words in (("Trigger", "What a compaction costs"), ("Ledger", "part of the ledger above")):
+        open_page(tab, page, last_words)
+        check()
     open_page(tab, "Data", "What is loaded")
     upload(tab, {"name": "$x$ :red[c] **d**.txt", "mimeType": "text/plain", "buffer": b"hello"})
-    check("$x$ :red[c] **d**.txt: 0 spans")
+    see(tab, "$x$ :red[c] **d**.txt: 0 spans")
+    check()
 
     with tab.expect_download() as table:
         tab.get_by_role("button", name="Download").click()

@@ -3,14 +3,14 @@
 import re
 from urllib.parse import urlencode
 
-from browser.driving import IN_BROWSER, address, control, said, see, start_at, upload
+from browser.driving import IN_BROWSER, address, clear, control, go, said, see, upload
 
 pytestmark = IN_BROWSER
 
 
 def test_the_labs_results_survive_a_reload_and_compare_gives_the_same_for_two_set_ups(scratch_tab, tmp_path):
     tab = scratch_tab
-    start_at(tab, "/lab?steps=10&policies=1", "How a policy works")
+    go(tab, "/lab?steps=10&policies=1", "How a policy works")
     tab.get_by_role("button", name="Tasks and prices").click()
     control(tab, "Tasks for each policy").select_option("25")
     see(tab, "the same 25 simulated tasks")
@@ -18,7 +18,8 @@ def test_the_labs_results_survive_a_reload_and_compare_gives_the_same_for_two_se
     control(tab, "Retrieval").check()
     chosen, files, costs, names = address(tab), [], [], []
     for more in ("", "&growth=8k"):
-        start_at(tab, chosen + more, "Press Run")
+        clear(tab)
+        go(tab, chosen + more, "Press Run")
         tab.get_by_role("link", name="Run", exact=True).click()
         see(tab, "succeed,")
         if more:
@@ -32,10 +33,10 @@ def test_the_labs_results_survive_a_reload_and_compare_gives_the_same_for_two_se
         files.append(tmp_path / traces.value.suggested_filename)
         traces.value.save_as(files[-1])
 
-    start_at(tab, "/data", "What is loaded")
+    go(tab, "/data", "What is loaded")
     upload(tab, *files)
     see(tab, "Loaded: 2")
     sides = {"of": names[0], "by": "agent", "before": names[0], "after": names[1]}
-    start_at(tab, f"/compare?{urlencode(sides)}", "Cost per task")
+    go(tab, f"/compare?{urlencode(sides)}", "Cost per task")
     assert costs[0] != costs[1]
     assert f"Cost per task {costs[0]} {costs[1]}" in said(tab)

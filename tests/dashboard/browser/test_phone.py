@@ -40,6 +40,7 @@ def test_a_phone_can_sort_open_and_read_a_task_by_touch(phone, server):
     see(phone, re.compile(r"Step \d+ \d{4}-"))
     expect(phone.get_by_role("cell", name="Failed").or_(phone.get_by_text("then failed")).first).to_be_visible()
     assert "A compaction followed" not in said(phone)
+    expect(chart.locator(".mark-rule line[stroke-width='2']")).to_have_count(1)  # redrawn, with the step marked
     line = chart.locator(".mark-rule line[aria-label*='compaction']").last
     x, y = line.evaluate("line => { line.scrollIntoView({block: 'center'}); const box = line.getBoundingClientRect(); return [box.x, box.y] }")  # fmt: skip
     phone.touchscreen.tap(x + 3, y + 100)

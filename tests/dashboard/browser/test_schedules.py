@@ -5,7 +5,7 @@ import shutil
 from datetime import timedelta
 from random import Random
 
-from browser.driving import IN_BROWSER, said, start_at
+from browser.driving import IN_BROWSER, go, said
 from building import START, sawing, trace
 from sawtooth.notify.scheduling import jobs
 from sawtooth.settings import Schedule, Settings
@@ -16,7 +16,7 @@ pytestmark = IN_BROWSER
 
 
 def test_a_schedule_names_its_time_zone(scratch_tab):
-    start_at(scratch_tab, "/data", re.compile(r"Next run \d+-02-29 08:00 \(UTC\)"))
+    go(scratch_tab, "/data", re.compile(r"Next run \d+-02-29 08:00 \(UTC\)"))
 
 
 def test_the_watch_names_the_runaway_tasks_that_it_told_of(scratch, scratch_tab, hook, tmp_path):
@@ -30,5 +30,5 @@ def test_the_watch_names_the_runaway_tasks_that_it_told_of(scratch, scratch_tab,
         for minutes in (0, 1):  # a new job first runs when it next comes due
             watch.tick(START + timedelta(hours=10, minutes=minutes))
     shutil.copy(watch.record.with_suffix(".last"), scratch.store_folder / "jobs")
-    start_at(scratch_tab, "/data", "Ran The watch for runaway tasks")
+    go(scratch_tab, "/data", "Ran The watch for runaway tasks")
     assert f"(UTC): Told of runaway tasks: {thrashing[0].trace_id}." in said(scratch_tab)

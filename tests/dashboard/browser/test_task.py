@@ -4,13 +4,13 @@ import re
 
 from playwright.sync_api import expect
 
-from browser.driving import IN_BROWSER, first_task, said, see, start_at
+from browser.driving import IN_BROWSER, first_task, go, said, see
 
 pytestmark = IN_BROWSER
 
 
 def test_a_session_is_found_by_its_title_and_shows_that_it_took_four_days(tab):
-    start_at(tab, "/tasks?search=basket+fix-cart+shop", "Mend the basket")
+    go(tab, "/tasks?search=basket+fix-cart+shop", "Mend the basket")
     expect(tab.get_by_role("row").nth(1)).to_contain_text(
         re.compile(r"shop · fix-cart.*2026-03-06 00:00\s+after 4 days")
     )
@@ -24,7 +24,7 @@ def test_a_session_is_found_by_its_title_and_shows_that_it_took_four_days(tab):
 
 
 def test_a_sub_agents_row_counts_its_compactions_and_opens_its_thread(tab):
-    start_at(tab, "/tasks?task=s1", "1 sub-agent run")
+    go(tab, "/tasks?task=s1", "1 sub-agent run")
     row = tab.locator(".rows tr").last
     expect(row.locator("[data-label=Compactions]")).to_have_text("1")
     row.click()

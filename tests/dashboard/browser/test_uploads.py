@@ -6,13 +6,12 @@ from dataclasses import replace
 
 from playwright.sync_api import expect
 
-from browser.driving import IN_BROWSER, open_page, said, see, start_at, upload
+from browser.driving import IN_BROWSER, go, open_page, said, see, upload
 from browsing import STEADY, trace_file
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
 
 pytestmark = IN_BROWSER
-
 
 ECHO = """() => {
     const send = WebSocket.prototype.send;
@@ -37,7 +36,7 @@ def test_the_welcome_page_gives_the_servers_address_and_takes_the_first_files(sc
 
 def test_a_load_finishes_after_the_visitor_has_left_its_page(scratch, scratch_tab, tmp_path):
     tab, files = scratch_tab, [trace_file(tmp_path, replace(STEADY, name="uploaded"), 1, seed=seed) for seed in (3, 4)]
-    start_at(tab, "/data", "What is loaded")
+    go(tab, "/data", "What is loaded")
     with Store(scratch.store_folder) as store, store.connect():  # the load has to wait for this
         upload(tab, *files)
         see(tab, "Reading file 2 of 2")
@@ -50,7 +49,7 @@ def test_a_load_finishes_after_the_visitor_has_left_its_page(scratch, scratch_ta
 def test_an_upload_that_the_server_hears_of_twice_is_loaded_once(scratch_tab, tmp_path):
     """Each message about the file is sent again while the first is being handled, as a poll may do."""
     tab = scratch_tab
-    start_at(tab, "/data", "What is loaded")
+    go(tab, "/data", "What is loaded")
     tab.evaluate(ECHO)
     for seed in (11, 12):
         upload(tab, trace_file(tmp_path, replace(STEADY, name="echoed"), 1, seed=seed))
@@ -71,7 +70,7 @@ def test_each_file_that_cannot_be_used_gets_a_next_step(scratch_tab, tmp_path):
         (tmp_path / name).write_text(content)
     with zipfile.ZipFile(tmp_path / "notes.zip", "w") as archive:
         archive.writestr("README.md", "Hello")
-    start_at(tab, "/data", "What is loaded")
+    go(tab, "/data", "What is loaded")
     upload(tab, *(tmp_path / name for name in (*files, "notes.zip")))
     see(tab, "from 4 files")
     steps = (
@@ -91,7 +90,7 @@ def test_a_sheet_with_trace_ids_and_a_sum_row_is_loaded_at_an_exact_pass_mark(sc
         loader.read_path(traces)
     [trace_id] = set(re.findall(r'"traceId":"(\w+)"', traces.read_text()))
     (sheet := tmp_path / "sheet.csv").write_text(f"task_id,success\n{trace_id},0.876\nunknown,0.9\nSum,1.776\n")
-    start_at(tab, "/data", "What is loaded")
+    go(tab, "/data", "What is loaded")
     mark = tab.get_by_placeholder("The least score")
     mark.fill("0.875")
     mark.press("Enter")
