@@ -299,7 +299,9 @@ def test_a_bill_with_a_part_missing_is_at_least_on_every_page(store):
     sessions = (Claude(name).steps(*range(10_000, 170_000, 10_000)).compact().steps(20_000) for name in "abc")
     main = app.build(context_of(add_sessions(store, *sessions)))  # which do not record their summarisers
     bill = f"at least {dollars(report_of(store).decisions[0].cost_usd)}"
-    assert f"Where the money went {bill}" in text(visit(main))
+    overview = text(visit(main))
+    assert f"Where the money went {bill}" in overview
+    assert re.search(r"Cost per task \S+ over 3 tasks, with a part missing", overview)
     assert f"{bill} recorded" in text(visit(main, "trigger"))
     assert f"Saving, of {bill}" in text(visit(main, "waste"))
 

@@ -166,6 +166,8 @@ def _figures(found: AgentResults) -> None:
         metric, figure, change = LABELS[name], figures[name], changes.get(name)
         with tiles.container(border=True, height="stretch", gap="xsmall"):
             covers = metric.lack if figure.value is None else f"over {counted(figure.tasks, 'task')}"
+            if name == "cost_per_task" and figure.value is not None and health.shortfall:
+                covers += ", with a part missing"
             ui.write(ui.fact(metric.title, metric.show(figure.value), covers))
             if change and change.before is not None:
                 ui.write(ui.aside(ui.badge(*wording.metrics.judgement(change)), f"was {metric.show(change.before)}"))
