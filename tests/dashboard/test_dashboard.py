@@ -199,6 +199,7 @@ def test_the_slider_starts_at_the_recommendation_and_gives_the_reports_figures(m
     stops = list(stops_of(visitor).values())
     assert f"{tokens(advice.today_tokens)}, as today" in stops
     assert "180k" not in stops  # too near today's 187k to be told from it
+    assert "likely $0.00" not in text(visit(main, "trigger", **{"try": str(advice.today_tokens)}))
     other = advice.advice.sweep[1]
     visitor = visit(main, "trigger", **{"try": str(other.trigger_tokens)})
     assert f"All 12 tasks at {tokens(other.trigger_tokens)} {dollars(other.cost_usd)}" in text(visitor)
