@@ -127,9 +127,9 @@ def serving(folder: Path) -> Iterator[tuple[str, Stopwatch]]:
             server.terminate()
 
 
-def send_task(tab: Page, url: str) -> None:
+def send_task(tab: Page, url: str, *, is_running: bool) -> None:
     """Posts a task of one call for the largest agent, and waits until the open Overview counts it."""
-    counted = re.search(r"([\d,]+) tasks ·", tab.get_by_test_id("stMain").inner_text())
+    counted = re.search(r"([\d,]+) tasks(?:, and (\d+) still running)? ·", tab.get_by_test_id("stMain").inner_text())
     assert counted, "the Overview does not count its tasks"
     named = {"operation.name": "chat", "agent.name": TOO_HIGH.name, "request.model": TOO_HIGH.model}
     said = {f"gen_ai.{key}": {"stringValue": value} for key, value in named.items()}
@@ -137,13 +137,15 @@ def send_task(tab: Page, url: str) -> None:
     span = {
         "traceId": uuid4().hex,
         "spanId": uuid4().hex[:16],
+        "parentSpanId": uuid4().hex[:16] if is_running else "",
         "name": "chat",
         "startTimeUnixNano": time.time_ns() - 10**9,
         "endTimeUnixNano": time.time_ns(),
         "attributes": [{"key": key, "value": value} for key, value in said.items()],
     }
     assert tab.request.post(f"{url}/v1/traces", data={"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}).ok
-    tab.get_by_text(f"{int(counted[1].replace(',', '')) + 1:,} tasks ·").wait_for(timeout=300_000)
+    finished, running = int(counted[1].replace(",", "")) + (not is_running), int(counted[2] or 0) + is_running
+    tab.get_by_text(f"{finished:,} tasks, and {running} still running ·").wait_for(timeout=300_000)
 
 
 def run(folder: Path, start_only: bool) -> None:
@@ -166,9 +168,11 @@ def run(folder: Path, start_only: bool) -> None:
             timed(tab, lambda: None, *_PAGES["Overview"])
             watch.say("From a restart to the drawn Overview")
             times = {} if start_only else browse(tab, url)
-            watch.restart()
-            send_task(tab, url)
-            watch.say("From sending a span until the Overview shows it")
+            for is_running, sent in ((True, "a span of a running task"), (False, "a finished task")):
+                time.sleep(3)  # the server rests after an analysis
+                watch.restart()
+                send_task(tab, url, is_running=is_running)
+                watch.say(f"From sending {sent} until the Overview shows it")
     print(f"{'Seconds':<26}{'first':>7}{'median':>8}{'worst':>7}")
     for name, (first, *later) in times.items():
         print(f"{name:<26}{first:>7.2f}{statistics.median(later):>8.2f}{max(later):>7.2f}")

@@ -20,6 +20,7 @@ class JobState(msgspec.Struct, frozen=True):
     title: str
     last: Run | None
     next_at: datetime
+    news: Run | None = None  # the last run that had something to say
 
     @property
     def has_failed(self) -> bool:

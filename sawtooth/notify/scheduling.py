@@ -71,12 +71,12 @@ class Job:
             self._note(Run(now, True, str(error) if is_expected else "An unexpected error. The server's log has it."))
 
     def state(self, now: datetime) -> JobState:
-        last = files.recall(self.record.with_suffix(".last"), Run)
-        return JobState(self.title, last, self._wake_at or self.next_due(now))
+        last, news = (files.recall(self.record.with_suffix(suffix), Run) for suffix in (".last", ".news"))
+        return JobState(self.title, last, self._wake_at or self.next_due(now), news)
 
-    def _note(self, run: Run) -> None:
+    def _note(self, run: Run, suffix: str = ".last") -> None:
         with suppress(OSError):  # the log has it too
-            files.save(self.record.with_suffix(".last"), msgspec.json.encode(run))
+            files.save(self.record.with_suffix(suffix), msgspec.json.encode(run))
 
     def _run_if_due(self, due: datetime, now: datetime) -> None:
         # Two servers may share a store. The one without the lock leaves the run to the other.
@@ -87,6 +87,7 @@ class Job:
             elif done is None or done < due <= now:
                 if said := self.work(due):
                     _log.info("Ran the %s. %s", self.title, said)
+                    self._note(Run(now, False, said), ".news")
                 self._note(Run(now, False, said or "There was nothing to report."))
                 files.save(self.record, msgspec.json.encode(due))
 

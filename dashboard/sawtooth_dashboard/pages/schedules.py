@@ -27,8 +27,6 @@ def _describe(job: JobState, zone: tzinfo) -> list[ui.Html]:
     if job.last is None:
         return [ui.line(ui.badge("Not yet run"), title), ui.aside(coming)]
     state = ui.badge("Failed", "critical") if job.has_failed else ui.badge("Ran", "good")
-    return [
-        ui.line(state, title),
-        ui.aside(f"{ui.when(job.last.at, zone)} ({zone}): {job.last.message}"),
-        ui.aside(coming),
-    ]
+    runs = dict.fromkeys(filter(None, (job.last, job.news)))
+    told = (ui.aside(f"{ui.when(run.at, zone)} ({zone}): {run.message}") for run in runs)
+    return [ui.line(state, title), *told, ui.aside(coming)]

@@ -25,7 +25,7 @@ def findings(trouble: Trouble) -> list[str]:
     said = [rise(own, with_context=with_context) for with_context, own in rises.items() if own.verdict == "rises"]
     calm = {"in long contexts ({} per 100k)": rises[True], "after a compaction ({})": rises[False]}
     bounds = [
-        words.format(f"at most {100 * max(own.high or 0, 0):+.1f} points")
+        words.format(f"at most {max(100 * (own.high or 0), 0.1):+.1f} points")
         for words, own in calm.items()
         if own.verdict == "no_rise"
     ]

@@ -27,8 +27,9 @@ def test_the_watch_names_the_runaway_tasks_that_it_told_of(scratch, scratch_tab,
     with Store(tmp_path) as store:
         store.add(to_rows([*healthy, *thrashing]))
         watch = jobs(store, Settings(schedules={"leap": Schedule(cron="0 8 29 2 *", notify=hook.url)}))[-1]
-        for minutes in (0, 1):  # a new job first runs when it next comes due
+        for minutes in (0, 1, 2):  # it first runs when it next comes due, and then has nothing new
             watch.tick(START + timedelta(hours=10, minutes=minutes))
-    shutil.copy(watch.record.with_suffix(".last"), scratch.store_folder / "jobs")
+    for suffix in (".last", ".news"):
+        shutil.copy(watch.record.with_suffix(suffix), scratch.store_folder / "jobs")
     go(scratch_tab, "/data", "Ran The watch for runaway tasks")
     assert f"(UTC): Told of runaway tasks: {thrashing[0].trace_id}." in said(scratch_tab)

@@ -99,7 +99,8 @@ def test_a_run_that_fails_is_tried_again_ever_more_rarely_and_later_runs_go_ahea
     assert (failed.has_failed, failed.next_at) == (True, START + 8 * HOUR + 16 * MINUTE)
     live(daily, START + DAY + 8 * HOUR, 2 * HOUR)
     restarted = job("0 8 * * *").state(START + DAY + 10 * HOUR)
-    assert restarted == JobState("job", Run(START + DAY + 8 * HOUR, False, "Done."), START + 2 * DAY + 8 * HOUR)
+    done = Run(START + DAY + 8 * HOUR, False, "Done.")
+    assert restarted == JobState("job", done, START + 2 * DAY + 8 * HOUR, news=done)
     assert runs[5:] == [START + DAY + 8 * HOUR]
 
 
