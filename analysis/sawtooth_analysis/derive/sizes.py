@@ -7,6 +7,8 @@ import polars as pl
 # The least fall that counts with no other evidence. Clearing tool results typically cuts a fifth.
 FALL = 0.15
 SLIGHT_FALL = 0.05
+FALL_AT_NEW_MODEL = 0.3  # the same text is up to a quarter fewer tokens on another model
+MESSAGE_TOKENS = 3_000  # the most that is taken for one new message
 _MIN_FREED_TOKENS = 1_500  # short prompts differ by less than this for all sorts of reasons
 BLOCK_TOKENS = 256  # caches work in blocks, so a read stops a little short of the prompt
 TINY_TOKENS = 500  # about one message, and less than any prompt that holds a history
@@ -15,6 +17,11 @@ _HELD_SHARE = 0.9
 
 def is_fall(before: int, after: int, share: float = FALL) -> bool:
     return before - after >= max(share * before, _MIN_FREED_TOKENS)
+
+
+def is_one_step_on(before: int, after: int) -> bool:
+    """The prompt has hardly shrunk, and has grown no more than in an ordinary step."""
+    return 0.98 * before <= after < 1.25 * before + MESSAGE_TOKENS
 
 
 @overload

@@ -22,7 +22,7 @@ from sawtooth_analysis.columns import THREAD, attach
 from sawtooth_analysis.derive.content.reading import Reading, read_thread
 from sawtooth_analysis.derive.frames import as_frame, as_records
 from sawtooth_analysis.derive.lineage.cuts import correct_by_neighbours, find_cuts
-from sawtooth_analysis.derive.lineage.threads import find_threads
+from sawtooth_analysis.derive.lineage.threads import cut_next, find_threads
 from sawtooth_analysis.derive.records import Call, Cut, Failure, Marker
 
 # For each call. A step `extends_step` in the `relation` that the `evidence` shows; with none, it grows by its size.
@@ -42,6 +42,7 @@ _LINKS = pl.Schema(
         "is_beyond_window": pl.Boolean,
     }
 )
+_BY_END = attrgetter("end_ns")
 _NOTES = pl.Schema(dict.fromkeys(THREAD, pl.String) | {"after_step": pl.Int64})
 
 
@@ -125,17 +126,17 @@ def _place(markers: list[Marker], threads: dict[str, list[Call]]) -> Iterator[tu
     """Each marker with the thread and number of the last step of its branch to have ended. There may be none."""
     if not markers:
         return
-    ends: dict[str | None, list[tuple[int, int, str]]] = {None: []}
-    for name, steps in threads.items():
-        for step in steps:
-            ends.setdefault(step.branch, []).append((step.end_ns, step.step, name))
-    ends[None] = [(step.end_ns, step.step, "main") for step in threads["main"]]
-    for own in ends.values():
-        own.sort()
+    names = {step: name for name, steps in threads.items() for step in steps}
+    in_branch: dict[str, list[Call]] = {}
+    for step in sorted(names, key=_BY_END):
+        in_branch.setdefault(step.branch, []).append(step)
     for marker in markers:
-        own = ends.get(marker.branch, ends[None])  # one made by a tool is in a branch with no steps
-        if at := bisect_right(own, marker.start_ns, key=lambda end: end[0]):
-            yield own[at - 1][2], own[at - 1][1], marker
+        steps = in_branch.get(marker.branch, threads["main"])  # one made by a tool is in a branch with no steps
+        if marker.kind == "compaction":  # where loops take turns, the last step may be another loop's
+            loops = (own for own in threads.values() if own and own[0].branch == marker.branch)
+            steps = cut_next(loops, marker.start_ns) or steps
+        if at := bisect_right(steps, marker.start_ns, key=_BY_END):
+            yield names[steps[at - 1]], steps[at - 1].step, marker
 
 
 def _as_evidence(calls: pl.DataFrame, usual: pl.DataFrame) -> pl.DataFrame:

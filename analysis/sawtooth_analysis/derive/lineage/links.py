@@ -8,12 +8,20 @@ from bisect import bisect_left, insort
 from itertools import pairwise
 
 from sawtooth_analysis.derive.content.edits import Prompt, earlier_histories
+from sawtooth_analysis.derive.lineage.turns import find_turns
 from sawtooth_analysis.derive.records import Call
-from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, FALL, TINY_TOKENS, cache_held, reads_history
+from sawtooth_analysis.derive.sizes import (
+    BLOCK_TOKENS,
+    FALL,
+    MESSAGE_TOKENS,
+    TINY_TOKENS,
+    cache_held,
+    is_one_step_on,
+    reads_history,
+)
 
 CANDIDATES = 32  # of each sort, which bounds the work for one call
 _LONGEST_ABSENCE = 300  # calls, after which only firm evidence takes a history up again
-_MESSAGE_TOKENS = 3_000  # the most that is taken for one new message
 
 
 class Forest:
@@ -27,6 +35,9 @@ class Forest:
         self.parents: list[int | None] = [None]
         self.children: dict[int, int] = {}  # the first call to extend each
         self.overlapping, self.beside = _overlaps(calls)
+        self._turns = {} if self.overlapping or is_pool or calls[0].from_transcript else find_turns(calls, marked)
+        self.overlapping |= self._turns.keys()
+        self.beside |= self._turns.keys()
         self._marked, self._is_pool = marked, is_pool
         self._shows_tools = any(call.asks_tools for call in calls)
         self._roots = [0]
@@ -59,6 +70,9 @@ class Forest:
             parent, call.evidence = recorded, "parent"
         elif shown is not None:
             parent, call.evidence = shown, "content"
+        elif at in self._turns:
+            if (parent := self._turns[at]) is None and (parent := self._in_cache(at)) is not None:
+                call.evidence = "cache"  # a fork
         elif just_grows and last.asks_tools and not is_mixed:
             parent = at - 1
         elif (is_mixed or not just_grows) and (parent := self._in_cache(at)) is not None:
@@ -145,7 +159,7 @@ class Forest:
             else:
                 pasted = 0 if calls[earlier].asks_tools else call.context // 4
                 most = calls[earlier].reply + pasted
-            if call.context - size <= most + _MESSAGE_TOKENS:
+            if call.context - size <= most + MESSAGE_TOKENS:
                 return earlier
         return None
 
@@ -164,8 +178,9 @@ class Forest:
             # In a chat, a run of its own with a prompt above the opening was a turn like any other.
             was_turn = last.run not in (None, left.run, call.run) and last.context >= self.calls[0].context
             jumps_back = call.context >= 2 * last.context and (left.asks_tools or not was_turn)
-            falls_back = call.context < min((1 - FALL) * last.context, 1.25 * left.context + _MESSAGE_TOKENS)
-            if is_over and not builds_on_last and (jumps_back or (left.asks_tools and falls_back)):
+            is_next_turn = (1 - FALL) * last.context <= call.context <= last.context + last.reply + MESSAGE_TOKENS
+            fits_left = left.asks_tools and not is_next_turn and is_one_step_on(left.context, call.context)
+            if is_over and not builds_on_last and (jumps_back or fits_left):
                 return tip
         return None
 

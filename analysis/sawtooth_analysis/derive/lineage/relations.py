@@ -7,15 +7,22 @@ from itertools import pairwise
 from sawtooth_analysis.columns import IDLE_SECONDS, MIN_TOOL_CALL_TOKENS
 from sawtooth_analysis.derive.content.reading import Reading
 from sawtooth_analysis.derive.records import Call, Relation
-from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, FALL, SLIGHT_FALL, TINY_TOKENS, is_fall, reads_history
+from sawtooth_analysis.derive.sizes import (
+    BLOCK_TOKENS,
+    FALL,
+    FALL_AT_NEW_MODEL,
+    MESSAGE_TOKENS,
+    SLIGHT_FALL,
+    TINY_TOKENS,
+    is_fall,
+    reads_history,
+)
 
 # The least fall that is a cut, where something else may explain a smaller one.
 _FALL_AT_NEW_TURN = 0.2
-_FALL_AT_NEW_MODEL = 0.3  # the same text is up to a quarter fewer tokens on another model
 _FALL_AT_RESUME = 0.3  # a history that is rebuilt from disk loses reminders, images and old results
 _FALL_IN_TRANSCRIPT = 0.5  # which records every summary
 _REST_NS = 3_600 * 10**9
-_MESSAGE_TOKENS = 3_000
 _LOOKBACK = 2_000  # steps
 
 _Answer = tuple[Relation, Call | None]  # with the step that it extends
@@ -98,7 +105,7 @@ class History:
             return False
         new_turn = step.turn != before.turn
         new_model = None not in (step.model, before.model) and step.model != before.model
-        least = _FALL_AT_NEW_MODEL if new_model else _FALL_AT_NEW_TURN if new_turn else FALL
+        least = FALL_AT_NEW_MODEL if new_model else _FALL_AT_NEW_TURN if new_turn else FALL
         if is_fall(before.context, step.context, least) and is_fall(
             before.context, step.context + thinking, SLIGHT_FALL
         ):
@@ -106,6 +113,8 @@ class History:
         if fall < max(SLIGHT_FALL * before.context, TINY_TOKENS) or new_model:
             return False
         # A small fall needs the cache to bear it out. A read of nothing, or one after a pause, may be an expiry.
+        if step.read == before.read:
+            return False  # the cache never held more
         reads_only_opening = 0 < step.read < 0.75 * step.context and not reads_history(step.read, self.steps[0].opening)
         turn = self._turn_before(at) if new_turn else []
         hides_thinking = any(other.asks_tools and other.reply < MIN_TOOL_CALL_TOKENS for other in turn)
@@ -124,7 +133,7 @@ class History:
             size and abs(step.context - size) <= min(TINY_TOKENS, 0.05 * size) for size in (opening, step.usual_opening)
         )
         # It may also go back to before the first step that was traced.
-        is_all_read = reads_history(step.read, opening) and step.context - step.read <= _MESSAGE_TOKENS
+        is_all_read = reads_history(step.read, opening) and step.context - step.read <= MESSAGE_TOKENS
         if is_opening or is_all_read or (new_run and step.context <= 1.05 * opening):
             return "fresh", None
         earlier = None if step.read else self._before_turn_of_same_size(at)

@@ -1,11 +1,19 @@
 """Tell steps from the calls that only look like them. A title call or a summariser would bend the curve."""
 
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import attrgetter
 from statistics import median
 
 from sawtooth_analysis.derive.records import Call
-from sawtooth_analysis.derive.sizes import FALL, SLIGHT_FALL, TINY_TOKENS, cache_held, is_fall, reads_history
+from sawtooth_analysis.derive.sizes import (
+    FALL,
+    SLIGHT_FALL,
+    TINY_TOKENS,
+    cache_held,
+    is_fall,
+    is_one_step_on,
+    reads_history,
+)
 
 FEW_CALLS = 3  # the most that one compaction or one verdict takes
 _MIN_SUMMARY_TOKENS = 50
@@ -19,6 +27,7 @@ def without_errands(calls: list[Call]) -> list[Call]:
     if len(guessed) < 2:
         return calls
     _set_aside_other_models(guessed)
+    _set_aside_batches([call for call in guessed if call.role is None])
     _set_aside_ends([call for call in guessed if call.role is None])
     return [call for call in calls if call.role is None]
 
@@ -41,6 +50,15 @@ def _set_aside_other_models(calls: list[Call]) -> None:
             is_aside = before is not None and breaks_curve
         if is_aside:
             for call in run:
+                call.role = "aside"
+
+
+def _set_aside_batches(calls: list[Call]) -> None:
+    """A tool with no span may send prompts of all sizes to the agent's model. The loop then goes on where it was."""
+    for before, after in pairwise(at for at, call in enumerate(calls) if call.asks_tools):
+        if after - before > FEW_CALLS and is_one_step_on(calls[before].context, calls[after].context):
+            falls = sum(is_fall(a.context, b.context) for a, b in pairwise(calls[before : after + 1]))
+            for call in calls[before + 1 : after] if falls > 1 else ():
                 call.role = "aside"
 
 

@@ -16,7 +16,7 @@ _MIN_SUMMARY_TOKENS = 100
 _LONG_REPLY = 3  # times the thread's median
 
 
-def _sums_passes(before: Call, spike: Call, after: Call) -> bool:
+def sums_passes(before: Call, spike: Call, after: Call) -> bool:
     """The count adds up several passes over one history, which the next step takes up from where it was."""
     passes = spike.context // before.context
     if passes < 2 or not _goes_on_as_before(before, spike, after):
@@ -48,7 +48,7 @@ class Spikes:
         if after in self._told or (after.evidence in ("parent", "content") and after.parent != spike.at):
             return
         if spike.window and spike.context > spike.window and _goes_on_as_before(before, spike, after):
-            spike.is_beyond_window = not _sums_passes(before, spike, after)
+            spike.is_beyond_window = not sums_passes(before, spike, after)
             self.inflated.append(spike)
         elif summed := self._summed(at):
             self.inflated += summed
@@ -59,7 +59,7 @@ class Spikes:
         steps = self._steps
         for start in range(at - 1, max(0, at - 1 - _MAX_SUMMED_STEPS), -1):
             before, run = steps[start - 1], steps[start:at]
-            if all(_sums_passes(before, spike, steps[at]) for spike in run) and run[0].parent in (None, before.at):
+            if all(sums_passes(before, spike, steps[at]) for spike in run) and run[0].parent in (None, before.at):
                 return run
         return []
 

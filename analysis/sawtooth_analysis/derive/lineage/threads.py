@@ -1,13 +1,15 @@
 """A task's threads: first as far as the spans' structure tells them apart, then as read off the links."""
 
-from bisect import bisect_right
-from operator import attrgetter
+from bisect import bisect_right, insort
+from collections.abc import Iterable
+from operator import attrgetter, itemgetter
 
 from sawtooth_analysis.derive.lineage import roles
 from sawtooth_analysis.derive.lineage.links import CANDIDATES, Forest
 from sawtooth_analysis.derive.lineage.rolling import are_unrelated
 from sawtooth_analysis.derive.records import Call, Marker
 from sawtooth_analysis.derive.requests.branches import POOL
+from sawtooth_analysis.derive.sizes import is_fall
 
 _IN_TIME = attrgetter("start_ns", "end_ns", "at")
 
@@ -70,12 +72,30 @@ def _divide(lane: list[Call], markers: list[Marker], *, is_pool: bool) -> list[l
                 else:
                     for call in thread:
                         call.role = "aside"
+            _move_summarisers(lane, sized, threads)
             moved = {call for thread in threads for call in thread}
             lane = [call for call in lane if call not in moved]
         roles.find_summarisers(sized)
     for thread in (lane, *threads):
         roles.settle(thread)
     return [lane, *threads]
+
+
+def cut_next(threads: Iterable[list[Call]], time: int) -> list[Call] | None:
+    """Of the threads that are under way at a time, the first whose next call shows a fall."""
+    falling = []
+    for thread in threads:
+        at = bisect_right(thread, time, key=attrgetter("end_ns"))
+        if 0 < at < len(thread) and thread[at].context and is_fall(thread[at - 1].context, thread[at].context):
+            falling.append((thread[at].start_ns, thread))
+    return min(falling, key=itemgetter(0))[1] if falling else None
+
+
+def _move_summarisers(lane: list[Call], own: list[Call], others: list[list[Call]]) -> None:
+    """A declared summariser belongs to the thread that it cut."""
+    for call in lane:
+        if call.role == "summariser" and (thread := cut_next((own, *others), call.start_ns)) and thread is not own:
+            insort(thread, call, key=_IN_TIME)
 
 
 def _marked(sized: list[Call], lane: list[Call], markers: list[Marker]) -> set[int]:
