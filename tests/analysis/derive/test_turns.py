@@ -80,6 +80,12 @@ def test_one_loop_that_compacts_often_is_not_taken_for_several(trigger):
     assert (set(tables.steps["thread"]), len(tables.steps)) == ({"main"}, sum(map(len, tasks)))
 
 
+def test_runs_of_a_conversation_that_are_much_alike_are_one_thread():
+    runs = [[size + 80 * n for size in (7_000, 27_000, 47_000, 10_000)] for n in range(3)]
+    tables = analyse(*(agent(*chats(*sizes), more={"session.id": "s"}) for sizes in runs))
+    assert curves(tables) == {"main": list(chain(*runs))}
+
+
 def test_a_chat_that_forgets_each_turns_tool_results_is_one_thread():
     turns = [[5_000 + 400 * n, 9_000 + 500 * n, 14_000 + 600 * n] for n in range(8)]
     tables = analyse(agent(*(span for sizes in turns for span in in_turn(loop(sizes)))))

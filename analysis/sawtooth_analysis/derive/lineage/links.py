@@ -8,7 +8,7 @@ from bisect import bisect_left, insort
 from itertools import pairwise
 
 from sawtooth_analysis.derive.content.edits import Prompt, earlier_histories
-from sawtooth_analysis.derive.lineage.turns import find_turns
+from sawtooth_analysis.derive.lineage.turns import LONGEST_WAIT, find_turns
 from sawtooth_analysis.derive.records import Call
 from sawtooth_analysis.derive.sizes import (
     BLOCK_TOKENS,
@@ -21,7 +21,6 @@ from sawtooth_analysis.derive.sizes import (
 )
 
 CANDIDATES = 32  # of each sort, which bounds the work for one call
-_LONGEST_ABSENCE = 300  # calls, after which only firm evidence takes a history up again
 
 
 class Forest:
@@ -113,7 +112,7 @@ class Forest:
                 and (
                     self.calls[tip].asks_tools if self._shows_tools else tip in self.beside and self._roots[tip] != tip
                 )
-                and at - tip <= _LONGEST_ABSENCE
+                and at - tip <= LONGEST_WAIT
                 for tip in self._tips
             )
         )
@@ -170,7 +169,7 @@ class Forest:
         builds_on_last = cache_held(call.read, last.context) and cache_held(last.context, call.read)
         for tip in reversed(self._left):
             left = self.calls[tip]
-            if at - tip > _LONGEST_ABSENCE or call.context < 0.98 * left.context:
+            if at - tip > LONGEST_WAIT or call.context < 0.98 * left.context:
                 continue
             since = (other.context for other in self.calls[tip + 1 : at])
             if cache_held(call.read, left.context) and call.read > 1.05 * max(since):

@@ -1,24 +1,23 @@
 """Loops that take turns and never overlap, as under a round-robin scheduler or on a server with one slot.
 
 One call cannot show that, since a fall may be a compaction or another loop's turn. So a beam search finds the likeliest
-links for all the calls together.
+links for all the calls together. As in `links`, each call is known by its place in the list.
 """
 
-from collections.abc import Container, Iterator
+from collections import Counter
+from collections.abc import Container
 from itertools import pairwise
 from math import log
-from operator import attrgetter
+from operator import itemgetter
 from typing import NamedTuple
 
 from sawtooth_analysis.derive.lineage.spikes import sums_passes
 from sawtooth_analysis.derive.records import Call
 from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, FALL_AT_NEW_MODEL, SLIGHT_FALL, is_fall
 
-_ROUND = 16  # the most calls in which all loops have their turn
-_LONGEST_WAIT = 300  # calls, of an agent whose workers are busy
-_MOST_LOOPS = 6
-_FALLS_FOR_A_BREAK = 3
-_BEAM = 4  # the guesses that are kept for each number of loops
+LONGEST_WAIT = 300  # calls, after which only firm evidence takes a history up again
+_MOST_LOOPS, _LONGEST_ROUND, _LONGEST_ROUND_AFTER_ANSWER = 6, 10, 4
+_BEAM, _HOPELESS = 4, 25  # how many guesses are kept for each number of loops, and how far behind the best
 # Costs are negative log-likelihoods, set by hand. That of a size is the logarithm of the range that it might have had.
 _NEW_LOOP, _CUT, _EARLY_CUT, _DIP, _AFTER_ANSWER, _FIRM = 7, 4, 4, 6, 4, 6
 _SAME_LOOP, _OUT_OF_TURN = 0.5, 2.5
@@ -29,50 +28,49 @@ class _Guess(NamedTuple):
 
     cost: float
     tips: tuple[int, ...]  # the last call of each loop
-    wait: int  # the calls from one turn of a loop to its next, when last seen
+    period: int  # the calls from one turn of a loop to its next
     parent: int | None  # of the latest call
     earlier: "_Guess | None"
 
 
 def find_turns(calls: list[Call], marked: Container[int]) -> dict[int, int | None]:
-    """For each call that was made while loops took turns, the one before it in its loop. Calls go by their places."""
+    """For each call that was made while loops took turns, the one before it in its loop."""
     shows_tools = any(call.asks_tools for call in calls)
     answers = {at for at, call in enumerate(calls) if shows_tools and not call.asks_tools}
     falls = [
         at
-        for at, pair in enumerate(pairwise(calls))
-        if _shrinks(*pair)
-        and not (at in answers and at + 1 not in answers)  # a chat may forget each turn's tool results
-        and not (at > 1 and sums_passes(*calls[at - 1 : at + 2]) and not _is_firm(calls[at - 2], calls[at]))
+        for at, (call, after) in enumerate(pairwise(calls))
+        if _shrinks(call, after)
+        and not (at in answers and after.asks_tools)  # a chat may forget each turn's tool results
+        and not (at > 1 and sums_passes(calls[at - 1], call, after) and not _is_firm(calls[at - 2], call))
     ]
     if not _is_worth_searching(calls, falls):
         return {}
     parents = _likeliest_parents(calls, marked, answers)
-    links = {parent: at for at, parent in enumerate(parents) if parent is not None}
-    # Any curve can be divided into loops. True ones seldom fall, or break off without an answer.
-    breaks = sum(
-        _shrinks(call, calls[links[at]]) if at in links else at < len(calls) - _MOST_LOOPS
-        for at, call in enumerate(calls)
-        if at not in answers
-    )
-    if _FALLS_FOR_A_BREAK * breaks > len(falls):
+    children = {tip: at for at, tip in enumerate(parents) if tip is not None}
+    waits = {tip: at for tip, at in children.items() if at - tip > 1 and tip not in answers}
+    # Any curve can be divided into loops. True ones seldom fall, stop without an answer, or jump out of an agent's run.
+    run_lengths = Counter(call.run for call in calls)
+    breaks = sum(calls[tip].run != calls[at].run and run_lengths[calls[tip].run] > 1 for tip, at in waits.items())
+    breaks += sum(_shrinks(calls[tip], calls[at]) for tip, at in children.items() if tip not in answers)
+    breaks += sum(at not in children and at not in answers for at in range(len(calls) - _MOST_LOOPS))
+    if breaks > len(falls) / 3:
         return {}
-    waited = (tip for tip, at in links.items() if at - tip > 1 and tip not in answers)
-    turns = {at: parents[at] for tip in waited for at in range(tip, min(links[tip] + 2, len(calls)))}
-    # A shorter prompt after an answer begins another loop, in the place of the one that answered.
-    ended = (at for tip, at in links.items() if tip in answers and calls[at].context <= calls[tip].context)
-    return turns | {at: None for at in ended if at in turns and at not in marked}
+    for tip, at in children.items():
+        if tip in answers and calls[at].context <= calls[tip].context and at not in marked:
+            parents[at] = None  # a new loop takes the place of the one that answered
+    return {at: parents[at] for tip, end in waits.items() for at in range(tip, min(end + 2, len(calls)))}
 
 
 def _is_worth_searching(calls: list[Call], falls: list[int]) -> bool:
-    """Two clear falls come close together, and the cache does not show that every other call extends the last."""
+    """Two clear falls come close together, and the cache does not show that all the other calls extend the last."""
     clear = [
         at
         for at in falls
         if is_fall(calls[at].context, calls[at + 1].context, SLIGHT_FALL)
         or any(_is_firm(calls[at], later) for later in calls[at + 2 : at + 4])
     ]
-    falls_often = any(later - earlier <= _ROUND for earlier, later in pairwise(clear))
+    falls_often = any(later - earlier <= _LONGEST_ROUND for earlier, later in pairwise(clear))
     return falls_often and not all(_shrinks(*pair) or _is_firm(*pair) for pair in pairwise(calls))
 
 
@@ -83,14 +81,9 @@ def _likeliest_parents(calls: list[Call], marked: Container[int], answers: Conta
         costs = {
             tip: _cost(calls[tip], call, peak, is_marked=at in marked, has_answered=tip in answers)
             for tip in {tip for guess in beam for tip in guess.tips}
-            if at - tip <= (_ROUND // 4 if tip in answers else _LONGEST_WAIT)
+            if at - tip <= (_LONGEST_ROUND_AFTER_ANSWER if tip in answers else LONGEST_WAIT)
         }
-        options = (option for guess in beam for option in _next_guesses(guess, at, costs, log(call.context)))
-        kept: dict[int, dict[tuple[int, ...], _Guess]] = {}
-        for option in sorted(options, key=attrgetter("cost")):
-            if len(alike := kept.setdefault(len(option.tips), {})) < _BEAM:
-                alike.setdefault(option.tips, option)
-        beam = [guess for alike in kept.values() for guess in alike.values()]
+        beam = _next_beam(beam, at, costs, _NEW_LOOP + log(call.context))
     parents = []
     best: _Guess | None = beam[0]
     while best:
@@ -99,14 +92,27 @@ def _likeliest_parents(calls: list[Call], marked: Container[int], answers: Conta
     return parents[::-1]
 
 
-def _next_guesses(guess: _Guess, at: int, costs: dict[int, float], size_cost: float) -> Iterator[_Guess]:
-    """The call goes on with each of the loops, or begins another."""
-    tips = [tip for tip in guess.tips if tip in costs]
-    for tip in tips:
-        order = 0 if at - tip == guess.wait or len(tips) == 1 else _SAME_LOOP if tip == at - 1 else _OUT_OF_TURN
-        wait = guess.wait if tip == at - 1 else at - tip
-        yield _Guess(guess.cost + costs[tip] + order, (*(t for t in tips if t != tip), at), wait, tip, guess)
-    yield _Guess(guess.cost + _NEW_LOOP + size_cost, (*tips, at)[-_MOST_LOOPS:], len(tips) + 1, None, guess)
+def _next_beam(beam: list[_Guess], at: int, costs: dict[int, float], new_loop_cost: float) -> list[_Guess]:
+    """The best guesses, in order, once the call has gone on with one of the loops or begun another."""
+    options: list[tuple[float, int | None, list[int], _Guess]] = []
+    for guess in beam:
+        tips = [tip for tip in guess.tips if tip in costs]
+        options.append((guess.cost + new_loop_cost, None, tips, guess))
+        for tip in tips:
+            order = 0 if at - tip == guess.period or len(tips) == 1 else _SAME_LOOP if tip == at - 1 else _OUT_OF_TURN
+            options.append((guess.cost + costs[tip] + order, tip, tips, guess))
+    options.sort(key=itemgetter(0))
+    kept: dict[tuple[int, ...], _Guess] = {}
+    counts = [0] * (_MOST_LOOPS + 1)
+    for cost, parent, tips, guess in options:
+        if cost > options[0][0] + _HOPELESS:
+            break
+        count = min(len(tips) + (parent is None), _MOST_LOOPS)
+        if counts[count] < _BEAM and (now := (*[tip for tip in tips if tip != parent], at)[-count:]) not in kept:
+            period = count if parent is None else guess.period if parent == at - 1 else at - parent
+            kept[now] = _Guess(cost, now, period, parent, guess)
+            counts[count] += 1
+    return list(kept.values())
 
 
 def _cost(earlier: Call, call: Call, peak: int, *, is_marked: bool, has_answered: bool) -> float:
