@@ -9,7 +9,7 @@ import msgspec
 import polars as pl
 
 Record = TypeVar("Record", bound=msgspec.Struct)
-_DTYPES = {int: pl.Int64, float: pl.Float64, bool: pl.Boolean, str: pl.String}
+_DTYPES = {int: pl.Int64, float: pl.Float64, bool: pl.Boolean}
 
 
 def as_records(frame: pl.DataFrame, record: type[Record]) -> Iterator[Record]:
@@ -17,14 +17,17 @@ def as_records(frame: pl.DataFrame, record: type[Record]) -> Iterator[Record]:
     return map(record, *(frame[name].to_list() for name in record.__struct_fields__ if name in frame))
 
 
-def as_frame(records: Sequence[Record], record: type[Record]) -> pl.DataFrame:
-    return pl.DataFrame(
-        [pl.Series(n, list(map(attrgetter(n), records)), dtype) for n, dtype in _schema(record).items()]
-    )
+def as_frame(records: Sequence[msgspec.Struct], record: type, names: tuple[str, ...] | None = None) -> pl.DataFrame:
+    """With the fields that `names` lists, or else all."""
+    blank = _blank(record, names)
+    if not records:
+        return blank
+    return pl.DataFrame([pl.Series(c.name, list(map(attrgetter(c.name), records)), c.dtype) for c in blank])
 
 
-def empty(schema: pl.Schema) -> pl.DataFrame:
-    return pl.DataFrame([pl.Series(name, [], dtype) for name, dtype in schema.items()])
+def collect(query: pl.LazyFrame) -> pl.DataFrame:
+    """The default engine takes milliseconds to start."""
+    return query.collect(engine="in-memory")
 
 
 def has(column: pl.Series, value: object) -> bool:
@@ -41,5 +44,6 @@ def of_kind(spans: pl.DataFrame, kind: str) -> pl.DataFrame:
 
 
 @cache
-def _schema(record: type) -> pl.Schema:
-    return pl.Schema({name: _DTYPES[(*get_args(hint), hint)[0]] for name, hint in get_type_hints(record).items()})
+def _blank(record: type, names: tuple[str, ...] | None) -> pl.DataFrame:
+    hints = {name: (*get_args(hint), hint)[0] for name, hint in get_type_hints(record).items()}
+    return pl.DataFrame(schema={name: _DTYPES.get(hints[name], pl.String) for name in names or hints})

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from sawtooth_analysis.columns import label
+from sawtooth_analysis.columns import attach, label
 from sawtooth_analysis.options import OutcomeOptions
 from sawtooth_analysis.tables import Note, UnclearOutcomes, UnknownEvaluation
 from sawtooth_ingest.outcomes import WORDS
@@ -24,17 +24,17 @@ class Stated(NamedTuple):
 def find_stated(spans: pl.DataFrame, traces: pl.DataFrame, options: OutcomeOptions) -> Stated:
     # A sub-agent's success is not the task's.
     is_below = pl.col("branch") != ""
-    attribute = spans.select(
-        *("task_id", *_ORDER),
-        value=pl.when(~is_below | is_below.filter(pl.col("kind") == "call").all().over("task_id")).then(
-            label(options.attribute)
-        ),
-    ).drop_nulls("value")
+    is_of_task = ~is_below | is_below.filter(pl.col("kind") == "call").all().over("task_id")
+    attribute = spans.select("task_id", "branch", "kind", *_ORDER, value=label(options.attribute))
+    attribute = (
+        attribute.filter(is_of_task, pl.col("value").is_not_null()) if attribute["value"].count() else attribute.clear()
+    )
+    evaluations = spans["task_id", "kind", "response_id", "evaluations", *_ORDER]
     ended = traces.filter("has_root", ~pl.col("is_twin")).sort("end_ns", "trace")
     return Stated(
-        _ids(traces).drop_nulls("id"),
-        _evaluations(spans if options.evaluation is not None else spans.clear()),
-        attribute.with_columns(word="value"),
+        _ids(traces),
+        _evaluations(evaluations if options.evaluation is not None else evaluations.clear()),
+        attribute.drop("branch", "kind").with_columns(word="value"),
         ended.group_by("task_id").agg(success=~pl.col("root_failed").last()),
     )
 
@@ -81,7 +81,7 @@ def are_clear(values: pl.DataFrame, pass_mark: float | None) -> bool:
 
 def ids_of(tasks: pl.DataFrame) -> pl.DataFrame:
     """Each `key` and `id` by which a file may name a task, with its `task_id`."""
-    return _ids(tasks.rename({"trace_ids": "trace_id"}).explode("trace_id")).drop_nulls("id")
+    return _ids(tasks.rename({"trace_ids": "trace_id"}).explode("trace_id"))
 
 
 def _ids(traces: pl.DataFrame) -> pl.DataFrame:
@@ -90,15 +90,14 @@ def _ids(traces: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(
         traces.select("task_id", "end_ns", key=pl.lit(key), id=pl.col(column).str.to_lowercase())
         for key, column in columns
-    )
+    ).drop_nulls("id")
 
 
 def _evaluations(spans: pl.DataFrame) -> pl.DataFrame:
     """An evaluation made outside the trace names the response that it judged."""
     responses = spans.filter(pl.col("kind") == "call").group_by("response_id").agg(judged=pl.col("task_id").min())
     return (
-        spans.filter(pl.col("evaluations").is_not_null())
-        .join(responses, on="response_id", how="left")
+        attach(spans.drop_nulls("evaluations"), responses, "response_id")
         .select(*_ORDER, "evaluations", task_id=pl.coalesce("judged", "task_id"))
         .explode("evaluations")
         .unnest("evaluations")

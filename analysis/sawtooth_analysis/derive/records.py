@@ -46,6 +46,7 @@ class Call(msgspec.Struct, eq=False, gc=False):
     usual_peak: int | None
 
     # What lineage finds
+    thread: str = "main"
     parent: int | None = None  # the `at` of the call that it extends, where more than sizes show that
     evidence: str | None = None
     step: int = 0
@@ -77,8 +78,8 @@ class Sign(msgspec.Struct, gc=False):
 
     evidence: str
     kind: str | None = None
-    start_ns: int | None = None
-    end_ns: int | None = None
+    start_ns: int = 0  # if unknown
+    end_ns: int = 0
     failed: bool = False
     error_kind: str | None = None
     error: str | None = None
@@ -91,23 +92,12 @@ class Sign(msgspec.Struct, gc=False):
     summariser: Call | None = None
 
 
-class Marker(msgspec.Struct, gc=False):
-    """Something that the agent recorded between calls: a `compaction`, a `reset`, an `interrupt` or a `note`."""
+class Marker(Sign, kw_only=True):
+    """Something that the agent recorded between calls."""
 
     task_id: str
     branch: str
-    kind: str
-    start_ns: int
-    end_ns: int
-    compaction_kind: str | None
-    failed: bool
-    error_kind: str | None
-    error_preview: str | None
-    manual: bool | None
-    tokens_before: int | None
-    tokens_after: int | None
-    trigger_tokens: int | None
-    window_tokens: int | None
+    event: str  # compaction, reset, interrupt or note
 
 
 class Cut(msgspec.Struct, gc=False, kw_only=True):
@@ -129,6 +119,14 @@ class Cut(msgspec.Struct, gc=False, kw_only=True):
     start_ns: int | None
     pause_seconds: float | None
     idle_seconds: float | None
+
+
+class Note(msgspec.Struct, gc=False):
+    """The agent wrote to its memory."""
+
+    task_id: str
+    thread: str
+    after_step: int
 
 
 class Failure(msgspec.Struct, gc=False):

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from sawtooth_analysis.columns import FROM_TRANSCRIPT
+from sawtooth_analysis.columns import FROM_TRANSCRIPT, attach
 from sawtooth_analysis.derive.frames import has_repeats
 
 _DOUBLED_CALLS = 3
@@ -55,12 +55,9 @@ def drop_doubles(spans: pl.DataFrame) -> pl.DataFrame:
         .select("trace", "span_id", kept=pl.col("span_id").min().over("trace", "kind", "scope", *_IDENTITY))
         .filter(pl.col("span_id") != pl.col("kept"))
     )
-    return (
-        spans.join(copies, on=("trace", "span_id"), how="anti")
-        .join(copies.rename({"span_id": "parent_id"}), on=("trace", "parent_id"), how="left")
-        .with_columns(parent_id=pl.coalesce("kept", "parent_id"))
-        .drop("kept")
-    )
+    kept = spans.join(copies, on=("trace", "span_id"), how="anti")
+    kept = attach(kept, copies.rename({"span_id": "parent_id"}), ("trace", "parent_id"))
+    return kept.with_columns(parent_id=pl.coalesce("kept", "parent_id")).drop("kept")
 
 
 def drop_replays(spans: pl.DataFrame) -> pl.DataFrame:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from sawtooth_analysis.columns import attach
 from sawtooth_analysis.derive.frames import of_kind
 from sawtooth_ingest.dialects.content import sample_identifiers
 from sawtooth_ingest.schema import IDENTIFIER, PART, Role
@@ -38,13 +39,11 @@ def gather_messages(spans: pl.DataFrame) -> pl.DataFrame:
     prompts = pl.DataFrame(
         [_joined(*row) for row in whole.select(_PROMPT).iter_rows()], spans.select(_PROMPT).schema, orient="row"
     )
-    logged = logged.drop(_PROMPT).join(whole.select(_CALL).hstack(prompts), on=_CALL, how="left")
-    return (
-        spans.filter(pl.col("kind") != "message")
-        .join(logged, on=_CALL, how="left", suffix="_logged", maintain_order="left")
-        .with_columns(pl.coalesce(column, f"{column}_logged") for column in _GATHERED)
-        .select(spans.columns)
+    logged = attach(logged.drop(_PROMPT), whole.select(_CALL).hstack(prompts), _CALL)
+    spans = attach(
+        spans.filter(pl.col("kind") != "message"), logged.rename({n: f"logged_{n}" for n in _GATHERED}), _CALL
     )
+    return spans.with_columns(pl.coalesce(name, f"logged_{name}") for name in _GATHERED)[messages.columns]
 
 
 def _joined(parts: list[bytes], identifiers: list[bytes], phrases: list[list[dict[str, Any]]]) -> tuple[Any, ...]:

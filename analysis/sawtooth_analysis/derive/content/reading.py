@@ -48,21 +48,20 @@ class Reading(msgspec.Struct, gc=False):
         return self.edit_is_certain and self.edit != "summary"
 
 
-def read_thread(name: str, steps: list[Call], stale_steps: int) -> dict[Call, Reading]:
+def read_thread(steps: list[Call], stale_steps: int) -> dict[Call, Reading]:
     """For each step whose span has content."""
     captured = [step for step in steps if step.parts is not None or step.content_gap]
     if not captured:
         return {}
-    thread = _Thread(name, stale_steps, {step.at for step in steps})
+    thread = _Thread(stale_steps, {step.at for step in steps})
     readings = {step: thread.read(step) for step in captured}
     if thread.shows_only_latest() or 2 * sum(r.content_gap == "partial" for r in readings.values()) >= len(captured):
-        readings |= {step: Reading(step.task_id, name, step.step, "partial") for step in captured if step.parts}
+        readings |= {step: Reading(step.task_id, step.thread, step.step, "partial") for step in captured if step.parts}
     return readings
 
 
 @dataclass
 class _Thread:
-    name: str
     stale_steps: int
     places: set[int]  # the `at` of each step
     last: tuple[Call, Prompt] | None = None
@@ -74,7 +73,7 @@ class _Thread:
     growths: list[tuple[Edit, int]] = field(default_factory=list)  # with the change in tokens
 
     def read(self, step: Call) -> Reading:
-        place = step.task_id, self.name, step.step
+        place = step.task_id, step.thread, step.step
         if step.parts is None:
             return Reading(*place, step.content_gap)
         if step.compacts_on_server or step.compaction_kind == "summary":

@@ -10,40 +10,26 @@ Each answer depends on those before it, so this stage is plain Python, a task at
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
-from typing import Any
 
 import polars as pl
 
-from sawtooth_analysis.columns import THREAD, attach
+from sawtooth_analysis.columns import attach
 from sawtooth_analysis.derive.content.reading import Reading, read_thread
-from sawtooth_analysis.derive.frames import as_frame, as_records
+from sawtooth_analysis.derive.frames import as_frame, as_records, collect
 from sawtooth_analysis.derive.lineage.cuts import correct_by_neighbours, find_cuts
 from sawtooth_analysis.derive.lineage.threads import cut_next, find_threads
-from sawtooth_analysis.derive.records import Call, Cut, Failure, Marker
+from sawtooth_analysis.derive.records import Call, Cut, Failure, Marker, Note
 
-# For each call. A step `extends_step` in the `relation` that the `evidence` shows; with none, it grows by its size.
-_LINKS = pl.Schema(
-    {
-        "thread": pl.String,
-        "role": pl.String,
-        "step": pl.Int64,
-        "after_step": pl.Int64,
-        "extends_step": pl.Int64,
-        "relation": pl.String,
-        "evidence": pl.String,
-        "summarises_for": pl.Int64,
-        "context_tokens": pl.Int64,
-        "error_kind": pl.String,
-        "is_set_aside": pl.Boolean,
-        "is_beyond_window": pl.Boolean,
-    }
+# What each call gains. A step `extends_step` in the `relation` that the `evidence` shows, or else that its size does.
+_LINKS = (
+    *("at", "thread", "role", "step", "after_step", "extends_step", "relation", "evidence", "summarises_for"),
+    *("context", "error_kind", "is_set_aside", "is_beyond_window"),
 )
 _BY_END = attrgetter("end_ns")
-_NOTES = pl.Schema(dict.fromkeys(THREAD, pl.String) | {"after_step": pl.Int64})
 
 
 @dataclass(frozen=True)
@@ -53,58 +39,52 @@ class Lineage:
     calls: pl.DataFrame  # with the columns of `_LINKS`
     cuts: pl.DataFrame  # of `Cut`
     failures: pl.DataFrame  # of `Failure`
-    notes: pl.DataFrame  # where the agent wrote to its memory
+    notes: pl.DataFrame  # of `Note`
     readings: pl.DataFrame  # of `Reading`, for each step with captured messages
 
 
 @dataclass
 class _Found:
     calls: list[Call] = field(default_factory=list)
-    threads: list[str] = field(default_factory=list)  # of those calls
     cuts: list[Cut] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
-    notes: list[tuple[str, str, int]] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)
 
 
 def find_lineage(calls: pl.DataFrame, markers: pl.DataFrame, usual: pl.DataFrame, stale_steps: int) -> Lineage:
     """`usual` is from `source.usual_sizes`."""
     markers_of: dict[str, list[Marker]] = {}
-    for marker in as_records(markers, Marker):
-        markers_of.setdefault(marker.task_id, []).append(marker)
+    renamed = markers.rename({"kind": "event", "compaction_kind": "kind", "error_preview": "error"})
+    for row in renamed.iter_rows(named=True):
+        markers_of.setdefault(row["task_id"], []).append(Marker("marker", **row))
     found = _Found()
     for task_id, own in groupby(as_records(_as_evidence(calls, usual), Call), attrgetter("task_id")):
         _follow_task(list(own), markers_of.get(task_id, []), stale_steps, found)
-    columns: dict[str, list[Any]] = {
-        "thread": found.threads,
-        "step": [call.step or None for call in found.calls],
-        "context_tokens": [call.context or None for call in found.calls],
-    }
-    links = pl.DataFrame(
-        pl.Series(name, columns[name] if name in columns else list(map(attrgetter(name), found.calls)), dtype)
-        for name, dtype in _LINKS.items()
+    links = as_frame(found.calls, Call, _LINKS).rename({"context": "context_tokens"})
+    links = links.with_columns(pl.col("step", "context_tokens").replace(0, None))
+    return Lineage(
+        calls.select(pl.all().gather(links["at"])).with_columns(links),
+        as_frame(found.cuts, Cut),
+        as_frame(found.failures, Failure),
+        as_frame(found.notes, Note),
+        as_frame(found.readings, Reading),
     )
-    notes = pl.DataFrame(found.notes, _NOTES, orient="row")
-    cuts, failures = as_frame(found.cuts, Cut), as_frame(found.failures, Failure)
-    in_order = calls.select(pl.all().gather(pl.Series([call.at for call in found.calls], dtype=pl.UInt32)))
-    return Lineage(in_order.with_columns(links), cuts, failures, notes, as_frame(found.readings, Reading))
 
 
 def _follow_task(calls: list[Call], markers: list[Marker], stale_steps: int, found: _Found) -> None:
     threads = find_threads(calls, markers)
-    steps = {name: _number(thread) for name, thread in threads.items()}
-    placed: dict[str, list[tuple[int, Marker]]] = {name: [] for name in threads}
-    for name, gap, marker in _place(markers, steps):
-        placed[name].append((gap, marker))
-    for name, thread in sorted(threads.items()):
+    numbered = list(map(_number, threads))
+    placed = _place(markers, numbered)
+    for thread, steps in zip(threads, numbered, strict=True):
+        name = thread[0].thread
         correct_by_neighbours(thread)
-        readings = read_thread(name, steps[name], stale_steps)
-        cuts, failures = find_cuts(name, thread, steps[name], placed[name], readings)
+        readings = read_thread(steps, stale_steps)
+        cuts, failures = find_cuts(thread, steps, placed[name], readings)
         found.calls += thread
-        found.threads += [name] * len(thread)
         found.cuts += cuts
         found.failures += failures
-        found.notes += [(marker.task_id, name, gap) for gap, marker in placed[name] if marker.kind == "note"]
+        found.notes += [Note(marker.task_id, name, gap) for gap, marker in placed[name] if marker.event == "note"]
         found.readings += readings.values()
 
 
@@ -122,21 +102,21 @@ def _number(thread: list[Call]) -> list[Call]:
     return steps
 
 
-def _place(markers: list[Marker], threads: dict[str, list[Call]]) -> Iterator[tuple[str, int, Marker]]:
-    """Each marker with the thread and number of the last step of its branch to have ended. There may be none."""
-    if not markers:
-        return
-    names = {step: name for name, steps in threads.items() for step in steps}
-    in_branch: dict[str, list[Call]] = {}
-    for step in sorted(names, key=_BY_END):
-        in_branch.setdefault(step.branch, []).append(step)
+def _place(markers: list[Marker], threads: list[list[Call]]) -> dict[str, list[tuple[int, Marker]]]:
+    """Each thread's markers, each with the number of the last step of its branch to have ended before it."""
+    placed, in_branch = defaultdict(list), defaultdict(list)
+    for step in sorted(chain(*threads), key=_BY_END) if markers else ():
+        in_branch[step.branch].append(step)
+    main = [step for step in sorted(chain(*in_branch.values()), key=_BY_END) if step.thread == "main"]
     for marker in markers:
-        steps = in_branch.get(marker.branch, threads["main"])  # one made by a tool is in a branch with no steps
-        if marker.kind == "compaction":  # where loops take turns, the last step may be another loop's
-            loops = (own for own in threads.values() if own and own[0].branch == marker.branch)
-            steps = cut_next(loops, marker.start_ns) or steps
+        steps = in_branch[marker.branch] or main  # one made by a tool is in a branch with no steps
+        if marker.event == "compaction":  # where loops take turns, the last step may be another loop's
+            steps = (
+                cut_next((own for own in threads if own and own[0].branch == marker.branch), marker.start_ns) or steps
+            )
         if at := bisect_right(steps, marker.start_ns, key=_BY_END):
-            yield names[steps[at - 1]], steps[at - 1].step, marker
+            placed[steps[at - 1].thread].append((steps[at - 1].step, marker))
+    return placed
 
 
 def _as_evidence(calls: pl.DataFrame, usual: pl.DataFrame) -> pl.DataFrame:
@@ -144,7 +124,7 @@ def _as_evidence(calls: pl.DataFrame, usual: pl.DataFrame) -> pl.DataFrame:
     is_top, role = pl.col("branch") == "", pl.col("role")
     owner = (pl.col(name).fill_null("") for name in ("agent", "node", "conversation_id"))
     trace = pl.col("trace_number")
-    return (
+    return collect(
         attach(calls, usual, ("service", "outer_agent", "model"), nulls_equal=True)
         .lazy()
         .with_row_index("at")
@@ -171,5 +151,4 @@ def _as_evidence(calls: pl.DataFrame, usual: pl.DataFrame) -> pl.DataFrame:
         )
         .sort("task_id", "start_ns", "end_ns", "row")
         .select(Call.__struct_fields__[: -len(Call.__struct_defaults__)])
-        .collect()
     )

@@ -21,7 +21,7 @@ Gaps = dict[int, list[Sign]]  # by the number of the step before
 
 
 def find_cuts(
-    name: str, calls: list[Call], steps: list[Call], markers: list[tuple[int, Marker]], readings: Mapping[Call, Reading]
+    calls: list[Call], steps: list[Call], markers: list[tuple[int, Marker]], readings: Mapping[Call, Reading]
 ) -> tuple[list[Cut], list[Failure]]:
     """Also gives each step its `relation`. Each marker comes with the number of the step before it."""
     attempts = _by_gap(_attempts(calls, markers))
@@ -45,16 +45,16 @@ def find_cuts(
         after.parent = after.evidence = None  # if its cache read matched an earlier prompt, that was chance
         # The next step read the true prompt back from the cache, if it read more than the opening.
         floor = after.read if after.read > steps[0].opening + BLOCK_TOKENS else None
-        shown.setdefault(spike.step - 1, []).append(Sign("drop", "summary", tokens_after=floor))
+        shown[spike.step - 1].append(Sign("drop", "summary", tokens_after=floor))
     sized = [step for step in sized if step.context]
-    reset, interrupted = (following(gap for gap, m in markers if m.kind == kind) for kind in ("reset", "interrupt"))
+    reset, interrupted = (following(gap for gap, m in markers if m.event == event) for event in ("reset", "interrupt"))
     is_marking = any(sign.evidence == "marker" for signs in attempts.values() for sign in signs)
     History(sized, following([*claimed, *shown]), reset, interrupted, readings, is_marking).relate()
     for step in sized:
         if step.relation == "cut":
             step.relation = "grows"  # until its signs are placed below
             if step.evidence == "drop":
-                shown.setdefault(step.step - 1, []).append(Sign("drop"))
+                shown[step.step - 1].append(Sign("drop"))
 
     gaps: Gaps = defaultdict(list, {gap: list(signs) for gap, signs in shown.items()})
     for gap, signs in claimed.items():
@@ -66,7 +66,7 @@ def find_cuts(
                 signs, discarded = _without_discarded(signs, steps, gap)
                 failed[gap] += discarded
         gaps[gap] += signs
-    cuts = [_cut(name, calls[0].task_id, steps, gap, signs, readings) for gap, signs in sorted(gaps.items()) if signs]
+    cuts = [_cut(calls[0], steps, gap, signs, readings) for gap, signs in sorted(gaps.items()) if signs]
     cuts = without_rolling_edits(cuts, steps, readings)
     for cut in cuts:
         if cut.after_step < len(steps):
@@ -74,7 +74,7 @@ def find_cuts(
         for sign in gaps[cut.after_step]:
             if sign.summariser:
                 sign.summariser.summarises_for = cut.after_step
-    return cuts, [_failure(name, calls[0].task_id, gap, signs) for gap, signs in sorted(failed.items()) if signs]
+    return cuts, [_failure(calls[0], gap, signs) for gap, signs in sorted(failed.items()) if signs]
 
 
 def correct_by_neighbours(calls: list[Call]) -> None:
@@ -94,19 +94,15 @@ def correct_by_neighbours(calls: list[Call]) -> None:
 
 
 def _by_gap(signs: Iterable[tuple[int, Sign]]) -> Gaps:
-    gaps: Gaps = {}
+    gaps: Gaps = defaultdict(list)
     for gap, sign in signs:
-        gaps.setdefault(gap, []).append(sign)
+        gaps[gap].append(sign)
     return gaps
 
 
 def _attempts(calls: list[Call], markers: list[tuple[int, Marker]]) -> Iterator[tuple[int, Sign]]:
     """What the agent or its provider says that it did, which may have failed."""
-    for gap, said in markers:
-        if said.kind == "compaction":
-            outcome = said.failed, said.error_kind, said.error_preview, said.manual
-            sizes = said.tokens_before, said.tokens_after, said.trigger_tokens, said.window_tokens
-            yield gap, Sign("marker", said.compaction_kind, said.start_ns, said.end_ns, *outcome, *sizes)
+    yield from ((gap, marker) for gap, marker in markers if marker.event == "compaction")
     was_flagged = False
     for call in calls:
         if call.role == "summariser":
@@ -122,7 +118,7 @@ def _attempts(calls: list[Call], markers: list[tuple[int, Marker]]) -> Iterator[
 
 def _has_worked(attempts: list[Sign]) -> bool:
     """Of the attempts between two steps, the last one of each sort says whether it worked."""
-    in_order = sorted(attempts, key=lambda sign: (sign.end_ns or 0, sign.failed))
+    in_order = sorted(attempts, key=lambda sign: (sign.end_ns, sign.failed))
     return not any({sign.evidence: sign.failed for sign in in_order}.values())
 
 
@@ -162,21 +158,19 @@ def _without_discarded(signs: list[Sign], steps: list[Call], gap: int) -> tuple[
     return standing, [replace(marker, error=_DISCARDED) for marker in markers]
 
 
-def _cut(
-    name: str, task_id: str, steps: list[Call], gap: int, signs: list[Sign], readings: Mapping[Call, Reading]
-) -> Cut:
+def _cut(first: Call, steps: list[Call], gap: int, signs: list[Sign], readings: Mapping[Call, Reading]) -> Cut:
     def stated(field: str) -> int | None:
         return max((value for sign in signs if (value := getattr(sign, field)) is not None), default=None)
 
     last, after = steps[gap - 1] if gap else None, steps[gap] if gap < len(steps) else None
-    signs = sorted(signs, key=lambda sign: (_EVIDENCE.index(sign.evidence), sign.kind != "summary", sign.start_ns or 0))
+    signs = sorted(signs, key=lambda sign: (_EVIDENCE.index(sign.evidence), sign.kind != "summary", sign.start_ns))
     reading = readings.get(after) if after else None
     kinds = (*(sign.kind for sign in signs if sign.kind != "unknown"), reading.edit if reading else None)
     ended = stated("end_ns")
     pause = ended - min(sign.start_ns or ended for sign in signs) if ended else 0
     return Cut(
-        task_id=task_id,
-        thread=name,
+        task_id=first.task_id,
+        thread=first.thread,
         after_step=gap,
         kind=next(filter(None, kinds), "unknown"),
         evidence=signs[0].evidence,
@@ -195,8 +189,8 @@ def _cut(
     )
 
 
-def _failure(name: str, task_id: str, gap: int, signs: list[Sign]) -> Failure:
+def _failure(first: Call, gap: int, signs: list[Sign]) -> Failure:
     def least(field: str) -> str | None:
         return min((value for sign in signs if (value := getattr(sign, field)) is not None), default=None)
 
-    return Failure(task_id, name, gap, least("kind") or "unknown", least("error_kind"), least("error"))
+    return Failure(first.task_id, first.thread, gap, least("kind") or "unknown", least("error_kind"), least("error"))

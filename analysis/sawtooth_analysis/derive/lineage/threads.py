@@ -14,17 +14,17 @@ from sawtooth_analysis.derive.sizes import is_fall
 _IN_TIME = attrgetter("start_ns", "end_ns", "at")
 
 
-def find_threads(calls: list[Call], markers: list[Marker]) -> dict[str, list[Call]]:
-    """Each thread's calls by its name, in order of time, and each call with its `role`."""
+def find_threads(calls: list[Call], markers: list[Marker]) -> list[list[Call]]:
+    """Each thread's calls in order of time, each with its `thread` and `role`. The threads are in order of name."""
     first, *others = _lanes(calls)
     main, *threads = _divide(first, markers, is_pool=False)
     for lane in others:
         threads += _divide(lane, markers, is_pool=lane[0].lane == POOL)
-    named = {"main": main}
     for number, thread in enumerate(sorted(threads, key=lambda thread: _IN_TIME(thread[0])), 1):
         name = min((call.name for call in thread if call.name), default="sub-agent")
-        named[f"{name} {number}"] = thread
-    return named
+        for call in thread:
+            call.thread = f"{name} {number}"
+    return sorted([main, *threads], key=lambda thread: thread[0].thread)
 
 
 def _lanes(calls: list[Call]) -> list[list[Call]]:
@@ -101,7 +101,7 @@ def _move_summarisers(lane: list[Call], own: list[Call], others: list[list[Call]
 def _marked(sized: list[Call], lane: list[Call], markers: list[Marker]) -> set[int]:
     """The places of the calls that come first after a compaction's marker or a declared summariser."""
     times = [call.start_ns for call in lane if call.role == "summariser"]
-    times += [marker.start_ns for marker in markers if marker.kind == "compaction" and marker.branch == lane[0].branch]
+    times += [marker.start_ns for marker in markers if marker.event == "compaction" and marker.branch == lane[0].branch]
     return {bisect_right(sized, time, key=attrgetter("end_ns")) for time in times}
 
 

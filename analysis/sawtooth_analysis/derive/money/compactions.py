@@ -3,7 +3,6 @@
 import polars as pl
 
 from sawtooth_analysis.columns import THREAD, attach, known_sum, timestamp
-from sawtooth_analysis.derive.frames import empty
 from sawtooth_analysis.derive.money.cache import CARRY_RATE, IS_CACHED
 
 _GAP = (*THREAD, "after_step")
@@ -20,12 +19,12 @@ _ADDED = pl.Schema(
     | dict.fromkeys(("summariser_price_id", "freed_tokens"), pl.Int64)
     | dict.fromkeys(("summariser_cost_usd", "rewrite_cost_usd", "cost_usd", "payback_steps"), pl.Float64)
     | {"next_span_id": pl.String, "started_at": pl.Datetime("us", "UTC")}
-)
+).to_frame()
 
 
 def with_costs(cuts: pl.DataFrame, calls: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     if cuts.is_empty():
-        return cuts.hstack(empty(_ADDED))
+        return cuts.hstack(_ADDED)
     is_call = pl.col("role") == "summariser"
     figures = {name: pl.when(is_call).then(own).otherwise(within) for name, (own, within) in _SUMMARISER.items()}
     summarisers = (
@@ -52,4 +51,4 @@ def with_costs(cuts: pl.DataFrame, calls: pl.DataFrame, steps: pl.DataFrame) -> 
         cost_usd=cost,
         payback_steps=pl.when(saving > 0).then(cost / saving),
         started_at=timestamp("start_ns"),
-    )[*cuts.columns, *_ADDED]
+    )[*cuts.columns, *_ADDED.columns]

@@ -44,7 +44,7 @@ def price(calls: pl.DataFrame, options: Options) -> tuple[pl.DataFrame, pl.DataF
         pl.Series("assumed_price", [each.assumed for each in quotes], pl.String),
         pl.Series("quote", range(len(quotes)), pl.Int64),
     ]
-    calls = calls.join(keys.hstack(terms), on=_KEY, how="left", nulls_equal=True, maintain_order="left")
+    calls = attach(calls, keys.hstack(terms), _KEY, nulls_equal=True)
     calls = _with_other_units(calls, quotes)
 
     compaction_cost = pl.lit(None, pl.Float64)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import polars as pl
 
 from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, known_sum
-from sawtooth_analysis.derive.frames import empty
 from sawtooth_analysis.derive.money.cost import HOUR_PREMIUM
 from sawtooth_analysis.derive.requests import Requests
 from sawtooth_analysis.derive.sizes import cache_held
@@ -15,6 +14,7 @@ from sawtooth_analysis.tables import DOUBTS, Doubt
 _LONG_WINDOW, _LONGEST_REPLY = 2**20, 400_000
 _FEW_PASSES = 3
 _HOUR_SECONDS = 3_600
+_NO_DOUBTS = DOUBTS.to_frame()
 _USUAL_DISCOUNT = 0.9  # on a token that is read from the cache
 
 _INPUT, _OUTPUT, _COST = pl.col("input_tokens"), pl.col("output_tokens"), pl.col("cost_usd")
@@ -82,12 +82,12 @@ def find_doubts(requests: Requests, calls: pl.DataFrame, steps: pl.DataFrame) ->
         found.append(_rows("unpriced_usage", units, _Figures(None, unit.field("count"), unit.field("name"))))
     if steps["cache_write_tokens"].count():
         found.append(_rows("hour_cache", _outliving_the_cache(steps), _Figures(_COST, _COST + HOUR_PREMIUM)))
-    return pl.concat(found).sort("task_id", "doubt", "name") if any(map(len, found)) else empty(DOUBTS)
+    return pl.concat(found).sort("task_id", "doubt", "name") if any(map(len, found)) else _NO_DOUBTS
 
 
 def _rows(doubt: Doubt, rows: pl.DataFrame, figures: _Figures) -> pl.DataFrame:
     if rows.is_empty():
-        return empty(DOUBTS)
+        return _NO_DOUBTS
     return (
         rows.select("task_id", "span_id", doubt=pl.lit(doubt), count=1, **figures._asdict())
         .cast(DOUBTS)

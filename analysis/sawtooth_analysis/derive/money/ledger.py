@@ -10,6 +10,7 @@ from itertools import accumulate
 import polars as pl
 
 from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, STEP, THREAD, attach
+from sawtooth_analysis.derive.frames import collect
 from sawtooth_analysis.tables import ADDED, LEDGER
 
 _LEAST_CHARS_PER_TOKEN, _WRAPPING_TOKENS = 1.5, 500  # a result cannot have added more tokens than these allow
@@ -143,4 +144,4 @@ def _rows(calls: pl.DataFrame, steps: pl.DataFrame, sized: pl.DataFrame, tools: 
         .select(*THREAD, "cost_usd", origin=other.otherwise(pl.lit("side_call"))),
     )
     sums = pl.concat(parts, how="diagonal").group_by(LEDGER).agg(pl.col("cost_usd").sum())
-    return sums.filter(pl.col("cost_usd") > 1e-12).sort(LEDGER).collect()
+    return collect(sums.filter(pl.col("cost_usd") > 1e-12).sort(LEDGER))

@@ -6,7 +6,6 @@ import polars as pl
 
 from sawtooth_analysis.columns import FROM_TRANSCRIPT, attach
 from sawtooth_analysis.derive.frames import of_kind
-from sawtooth_analysis.derive.records import Marker
 from sawtooth_analysis.derive.requests.branches import with_branch
 from sawtooth_analysis.derive.requests.calls import find_calls
 from sawtooth_analysis.derive.requests.grouping import group_traces
@@ -25,6 +24,10 @@ _CALLS = f"""row task_id trace_id trace_number span_id parent_id missing_parent 
     stated_cost_usd uncounted own_input running_total is_settled
     compaction_kind compacted trigger_tokens window_tokens listed_window
     parts identifiers phrases content_gap requested_tools answered_tools""".split()
+_MARKERS = (
+    *("task_id", "branch", "kind", "start_ns", "end_ns", "compaction_kind", "failed", "error_kind", "error_preview"),
+    *("manual", "tokens_before", "tokens_after", "trigger_tokens", "window_tokens"),
+)
 _MARKER_KINDS = ("compaction", "reset", "interrupt", "note")
 _TOOL_FINISH = "(?i)tool|function"
 
@@ -35,7 +38,7 @@ class Requests:
 
     calls: pl.DataFrame
     tools: pl.DataFrame
-    markers: pl.DataFrame  # of `Marker`
+    markers: pl.DataFrame
     traces: pl.DataFrame
     # These three are what else the spans say of the bill.
     agents_sums: pl.DataFrame
@@ -69,7 +72,7 @@ def find_requests(spans: pl.DataFrame, calls: pl.DataFrame, traces: pl.DataFrame
     return Requests(
         calls[_CALLS],
         tools,
-        spans[Marker.__struct_fields__].filter(pl.col("kind").is_in(_MARKER_KINDS)),
+        spans[_MARKERS].filter(pl.col("kind").is_in(_MARKER_KINDS)),
         traces,
         sums,
         of_kind(spans["kind", "row", "task_id", "agent_run", *_USAGE.split()], "subagent"),

@@ -3,7 +3,7 @@
 import polars as pl
 
 from sawtooth_analysis.columns import FROM_TRANSCRIPT, attach
-from sawtooth_analysis.derive.frames import empty
+from sawtooth_analysis.derive.frames import collect
 from sawtooth_analysis.derive.tree import Tree
 
 # So many calls whose output rises each time, and whose input rises ever faster, are no coincidence.
@@ -15,14 +15,16 @@ _READ, _WRITTEN = (pl.col(name).fill_null(0) for name in _CACHE[:2])
 
 # For each task whose agents' spans add up its input. Where each turn's sum is above the last, the largest may be
 # that of the whole conversation `so_far`.
-_SUMS = pl.Schema({"task_id": pl.String, "span_id": pl.String, "stated": pl.Int64, "so_far": pl.Int64})
-_MARKS = pl.Schema({"row": pl.Int64, "own_input": pl.Int64, "running_total": pl.Int64, "is_settled": pl.Boolean})
+_NO_SUMS = pl.DataFrame(schema={"task_id": pl.String, "span_id": pl.String, "stated": pl.Int64, "so_far": pl.Int64})
+_NO_MARKS = pl.DataFrame(
+    schema={"row": pl.Int64, "own_input": pl.Int64, "running_total": pl.Int64, "is_settled": pl.Boolean}
+)
 
 
 def agents_sums(spans: pl.DataFrame) -> pl.DataFrame:
     states_sum = spans.select((pl.col("kind") == "agent") & _INPUT.is_not_null()).to_series()
     if not states_sum.any():
-        return empty(_SUMS)
+        return _NO_SUMS
     outermost = spans.filter(states_sum & Tree(spans["parent"]).above(states_sum).is_null())
     rises = (_INPUT.sort_by("start_ns", "row").diff() > 0).all()
     return outermost.group_by("task_id").agg(
@@ -76,14 +78,13 @@ def _rising_runs(calls: pl.DataFrame) -> pl.DataFrame:
     is_rising = ((pl.col("own_output") > 0).mean() >= _RISING_SHARE) & ((own_input.diff() >= 0).mean() >= _RISING_SHARE)
     # Totals that start again take the input down too, so a run that only the output ends was a coincidence.
     is_whole = (pl.len() >= _SUSPECT_CALLS) & pl.col("is_last").last()
-    runs = (
+    runs = collect(
         calls.lazy()
         .filter(pl.col("context_tokens") == _INPUT, _OUTPUT > 0, pl.col("role").is_null(), ~FROM_TRANSCRIPT)
         .select("row", "task_id", "branch", "model", "trace", "start_ns", "stated_cost_usd", _INPUT, _OUTPUT, *_CACHE)
         .sort("task_id", "branch", "model", "start_ns", "row")
         .with_columns(run=(~goes_on | (_OUTPUT.diff() < 0)).cum_sum(), is_last=~goes_on.shift(-1, fill_value=False))
         .filter((is_whole & (_OUTPUT.last() > _OUTPUT.first())).over(_RUN))
-        .collect()
     )
     if runs.is_empty():
         return runs
@@ -102,7 +103,7 @@ def _without_running_totals(calls: pl.DataFrame, sums: pl.DataFrame) -> pl.DataF
     """Some emitters put the usage so far on each call. A run that has any other explanation is only marked."""
     size, stated = pl.col("own_input"), pl.col("stated")
     if (rows := _rising_runs(calls)).is_empty():
-        return attach(calls, empty(_MARKS), "row")
+        return attach(calls, _NO_MARKS, "row")
     counted = calls.group_by("task_id").agg(counted=_INPUT.sum())
     rows = attach(rows, sums["task_id", "stated"].join(counted, on="task_id"), "task_id")
     rows = rows.filter((stated != pl.col("counted")).fill_null(True))

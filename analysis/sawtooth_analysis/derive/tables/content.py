@@ -1,41 +1,33 @@
 """The tables that come from captured content."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 import polars as pl
 
-from sawtooth_analysis.columns import STEP, THREAD
+from sawtooth_analysis.columns import STEP, THREAD, attach
 from sawtooth_analysis.derive.content.reading import FILLINGS
-from sawtooth_analysis.derive.frames import empty
 from sawtooth_analysis.derive.sizes import SLIGHT_FALL
 from sawtooth_ingest.dialects.content import phrase_hash
 from sawtooth_ingest.schema import IDENTIFIER, MAX_IDENTIFIERS, PART, Role
 
 _GAP = (*THREAD, "after_step")
 _IS_WHOLE = pl.col("content_gap").is_null()
-_KEYS = dict.fromkeys(THREAD, pl.String)
 
 
-def _counts(names: str) -> dict[str, type[pl.Int64]]:
-    return dict.fromkeys(names.split(), pl.Int64)
+def _blank(counts: str, **others: type[pl.DataType]) -> pl.DataFrame:
+    return pl.DataFrame(schema=dict.fromkeys(THREAD, pl.String) | dict.fromkeys(counts.split(), pl.Int64) | others)
 
 
 _SHARES = dict.fromkeys(("identifiers_kept_share", "first_identifiers_kept_share"), pl.Float64)
 _LOSSES = {"instruction_kept": pl.Boolean, **_SHARES}
-_COLUMNS = {
-    "composition": pl.Schema(
-        _KEYS
-        | _counts(" ".join(["step", *(f"{name}_tokens" for name in ("context", *FILLINGS, "stale"))]))
-        | {"new_result_tokens": pl.Float64, "content_gap": pl.String}
-    ),
-    "survival": pl.Schema(
-        _KEYS | _counts("compaction after_step") | {"kind": pl.String, "compounded_share": pl.Float64} | _SHARES
-    ),
-    "watched": pl.Schema(_KEYS | _counts("hash first_step last_seen_step left_at_step back_at_step")),
-    "orphaned_results": pl.Schema(
-        _KEYS | _counts("after_step step results") | {"span_id": pl.String, "failed": pl.Boolean}
-    ),
+_TOKENS = " ".join(f"{name}_tokens" for name in ("context", *FILLINGS, "stale"))
+_BLANKS = {
+    "composition": _blank(f"step {_TOKENS}", new_result_tokens=pl.Float64, content_gap=pl.String),
+    "survival": _blank("compaction after_step", kind=pl.String, compounded_share=pl.Float64, **_SHARES),
+    "watched": _blank("hash first_step last_seen_step left_at_step back_at_step"),
+    "orphaned_results": _blank("after_step step results", span_id=pl.String, failed=pl.Boolean),
 }
 
 
@@ -43,7 +35,7 @@ def content_tables(
     readings: pl.DataFrame, calls: pl.DataFrame, steps: pl.DataFrame, compactions: pl.DataFrame
 ) -> dict[str, pl.DataFrame]:
     """By their names in `Tables`, and the `compactions` with what each one lost."""
-    tables = {name: empty(schema) for name, schema in _COLUMNS.items()}
+    tables = dict(_BLANKS)
     if len(readings) and len(compactions):
         readings = _as_the_model_saw(readings, compactions)
         compactions = _with_losses(compactions, readings, steps)
@@ -56,7 +48,7 @@ def content_tables(
         tables["watched"] = _watched(readings, steps)
     if calls["parts"].count():
         tables["orphaned_results"] = _orphaned_results(calls, readings)
-    return {name: table[_COLUMNS[name].names()] for name, table in tables.items()} | {"compactions": compactions}
+    return {name: table[_BLANKS[name].columns] for name, table in tables.items()} | {"compactions": compactions}
 
 
 def _as_the_model_saw(readings: pl.DataFrame, compactions: pl.DataFrame) -> pl.DataFrame:
@@ -70,68 +62,44 @@ def _as_the_model_saw(readings: pl.DataFrame, compactions: pl.DataFrame) -> pl.D
         .when("fell", "is_compared", pl.col("edit").is_null())
         .then(True)
     )
-    return (
-        readings.join(fell, on=STEP, how="left", maintain_order="left")
-        .with_columns(
-            content_gap=pl.coalesce(
-                "content_gap", pl.when(is_unseen.forward_fill().over(THREAD)).then(pl.lit("provider"))
-            )
-        )
-        .drop("fell")
-    )
+    gap = pl.coalesce("content_gap", pl.when(is_unseen.forward_fill().over(THREAD)).then(pl.lit("provider")))
+    return attach(readings, fell, STEP).with_columns(content_gap=gap)
 
 
 def _composition(readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """What fills each captured step, in tokens: its context, shared out by size."""
-    size = pl.sum_horizontal(f"{name}_bytes" for name in FILLINGS)
-    rate = pl.when(_IS_WHOLE, size > 0).then(pl.col("context_tokens") / size)
+    sums = list(accumulate((pl.col(f"{name}_bytes") for name in FILLINGS), initial=pl.lit(0)))
+    rate = pl.when(_IS_WHOLE, sums[-1] > 0).then(pl.col("context_tokens") / sums[-1])
+
+    def tokens(size: pl.Expr) -> pl.Expr:
+        return (size * rate).round().cast(pl.Int64)
+
     # Rounding the running total makes the parts add up to the context.
-    ends = [
-        (pl.sum_horizontal(f"{n}_bytes" for n in list(FILLINGS)[: at + 1]) * rate).round()
-        for at in range(len(FILLINGS))
-    ]
-    return readings.join(steps.select(*STEP, "context_tokens"), on=STEP, maintain_order="left").select(
-        *STEP,
-        "context_tokens",
-        **{
-            f"{name}_tokens": (end - start).cast(pl.Int64)
-            for name, start, end in zip(FILLINGS, [pl.lit(0), *ends], ends, strict=False)
-        },
-        stale_tokens=(pl.col("stale_bytes") * rate).round().cast(pl.Int64),
+    return attach(readings, steps[*STEP, "context_tokens"], STEP).with_columns(
+        **{f"{name}_tokens": tokens(sums[at + 1]) - tokens(sums[at]) for at, name in enumerate(FILLINGS)},
+        stale_tokens=tokens(pl.col("stale_bytes")),
         new_result_tokens=pl.col("new_result_bytes") * rate,
-        content_gap="content_gap",
     )
 
 
 def _with_losses(compactions: pl.DataFrame, readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """Add `instruction_kept` and what survived of the identifiers."""
-    whole = readings.filter(_IS_WHOLE).join(steps.select(*STEP, "identifiers"), on=STEP, maintain_order="left")
+    whole = attach(readings.filter(_IS_WHOLE), steps[*STEP, "identifiers"], STEP)
     # A step in which the provider compacted shows the old history. The one after it shows the summary.
     shown_late = pl.col("on_server").fill_null(False) | pl.col("content_gap").eq_missing("provider")
-    placed = compactions.with_columns(step=pl.col("after_step") + 1).join(
-        readings.select(*STEP, "content_gap"), on=STEP, how="left", maintain_order="left"
-    )
-    described = (
-        placed.with_columns(pl.col("step") + shown_late)
-        .join(
-            whole.select(*THREAD, after_step="step", before="identifiers"), on=_GAP, how="left", maintain_order="left"
-        )
-        .join(
-            whole.select(*STEP, "instruction_kept", after=pl.when(~pl.col("is_sealed")).then("identifiers")),
-            on=STEP,
-            how="left",
-            maintain_order="left",
-        )
-        .join(_lost_in_rolling_edits(compactions, whole), on=_GAP, how="left", maintain_order="left")
-        .with_columns(first=pl.col("before").first().over(THREAD))
-    )
+    placed = attach(compactions.with_columns(step=pl.col("after_step") + 1), readings[*STEP, "content_gap"], STEP)
+    before = whole.select(*THREAD, after_step="step", before="identifiers")
+    after = whole.select(*STEP, "instruction_kept", after=pl.when(~pl.col("is_sealed")).then("identifiers"))
+    described = attach(attach(placed.with_columns(pl.col("step") + shown_late), before, _GAP), after, STEP)
+    described = attach(described, _lost_in_rolling_edits(compactions, whole), _GAP)
+    first = described.select(pl.col("before").first().over(THREAD)).to_series()
     kept = pl.when("lost_later").then(False).otherwise("instruction_kept")
     # The spans may know of a summary that the messages do not give away.
-    is_doubtful = ((pl.col("kind") == "summary") & ~pl.col("shows_summary")).cum_max().over(THREAD)
+    is_doubtful = ((pl.col("kind") == "summary") & pl.col("shows_summary").ne_missing(True)).cum_max().over(THREAD)
     losses = described.select(
         instruction_kept=pl.when(kept | ~is_doubtful).then(kept),
         identifiers_kept_share=_kept_shares(described["before"], described["after"]),
-        first_identifiers_kept_share=_kept_shares(described["first"], described["after"]),
+        first_identifiers_kept_share=_kept_shares(first, described["after"]),
     )
     return compactions.hstack(losses)
 
@@ -142,8 +110,7 @@ def _lost_in_rolling_edits(compactions: pl.DataFrame, whole: pl.DataFrame) -> pl
     starts = compactions.select(*_GAP, step=pl.col("after_step") + 1).sort("step")
     owned = edits.join_asof(starts, on="step", by=THREAD, check_sortedness=False).group_by(_GAP)
     is_lost = pl.col("edit_is_certain") & ~pl.col("instruction_kept")
-    found = owned.agg(lost_later=is_lost.any(), shows_summary=(pl.col("edit") == "summary").any())
-    return starts.drop("step").join(found, on=_GAP, how="left").fill_null(False)
+    return owned.agg(lost_later=is_lost.any(), shows_summary=(pl.col("edit") == "summary").any())
 
 
 def _kept_shares(befores: pl.Series, afters: pl.Series) -> pl.Series:
@@ -163,14 +130,9 @@ def _kept_share(before: bytes | None, after: bytes | None) -> float | None:
 def _survival(compactions: pl.DataFrame) -> pl.DataFrame:
     """How loss compounds over a thread: as the product of the shares, and as measured on the first identifiers."""
     share = pl.col("identifiers_kept_share")
-    return compactions.filter(share.is_not_null().any().over(THREAD)).select(
-        *THREAD,
+    return compactions.filter(share.is_not_null().any().over(THREAD)).with_columns(
         compaction=pl.int_range(1, pl.len() + 1).over(THREAD),
-        after_step="after_step",
-        kind="kind",
-        identifiers_kept_share=share,
         compounded_share=pl.when(~share.is_null().cum_max().over(THREAD)).then(share.cum_prod().over(THREAD)),
-        first_identifiers_kept_share="first_identifiers_kept_share",
     )
 
 
@@ -211,13 +173,10 @@ def _orphaned_results(calls: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFra
     sent = calls.filter(pl.col("parts").is_not_null(), role="step").join(
         partial, on=THREAD, how="anti", maintain_order="left"
     )
-    return (
-        sent.select(
-            *THREAD, "step", "span_id", "failed", after_step=pl.col("after_step") - pl.col("step").is_not_null()
-        )
-        .with_columns(results=pl.Series(list(map(_orphans, sent["parts"])), dtype=pl.Int64))
-        .filter(pl.col("results") > 0)
-    )
+    return sent.with_columns(
+        after_step=pl.col("after_step") - pl.col("step").is_not_null(),
+        results=pl.Series(list(map(_orphans, sent["parts"])), dtype=pl.Int64),
+    ).filter(pl.col("results") > 0)
 
 
 def _orphans(packed: bytes) -> int:

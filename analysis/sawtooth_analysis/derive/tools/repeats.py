@@ -6,7 +6,7 @@ from typing import Literal
 
 import polars as pl
 
-from sawtooth_analysis.columns import EACH_THREAD
+from sawtooth_analysis.columns import EACH_THREAD, attach
 
 Effect = Literal["polls", "edits", "runs", "reads"]
 
@@ -50,7 +50,7 @@ def with_repeats(calls: pl.DataFrame) -> pl.DataFrame:
         pl.Series("effect", [effect_of(*kind) for kind in kinds.iter_rows()], pl.String),
         pl.Series("is_shell", [effect_of(tool, None) == "runs" for tool in kinds["tool"]], pl.Boolean),
     ]
-    calls = calls.join(kinds.hstack(effects), on=kinds.columns, how="left", nulls_equal=True, maintain_order="left")
+    calls = attach(calls, kinds.hstack(effects), kinds.columns, nulls_equal=True)
     effect, size = pl.col("effect"), pl.col("result_chars")
     file = pl.when(~pl.col("is_shell")).then(pl.col("target").str.extract(r"([^/]*\w\.\w+)$"))
 
@@ -70,14 +70,14 @@ def with_repeats(calls: pl.DataFrame) -> pl.DataFrame:
         is_run=(effect == "runs").fill_null(False),
     )
 
-    in_order = calls.select("same", at=pl.int_range(pl.len())).sort("same", "at")
-    in_order = in_order.select("at", last=pl.when(pl.col("same") == pl.col("same").shift()).then(pl.col("at").shift()))
-    last_same = in_order.sort("at")["last"]
+    # The place of the last call that is the same. Sorting is quicker than so many small windows.
+    order, same = pl.arg_sort_by("same", maintain_order=True), pl.col("same").sort()
+    last_same = calls.select(pl.when(same == same.shift()).then(order.shift()).gather(order.arg_sort())).to_series()
 
     def earlier(value: pl.Expr) -> pl.Expr:
         return value.gather(last_same)
 
-    repeated = pl.when(pl.col("arguments_hash").is_not_null()).then(~pl.col("same").is_first_distinct())
+    repeated = pl.when(pl.col("arguments_hash").is_not_null()).then(pl.lit(last_same).is_not_null())
     is_unedited = pl.col("edits") == earlier(pl.col("edits") + pl.col("is_edit"))
     is_undisturbed = pl.col("upsets") == earlier(pl.col("upsets") + pl.col("is_run"))
     is_same_size = (size - earlier(size)).abs() <= _SAME_SIZE * size
