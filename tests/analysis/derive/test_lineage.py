@@ -40,10 +40,10 @@ def test_an_agent_goes_on_after_calls_that_it_made_all_at_once():
     assert (curves(tables), cuts(tables)) == ({"main": [OPENING, 20_000, 26_000, 28_000]}, [])
 
 
-def worker(rng, sizes, is_cached):
+def worker(rng, sizes, is_cached, pause=2):
     calls = cached(*sizes) if is_cached else chats(*sizes)
     for call in calls[1:]:
-        call.wait = rng.uniform(0, 2)
+        call.wait = rng.uniform(0, pause)
     calls[-1].attributes["gen_ai.response.finish_reasons"] = ["stop"]
     return node("worker", {}, *calls)
 
@@ -59,6 +59,17 @@ def test_three_loops_side_by_side_are_three_threads(is_cached):
     assert (cuts(tables), tables.calls["context_tokens"].null_count()) == ([], 0)
     # Without cache counts two loops of like size can be mistaken for each other, which leaves a piece over.
     assert tables.tasks["subagent_runs"].median() == 2 if is_cached else tables.tasks["subagent_runs"].min() >= 2
+
+
+@pytest.mark.parametrize("is_cached", [True, False])
+def test_loops_with_slow_tools_seldom_overlap_and_are_threads_all_the_same(is_cached):
+    rng = random.Random(4)
+
+    def loop():
+        return worker(rng, list(accumulate(rng.randint(2_000, 5_000) for _ in range(15))), is_cached, pause=10)
+
+    tables = analyse(*(agent(at_once(loop(), loop())) for _ in range(20)))
+    assert (cuts(tables), tables.tasks["subagent_runs"].median()) == ([], 1)
 
 
 def test_one_of_two_loops_side_by_side_can_compact():

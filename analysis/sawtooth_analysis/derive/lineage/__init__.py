@@ -2,7 +2,7 @@
 
 Each answer depends on those before it, so this stage is plain Python, a task at a time. In order:
 
-    links       finds the call that each one extends
+    links       finds the call that each one extends, with `loops` where several are under way at once
     threads     reads the threads off those links, and `roles` the calls that are no steps
     spikes      sets aside the counts that are not one prompt's size
     relations   says how each step relates to the history before it

@@ -5,44 +5,30 @@ a side call. `threads` tells those apart by what became of the history that the 
 """
 
 from bisect import bisect_left, insort
-from itertools import pairwise
 
 from sawtooth_analysis.derive.content.edits import Prompt, earlier_histories
-from sawtooth_analysis.derive.lineage.turns import LONGEST_WAIT, find_turns
+from sawtooth_analysis.derive.lineage.loops import CANDIDATES, LONGEST_WAIT, Loops
 from sawtooth_analysis.derive.records import Call
 from sawtooth_analysis.derive.sizes import (
     BLOCK_TOKENS,
     FALL,
     MESSAGE_TOKENS,
-    TINY_TOKENS,
     cache_held,
     is_one_step_on,
     reads_history,
 )
 
-CANDIDATES = 32  # of each sort, which bounds the work for one call
-
 
 class Forest:
-    """The links among one lane's calls, each call known by its place in the list.
-
-    `marked` are the calls that follow a recorded compaction. In a `pool`, any call may begin another sub-agent.
-    """
+    """The links among one lane's calls, each call known by its place in the list."""
 
     def __init__(self, calls: list[Call], marked: set[int], *, is_pool: bool) -> None:
         self.calls = calls
         self.parents: list[int | None] = [None]
         self.children: dict[int, int] = {}  # the first call to extend each
-        self.overlapping, self.beside = _overlaps(calls)
-        self._turns = {} if self.overlapping or is_pool or calls[0].from_transcript else find_turns(calls, marked)
-        self.overlapping |= self._turns.keys()
-        self.beside |= self._turns.keys()
-        self._marked, self._is_pool = marked, is_pool
-        self._shows_tools = any(call.asks_tools for call in calls)
-        self._roots = [0]
-        self._tips = [0]  # the calls that nothing has extended yet
-        self._left: list[int] = []  # tips after which the context fell: compacted, or waiting for a sub-agent
-        self._has_jumped = False
+        self.loops = Loops(calls, marked, is_pool=is_pool)
+        self._marked = marked
+        self._left: list[int] = []  # calls after which the context fell: compacted, or waiting for a sub-agent
         self._by_size: list[tuple[int, int]] = []
         self._by_history: dict[int, int] = {}
         self._last_history = b""
@@ -54,68 +40,30 @@ class Forest:
         for at in range(1, len(calls)):
             self._link(at)
 
-    def is_running(self, earlier: int, at: int) -> bool:
-        """A call cannot extend one that has not answered yet."""
-        return at in self.overlapping and _overlap(self.calls[earlier], self.calls[at])
-
     def _link(self, at: int) -> None:
         call, last = self.calls[at], self.calls[at - 1]
         recorded = self._recorded(at) if call.previous_response_id else None
         shown = self._in_messages(at) if call.parts else None
-        just_grows = last.context <= call.context and not call.reads_beyond(last)
-        is_mixed = self._is_mixed(at)
+        is_mixed = at in self.loops.parents
+        just_grows = last.context <= call.context and not call.reads_beyond(last) and not is_mixed
         parent: int | None
         if recorded is not None:
             parent, call.evidence = recorded, "parent"
         elif shown is not None:
             parent, call.evidence = shown, "content"
-        elif at in self._turns:
-            if (parent := self._turns[at]) is None and (parent := self._in_cache(at)) is not None:
-                call.evidence = "cache"  # a fork
-        elif just_grows and last.asks_tools and not is_mixed:
+        elif just_grows and last.asks_tools:
             parent = at - 1
-        elif (is_mixed or not just_grows) and (parent := self._in_cache(at)) is not None:
-            call.evidence = "cache"
-        elif (parent := self._returns_to(at)) is None:
-            parent = self._best_fit(at) if is_mixed else self._follows_last(at)
-        if parent is not None and call.evidence:
-            call.parent = self.calls[parent].at
-            self._has_jumped |= parent != at - 1
-        self._attach(at, parent)
-
-    def _attach(self, at: int, parent: int | None) -> None:
+        elif (parent := self.loops.parents.get(at)) is None:
+            if not just_grows and (parent := self._in_cache(at)) is not None:
+                call.evidence = "cache"
+            elif not is_mixed and (parent := self._returns_to(at)) is None:
+                parent = self._follows_last(at)
         self.parents.append(parent)
-        self._roots.append(at if parent is None else self._roots[parent])
         if parent is not None:
             self.children.setdefault(parent, at)
-        if parent == at - 1:
-            self._tips[-1] = at
-            return
-        # When a history goes on alone, whatever began while it waited is over.
-        is_alone = parent is not None and self.beside.isdisjoint((at, parent, self._roots[at]))
-        newest_root = parent if parent is not None and is_alone else at
-        for tips in (self._tips, self._left):
-            tips[:] = [tip for tip in tips if tip != parent and self._roots[tip] <= newest_root]
-            if len(tips) > CANDIDATES:
-                tips.remove(next((tip for tip in tips if tip in self.overlapping), tips[0]))
-        self._tips.append(at)
-
-    def _is_mixed(self, at: int) -> bool:
-        """Several histories are under way at once, so the order of the calls says nothing."""
-        if self._is_pool or not self.overlapping:
-            return self._is_pool
-        return (
-            at in self.overlapping
-            or at - 1 in self.overlapping
-            or any(
-                self._roots[tip] != self._roots[at - 1]
-                and (
-                    self.calls[tip].asks_tools if self._shows_tools else tip in self.beside and self._roots[tip] != tip
-                )
-                and at - tip <= LONGEST_WAIT
-                for tip in self._tips
-            )
-        )
+            call.parent = self.calls[parent].at if call.evidence else None
+            while self._left and self._left[-1] >= parent:
+                self._left.pop()  # when a history goes on, whatever began while it waited is over
 
     def _recorded(self, at: int) -> int | None:
         parent = self._by_response.get(self.calls[at].previous_response_id)
@@ -135,14 +83,14 @@ class Forest:
                     found = earlier
                     break
         self._by_history[hash(prompt.packed_history)] = at
-        return None if found is None or self.is_running(found, at) else found
+        return None if found is None or self.loops.is_running(found, at) else found
 
     def _in_cache(self, at: int) -> int | None:
         """The earlier prompt that came whole from the cache, and to which this one adds no more than a step would."""
         calls, call = self.calls, self.calls[at]
         new_turn = not calls[at - 1].asks_tools
         # Within a turn, a summary may keep the task's own first prompt, however long that is.
-        if not reads_history(call.read, calls[0].opening if new_turn or self._has_jumped else calls[0].context):
+        if not reads_history(call.read, calls[0].opening if new_turn else calls[0].context):
             return None
         for earlier in range(len(self._by_size), at):
             insort(self._by_size, (calls[earlier].context, earlier))
@@ -165,9 +113,9 @@ class Forest:
     def _returns_to(self, at: int) -> int | None:
         """The history that goes on from where it was left. After a compaction it never does."""
         call, last = self.calls[at], self.calls[at - 1]
-        is_over = not (last.asks_tools or at - 1 in self.overlapping or at in self._marked)
+        is_over = not (last.asks_tools or at in self._marked)
         builds_on_last = cache_held(call.read, last.context) and cache_held(last.context, call.read)
-        for tip in reversed(self._left):
+        for tip in reversed(self._left[-CANDIDATES:]):
             left = self.calls[tip]
             if at - tip > LONGEST_WAIT or call.context < 0.98 * left.context:
                 continue
@@ -183,75 +131,14 @@ class Forest:
                 return tip
         return None
 
-    def _best_fit(self, at: int) -> int | None:
-        """Of the histories that are idle, the one closest in size to what this call read or sent."""
-        calls, call = self.calls, self.calls[at]
-        # A call with no tools may be at work in the background, on the same history.
-        background = {
-            parent: tip
-            for tip in self._tips
-            if call.asks_tools and not calls[tip].asks_tools and self.is_running(tip, at)
-            if (parent := self.parents[tip]) is not None and self.children[parent] == tip
-        }
-        fitting = (tip for tip in (*self._tips, *background) if self._fits(tip, at))
-        best = min(
-            fitting,
-            key=lambda tip: (
-                tip in self.overlapping and not calls[tip].asks_tools,
-                abs(calls[tip].context - (call.read or call.context)),
-            ),
-            default=None,
-        )
-        if best in background:
-            other = background[best]
-            self.parents[other], self._roots[other], self.children[best] = None, other, at
-        return best
-
-    def _fits(self, tip: int, at: int) -> bool:
-        earlier, call = self.calls[tip], self.calls[at]
-        if earlier.context > call.context or self.is_running(tip, at):
-            return False
-        has_finished = self._shows_tools and not earlier.asks_tools and (self._is_pool or tip in self.beside)
-        fans_out = at in self.beside and self.beside.isdisjoint((tip, self._roots[tip]))
-        return not has_finished and not (fans_out and (self._is_like_opening(call) or not call.asks_tools))
-
     def _follows_last(self, at: int) -> int | None:
         """The call before, unless the context fell to where another agent's might begin."""
         call, last, parent = self.calls[at], self.calls[at - 1], self.parents[at - 1]
         falls = call.context < (1 - FALL) * last.context
-        if not (falls and (call.context < last.context / 2 or self._is_like_opening(call))):
+        if not (falls and (call.context < last.context / 2 or call.context < 1.5 * self.calls[0].context)):
             return at - 1
         was_inflated = parent is not None and last.reads_beyond(self.calls[parent])  # so it is no size to return to
         if at in self._marked or call.previous_response_id or was_inflated:
             return at - 1
-        self._left.append(self._tips.pop())
+        self._left.append(at - 1)
         return None
-
-    def _is_like_opening(self, call: Call) -> bool:
-        return call.context < 1.5 * self.calls[0].context
-
-
-def _overlap(earlier: Call, later: Call) -> bool:
-    """By more than the moment that it can take to close a stream's span."""
-    return earlier.end_ns - later.start_ns > (earlier.end_ns - earlier.start_ns) / 10
-
-
-def _overlaps(calls: list[Call]) -> tuple[set[int], set[int]]:
-    """The calls that ran at the same time as another, and those of them that ran beside one of their own sort."""
-    overlapping: set[int] = set()
-    beside: set[int] = set()
-    pairs = [(a, b) for a, b in pairwise(calls) if b.start_ns < a.end_ns and _overlap(a, b)]
-    # Where nearly every span outlasts the next call's start and the context grows all the same, spans close late.
-    closes_late = len(calls) > 4 and sum(a.context < b.context for a, b in pairs) >= 0.8 * (len(calls) - 1)
-    # A transcript says what each call was for, and only roughly when it began.
-    if not pairs or closes_late or any(call.from_transcript for call in calls):
-        return overlapping, beside
-    running: list[int] = []
-    for at, call in enumerate(calls):
-        running = [other for other in running[-CANDIDATES:] if _overlap(calls[other], call)]
-        for other in running:
-            overlapping |= {other, at}
-            if calls[other].asks_tools == call.asks_tools and min(calls[other].context, call.context) >= TINY_TOKENS:
-                beside |= {other, at}
-        running.append(at)
-    return overlapping, beside

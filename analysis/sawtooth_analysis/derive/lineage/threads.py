@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from operator import attrgetter, itemgetter
 
 from sawtooth_analysis.derive.lineage import roles
-from sawtooth_analysis.derive.lineage.links import CANDIDATES, Forest
+from sawtooth_analysis.derive.lineage.links import Forest
+from sawtooth_analysis.derive.lineage.loops import CANDIDATES
 from sawtooth_analysis.derive.lineage.rolling import are_unrelated
 from sawtooth_analysis.derive.records import Call, Marker
 from sawtooth_analysis.derive.requests.branches import POOL
@@ -140,23 +141,16 @@ def _own_thread_first(forest: Forest, threads: list[list[int]], *, is_pool: bool
 
 
 def _has_finished(forest: Forest, last: int) -> bool:
-    return last in forest.beside and last not in forest.children and not forest.calls[last].asks_tools
+    return last in forest.loops.beside and last not in forest.children and not forest.calls[last].asks_tools
 
 
 def _thread_ended_by(forest: Forest, root: int, threads: list[list[int]]) -> list[int]:
     """The latest thread that nothing extends, unless a larger history is only waiting for this root's work."""
-    calls, children = forest.calls, forest.children
-    lasts = (thread[-1] for thread in threads)
-    is_awaited = any(last in children and calls[last].context > calls[root].context for last in lasts)
-    ended = (thread for thread in threads if thread[-1] not in children and not forest.is_running(thread[-1], root))
-    # A call that ran alone is likelier to be the thread's than one that ran in the background.
-    for thread in sorted(ended, key=lambda t: (calls[t[-1]].asks_tools or t[-1] not in forest.overlapping, t[-1]))[
-        ::-1
-    ]:
-        if thread[-1] in forest.beside:
-            is_next = root in forest.overlapping or not is_awaited
-        else:
-            is_next = not is_awaited and (root not in forest.beside or thread[0] in forest.beside)
+    calls, children, loops = forest.calls, forest.children, forest.loops
+    is_awaited = any(t[-1] in children and calls[t[-1]].context > calls[root].context for t in threads)
+    ended = (thread for thread in threads if thread[-1] not in children and not loops.is_running(thread[-1], root))
+    for thread in list(ended)[::-1]:
+        is_next = thread[-1] in loops.beside if root in loops.beside else not is_awaited
         if is_next and not _is_cut_off(calls, thread, root):
             return thread
     return []

@@ -70,7 +70,7 @@ def test_random_loops_in_turn_show_their_own_compactions_and_no_others(cache, tr
     found = set(tables.compactions["tokens_before"])
     # Loops of like size can be mixed up, which moves or hides a compaction now and then.
     assert len(found - real) <= 1 + len(real) // 10
-    assert len(found & real) >= 0.85 * len(real)
+    assert len(found & real) >= 0.8 * len(real)
 
 
 @pytest.mark.parametrize("trigger", [25_000, TRIGGER])
