@@ -14,7 +14,8 @@ _DTYPES = {int: pl.Int64, float: pl.Float64, bool: pl.Boolean}
 
 def as_records(frame: pl.DataFrame, record: type[Record]) -> Iterator[Record]:
     """The frame may lack the last fields, where those have defaults."""
-    return map(record, *(frame[name].to_list() for name in record.__struct_fields__ if name in frame))
+    columns = (frame[name] for name in record.__struct_fields__ if name in frame)
+    return map(record, *(column.to_list() if column.count() else [None] * len(column) for column in columns))
 
 
 def as_frame(records: Sequence[msgspec.Struct], record: type, names: tuple[str, ...] | None = None) -> pl.DataFrame:
@@ -30,8 +31,14 @@ def collect(query: pl.LazyFrame) -> pl.DataFrame:
     return query.collect(engine="in-memory")
 
 
+def with_latest(rows: pl.DataFrame, earlier: pl.DataFrame, by: Sequence[str], *, or_same: bool = True) -> pl.DataFrame:
+    """Join each row to the last of the `earlier` ones to start before it, `or_same` time. Ties go by their order."""
+    rows, earlier = (frame.sort("start_ns", maintain_order=True) for frame in (rows, earlier))
+    return rows.join_asof(earlier, on="start_ns", by=by, allow_exact_matches=or_same, check_sortedness=False)
+
+
 def has(column: pl.Series, value: object) -> bool:
-    """A query takes a third of a millisecond even on no rows, and this a twentieth of that."""
+    """Far quicker than a query, which takes its time even on no rows."""
     return column.count() > 0 and (column == value).any()
 
 

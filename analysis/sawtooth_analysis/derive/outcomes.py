@@ -24,17 +24,15 @@ class Stated(NamedTuple):
 def find_stated(spans: pl.DataFrame, traces: pl.DataFrame, options: OutcomeOptions) -> Stated:
     # A sub-agent's success is not the task's.
     is_below = pl.col("branch") != ""
-    is_of_task = ~is_below | is_below.filter(pl.col("kind") == "call").all().over("task_id")
     attribute = spans.select("task_id", "branch", "kind", *_ORDER, value=label(options.attribute))
-    attribute = (
-        attribute.filter(is_of_task, pl.col("value").is_not_null()) if attribute["value"].count() else attribute.clear()
-    )
+    if attribute["value"].count():
+        attribute = attribute.filter(~is_below | is_below.filter(pl.col("kind") == "call").all().over("task_id"))
     evaluations = spans["task_id", "kind", "response_id", "evaluations", *_ORDER]
     ended = traces.filter("has_root", ~pl.col("is_twin")).sort("end_ns", "trace")
     return Stated(
         _ids(traces),
         _evaluations(evaluations if options.evaluation is not None else evaluations.clear()),
-        attribute.drop("branch", "kind").with_columns(word="value"),
+        attribute.drop("branch", "kind").drop_nulls("value").with_columns(word="value"),
         ended.group_by("task_id").agg(success=~pl.col("root_failed").last()),
     )
 

@@ -12,7 +12,9 @@ def place(spans: pl.DataFrame) -> pl.DataFrame:
     """Number the spans in `row`, in an order that does not depend on arrival, and add their ancestry."""
     spans = spans.sort("trace", "start_ns", "span_id").with_columns(row=pl.int_range(pl.len()))
     links = spans["row", "trace", "parent_id", "kind", "signal", "start_ns", "end_ns", "input_tokens", "response_id"]
-    links = attach(links, spans.select("trace", parent_id="span_id", parent="row"), ("trace", "parent_id"))
+    holders = spans.select("trace", parent_id="span_id", parent="row")
+    holders = holders.filter(pl.col("parent_id").is_in(links["parent_id"].unique().implode()))  # few, so a quick join
+    links = attach(links, holders, ("trace", "parent_id"))
     # Set where the trace is cut off above: the id of the span that never came.
     missing_parent = links["parent_id"].gather(Tree(links["parent"]).top())
     parents = _without_leaked_parents(_with_orphans_adopted(links) if missing_parent.count() else links)
@@ -34,7 +36,7 @@ def place(spans: pl.DataFrame) -> pl.DataFrame:
         in_compaction=pl.lit(tree.above(is_compaction)).is_not_null(),
         outer_error_kind=pl.col("error_kind").gather(tree.above(spans["error_kind"] != "rejected")),
         trace_number=pl.col("trace").rle_id().cast(pl.Int64),
-        trace_spans=pl.len().over("trace"),
+        trace_spans=pl.len().over(pl.col("trace").rle_id()),
     )
     return with_constants_folded(placed)
 
@@ -45,7 +47,7 @@ def _with_orphans_adopted(spans: pl.DataFrame) -> pl.DataFrame:
     orphans = own.filter(pl.col("parent_id").is_not_null(), pl.col("parent").is_null(), pl.col("kind") != "agent")
     if orphans.is_empty():
         return spans
-    guardians = (
+    adopted = (
         orphans.group_by("trace", "parent_id")
         .agg("row", since=pl.col("start_ns").min(), until=pl.col("end_ns").max())
         .join(own.filter((pl.col("kind") == "agent") | pl.col("parent_id").is_null()), on="trace", suffix="_above")
@@ -53,7 +55,7 @@ def _with_orphans_adopted(spans: pl.DataFrame) -> pl.DataFrame:
         .sort(pl.col("end_ns") - pl.col("start_ns"), "row_above")
         .unique(("trace", "parent_id"), keep="first")
     )
-    return spans.update(guardians.select("row", parent="row_above").explode("row"), on="row")
+    return spans.update(adopted.select("row", parent="row_above").explode("row"), on="row")
 
 
 def _without_leaked_parents(spans: pl.DataFrame) -> pl.Series:

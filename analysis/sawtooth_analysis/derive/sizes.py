@@ -1,9 +1,5 @@
 """What the size of a prompt, and the part of it that came from the cache, can show. Each question is asked here."""
 
-from typing import overload
-
-import polars as pl
-
 # The least fall that counts with no other evidence. Clearing tool results typically cuts a fifth.
 FALL = 0.15
 SLIGHT_FALL = 0.05
@@ -12,7 +8,7 @@ MESSAGE_TOKENS = 3_000  # the most that is taken for one new message
 _MIN_FREED_TOKENS = 1_500  # short prompts differ by less than this for all sorts of reasons
 BLOCK_TOKENS = 256  # caches work in blocks, so a read stops a little short of the prompt
 TINY_TOKENS = 500  # about one message, and less than any prompt that holds a history
-_HELD_SHARE = 0.9
+HELD_SHARE = 0.9  # of a prompt, for the cache to count as having held it
 
 
 def is_fall(before: int, after: int, share: float = FALL) -> bool:
@@ -24,13 +20,9 @@ def is_one_step_on(before: int, after: int) -> bool:
     return 0.98 * before <= after < 1.25 * before + MESSAGE_TOKENS
 
 
-@overload
-def cache_held(read: int, prompt: int) -> bool: ...
-@overload
-def cache_held(read: pl.Expr, prompt: pl.Expr) -> pl.Expr: ...
-def cache_held(read: int | pl.Expr, prompt: int | pl.Expr) -> bool | pl.Expr:
+def cache_held(read: int, prompt: int) -> bool:
     """The cache still had about all of that prompt."""
-    return read >= _HELD_SHARE * prompt
+    return read >= HELD_SHARE * prompt
 
 
 def reads_history(read: int, opening: int) -> bool:

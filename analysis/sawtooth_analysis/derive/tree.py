@@ -37,20 +37,14 @@ class Tree:
     def top(self) -> pl.Series:
         return pl.Series(self._jump(self._parent))
 
-    def nearest(self, wanted: pl.Series) -> pl.Series:
-        """For each span, the row of the closest wanted one: itself or an ancestor. Null if there is none."""
-        mask = _as_mask(wanted)
-        rows = self._climb(mask)
-        return _where(mask[rows], rows)
-
     def above(self, wanted: pl.Series, boundary: pl.Series | None = None) -> pl.Series:
-        """As `nearest`, but never the span itself, nor one beyond a `boundary` span."""
+        """For each span, the row of its closest wanted ancestor. Null if there is none, or a `boundary` comes first."""
         mask = _as_mask(wanted)
         rows = self._climb(mask if boundary is None else mask | _as_mask(boundary))[self._parent]
-        return _where(mask[rows] & self._has_parent, rows)
+        return pl.Series(rows).zip_with(pl.Series(mask[rows] & self._has_parent), _NO_ROW)
 
     def inherit(self, values: pl.Series) -> pl.Series:
-        return values.gather(self.nearest(values.is_not_null())) if 0 < values.count() < len(values) else values
+        return values[self._climb(values.is_not_null().to_numpy())] if 0 < values.count() < len(values) else values
 
     def _climb(self, stops: npt.NDArray[np.bool_]) -> Rows:
         return self._jump(np.where(stops, self._rows, self._parent)) if stops.any() else self._rows
@@ -58,7 +52,3 @@ class Tree:
 
 def _as_mask(wanted: pl.Series) -> npt.NDArray[np.bool_]:
     return wanted.zip_with(wanted, _FALSE).to_numpy()
-
-
-def _where(is_found: npt.NDArray[np.bool_], rows: Rows) -> pl.Series:
-    return pl.Series(rows).zip_with(pl.Series(is_found), _NO_ROW)

@@ -3,7 +3,7 @@
 import polars as pl
 
 from sawtooth_analysis.columns import FROM_TRANSCRIPT, attach
-from sawtooth_analysis.derive.frames import has_repeats
+from sawtooth_analysis.derive.frames import has_repeats, with_latest
 
 _DOUBLED_CALLS = 3
 _MIN_RESPONSE_ID = 12  # characters
@@ -78,8 +78,7 @@ def drop_replays(spans: pl.DataFrame) -> pl.DataFrame:
     if replays.is_empty():
         return spans.drop("at")
     askers = calls.select("trace", "start_ns", is_replay=pl.col("at").is_in(replays.implode()))
-    tools = spans.filter(kind="tool").select("at", "trace", "start_ns").sort("start_ns")
-    asked = tools.join_asof(askers.sort("start_ns", "is_replay"), on="start_ns", by="trace", check_sortedness=False)
+    asked = with_latest(spans.filter(kind="tool")["at", "trace", "start_ns"], askers.sort("is_replay"), ["trace"])
     return spans.filter(~pl.col("at").is_in(pl.concat([replays, asked.filter("is_replay")["at"]]).implode())).drop("at")
 
 

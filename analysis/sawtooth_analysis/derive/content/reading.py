@@ -117,12 +117,8 @@ class _Thread:
         last_step, last_prompt = self.last
         if is_compared:
             edit = find_edit(last_prompt, prompt, self.usually_rewritten)
-            if (
-                edit.removed
-                and step.evidence == "content"
-                and step.parent != last_step.at
-                and step.parent in self.places
-            ):
+            is_rewind = step.evidence == "content" and step.parent != last_step.at and step.parent in self.places
+            if edit.removed and is_rewind:
                 return Edit(), True
             if step.context and last_step.context:
                 self.growths.append((edit, step.context - last_step.context))

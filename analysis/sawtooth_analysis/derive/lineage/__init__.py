@@ -64,7 +64,7 @@ def find_lineage(calls: pl.DataFrame, markers: pl.DataFrame, usual: pl.DataFrame
     links = as_frame(found.calls, Call, _LINKS).rename({"context": "context_tokens"})
     links = links.with_columns(pl.col("step", "context_tokens").replace(0, None))
     return Lineage(
-        calls.select(pl.all().gather(links["at"])).with_columns(links),
+        calls[links["at"]].with_columns(links),
         as_frame(found.cuts, Cut),
         as_frame(found.failures, Failure),
         as_frame(found.notes, Note),
@@ -105,15 +105,15 @@ def _number(thread: list[Call]) -> list[Call]:
 def _place(markers: list[Marker], threads: list[list[Call]]) -> dict[str, list[tuple[int, Marker]]]:
     """Each thread's markers, each with the number of the last step of its branch to have ended before it."""
     placed, in_branch = defaultdict(list), defaultdict(list)
-    for step in sorted(chain(*threads), key=_BY_END) if markers else ():
+    in_order = sorted(chain(*threads), key=_BY_END) if markers else []
+    main = [step for step in in_order if step.thread == "main"]
+    for step in in_order:
         in_branch[step.branch].append(step)
-    main = [step for step in sorted(chain(*in_branch.values()), key=_BY_END) if step.thread == "main"]
     for marker in markers:
         steps = in_branch[marker.branch] or main  # one made by a tool is in a branch with no steps
         if marker.event == "compaction":  # where loops take turns, the last step may be another loop's
-            steps = (
-                cut_next((own for own in threads if own and own[0].branch == marker.branch), marker.start_ns) or steps
-            )
+            loops = (own for own in threads if own and own[0].branch == marker.branch)
+            steps = cut_next(loops, marker.start_ns) or steps
         if at := bisect_right(steps, marker.start_ns, key=_BY_END):
             placed[steps[at - 1].thread].append((steps[at - 1].step, marker))
     return placed

@@ -9,14 +9,7 @@ from bisect import bisect_left, insort
 from sawtooth_analysis.derive.content.edits import Prompt, earlier_histories
 from sawtooth_analysis.derive.lineage.loops import CANDIDATES, LONGEST_WAIT, Loops
 from sawtooth_analysis.derive.records import Call
-from sawtooth_analysis.derive.sizes import (
-    BLOCK_TOKENS,
-    FALL,
-    MESSAGE_TOKENS,
-    cache_held,
-    is_one_step_on,
-    reads_history,
-)
+from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, FALL, MESSAGE_TOKENS, cache_held, is_one_step_on, reads_history
 
 
 class Forest:

@@ -43,23 +43,23 @@ class Loops:
         self._calls, self._marked, self._is_pool = calls, marked, is_pool
         self.overlapping, self.beside = _overlaps(calls)
         self.parents: dict[int, int | None] = {}  # of the calls that were made while several loops were under way
+        # An answer is a reply that asks for no tool, where others do.
         shows_tools = any(call.asks_tools for call in calls)
         self._answers = {at for at, call in enumerate(calls) if shows_tools and not call.asks_tools}
+        self._errands = self._answers & self.overlapping  # such as a call in the background
         falls = self._falls()
         if calls[0].from_transcript or not (is_pool or self.overlapping or self._falls_often(falls)):
             return
         self._peak, self._first_beside = max(call.context for call in calls), min(self.beside, default=0)
         self._is_cached = any(call.read for call in calls)
         found = self._search(CANDIDATES if is_pool or self.beside else _MOST_LOOPS_IN_TURN)
-        children = {tip: at for at, tip in enumerate(found) if tip is not None}
-        waits = {tip: at for tip, at in children.items() if at - tip > 1 and tip not in self._answers}
-        mixed = set(range(len(calls))) if is_pool else self.overlapping | {at + 1 for at in self.overlapping}
-        if self.beside or self._breaks(children, waits) <= len(falls) / 3:
-            in_turn = {at for tip, end in waits.items() for at in range(tip, min(end + 2, len(calls)))}
-            mixed |= in_turn
-            self.beside |= in_turn - self.overlapping
-        links = ((tip, at) for at, tip in enumerate(found) if at in mixed)
-        self.parents = {at: None if tip is None or self._is_next_job(tip, at) else tip for tip, at in links}
+        in_turn = self._in_turn(found, len(falls))
+        self.parents = {
+            at: None if tip is None or self._is_next_job(tip, at) else tip
+            for at, tip in enumerate(found)
+            if is_pool or at in in_turn or at in self.overlapping or at - 1 in self.overlapping
+        }
+        self.beside |= in_turn - self.overlapping
 
     def is_running(self, earlier: int, at: int) -> bool:
         """A call cannot extend one that has not answered yet."""
@@ -89,15 +89,22 @@ class Loops:
         are_close = any(later - earlier <= _LONGEST_ROUND for earlier, later in pairwise(clear))
         return are_close and not all(_shrinks(*pair) or _is_firm(*pair) for pair in pairwise(calls))
 
-    def _breaks(self, children: dict[int, int], waits: dict[int, int]) -> int:
-        """Any curve can be divided into loops. True ones seldom fall, stop with no answer, or jump to another run."""
+    def _in_turn(self, parents: list[int | None], falls: int) -> set[int]:
+        """The calls made while a loop waited for its turn, if the loops are real.
+
+        Any curve can be divided into loops. Real ones seldom fall, stop without an answer, or jump to another run.
+        """
         calls, run_lengths = self._calls, Counter(call.run for call in self._calls)
-        falls = sum(_shrinks(calls[tip], calls[at]) for tip, at in children.items() if tip not in self._answers)
-        stops = sum(at not in children and at not in self._answers for at in range(len(calls) - _MOST_LOOPS_IN_TURN))
-        jumps = sum(calls[tip].run != calls[at].run and run_lengths[calls[tip].run] > 1 for tip, at in waits.items())
-        return falls + stops + jumps
+        links = {tip: at for at, tip in enumerate(parents) if tip is not None and tip not in self._answers}
+        waits = {tip: at for tip, at in links.items() if not self._errands.issuperset(range(tip + 1, at))}
+        odd = sum(_shrinks(calls[tip], calls[at]) for tip, at in links.items())
+        odd += sum(at not in links and at not in self._answers for at in range(len(calls) - _MOST_LOOPS_IN_TURN))
+        odd += sum(calls[tip].run != calls[at].run and run_lengths[calls[tip].run] > 1 for tip, at in waits.items())
+        are_real = self.beside - self._answers or odd <= falls / 3
+        return {at for tip, end in waits.items() for at in range(tip, end + 2) if are_real}
 
     def _search(self, most_loops: int) -> list[int | None]:
+        """The likeliest parent of each call."""
         beam = [_Guess(0, (0,), 1, None, None)]
         for at, call in enumerate(self._calls[1:], 1):
             costs = {
@@ -105,8 +112,8 @@ class Loops:
                 for tip in {tip for guess in beam for tip in guess.tips}
                 if at - tip <= (_LONGEST_WAIT_AFTER_ANSWER if tip in self._answers else LONGEST_WAIT)
             }
-            is_errand = at in self._answers and at in self.overlapping  # such as a call in the background
-            beam = _next_beam(beam, at, costs, log(call.context) + (_NEXT_JOB if is_errand else _NEW_LOOP), most_loops)
+            new_loop = log(call.context) + (_NEXT_JOB if at in self._errands else _NEW_LOOP)
+            beam = _next_beam(beam, at, costs, new_loop, most_loops)
         parents = []
         best: _Guess | None = beam[0]
         while best:
@@ -118,10 +125,10 @@ class Loops:
         """Of taking a call for the next in the loop of that `tip`."""
         earlier, call = self._calls[tip], self._calls[at]
         growth = call.context - earlier.context
-        if self.is_running(tip, at):
+        if self.is_running(tip, at) or (tip in self._errands and growth > earlier.context):
             return inf
         if self._is_next_job(tip, at):
-            return log(earlier.context) + _NEXT_JOB
+            return log(max(earlier.context, call.context)) + _NEXT_JOB
         if growth > 0:
             cost = log(growth + BLOCK_TOKENS) + _AFTER_ANSWER * (tip in self._answers)
             cost += _CACHE_MISS * (self._is_cached and not call.read)
@@ -144,8 +151,8 @@ class Loops:
         if at in self._marked or _is_firm(earlier, call):
             return False
         if call.context > earlier.context:
-            return tip in self._answers and (self._is_pool or tip in self.overlapping)
-        return self._is_pool or tip in self._answers or (tip in self.overlapping and not earlier.asks_tools)
+            return tip in self._answers and (self._is_pool or tip in self.beside)
+        return self._is_pool or tip in self._answers or (tip in self.beside and not earlier.asks_tools)
 
 
 def _next_beam(beam: list[_Guess], at: int, costs: dict[int, float], new_loop: float, most_loops: int) -> list[_Guess]:
@@ -190,7 +197,7 @@ def _overlap(earlier: Call, later: Call) -> bool:
 
 
 def _overlaps(calls: list[Call]) -> tuple[set[int], set[int]]:
-    """The calls that ran at the same time as another, and those of them that ran beside one of their own sort."""
+    """The calls that ran at the same time as another, and those of them that look like loops `beside` each other."""
     overlapping: set[int] = set()
     beside: set[int] = set()
     pairs = [(a, b) for a, b in pairwise(calls) if b.start_ns < a.end_ns and _overlap(a, b)]
@@ -204,6 +211,7 @@ def _overlaps(calls: list[Call]) -> tuple[set[int], set[int]]:
         running = [other for other in running[-CANDIDATES:] if _overlap(calls[other], call)]
         for other in running:
             overlapping |= {other, at}
+            # A call in the background is tiny, or asks for no tool while the step does.
             if calls[other].asks_tools == call.asks_tools and min(calls[other].context, call.context) >= TINY_TOKENS:
                 beside |= {other, at}
         running.append(at)

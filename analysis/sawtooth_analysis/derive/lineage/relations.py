@@ -106,9 +106,8 @@ class History:
         new_turn = step.turn != before.turn
         new_model = None not in (step.model, before.model) and step.model != before.model
         least = FALL_AT_NEW_MODEL if new_model else _FALL_AT_NEW_TURN if new_turn else FALL
-        if is_fall(before.context, step.context, least) and is_fall(
-            before.context, step.context + thinking, SLIGHT_FALL
-        ):
+        is_more_than_thinking = is_fall(before.context, step.context + thinking, SLIGHT_FALL)
+        if is_more_than_thinking and is_fall(before.context, step.context, least):
             return True
         if fall < max(SLIGHT_FALL * before.context, TINY_TOKENS) or new_model:
             return False

@@ -31,7 +31,7 @@ def _goes_on_as_before(before: Call, spike: Call, after: Call) -> bool:
 
 
 class Spikes:
-    """Among the steps of one thread whose context is known. `told` has those that follow a known compaction."""
+    """Among one thread's sized steps. Those `told` follow a known compaction, and those `shown` a captured one."""
 
     def __init__(self, steps: list[Call], told: Container[Call], shown: Container[Call]) -> None:
         self._steps, self._told, self._shown = steps, told, shown

@@ -38,14 +38,15 @@ def _lanes(calls: list[Call]) -> list[list[Call]]:
 
     def rank(lane: list[Call]) -> tuple[bool, bool, bool, bool, int, str]:
         count = sum(call.role is None for call in lane)
-        return count > 0, not lane[0].branch, _loops(lane), count > 1, _duration(lane), lane[0].lane
+        duration = max(call.end_ns for call in lane) - lane[0].start_ns
+        return count > 0, not lane[0].branch, _uses_tools(lane), count > 1, duration, lane[0].lane
 
     main, *others = sorted(lanes.values(), key=rank, reverse=True)
-    main_loops, kept = _loops(main), [main]
+    main_uses_tools, kept = _uses_tools(main), [main]
     for lane in others:
         is_brief = sum(call.role is None for call in lane) <= 1
         # One that never uses a tool, beside one that does, is a helper such as a judge or a summariser.
-        is_helper = not _loops(lane) and (is_brief or (main_loops and not lane[0].branch))
+        is_helper = not _uses_tools(lane) and (is_brief or (main_uses_tools and not lane[0].branch))
         if is_helper and not any(call.is_announced for call in lane):
             for call in lane:
                 call.role = call.role or "aside"
@@ -66,9 +67,9 @@ def _divide(lane: list[Call], markers: list[Marker], *, is_pool: bool) -> list[l
         forest = Forest(sized, _marked(sized, lane, markers), is_pool=is_pool)
         if forest.parents.count(None) > 1 and not any(call.from_transcript for call in sized):
             sized, *others = _own_thread_first(forest, _join_trees(forest, is_pool=is_pool), is_pool=is_pool)
-            loops = _loops(sized)
+            own_uses_tools = _uses_tools(sized)
             for thread in others:
-                if is_pool or _loops(thread) or not (loops or _is_errand(thread)):
+                if is_pool or _uses_tools(thread) or not (own_uses_tools or _is_errand(thread)):
                     threads.append(thread)
                 else:
                     for call in thread:
@@ -149,7 +150,8 @@ def _thread_ended_by(forest: Forest, root: int, threads: list[list[int]]) -> lis
     calls, children, loops = forest.calls, forest.children, forest.loops
     is_awaited = any(t[-1] in children and calls[t[-1]].context > calls[root].context for t in threads)
     ended = (thread for thread in threads if thread[-1] not in children and not loops.is_running(thread[-1], root))
-    for thread in list(ended)[::-1]:
+    # A call that ran alone is likelier to be the thread's than one that ran in the background.
+    for thread in sorted(ended, key=lambda t: calls[t[-1]].asks_tools or t[-1] not in loops.overlapping)[::-1]:
         is_next = thread[-1] in loops.beside if root in loops.beside else not is_awaited
         if is_next and not _is_cut_off(calls, thread, root):
             return thread
@@ -167,12 +169,9 @@ def _is_cut_off(calls: list[Call], thread: list[int], root: int) -> bool:
 
 
 def _is_errand(thread: list[Call]) -> bool:
-    return len(thread) <= roles.FEW_CALLS and not _loops(thread)
+    """A few calls on the side, such as for a title or a verdict."""
+    return len(thread) <= roles.FEW_CALLS and not _uses_tools(thread)
 
 
-def _loops(calls: list[Call]) -> bool:
+def _uses_tools(calls: list[Call]) -> bool:
     return any(call.asks_tools and call.role is None for call in calls)
-
-
-def _duration(calls: list[Call]) -> int:
-    return max(call.end_ns for call in calls) - calls[0].start_ns

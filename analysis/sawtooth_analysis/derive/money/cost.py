@@ -50,8 +50,7 @@ def price(calls: pl.DataFrame, options: Options) -> tuple[pl.DataFrame, pl.DataF
     compaction_cost = pl.lit(None, pl.Float64)
     if calls["compaction_input_tokens"].count():
         on_server = _with_rates(calls, rates, pl.col("compaction_input_tokens"))
-        compaction_cost = pl.lit(on_server.select(_cost("compaction_", pl.lit(0))).to_series())
-    own_cost = _cost("", pl.col("cache_write_1h_tokens").fill_null(0))
+        compaction_cost = pl.lit(on_server.select(_cost("compaction_")).to_series())
     return _with_rates(calls, rates, pl.coalesce("context_tokens", "input_tokens")).with_columns(
         *(
             pl.col(column) + pl.col(f"compaction_{column}").fill_null(0)
@@ -61,7 +60,7 @@ def price(calls: pl.DataFrame, options: Options) -> tuple[pl.DataFrame, pl.DataF
         context_write_tokens="cache_write_tokens",
         reply_tokens="output_tokens",
         compaction_cost_usd=compaction_cost,
-        cost_usd=own_cost + pl.col("units_cost_usd").fill_null(0) + compaction_cost.fill_null(0),
+        cost_usd=_cost("") + pl.col("units_cost_usd").fill_null(0) + compaction_cost.fill_null(0),
     ), rates
 
 
@@ -116,18 +115,24 @@ def _with_rates(calls: pl.DataFrame, rates: pl.DataFrame, size: pl.Expr) -> pl.D
         places = {id_: at for at, (id_, own, *_) in enumerate(rates.iter_rows()) if own == above}
         reached = pl.col("price_id").replace_strict(places, default=None, return_dtype=pl.Int64)
         tier = pl.coalesce(pl.when(size > above).then(reached), tier)
-    return calls.with_columns(tier=tier).with_columns(
-        pl.lit(rates[name]).gather(pl.col("tier")) for name in _RATE_COLUMNS
+    tiers = calls.with_columns(tier=tier)["tier"]
+    return calls.hstack(rates.select(pl.col(*_RATE_COLUMNS).gather(tiers)))
+
+
+def sent_cost(tokens: pl.Expr, written: pl.Expr, written_1h: pl.Expr) -> pl.Expr:
+    """Of the input `tokens` that did not come from the cache, some of which were written to it."""
+    written_1h = pl.min_horizontal(written_1h, written)
+    return (
+        (tokens - written).clip(0) * pl.col("input_rate")
+        + (written - written_1h) * pl.col("cache_write_rate")
+        + written_1h * pl.col("cache_write_1h_rate")
     )
 
 
-def _cost(prefix: str, written_1h: pl.Expr) -> pl.Expr:
+@cache
+def _cost(prefix: str) -> pl.Expr:
     read, written, output = (
         pl.col(f"{prefix}{n}_tokens").fill_null(0) for n in ("cache_read", "cache_write", "output")
     )
-    written_1h = pl.min_horizontal(written_1h, written)
-    fresh = (pl.col(f"{prefix}input_tokens") - read - written).clip(0)
-    parts = (fresh, read, written - written_1h, written_1h, output)
-    return pl.sum_horizontal(
-        (tokens * pl.col(rate) for tokens, rate in zip(parts, _RATE_COLUMNS, strict=True)), ignore_nulls=False
-    )
+    sent = sent_cost(pl.col(f"{prefix}input_tokens") - read, written, pl.lit(0) if prefix else _WRITTEN_1H)
+    return sent + read * pl.col("cache_read_rate") + output * pl.col("output_rate")

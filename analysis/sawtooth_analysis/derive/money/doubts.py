@@ -7,7 +7,7 @@ import polars as pl
 from sawtooth_analysis.columns import EACH_THREAD, IDLE_SECONDS, known_sum
 from sawtooth_analysis.derive.money.cost import HOUR_PREMIUM
 from sawtooth_analysis.derive.requests import Requests
-from sawtooth_analysis.derive.sizes import cache_held
+from sawtooth_analysis.derive.sizes import HELD_SHARE
 from sawtooth_analysis.tables import DOUBTS, Doubt
 
 # Many a model has a long window that the price list leaves out, and none has replies as long as that.
@@ -103,7 +103,7 @@ def _outliving_the_cache(steps: pl.DataFrame) -> pl.DataFrame:
     outlives = (
         idle.is_between(2 * IDLE_SECONDS, _HOUR_SECONDS)
         & (pl.col("step") > 2)
-        & cache_held(_READ, pl.col("context_tokens").shift())
+        & (HELD_SHARE * pl.col("context_tokens").shift() <= _READ)
     )
     is_unsaid = pl.col("cache_write_1h_tokens").is_null() & pl.col("stated_cost_usd").is_null()
     return steps.filter((outlives.any() & is_unsaid.all()).over(EACH_THREAD), HOUR_PREMIUM > 0)

@@ -5,6 +5,7 @@ working cache gives. What a step paid above that is a cache miss. No captured co
 between two steps, less the reply, belongs to the tool calls in between or else to the person.
 """
 
+from functools import cache
 from itertools import accumulate
 
 import polars as pl
@@ -41,6 +42,7 @@ def find_ledger(
     return _rows(calls, own, sized, tools), steps.hstack(additions.drop("row")), tools
 
 
+@cache
 def _costs() -> dict[str, pl.Expr]:
     """The parts of a step's cost."""
     parts = {
@@ -130,11 +132,11 @@ def _rows(calls: pl.DataFrame, steps: pl.DataFrame, sized: pl.DataFrame, tools: 
     carried["tool_result"] *= pl.col("results").shift(fill_value=1) == 0  # of tools that the traces do not name
     role, whole = pl.col("role"), {name: pl.col(name) for name in ("output", "summariser", "side_call")}
     other = pl.when(role == "summariser").then(role).when(role == "step").then(pl.lit("unattributed"))
-    unsized = pl.when(_CONTEXT.is_null()).then("input")
+    unsized = pl.col("input") * _CONTEXT.is_null()
+    whole["summariser"] += unsized * _IS_CUT  # whose usage was added to the step after it
     parts = (
         by_origin(sized, opening=pl.col("opening_tokens") * pl.col("carry_rate"), **carried),
-        by_origin(steps, **whole, unattributed=unsized.filter(~_IS_CUT)),
-        by_origin(steps, summariser=unsized.filter(_IS_CUT)),  # whose usage was added to the step after it
+        by_origin(steps, **whole, unattributed=unsized * ~_IS_CUT),
         steps.lazy()
         .filter(pl.col("cache_miss") > 0)
         .select(*THREAD, origin=pl.lit("cache_miss"), cause="miss_cause", cost_usd="cache_miss"),

@@ -17,6 +17,16 @@ _SHORT = ("lost_calls", "stated_total", "unpriced_usage", "hour_cache")
 
 _INPUT, _OUTPUT, _COST = pl.col("input_tokens"), pl.col("output_tokens"), pl.col("cost_usd")
 _MISSING = ("missing_subagent_runs", "missing_summarisers", "placeholder_calls")
+_IS_UNPRICED, _CHARS = _COST.is_null() & _INPUT.is_not_null(), pl.col("reply_chars")
+_IS_PLACEHOLDER = pl.coalesce(_CHARS > _FEW_CHARS + _MOST_CHARS_PER_TOKEN * _OUTPUT, IS_UNDERCOUNTED, False)
+_OF_CALLS = {
+    "cost_usd": known_sum("cost_usd"),
+    "is_priced": (_INPUT.sum() > 0) & (_INPUT.filter(_IS_UNPRICED).sum() <= (1 - _MIN_PRICED_SHARE) * _INPUT.sum()),
+    "unpriced_models": pl.col("model").fill_null("an unnamed model").filter(_IS_UNPRICED).unique().sort(),
+    "lacks_usage": (~pl.col("failed") & _INPUT.is_null()).any(),
+    "placeholder_calls": _IS_PLACEHOLDER.sum(),
+    "output_usd": ((_CHARS / _CHARS_PER_TOKEN - _OUTPUT) * pl.col("output_rate")).filter(_IS_PLACEHOLDER).sum(),
+}
 
 
 def task_bills(
@@ -28,19 +38,7 @@ def task_bills(
     options: Options,
 ) -> pl.DataFrame:
     """Add `cost_usd`, the sum over the priced `calls`, and what it lacks. `missing_cost_usd` is a rough estimate."""
-    is_unpriced = _COST.is_null() & _INPUT.is_not_null()
-    chars = pl.col("reply_chars")
-    is_placeholder = pl.coalesce(chars > _FEW_CHARS + _MOST_CHARS_PER_TOKEN * _OUTPUT, IS_UNDERCOUNTED, False)
-    unwritten = (chars / _CHARS_PER_TOKEN - _OUTPUT) * pl.col("output_rate")
-    known = calls.group_by("task_id").agg(
-        known_sum("cost_usd"),
-        is_priced=(_INPUT.sum() > 0) & (_INPUT.filter(is_unpriced).sum() <= (1 - _MIN_PRICED_SHARE) * _INPUT.sum()),
-        unpriced_models=pl.col("model").fill_null("an unnamed model").filter(is_unpriced).unique().sort(),
-        lacks_usage=(~pl.col("failed") & _INPUT.is_null()).any(),
-        placeholder_calls=is_placeholder.sum(),
-        output_usd=unwritten.filter(is_placeholder).sum(),
-    )
-    tasks = attach(tasks, known, "task_id")
+    tasks = attach(tasks, calls.group_by("task_id").agg(**_OF_CALLS), "task_id")
     if not calls["from_transcript"].any():
         tasks = tasks.with_columns(missing_subagent_runs=0, missing_summarisers=0, runs_usd=0.0, summarisers_usd=0.0)
     else:
@@ -81,8 +79,6 @@ def _missing_summarisers(compactions: pl.DataFrame, latest: pl.DataFrame) -> pl.
 def _missing_runs(runs: pl.DataFrame, calls: pl.DataFrame, latest: pl.DataFrame, options: Options) -> pl.DataFrame:
     """The runs of sub-agents that a tool result tells of, and that have no call in any file."""
     runs = runs.filter(~pl.col("agent_run").is_in(calls["agent_run"].drop_nulls().implode()))
-    if runs.is_empty():
-        return runs.select("task_id", missing_subagent_runs=pl.lit(0), runs_usd=pl.lit(0.0)).clear()
     runs = runs.join(latest.select("task_id", "task_agent", "started_at", main_model="model"), on="task_id")
     tools = pl.col("passes").fill_null(0)
     whole = (_INPUT * (_READ_SHARE * (tools + 1)).clip(1)).cast(pl.Int64)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from sawtooth_analysis.columns import FROM_TRANSCRIPT, attach
-from sawtooth_analysis.derive.frames import of_kind
+from sawtooth_analysis.derive.frames import of_kind, with_latest
 from sawtooth_analysis.derive.requests.branches import with_branch
 from sawtooth_analysis.derive.requests.calls import find_calls
 from sawtooth_analysis.derive.requests.grouping import group_traces
@@ -85,9 +85,7 @@ def _with_settings(calls: pl.DataFrame, settings: pl.DataFrame) -> pl.DataFrame:
     if settings.is_empty():
         return calls
     by, columns = ("task_id", "conversation_id"), ("trigger_tokens", "window_tokens")
-    settings = settings.sort("start_ns", "row").select(*by, "start_ns", *columns)
-    starts = calls.select(*by, "start_ns", "row").sort("start_ns")
-    stated = starts.join_asof(settings, on="start_ns", by=by, check_sortedness=False)
+    stated = with_latest(calls[*by, "start_ns", "row"], settings[*by, "start_ns", *columns], by)
     return calls.update(stated.select("row", *columns), on="row")
 
 
@@ -105,7 +103,6 @@ def _asks_tools(calls: pl.DataFrame, tools: pl.DataFrame) -> pl.Expr:
     if len(tools) and (untold := calls.select(is_untold).to_series()).any():
         by = ("task_id", "branch")
         askers = calls.filter(pl.col("role").ne_missing("side"), ~pl.col("failed"))[*by, "start_ns", "row"]
-        starts, askers = tools[*by, "start_ns"].sort("start_ns"), askers.sort("start_ns", "row")
-        followed = starts.join_asof(askers, on="start_ns", by=by, allow_exact_matches=False, check_sortedness=False)
+        followed = with_latest(tools[*by, "start_ns"], askers.sort("row"), by, or_same=False)
         asks |= pl.col("row").is_in(followed["row"].drop_nulls().implode()) & untold
     return asks.fill_null(False)

@@ -4,7 +4,7 @@ import polars as pl
 
 from sawtooth_analysis.columns import FROM_TRANSCRIPT, attach
 from sawtooth_analysis.derive.frames import has, has_repeats, of_kind
-from sawtooth_analysis.derive.requests.merging import SOURCE, has_one_source, merge, pair_sources, simultaneous
+from sawtooth_analysis.derive.requests.merging import SOURCE, merge, pair_sources, simultaneous
 from sawtooth_analysis.derive.tree import Tree
 
 COUNTS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens", "output_tokens")
@@ -26,7 +26,7 @@ def find_calls(spans: pl.DataFrame) -> pl.DataFrame:
     calls = _merge_nested(_logged_during_compaction(calls, spans))
     if has_repeats(calls["response_id"]):
         calls = _merge(calls, simultaneous(_with_sound_response_ids(calls), ["response_id"]))
-    if not has_one_source(calls):
+    if any(calls[name].n_unique() > 1 for name in ("signal", "scope", "emitter", "name")):
         calls = _merge(calls, _twins_by_usage(calls))
         calls = _merge(calls, _twins_without_usage(calls))
     is_one_pass = pl.col("passes").fill_null(1) <= 1
@@ -59,8 +59,6 @@ def _run_totals(spans: pl.DataFrame, reports: pl.Series) -> pl.DataFrame:
     """Some agents report only their run's total. That gives a bill, but no context."""
     has_calls = pl.col("trace").is_in(spans["trace"].filter(reports).implode())
     totals = spans.filter(pl.col("kind") == "agent", _HAS_USAGE, ~has_calls)
-    if totals.is_empty():
-        return totals
     return totals.join(totals.select(row="agent_row"), on="row", how="anti").with_columns(passes=pl.lit(2, pl.Int64))
 
 
@@ -75,9 +73,8 @@ def _with_marked_usage(calls: pl.DataFrame, markers: pl.DataFrame) -> pl.DataFra
 
 
 def _with_last_passes(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
-    if (passes := of_kind(spans, "pass")).is_empty():
-        return calls
-    last = passes.sort("end_ns").group_by(row="wrapper_row").agg(last_pass_tokens=pl.col("input_tokens").last())
+    passes = of_kind(spans, "pass").sort("end_ns")
+    last = passes.group_by(row="wrapper_row").agg(last_pass_tokens=pl.col("input_tokens").last())
     return calls.update(last, on="row")
 
 
@@ -97,8 +94,6 @@ def _logged_during_compaction(calls: pl.DataFrame, spans: pl.DataFrame) -> pl.Da
 
 def _merge(calls: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
     """Believe the innermost copy with usage. Others fill its gaps, unless they add up something else."""
-    if groups.is_empty():
-        return calls
     trust = _HAS_USAGE * 2 + pl.col("compaction_input_tokens").is_not_null()
     output = pl.col("output_tokens")
     # Some transcripts have only the count with which the reply opened.

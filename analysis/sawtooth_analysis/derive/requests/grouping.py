@@ -9,23 +9,22 @@ from sawtooth_analysis.derive.sizes import FALL
 _SOME_RUNS, _NEARLY_ALL = 10, 0.8
 _MANY_RUNS, _OFTEN = 100, 0.3
 _NAMES = ("conversation_id", "project", "version", "service")
+_NO_TWINS = pl.DataFrame(schema={"trace": pl.String, "twin_of": pl.String})
 _LATEST = ("title", "git_branch", "release")  # these may change as a session goes on
 
 
 def group_traces(spans: pl.DataFrame, calls: pl.DataFrame, task_by: str) -> pl.DataFrame:
     """One row for each trace, with its `task_id`. Of several ids in a trace, the outermost wins."""
 
-    def if_any(name: str, value: pl.Expr) -> pl.Expr:
-        return value if spans[name].count() else pl.lit(None, pl.String).alias(name)
-
     labels = [column for column in spans.columns if column.startswith("label_")]
     is_root = pl.col("parent_id").is_null() & (pl.col("signal") == "span")
     # A score may be given days later, and is no activity of its task.
     is_score = pl.col("evaluations").is_not_null() & (pl.col("signal") != "span") & (pl.col("kind") != "call")
     outermost_first = (pl.col("tool_row").is_not_null(), pl.col("depth"), pl.col("row"))
+    names = (pl.col(n).sort_by(outermost_first) if spans[n].count() else pl.col(n) for n in (*_NAMES, *labels))
     traces = spans.group_by("trace").agg(
-        *(if_any(name, pl.col(name).sort_by(outermost_first).drop_nulls().first()) for name in (*_NAMES, *labels)),
-        *(if_any(name, pl.col(name).drop_nulls().last()) for name in _LATEST),
+        *(name.drop_nulls().first() for name in names),
+        pl.col(_LATEST).drop_nulls().last(),
         trace_id=pl.col("trace_id").first(),
         start_ns=pl.col("start_ns").min(),
         end_ns=pl.coalesce(pl.col("end_ns").filter(~is_score).max(), pl.col("end_ns").max()),
@@ -52,11 +51,12 @@ def group_traces(spans: pl.DataFrame, calls: pl.DataFrame, task_by: str) -> pl.D
 
 def _twins(calls: pl.DataFrame, traces: pl.DataFrame) -> pl.DataFrame:
     """A trace that only repeats another's calls belongs to that one's task."""
-    repeats = calls.select(original="trace", trace="other_traces").explode("trace")
-    if not repeats["trace"].count():
-        return pl.DataFrame(schema={"trace": pl.String, "twin_of": pl.String})
+    if not calls["other_traces"].list.len().max():
+        return _NO_TWINS
     return (
-        repeats.filter(pl.col("trace") != pl.col("original"))
+        calls.select(original="trace", trace="other_traces")
+        .explode("trace")
+        .filter(pl.col("trace") != pl.col("original"))
         .group_by("trace")
         .agg(pl.col("original").min())
         .join(traces.select(original="trace", twin_of=pl.coalesce("key", "trace")), on="original")

@@ -17,17 +17,10 @@ _PLACE = (
 )
 
 
-def has_one_source(rows: pl.DataFrame) -> bool:
-    return all(rows[name].n_unique() <= 1 for name in ("signal", "scope", "emitter", "name"))
-
-
 def simultaneous(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     """The rows that share `keys` with another, with a `group` for each run of them that overlaps in time."""
     slack = pl.when(_IS_SPAN).then(0).otherwise(LOG_SLACK_NS)
-    start, end = (
-        pl.col("start_ns") - slack,
-        pl.max_horizontal(pl.col("end_ns"), pl.col("start_ns") + 1) + slack,
-    )
+    start, end = pl.col("start_ns") - slack, pl.max_horizontal("end_ns", pl.col("start_ns") + 1) + slack
     alike = rows.filter(pl.all_horizontal(pl.col(keys).is_not_null()), pl.struct(keys).hash().is_duplicated())
     if alike.is_empty():
         return alike.with_columns(group="row")

@@ -13,8 +13,8 @@ _CACHE = ("cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens")
 _INPUT, _OUTPUT, _RUN = pl.col("input_tokens"), pl.col("output_tokens"), pl.col("run")
 _READ, _WRITTEN = (pl.col(name).fill_null(0) for name in _CACHE[:2])
 
-# For each task whose agents' spans add up its input. Where each turn's sum is above the last, the largest may be
-# that of the whole conversation `so_far`.
+# The input that each task's agent spans state. If it rises at every turn, it may be a running total, and `so_far`
+# is then the last figure.
 _NO_SUMS = pl.DataFrame(schema={"task_id": pl.String, "span_id": pl.String, "stated": pl.Int64, "so_far": pl.Int64})
 _NO_MARKS = pl.DataFrame(
     schema={"row": pl.Int64, "own_input": pl.Int64, "running_total": pl.Int64, "is_settled": pl.Boolean}

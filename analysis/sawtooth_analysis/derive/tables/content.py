@@ -56,12 +56,8 @@ def _as_the_model_saw(readings: pl.DataFrame, compactions: pl.DataFrame) -> pl.D
     fell = compactions.filter(
         (pl.col("tokens_after") < (1 - SLIGHT_FALL) * pl.col("tokens_before")) | (pl.col("kind") == "clear")
     ).select(*THREAD, step=pl.col("after_step") + 1, fell=True)
-    is_unseen = (
-        pl.when(pl.col("edit") == "summary")
-        .then(False)
-        .when("fell", "is_compared", pl.col("edit").is_null())
-        .then(True)
-    )
+    is_edited = pl.col("fell") & pl.col("is_compared") & pl.col("edit").is_null()
+    is_unseen = pl.when(pl.col("edit") == "summary").then(False).when(is_edited).then(True)
     gap = pl.coalesce("content_gap", pl.when(is_unseen.forward_fill().over(THREAD)).then(pl.lit("provider")))
     return attach(readings, fell, STEP).with_columns(content_gap=gap)
 
@@ -161,18 +157,15 @@ def _watched(readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
 
 def with_phrases(watched: pl.DataFrame, phrases: Sequence[str]) -> pl.DataFrame:
     """The rows of the phrases that are still watched, each with its `phrase`."""
-    names = pl.DataFrame(
-        {"phrase": phrases, "hash": map(phrase_hash, phrases)}, {"phrase": pl.String, "hash": pl.Int64}
-    )
+    hashes = pl.Series("hash", map(phrase_hash, phrases), pl.Int64)
+    names = pl.DataFrame([pl.Series("phrase", phrases, pl.String), hashes])
     return watched.join(names.unique("hash", keep="first"), on="hash").drop("hash").sort(*THREAD, "phrase")
 
 
 def _orphaned_results(calls: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
     """The requests that held a tool result without its call. Refused ones count, and have no `step`."""
     partial = readings.filter(content_gap="partial").select(THREAD).unique()
-    sent = calls.filter(pl.col("parts").is_not_null(), role="step").join(
-        partial, on=THREAD, how="anti", maintain_order="left"
-    )
+    sent = calls.drop_nulls("parts").filter(role="step").join(partial, on=THREAD, how="anti", maintain_order="left")
     return sent.with_columns(
         after_step=pl.col("after_step") - pl.col("step").is_not_null(),
         results=pl.Series(list(map(_orphans, sent["parts"])), dtype=pl.Int64),

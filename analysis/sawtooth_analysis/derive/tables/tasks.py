@@ -9,19 +9,37 @@ from sawtooth_analysis.columns import IS_MAIN, IS_UNDERCOUNTED, SIMULATED, attac
 _OF_SESSIONS = ("title", "git_branch", "release")
 _REPEATS = ("repeated_tool_calls", "redundant_tool_calls")
 _COUNTS = ("steps", "llm_calls", "compactions", "tool_calls", "subagent_runs", "overflow_errors")
+_IS_ANSWERED, _IS_MAIN_STEP = ~pl.col("failed"), IS_MAIN & pl.col("step").is_not_null()
+_CURVE = pl.col("context_tokens").filter("is_main_step")
+_OF_CALLS = {
+    **{name: known_sum(name) for name in ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")},
+    **{f"{name}s": pl.col(name).filter("is_main").unique().sort().str.join(" ") for name in ("emitter", "scope")},
+    "llm_calls": _IS_ANSWERED.sum(),
+    "calls_without_usage": (_IS_ANSWERED & pl.col("input_tokens").is_null()).sum().cast(pl.Int64),
+    "undercounted_calls": IS_UNDERCOUNTED.sum(),
+    "subagent_runs": pl.col("thread").filter(~pl.col("is_main")).n_unique(),
+    "overflow_errors": (pl.col("error_kind") == "overflow").sum(),
+    "any_model": pl.col("model").drop_nulls().first(),
+    "model": pl.col("model").filter("is_main_step").drop_nulls().mode().min(),
+    "steps": pl.col("is_main_step").sum(),
+    "has_priced_step": pl.when(pl.col("is_main_step").any()).then(
+        (pl.col("is_main_step") & pl.col("context_tokens").is_not_null() & pl.col("cost_usd").is_not_null()).any()
+    ),
+    "peak_context_tokens": _CURVE.max(),
+    "final_context_tokens": _CURVE.last(),
+    "growth_tokens": _CURVE.drop_nulls().first() + _CURVE.drop_nulls().diff().clip(0).sum(),
+}
 
 
 def name_tasks(calls: pl.DataFrame, tools: pl.DataFrame, traces: pl.DataFrame) -> pl.DataFrame:
     """The `agent` of each task: the outermost name above its main thread, else the service's."""
     columns, cut_at = ("task_id", "outer_agent", "missing_parent"), pl.col("missing_parent")
-    main = (
-        calls[*columns, "thread", "role"].filter(IS_MAIN).sort(pl.col("role") != "step", maintain_order=True)[columns]
-    )
+    main = calls[*columns, "thread", "role"].filter(IS_MAIN).sort(pl.col("role") != "step", maintain_order=True)
     tools = tools[*columns, "branch", "row"].filter(branch="").sort("row")[columns]
     # Until the root span arrives, a sub-agent is the outermost one of its own piece of the trace.
     is_in_first_piece = cut_at.is_null() | cut_at.first().is_null() | (cut_at == cut_at.first())
     name = pl.col("outer_agent").filter(is_in_first_piece).drop_nulls().first()
-    named = pl.concat([main, tools]).group_by("task_id").agg(name)
+    named = pl.concat([main[columns], tools]).group_by("task_id").agg(name)
     services = traces.sort("is_twin", "start_ns", "trace").group_by("task_id").agg(pl.col("service").first())
     return named.join(services, on="task_id").select(
         "task_id", "service", agent=pl.coalesce("outer_agent", "service", pl.lit("unnamed agent"))
@@ -44,13 +62,16 @@ def summarise_tasks(
     )
     counted = {"compactions": compactions.filter(IS_MAIN) if len(compactions) else compactions, "notes": notes}
     counts = (rows["task_id"].value_counts(name=name) for name, rows in counted.items())
-    for part in (_from_traces(traces), _from_calls(calls), _from_main_steps(calls), repeats, *counts):
+    of_calls = calls.with_columns(is_main=IS_MAIN, is_main_step=_IS_MAIN_STEP).group_by("task_id").agg(**_OF_CALLS)
+    for part in (_from_traces(traces), of_calls, repeats, *counts):
         tasks = attach(tasks, part, "task_id")
     no_tools = pl.col("tool_calls").is_null()
     return tasks.with_columns(
         pl.col(*_COUNTS, "comparable_tool_calls", "notes").fill_null(0).cast(pl.Int64),
         *(pl.when(no_tools).then(0).otherwise(name).cast(pl.Int64).alias(name) for name in _REPEATS),
         model=pl.coalesce("model", "any_model"),
+        # Emitters that report the cache often leave out a count of zero, so every call of such a task counts.
+        cached_share=pl.col("cache_read_tokens") / pl.col("input_tokens"),
     )
 
 
@@ -93,39 +114,4 @@ def _from_traces(traces: pl.DataFrame) -> pl.DataFrame:
             branch="git_branch",
             simulated=pl.col(label(SIMULATED)).str.to_lowercase().eq_missing("true"),
         )
-    )
-
-
-def _from_calls(calls: pl.DataFrame) -> pl.DataFrame:
-    billed = pl.col("input_tokens")
-    # Emitters that report the cache often leave out a count of zero, so every call of such a task counts.
-    return (
-        calls.group_by("task_id")
-        .agg(
-            *map(known_sum, ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")),
-            llm_calls=(~pl.col("failed")).sum(),
-            calls_without_usage=(~pl.col("failed") & billed.is_null()).sum().cast(pl.Int64),
-            undercounted_calls=IS_UNDERCOUNTED.sum(),
-            subagent_runs=pl.col("thread").filter(~IS_MAIN).n_unique(),
-            overflow_errors=(pl.col("error_kind") == "overflow").sum(),
-            any_model=pl.col("model").drop_nulls().first(),
-            **{f"{name}s": pl.col(name).filter(IS_MAIN).unique().sort().str.join(" ") for name in ("emitter", "scope")},
-        )
-        .with_columns(cached_share=pl.col("cache_read_tokens") / pl.col("input_tokens"))
-    )
-
-
-def _from_main_steps(calls: pl.DataFrame) -> pl.DataFrame:
-    steps = calls["task_id", "thread", "step", "model", "context_tokens", "cost_usd"]
-    steps = steps.filter(IS_MAIN, pl.col("step").is_not_null())
-    context = pl.col("context_tokens")
-    return steps.group_by("task_id").agg(
-        model=pl.col("model").drop_nulls().mode().min(),
-        steps=pl.len(),
-        has_priced_step=(context.is_not_null() & pl.col("cost_usd").is_not_null()).any(),
-        peak_context_tokens=context.max(),
-        final_context_tokens=context.last(),
-        growth_tokens=pl.when(context.count() > 0).then(
-            context.drop_nulls().first() + context.drop_nulls().diff().clip(0).sum()
-        ),
     )

@@ -3,7 +3,7 @@
 import polars as pl
 
 from sawtooth_analysis.columns import EACH_THREAD, STEP, THREAD, attach, timestamp
-from sawtooth_analysis.derive.frames import has
+from sawtooth_analysis.derive.frames import has, with_latest
 from sawtooth_analysis.derive.tools.repeats import with_repeats
 
 _OF_STEPS = (
@@ -40,18 +40,14 @@ def place_tool_calls(tools: pl.DataFrame, calls: pl.DataFrame, markers: pl.DataF
 
 def _after_asker(tools: pl.DataFrame, steps: pl.DataFrame, by: str, time: str) -> pl.DataFrame:
     """Add the `thread` and `step` of the last step before each tool call, going by that `time` of the steps."""
-    askers = steps.select("task_id", by, "thread", "step", start_ns=time).sort("start_ns", "step")
-    return tools.sort("start_ns").join_asof(
-        askers, on="start_ns", by=("task_id", by), allow_exact_matches=time == "end_ns", check_sortedness=False
-    )
+    askers = steps.select("task_id", by, "thread", "step", start_ns=time).sort("step")
+    return with_latest(tools, askers, ("task_id", by), or_same=time == "end_ns")
 
 
 def _among_threads(placed: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """Where threads run side by side, the asker is the step that ended last, or the last with the same parent."""
     steps = steps.filter(pl.col("thread").n_unique().over("task_id", "branch") > 1).with_columns(own="thread")
-    tools = placed["task_id", "branch", "parent_id", "start_ns", "row"].join(
-        steps, on=("task_id", "branch"), how="semi"
-    )
+    tools = placed.join(steps, on=("task_id", "branch"), how="semi").drop("thread", "step")
     parents = steps.group_by("task_id", "parent_id").agg(pl.col("own").unique())
     parents = parents.filter(pl.col("own").list.len() == 1).explode("own")
     by_parent = _after_asker(tools.join(parents, on=("task_id", "parent_id")), steps, "own", "start_ns")
@@ -89,7 +85,6 @@ def _interrupted(calls: pl.DataFrame, markers: pl.DataFrame) -> pl.Expr:
     if not has(markers["kind"], "interrupt"):
         return pl.lit(False)
     by = ("task_id", "branch")
-    stops = markers.filter(kind="interrupt")[*by, "start_ns"].sort("start_ns")
-    starts = calls.select(*by, "start_ns", at=pl.int_range(pl.len())).sort("start_ns")
-    stopped = stops.join_asof(starts, on="start_ns", by=by, check_sortedness=False)
+    starts = calls.select(*by, "start_ns", at=pl.int_range(pl.len()))
+    stopped = with_latest(markers.filter(kind="interrupt")[*by, "start_ns"], starts, by)
     return pl.int_range(pl.len()).is_in(stopped["at"].drop_nulls().implode())

@@ -65,7 +65,7 @@ def with_repeats(calls: pl.DataFrame) -> pl.DataFrame:
     calls = calls.with_columns(
         same=pl.struct(EACH_THREAD, "tool", "arguments_hash").hash(),
         edits=pl.when(reads_file).then(edits_of_file).otherwise(so_far(edits | (effect == "polls"))),
-        upsets=so_far(effect == "runs") + pl.col("turn").fill_null(0),
+        disturbances=so_far(effect == "runs") + pl.col("turn").fill_null(0),
         is_edit=edits.fill_null(False),
         is_run=(effect == "runs").fill_null(False),
     )
@@ -79,7 +79,7 @@ def with_repeats(calls: pl.DataFrame) -> pl.DataFrame:
 
     repeated = pl.when(pl.col("arguments_hash").is_not_null()).then(pl.lit(last_same).is_not_null())
     is_unedited = pl.col("edits") == earlier(pl.col("edits") + pl.col("is_edit"))
-    is_undisturbed = pl.col("upsets") == earlier(pl.col("upsets") + pl.col("is_run"))
+    is_undisturbed = pl.col("disturbances") == earlier(pl.col("disturbances") + pl.col("is_run"))
     is_same_size = (size - earlier(size)).abs() <= _SAME_SIZE * size
     is_same = is_same_size.fill_null(is_undisturbed) & (is_undisturbed | ~pl.col("is_shell"))
     is_idle = is_same & is_unedited & effect.ne_missing("polls") & ~earlier(pl.col("failed")).fill_null(False)
