@@ -127,6 +127,13 @@ def test_a_repeat_is_redundant_only_if_it_could_tell_nothing_new(calls, is_redun
     assert found["repeated", "redundant"].rows() == [(False, False)] * (len(calls) - 1) + [(True, is_redundant)]
 
 
+def test_a_second_read_of_a_file_is_not_called_redundant_where_only_the_file_is_known():
+    read = node("claude_code.tool", {"tool_name": "Read", "file_path": "a.py"})
+    run = node("claude_code.tool", {"tool_name": "Bash", "full_command": "ls"})
+    found = analyse(agent(chat(1_000), read, read, run, run)).public("tool_calls")
+    assert found["repeated", "redundant"].rows() == [(False, False), (True, None), (False, False), (True, True)]
+
+
 def test_a_retry_is_not_redundant_and_nor_is_a_look_after_the_user_spoke():
     retried = agent(chat(1_000), result(*READ, failed=True), result(*READ))
     spoke = agent(chat(1_000), result(*READ), chat(2_000, finish="stop"), chat(3_000), result(*READ))

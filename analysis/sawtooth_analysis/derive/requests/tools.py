@@ -12,6 +12,13 @@ COLUMNS = (
     *("tool", "tool_call_id", "arguments_hash", "arguments_preview", "target", "result_chars", "failed"),
 )
 _TO_MATCH = ("trace", "signal", "scope", "emitter", "name", "depth", "trace_spans", "kind", "role", "in_compaction")
+# Claude Code's span names the file, but not the lines. In real sessions, 93% of the reads that repeat a file differ.
+_IS_PARTLY_KNOWN = (
+    (pl.col("emitter") == "claude-code")
+    & (pl.col("signal") == "span")
+    & (pl.col("tool") == "Read")
+    & pl.col("result_chars").is_null()
+)
 
 
 def find_tool_calls(spans: pl.DataFrame) -> pl.DataFrame:
@@ -27,7 +34,7 @@ def find_tool_calls(spans: pl.DataFrame) -> pl.DataFrame:
         tools = _merge(tools, _same_id(tools))
     if any(tools[name].n_unique() > 1 for name in ("signal", "scope", "emitter")):
         tools = _merge(tools, pair_sources(simultaneous(tools, ["task_id", "tool"]), "tool_call_id"))
-    return tools[COLUMNS]
+    return tools.select(*COLUMNS, is_partly_known=_IS_PARTLY_KNOWN.fill_null(False))
 
 
 def _nested(tools: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:

@@ -83,8 +83,9 @@ def with_repeats(calls: pl.DataFrame) -> pl.DataFrame:
     is_same_size = (size - earlier(size)).abs() <= _SAME_SIZE * size
     is_same = is_same_size.fill_null(is_undisturbed) & (is_undisturbed | ~pl.col("is_shell"))
     is_idle = is_same & is_unedited & effect.ne_missing("polls") & ~earlier(pl.col("failed")).fill_null(False)
+    is_same_call = pl.when("is_partly_known").then(None).otherwise(True)
     return calls.with_columns(
         read_only=effect.eq_missing("reads"),
         repeated=repeated,
-        redundant=pl.when(repeated).then(is_idle).otherwise(repeated),
+        redundant=pl.when(repeated).then(is_idle & is_same_call).otherwise(repeated),
     )
