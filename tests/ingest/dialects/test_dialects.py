@@ -131,16 +131,24 @@ def claude_code(at, event, **attributes):
     return log(f"claude_code.{event}", common | attributes, at, resource={"service.name": "claude-code"})
 
 
-def claude_request(at, size, source="repl_main_thread"):
+def claude_request(at, size, source="repl_main_thread", written=100):
     counts = {
         "input_tokens": "3",
-        "cache_read_tokens": str(size - 103),
-        "cache_creation_tokens": "100",
+        "cache_read_tokens": str(size - 3 - written),
+        "cache_creation_tokens": str(written),
         "output_tokens": "60",
     }
     return claude_code(
         at, "api_request", model="claude-sonnet-4-5", query_source=source, request_id=f"req_{at}", **counts
     )
+
+
+def test_a_sub_agent_that_reads_only_the_shared_opening_does_not_go_on_from_its_sibling():
+    runs = [[8_050], [8_300, 11_000, 14_000], [8_100, 12_000, 15_000, 19_000]]
+    steps = [(size, last) for run in runs for last, size in zip([7_953, *run], run, strict=False)]
+    logs = [claude_request(at, size, "agent.builtin.Explore", size - last) for at, (size, last) in enumerate(steps, 2)]
+    found = curves(analyse([claude_request(1, 20_000), *logs, claude_request(20, 24_000, written=4_000)]))
+    assert found == {"main": [20_000, 24_000]} | {f"sub-agent {n}": run for n, run in enumerate(runs, 1)}
 
 
 def test_claude_code_is_read_from_its_logs_alone():
@@ -150,7 +158,9 @@ def test_claude_code_is_read_from_its_logs_alone():
             claude_request(1, 300, "generate_session_title"),
             claude_request(2, 20_000),
             claude_code(3, "tool_result", tool_use_id="1", **read),
-            *(claude_request(at, size, "agent.builtin.Explore") for at, size in ((4, 8_000), (5, 30_000), (6, 8_100))),
+            claude_request(4, 8_000, "agent.builtin.Explore"),
+            claude_request(5, 30_000, "agent.builtin.Explore", written=22_000),
+            claude_request(6, 8_100, "agent.builtin.Explore"),
             claude_request(7, 160_000),
             claude_code(8, "api_error", error="prompt is too long: 201000 tokens > 200000 maximum", status_code="400"),
             claude_request(9, 161_000, "compact"),

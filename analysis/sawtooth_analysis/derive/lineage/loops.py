@@ -18,6 +18,7 @@ from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, FALL_AT_NEW_MODEL, SLIG
 CANDIDATES = 32  # for a call to extend, which bounds the work
 LONGEST_WAIT = 300  # calls, after which only firm evidence takes a history up again
 _LONGEST_WAIT_AFTER_ANSWER = 4
+_EXACT_TOKENS = 16
 _MOST_LOOPS_IN_TURN, _LONGEST_ROUND = 6, 10
 _BEAM, _HOPELESS = 4, 25  # how many guesses are kept for each number of loops, and how far behind the best
 # Costs are negative log-likelihoods, set by hand. That of a size is the logarithm of the range that it might have had.
@@ -52,6 +53,7 @@ class Loops:
             return
         self._peak, self._first_beside = max(call.context for call in calls), min(self.beside, default=0)
         self._is_cached = any(call.read for call in calls)
+        self._slack = _cache_slack(calls)
         found = self._search(CANDIDATES if is_pool or self.beside else _MOST_LOOPS_IN_TURN)
         in_turn = self._in_turn(found, len(falls))
         self.parents = {
@@ -143,12 +145,12 @@ class Loops:
             fans_out = at in self.beside and tip < self._first_beside
         else:
             fans_out = at in self.beside and tip not in self.beside and at in self._answers
-        return cost + _FIRM * (fans_out + call.reads_beyond(earlier) - _is_firm(earlier, call))
+        return cost + _FIRM * (fans_out + call.reads_beyond(earlier) - _is_firm(earlier, call, self._slack))
 
     def _is_next_job(self, tip: int, at: int) -> bool:
         """The call begins a new loop in the place of one that has answered."""
         earlier, call = self._calls[tip], self._calls[at]
-        if at in self._marked or _is_firm(earlier, call):
+        if at in self._marked or _is_firm(earlier, call, self._slack):
             return False
         if call.context > earlier.context:
             return tip in self._answers and (self._is_pool or tip in self.beside)
@@ -182,13 +184,20 @@ def _shrinks(earlier: Call, call: Call) -> bool:
     return call.context <= earlier.context * (1 if call.model == earlier.model else 1 - FALL_AT_NEW_MODEL)
 
 
-def _is_firm(earlier: Call, call: Call) -> bool:
+def _cache_slack(calls: list[Call]) -> int:
+    """How far a read may stop short of its prompt. Some caches work in blocks, and others are all but exact."""
+    sizes = {call.context - short for call in calls for short in range(_EXACT_TOKENS)}
+    reads = [call.read for call in calls if call.read]
+    return _EXACT_TOKENS if 2 * sum(read in sizes for read in reads) >= len(reads) else BLOCK_TOKENS
+
+
+def _is_firm(earlier: Call, call: Call, slack: int = BLOCK_TOKENS) -> bool:
     """More than their sizes shows that the call extends the earlier one."""
     if call.previous_response_id:
         return call.previous_response_id == earlier.response_id
     if call.parts and earlier.parts and call.parts.startswith(earlier.parts):
         return True
-    return call.read > max(earlier.context - BLOCK_TOKENS, 0) and not call.reads_beyond(earlier)
+    return call.read > max(earlier.context - slack, 0) and not call.reads_beyond(earlier)
 
 
 def _overlap(earlier: Call, later: Call) -> bool:
