@@ -24,7 +24,7 @@ _PLAIN = {
 
 @contextmanager
 def conclusions(cache: Cache, selection: Selection, options: Options) -> Iterator[dict[str, Concluded]]:
-    """For the `kept` of a `health.report` with titles."""
+    """For the `kept` of a `health.report` with titles, on a period that does not end with the clock."""
     key, kept = ("conclusions", repr(selection), options), dict[str, Concluded]()
     with suppress(Exception):  # a missing or foreign entry raises errors of many kinds
         kept = unpack(cache.recall(key)["agents"])

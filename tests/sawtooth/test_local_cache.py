@@ -132,8 +132,12 @@ def test_the_follower_stores_what_loading_each_changed_file_whole_would(home, tm
 @pytest.fixture
 def entries_read(monkeypatch):
     seen, read = [], ClaudeCode.read
-    monkeypatch.setattr(ClaudeCode, "read", lambda self, entry: seen.append(entry) or read(self, entry))
+    monkeypatch.setattr(ClaudeCode, "read", lambda self, line: seen.append(line.uuid) or read(self, line))
     return seen
+
+
+def uuids(entries):
+    return [entry.get("uuid") for entry in entries]
 
 
 def test_a_tail_reads_only_new_lines_and_names_a_bad_one(tmp_path, entries_read):
@@ -144,7 +148,7 @@ def test_a_tail_reads_only_new_lines_and_names_a_bad_one(tmp_path, entries_read)
     session.steps(2_000).entries.insert(5, {"type": "assistant", "message": {}})
     session.write(path)
     spans, result = own.read()
-    assert ([span.name for span in spans], entries_read) == (["call", "tool"], session.entries[4:])
+    assert ([span.name for span in spans], entries_read) == (["call", "tool"], uuids(session.entries[4:]))
     assert [problem.place for problem in result.problems] == ["line 6"]
 
 
@@ -175,7 +179,7 @@ def test_only_the_file_that_grew_is_read_again(answer, session, entries_read):
     assert (answer("report"), bool(answer("spend")), entries_read) == (before, True, [])
     session.steps(3_000).write(session.path)
     grown = answer("report")
-    assert entries_read == session.entries
+    assert entries_read == uuids(session.entries)
     shutil.rmtree(cache.folder())
     assert before != grown == answer("report")
 
@@ -207,7 +211,7 @@ def test_another_reader_reads_everything_again(answer, session, entries_read, mo
     for module in (mirror, kept_report):
         monkeypatch.setattr(module, "code_version", lambda *_: "newer")
     answer("report")
-    assert entries_read == 2 * session.entries
+    assert entries_read == 2 * uuids(session.entries)
 
 
 def test_a_kept_report_repeats_its_warnings_and_status(command, session):

@@ -56,8 +56,8 @@ def load(
             latest_first = traces.sort("partition", descending=True).partition_by("partition") or [traces]
             with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
                 tables = combine(chain.from_iterable(pool.map(parts.of, latest_first)), from_files, options, now)
-        if cache:
-            cache.trim()
+        if cached:
+            (cache or Cache(store)).trim()  # a small store's holds conclusions
     return tables
 
 
@@ -100,11 +100,14 @@ def combine(parts: Iterable[Part], from_files: pl.DataFrame, options: Options, n
     if (key := label(options.task_by)) in tasks and options.task_by in attributes_of(options) and len(tasks):
         notes += [] if tasks[key].count() else [UnknownTaskKey(options.task_by)]
     pieces["watched"] = [with_phrases(pl.concat(pieces["watched"]), options.watch)]
+    rows = {name: _in_task_order(pieces.pop(name)) for name in BY_TASK}
+    in_use = pl.concat([rows["steps"]["price_id"].unique(), rows["compactions"]["summariser_price_id"]])
+    rates = pl.concat(pieces["rates"]).filter(pl.col("price_id").is_in(in_use.implode()))
     return Tables(
         tasks=with_running(tasks, now - timedelta(minutes=options.idle_minutes)).sort("started_at", "task_id"),
-        rates=pl.concat(pieces["rates"]).unique().sort("above_tokens", "price_id"),
+        rates=rates.unique().sort("above_tokens", "price_id"),
         notes=tuple(notes),
-        **{name: _in_task_order(pieces.pop(name)) for name in BY_TASK},
+        **rows,
     )
 
 

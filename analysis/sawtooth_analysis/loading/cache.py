@@ -37,8 +37,8 @@ _CODE_VERSION = code_version(sawtooth_analysis, sawtooth_ingest)
 class Cache:
     """For one analysis of the store. Whatever goes wrong with its files only costs time.
 
-    Enter it before reading any span. It writes through a folder of drafts, which `clear` takes away too, so that an
-    analysis under way cannot bring pruned tasks back.
+    Where the store can be pruned, enter it before reading any span. It writes through a folder of drafts, which
+    `clear` takes away too, so that an analysis under way cannot bring pruned tasks back.
     """
 
     def __init__(self, store: Store) -> None:

@@ -45,7 +45,10 @@ class Parts:
         return self._through(self.cache, partition, (first, self.attributes, self.options))
 
     def _through(self, cache: Cache, traces: pl.DataFrame, key: object) -> list[Part]:
-        """Where little has changed, the entry stays, and the changed traces get a smaller entry of their own."""
+        """The tables of these traces, as far as possible from the entry under this key.
+
+        Where little has changed, the entry stays as it is, and the changed traces go through a second, smaller one.
+        """
         if kept := _unpack(cache.recall(key), NOT_IN_REPORTS if self.for_report else {}):
             changed = traces.join(kept.traces, on="version", how="anti")
             if changed["spans"].sum() <= _MOST_CHANGED * float(traces["spans"].sum()):
@@ -53,7 +56,7 @@ class Parts:
                 newer = self._through(cache, changed, (key, "changed")) if len(changed) else []
                 return [_without(kept, outdated), *newer]
         part = self._derive(traces)
-        # Spans may have come meanwhile, and then the version is not that of what was read.
+        # A trace that got spans while it was read is kept without a version, so that its rows are never used.
         settled = traces.join(self.with_versions(traces), on="version", how="semi")["trace", "version"]
         owners = attach(traces.select("trace"), part.traces, "trace")
         cache.keep(key, _pack(replace(part, traces=attach(owners, settled, "trace"))))

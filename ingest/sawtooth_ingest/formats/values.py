@@ -67,7 +67,8 @@ def time_ns(value: object, unit: int | None = None) -> int | None:
 
     A number's size gives its unit if that is not known: any date from 1974 to 2262 is unambiguous.
     """
-    if type(value) is str and value[:2] == "20" and value[19::4] == ".Z":  # as JavaScript writes every time
+    # A short way for the form that JavaScript writes: 2026-01-31T09:30:00.250Z
+    if type(value) is str and len(value) == 24 and value[:2] == "20" and value[19] == "." and value[23] == "Z":
         try:
             return round(datetime.fromisoformat(value).timestamp() * 1000) * 10**6
         except ValueError:

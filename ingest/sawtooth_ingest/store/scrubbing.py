@@ -43,7 +43,9 @@ def scrub(connection: DuckDBPyConnection, keep: Keep) -> int:
     }
     assignments = ", ".join(f"{column} = {value}" for column, value in safe.items())
     differs = " OR ".join(f"{column} IS DISTINCT FROM {value}" for column, value in safe.items())
-    [(changed,)] = connection.execute(f"UPDATE spans SET {assignments} WHERE {differs}").fetchall()
+    # The cache knows a span by its digest. Raising that also keeps the copy with the text from winning again.
+    update = f"UPDATE spans SET {assignments}, digest = digest + {2**32} WHERE {differs}"
+    [(changed,)] = connection.execute(update).fetchall()
     connection.execute("UPDATE cache_evidence SET service = safe_service(service), provider = safe_provider(provider)")
     connection.execute("UPDATE outcomes SET id = safe_conversation_id(id)")
     return int(changed)

@@ -16,7 +16,7 @@ import pytest
 from msgspec import structs
 
 import sawtooth_analysis
-from building import MODEL, NOW, START, agent, analyse, chat, chats, trace
+from building import MODEL, NOW, START, agent, analyse, chat, chats, tool, trace
 from entangled import DAY, assert_same, entangled
 from sawtooth.kept_report import kept_report
 from sawtooth.query import Query
@@ -363,6 +363,33 @@ def test_entries_that_are_not_in_use_give_way(store, monkeypatch):
     cached(store, SETTINGS[3])
     (new,) = entries(store)
     assert new != old
+
+
+def test_a_small_store_has_its_cache_trimmed_too(store, monkeypatch):
+    store.add(to_rows(tasks(0)))
+    cached(store)
+    monkeypatch.setattr(cache, "_TIMES_THE_STORE", 0)
+    monkeypatch.setattr(cache, "_UNCACHED_SPANS", 100)
+    cached(store)
+    assert entries(store) == []
+
+
+def test_a_period_has_only_its_own_rates(store):
+    store.add(to_rows(tasks(0) + trace(chat(1_000, model="gpt-5"), 9 * DAY)))
+    cached(store)
+    period = None, START + timedelta(days=1)
+    assert_same(cached(store, period=period), load(store, Options(), now=NOW, period=period, cached=False))
+
+
+def test_what_was_derived_after_scrubbing_does_not_stand_for_a_restored_backup(store, tmp_path):
+    store.add(to_rows(trace(agent(chat(1_000), tool("read", {"path": "a.py"}))), Keep(previews=True)))
+    store.close()
+    backup = shutil.copy(store.folder / "store.duckdb", tmp_path)
+    store.scrub(Keep())
+    assert cached(store).tool_calls["arguments"].to_list() == [None]
+    store.close()
+    shutil.copy(backup, store.folder)
+    assert cached(store).tool_calls["arguments"].to_list() == ['{"path":"a.py"}']
 
 
 def test_a_watched_phrase_is_not_written_to_the_cache(store):

@@ -68,7 +68,7 @@ class ClaudeCode(Transcript):
         if kind == "custom-title" or (kind == "ai-title" and not self._is_renamed):
             self._is_renamed |= kind == "custom-title"
             self._titles[str(line.session_id)] = line.custom_title or line.ai_title
-        if uuid is None and line.message is None:
+        if uuid is None and line.message is None and line.data is None:
             return
         self.git_branch = line.git_branch or self.git_branch
         if isinstance(line.version, str):
@@ -193,7 +193,7 @@ class ClaudeCode(Transcript):
 
     def _subagent(self, thread: Thread, tool_call_id: object, result: Result, now: int) -> None:
         """A run's own entries may be in no file, so keep what its result says of it."""
-        if result.total_tokens is None and not (result.is_async and result.agent_id):
+        if result.total_tokens is UNSET and not (result.is_async and result.agent_id):
             return
         if not result.agent_id and any(run for _, run in self._threads):
             return  # before runs had ids, their entries stood in this file

@@ -1,7 +1,7 @@
 """What is read of a line of Claude Code's transcript. The other fields, half of its bytes, are never built.
 
 A value of an unexpected type must not cost the entry, through which later ones find their history. So plain fields
-take anything, and an object may be `_Other`.
+take anything, and where an object belongs there may be any `_Other` sort of value.
 """
 
 from typing import Any
@@ -48,7 +48,7 @@ class Result(msgspec.Struct, gc=False, rename="camel"):
     agent_id: Any = None
     is_async: Any = None
     resolved_model: Any = None
-    total_tokens: Any = None
+    total_tokens: Any = UNSET
     total_tool_use_count: Any = None
     usage: Any = None
 
