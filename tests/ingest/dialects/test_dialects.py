@@ -143,12 +143,15 @@ def claude_request(at, size, source="repl_main_thread", written=100):
     )
 
 
-def test_a_sub_agent_that_reads_only_the_shared_opening_does_not_go_on_from_its_sibling():
-    runs = [[8_050], [8_300, 11_000, 14_000], [8_100, 12_000, 15_000, 19_000]]
-    steps = [(size, last) for run in runs for last, size in zip([7_953, *run], run, strict=False)]
-    logs = [claude_request(at, size, "agent.builtin.Explore", size - last) for at, (size, last) in enumerate(steps, 2)]
+def test_sub_agents_of_like_size_are_told_apart_by_exact_cache_reads():
+    runs = [[8_050, 12_000, 15_100], [8_200, 12_150, 15_000]]
+    logs = [
+        claude_request(2 + 2 * step + (number + step) % 2, size, "agent.builtin.Explore", size - last)
+        for number, run in enumerate(runs)
+        for step, (last, size) in enumerate(zip([7_953, *run], run, strict=False))
+    ]
     found = curves(analyse([claude_request(1, 20_000), *logs, claude_request(20, 24_000, written=4_000)]))
-    assert found == {"main": [20_000, 24_000]} | {f"sub-agent {n}": run for n, run in enumerate(runs, 1)}
+    assert found == {"main": [20_000, 24_000], "sub-agent 1": runs[0], "sub-agent 2": runs[1]}
 
 
 def test_claude_code_is_read_from_its_logs_alone():

@@ -133,7 +133,8 @@ class Loops:
             return log(max(earlier.context, call.context)) + _NEXT_JOB
         if growth > 0:
             cost = log(growth + BLOCK_TOKENS) + _AFTER_ANSWER * (tip in self._answers)
-            cost += _CACHE_MISS * (self._is_cached and not call.read)
+            least_read = earlier.context - self._slack if self._slack == _EXACT_TOKENS else 0
+            cost += _CACHE_MISS * (self._is_cached and call.read <= least_read)
         elif at in self._marked:
             cost = log(earlier.context)
         elif is_fall(earlier.context, call.context):  # a trigger is a ceiling, so few cuts begin far below the peak
