@@ -24,7 +24,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 MAX_WORKERS = 4  # as many as one process can store the rows of
-_AHEAD = 24  # jobs for each worker, which keep it busy while the parent commits
+_AHEAD = 16  # jobs for each worker, which keep it busy while the parent commits
 
 
 def available() -> int:

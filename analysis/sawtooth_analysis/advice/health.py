@@ -42,6 +42,7 @@ from sawtooth_ingest.errors import InputError
 
 _WEEKEND = timedelta(days=3)  # for which a period may go on after its last task, in a rate
 _AGENTS_AT_ONCE = 2  # one keeps the cores busy while the other is in Python
+_MANY_STEPS = 10_000  # for an agent. Smaller ones are nearly all Python, where two threads only hinder each other.
 
 
 class Empty(msgspec.Struct, frozen=True):
@@ -185,7 +186,7 @@ def report(
         return found
 
     agents = settings_by_agent(both, options, selection.closed(now))
-    with ThreadPoolExecutor(_AGENTS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(_AGENTS_AT_ONCE if len(both.steps) > _MANY_STEPS * len(agents) else 1) as pool:
         concluded = list(pool.map(conclude, agents, agents.values()))
     if kept is not None:
         kept.clear()
