@@ -26,13 +26,13 @@ from sawtooth_ingest.decoding import FileResult, decode_files
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.files import STANDARD_INPUT, find_files, named
 from sawtooth_ingest.load import sift
-from sawtooth_ingest.schema import SPANS, widen
+from sawtooth_ingest.schema import RANK, SPANS, widen
 from sawtooth_ingest.store import Store
 
 SHARE_BYTES = 32 << 20  # of files, for one worker to decode at a time
 _CONNECT_SECONDS = 10
 # What the store needs to choose among the copies of a span, and to learn whose input leaves the cache out.
-_STORE_COLUMNS = ("arguments_hash", "reader_version", "richness", "digest", "scope_version", "provider")
+_STORE_COLUMNS = ("arguments_hash", *RANK, "scope_version", "provider")
 
 Client = Any  # Dask is optional
 

@@ -97,7 +97,7 @@ class Results:
         for own in self.report.agents:
             if (own.agent, own.model) == (agent, model):
                 return msgspec.structs.replace(own.policy, fires_at=own.triggers.get(task_id, own.policy.fires_at))
-        return policy_of(task, self.options)[0]
+        return policy_of(task, self.options)
 
     def usual_split(self, tasks: pl.DataFrame) -> date:
         """For one agent's tasks, the day on which its trigger changed, else the middle one of their days."""

@@ -136,14 +136,14 @@ SPANS = pa.schema(
         "attributes": _TEXT,
         "resource": _TEXT,
         "dropped_attributes": _COUNT,
-        # Of two copies of a span, the greater in the order of these three is kept.
+        # Its rank
         "reader_version": _COUNT,
         "richness": _COUNT,
         "digest": _COUNT,
     }
 )
 
-RANK = ("reader_version", "richness", "digest")
+RANK = ("reader_version", "richness", "digest")  # of two copies of a span, the greater in this order is kept
 
 OUTCOMES = pa.schema(
     {

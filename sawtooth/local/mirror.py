@@ -34,6 +34,7 @@ from sawtooth_ingest.version import code_version, digest
 Progress = Callable[[int], AbstractContextManager[Callable[[int], object]]]
 
 WAIT_SECONDS = 30.0  # for another run, whose work then serves this one too
+_STORE = "store"
 
 
 class _File(msgspec.Struct):
@@ -61,7 +62,7 @@ def analyse(
     def through(folder: Path) -> tuple[Tables, cache.Reading]:
         # Should the folder be deleted meanwhile, the store would start again empty. This file would then be gone too.
         (witness := folder / "witness").write_text(run := uuid4().hex)
-        with Store(folder / "store") as store:
+        with Store(folder / _STORE) as store:
             files = update(store, folder / "index", states, query.settings.keep, progress)
             tables = replace(query, store=store).load(for_report=for_report)
         if witness.read_text() != run:
@@ -83,7 +84,7 @@ def analyse(
 
 
 def results_cache() -> Cache:
-    return Cache(Store(cache.folder() / "store"))
+    return Cache(Store(cache.folder() / _STORE))
 
 
 def update(store: Store, path: Path, states: dict[str, local.State], keep: Keep, progress: Progress) -> list[_File]:

@@ -268,8 +268,7 @@ def _divided(set_ups: SetUps, framework: Framework | None) -> Iterator[SetUps]:
             yield from _divided(replace(set_ups, tables=set_ups.tables.where(condition)), framework)
 
 
-def policy_of(tables: Tables, options: Options) -> tuple[Policy, Tables]:
-    """Today's policy among some tasks of one agent, running or not, and the tasks that ran under it."""
+def policy_of(tables: Tables, options: Options) -> Policy:
+    """Today's policy among some tasks of one agent, running or not."""
     ended = replace(tables, tasks=tables.tasks.with_columns(running=False))
-    leader = next(shared_settings(ended, options)).leader
-    return leader.policy, leader.tables
+    return next(shared_settings(ended, options)).leader.policy

@@ -48,7 +48,8 @@ def load(
     with Cache(store) if cached and is_worthwhile(spans) else nullcontext() as cache:
         parts = Parts(store, cache, wanted, source.usual_sizes(store), options.for_tables(), for_report)
         from_files = source.stored_outcomes(store)
-        if not spans or not (cache or any(period) or spans > partition_spans):
+        needs_partitions = cache or any(period) or spans > partition_spans
+        if not (spans and needs_partitions):
             tables = combine(parts.of(None), from_files, options, now)
         else:
             traces = parts.with_versions(partitions.divide(store, options.task_by, period, partition_spans))
@@ -56,8 +57,8 @@ def load(
             latest_first = traces.sort("partition", descending=True).partition_by("partition") or [traces]
             with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
                 tables = combine(chain.from_iterable(pool.map(parts.of, latest_first)), from_files, options, now)
-        if cached:
-            (cache or Cache(store)).trim()  # a small store's holds conclusions
+        if cached:  # a small store caches no tables, but still has conclusions to trim
+            (cache or Cache(store)).trim()
     return tables
 
 

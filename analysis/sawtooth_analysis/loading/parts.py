@@ -31,7 +31,7 @@ class Parts:
     for_report: bool
 
     def with_versions(self, traces: pl.DataFrame) -> pl.DataFrame:
-        """Of `partitions.divide`. Tied traces share a `version`, which changes with all that their tables depend on."""
+        """Add a `version` to the rows of `partitions.divide`: one for each group, which changes if its tables would."""
         if self.cache is None:
             return traces
         traces = attach(traces, source.trace_digests(self.store, traces, self.usual), "trace")
@@ -78,7 +78,7 @@ def _without(part: Part, task_ids: pl.Series) -> Part:
 
 
 def _map_frames(part: Part, change: Callable[[pl.DataFrame], pl.DataFrame]) -> Part:
-    """Those that have a `task_id`."""
+    """Change each frame that has a `task_id`, which is all but the rates."""
     frames: dict[str, Any] = {name: change(getattr(part.tables, name)) for name in ("tasks", *BY_TASK)}
     return Part(replace(part.tables, **frames), Stated(*map(change, part.stated)), change(part.traces))
 

@@ -74,9 +74,8 @@ def show(page: Page) -> None:
 
 def _models(contrast: Contrast) -> tuple[str | None, str | None]:
     """Of each side, unless the sides are themselves models."""
-    return next(
-        (own.before for own in contrast.warnings if isinstance(own, ModelChanged)), contrast.model
-    ), contrast.model
+    earlier = (own.before for own in contrast.warnings if isinstance(own, ModelChanged))
+    return next(earlier, contrast.model), contrast.model
 
 
 def _figures(contrast: Contrast, names: list[str], way: str, *, is_simulated: bool) -> None:

@@ -42,7 +42,7 @@ def of_tasks(tables: Tables) -> TaskCurves:
 
 def with_policy(tables: Tables, options: Options) -> tuple[TaskCurves, Policy]:
     """`tables` holds at least one task, of one agent on one model. All are drawn, against their latest policy."""
-    return of_tasks(tables), policy_of(tables, options)[0]
+    return of_tasks(tables), policy_of(tables, options)
 
 
 def thumbnails(tables: Tables, slices: int = 16) -> pl.DataFrame:

@@ -53,7 +53,7 @@ class Loops:
             return
         self._peak, self._first_beside = max(call.context for call in calls), min(self.beside, default=0)
         self._is_cached = any(call.read for call in calls)
-        self._slack = _cache_slack(calls)
+        self._slack = _cache_slack(calls) if self._is_cached else BLOCK_TOKENS
         found = self._search(CANDIDATES if is_pool or self.beside else _MOST_LOOPS_IN_TURN)
         in_turn = self._in_turn(found, len(falls))
         self.parents = {
