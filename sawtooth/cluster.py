@@ -19,8 +19,9 @@ import polars as pl
 import pyarrow as pa
 
 from sawtooth.settings import Settings
-from sawtooth_analysis import derive, loading, tables
+from sawtooth_analysis import derive, tables
 from sawtooth_analysis.loading import partitions, source
+from sawtooth_analysis.loading.combining import combine
 from sawtooth_analysis.selection import Selection
 from sawtooth_ingest.decoding import FileResult, decode_files
 from sawtooth_ingest.errors import InputError
@@ -103,7 +104,7 @@ def analyse(
             pieces.setdefault(number, []).append(submit(getitem, share, number))
     parts = [submit(_derive, own, evidence, usual, settings, selection) for own in pieces.values() or [[]]]
     del divided, pieces
-    found = loading.combine((part.result() for part in parts), source.stored_outcomes(None), settings, now)
+    found = combine((part.result() for part in parts), source.stored_outcomes(None), settings, now)
     sifted = sift(chain.from_iterable(client.gather(results)), given)
     return found, [file for file, is_stray in sifted if file.problems and not is_stray]
 

@@ -9,7 +9,7 @@
     tables      all of these -> the public tables
 
 The result is cached with a digest of the arguments. So nothing here looks at the clock or at files of outcomes, which
-`loading.combine` applies afterwards.
+`loading.combining` applies afterwards.
 """
 
 from dataclasses import dataclass
@@ -19,14 +19,16 @@ import polars as pl
 from sawtooth_analysis.derive.clean import clean
 from sawtooth_analysis.derive.lineage import find_lineage
 from sawtooth_analysis.derive.money import count_money
-from sawtooth_analysis.derive.outcomes import Stated, find_stated
 from sawtooth_analysis.derive.place import place
 from sawtooth_analysis.derive.requests import find_requests, in_tasks
+from sawtooth_analysis.derive.stated import find_stated
 from sawtooth_analysis.derive.tables import make_tables
 from sawtooth_analysis.derive.tables.tasks import name_tasks
 from sawtooth_analysis.derive.tools import place_tool_calls
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.tables import Tables
+
+OF_TRACES = ("trace", "task_id", "trace_id", "conversation_id", "end_ns", "root_failed")
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,8 @@ class Part:
     """What one partition gives. Its tasks have no `success` or `running` yet, and its phrases are hashes."""
 
     tables: Tables
-    stated: Stated
-    traces: pl.DataFrame  # each `trace` with its `task_id`
+    stated: pl.DataFrame
+    traces: pl.DataFrame
 
 
 def attributes_of(options: Options) -> list[str]:
@@ -51,8 +53,8 @@ def derive(stored: pl.DataFrame, usual: pl.DataFrame, options: Options) -> Part:
     names = name_tasks(lineage.calls, requests.tools, requests.traces)
     tools = place_tool_calls(requests.tools, lineage.calls, requests.markers)
     money = count_money(requests, lineage, tools, names, options)
-    stated = find_stated(spans, traces, options.outcomes)
-    return Part(make_tables(requests, lineage, money), stated, traces["trace", "task_id"])
+    traces = traces.with_columns(pl.when("has_root", ~pl.col("is_twin")).then("root_failed"))[OF_TRACES]
+    return Part(make_tables(requests, lineage, money), find_stated(spans, options.outcomes), traces)
 
 
 def place_in_tasks(stored: pl.DataFrame, task_by: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:

@@ -6,9 +6,8 @@ from typing import BinaryIO
 import msgspec
 import polars as pl
 
-from sawtooth_analysis.derive.outcomes import ids_of
 from sawtooth_analysis.loading import load, source
-from sawtooth_analysis.loading.hashed_ids import as_stored
+from sawtooth_analysis.loading.outcomes import as_stored, ids_of
 from sawtooth_analysis.options import Options
 from sawtooth_ingest.errors import InputError
 from sawtooth_ingest.outcomes import read_outcomes

@@ -9,7 +9,6 @@ import polars as pl
 
 from sawtooth_analysis.columns import attach, with_texts_copied
 from sawtooth_analysis.derive import Part, derive
-from sawtooth_analysis.derive.outcomes import Stated
 from sawtooth_analysis.loading import source
 from sawtooth_analysis.loading.cache import Cache
 from sawtooth_analysis.options import Options
@@ -80,11 +79,11 @@ def _without(part: Part, task_ids: pl.Series) -> Part:
 def _map_frames(part: Part, change: Callable[[pl.DataFrame], pl.DataFrame]) -> Part:
     """Change each frame that has a `task_id`, which is all but the rates."""
     frames: dict[str, Any] = {name: change(getattr(part.tables, name)) for name in ("tasks", *BY_TASK)}
-    return Part(replace(part.tables, **frames), Stated(*map(change, part.stated)), change(part.traces))
+    return Part(replace(part.tables, **frames), change(part.stated), change(part.traces))
 
 
 def _pack(part: Part) -> Iterator[tuple[str, bytes]]:
-    frames = {name: getattr(part.tables, name) for name in _TABLES} | part.stated._asdict() | {"traces": part.traces}
+    frames = {name: getattr(part.tables, name) for name in _TABLES} | {"stated": part.stated, "traces": part.traces}
     for name, frame in frames.items():
         frame.write_parquet(packed := BytesIO(), compression_level=1, statistics=False)
         yield f"{name}.parquet", packed.getvalue()
@@ -96,6 +95,6 @@ def _unpack(members: dict[str, bytes], unread: dict[str, str]) -> Part | None:
 
     try:
         tables = Tables(**{name: read(name) for name in _TABLES}, notes=())
-        return Part(tables, Stated(*map(read, Stated._fields)), read("traces"))
+        return Part(tables, read("stated"), read("traces"))
     except KeyError:
         return None

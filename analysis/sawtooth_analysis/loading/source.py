@@ -24,6 +24,11 @@ PLANNING_COLUMNS = (
     *("cache_read_tokens", "cache_write_tokens", "finish_reason", "parent_id", "agent", "role", "model"),
 )
 _UNUSED = ("attributes", "resource")
+_LEAST_TASKS = 3  # for anything to be usual
+_USUAL = pl.Schema(
+    dict.fromkeys(("service", "outer_agent", "model"), pl.String)
+    | dict.fromkeys(("usual_opening", "usual_peak"), pl.Int64)
+)
 # A span's own digest covers all its columns, and only a copy of a higher rank can take its place.
 _SPAN_DIGEST = "hash(start_ns, reader_version, richness, spans.digest)"
 
@@ -158,15 +163,16 @@ def usual_sizes(store: Store) -> pl.DataFrame:
                  <= greatest(64, 2 ** floor(log2(count(*) OVER own)))
         )
         SELECT service, outer_agent, model, quantile_disc(opening, 0.5) AS usual_opening,
-               CASE WHEN count(fell_from) >= 3 AND mad(fell_from) <= 0.025 * median(fell_from)
+               CASE WHEN count(fell_from) >= {_LEAST_TASKS} AND mad(fell_from) <= 0.025 * median(fell_from)
                     THEN quantile_disc(fell_from, 0.5) END AS usual_peak
-        FROM counted GROUP BY service, outer_agent, model HAVING count(opening) >= 3
+        FROM counted GROUP BY service, outer_agent, model HAVING count(opening) >= {_LEAST_TASKS}
     """
     if not store.exists():
-        names = dict.fromkeys(("service", "outer_agent", "model"), pl.String)
-        return pl.DataFrame(schema=names | {"usual_opening": pl.Int64, "usual_peak": pl.Int64})
+        return _USUAL.to_frame()
     with store.connect() as connection:
-        return pl.DataFrame(connection.sql(query).to_arrow_table())
+        some_traces = connection.execute(f"SELECT DISTINCT {TRACE} FROM spans LIMIT {_LEAST_TASKS}").fetchall()
+        rows = connection.execute(query).fetchall() if len(some_traces) == _LEAST_TASKS else []
+    return pl.DataFrame(rows, _USUAL, orient="row")
 
 
 def read(store: Store, attributes: Iterable[str], partition: pl.DataFrame | None = None) -> pl.DataFrame:
@@ -240,8 +246,10 @@ def _best_copies(spans: pl.DataFrame) -> pl.DataFrame:
 
 def _as_frame(spans: pa.Table) -> pl.DataFrame:
     """Most columns are empty, and converting many rows of those would take longer than the query."""
+    if len(spans) < FEW_ROWS:
+        return pl.DataFrame(spans)
     schema = pl.Schema(spans.schema)
-    empty = [name for name in schema if FEW_ROWS <= spans[name].null_count == len(spans)]
+    empty = [name for name in schema if spans[name].null_count == len(spans)]
     filled = with_constants_folded(pl.DataFrame(spans.drop_columns(empty).combine_chunks()))
     return filled.with_columns(pl.lit(None, schema[name]).alias(name) for name in empty).select(schema.names())
 

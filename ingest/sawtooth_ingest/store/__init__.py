@@ -145,9 +145,11 @@ class Store:
                 connection.execute(_DELETE_REPLACED, period)
             if winners.num_rows:
                 all_win = winners.num_rows == rows.num_rows
-                connection.register("winners", rows if all_win else rows.take(winners["position"]))
+                new = rows if all_win else rows.take(winners["position"])
+                connection.register("winners", new)
                 connection.execute("INSERT INTO spans BY NAME FROM winners")
-                connection.execute(evidence.tally("winners"))
+                if evidence.counts_cache(new):
+                    connection.execute(evidence.tally("winners"))
             return int(winners.num_rows - replaced.num_rows)
 
     def add_outcomes(self, rows: pa.Table) -> None:

@@ -49,12 +49,12 @@ class Database:
         """Raises TimeoutError if another process still has the file at the deadline."""
         if self.is_read_only():
             # Our lock cannot be taken here, but DuckDB's own still keeps a writer and a reader apart.
-            if self._check_format(deadline) < migrations.current_format():
-                raise StoreError(
-                    f"The store in {self._folder} has an older format and is read-only, so it cannot be "
-                    "upgraded. Copy it to a folder that you can write to."
-                )
             with _connect(self.path, deadline, read_only=True) as connection:
+                if self._check_format(connection) < migrations.current_format():
+                    raise StoreError(
+                        f"The store in {self._folder} has an older format and is read-only, so it cannot be "
+                        "upgraded. Copy it to a folder that you can write to."
+                    )
                 yield connection
         else:
             with self._locked(deadline), self._open_for_writing(deadline) as connection:
@@ -90,20 +90,20 @@ class Database:
 
     @contextmanager
     def _open_for_writing(self, deadline: float) -> Iterator[DuckDBPyConnection]:
-        version = self._check_format(deadline)
+        if _log_of(self.path).exists():  # opening for writing folds the log into the file, which may not be ours
+            with _connect(self.path, deadline, read_only=True) as connection:
+                self._check_format(connection)
         with _connect(self.path, deadline) as connection:
-            if version < migrations.current_format():
+            if (version := self._check_format(connection)) < migrations.current_format():
                 protect(self._folder)
                 migrations.migrate(connection, version)
             yield connection
 
-    def _check_format(self, deadline: float) -> int:
-        # Read-only, because merely opening a file for writing can change it.
-        with _connect(self.path, deadline, read_only=True) as connection:
-            try:
-                version = migrations.stored_format(connection)
-            except duckdb.CatalogException:
-                raise StoreError(f"{self.path} is not a Sawtooth store. Name another folder.") from None
+    def _check_format(self, connection: DuckDBPyConnection) -> int:
+        try:
+            version = migrations.stored_format(connection)
+        except duckdb.CatalogException:
+            raise StoreError(f"{self.path} is not a Sawtooth store. Name another folder.") from None
         if version > migrations.current_format():
             raise StoreError(
                 f"The store in {self._folder} has format {version}, and this release of Sawtooth reads up to "

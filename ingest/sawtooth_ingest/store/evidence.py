@@ -22,6 +22,10 @@ EXCLUSIVE_EMITTERS = """(
 )"""
 
 
+def counts_cache(rows: pa.Table) -> bool:
+    return any(rows[name].null_count < rows.num_rows for name in ("cache_read_tokens", "cache_write_tokens"))
+
+
 def tally(spans: str, sign: int = 1) -> str:
     """SQL that counts these spans in, or with a sign of -1 out again."""
     return f"""

@@ -193,13 +193,13 @@ def test_a_migration_that_fails_changes_nothing(store, monkeypatch):
     assert query(store, "SELECT span_id FROM spans") == [("1",)]
 
 
-def test_a_newer_store_is_refused_untouched(store):
+@pytest.mark.parametrize(("checkpoint", "files"), [("enable", 1), ("disable", 2)], ids=["closed", "with a log"])
+def test_a_newer_store_is_refused_untouched(store, checkpoint, files):
     with store.connect() as connection:
-        # Left in the write-ahead log, which opening for writing would fold into the file.
-        connection.execute("PRAGMA disable_checkpoint_on_shutdown; UPDATE store_format SET version = 99")
+        connection.execute(f"PRAGMA {checkpoint}_checkpoint_on_shutdown; UPDATE store_format SET version = 99")
     store.close()
     before = contents(store.folder)
-    assert len(before) == 2
+    assert len(before) == files
     for write in (store.add, store.remove):
         with pytest.raises(StoreError, match=r"has format 99.*Upgrade Sawtooth"):
             write(rows(span(1)))

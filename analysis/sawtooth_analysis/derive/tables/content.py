@@ -1,6 +1,5 @@
 """The tables that come from captured content."""
 
-from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -9,7 +8,6 @@ import polars as pl
 from sawtooth_analysis.columns import STEP, THREAD, attach
 from sawtooth_analysis.derive.content.reading import FILLINGS
 from sawtooth_analysis.derive.sizes import SLIGHT_FALL
-from sawtooth_ingest.dialects.content import phrase_hash
 from sawtooth_ingest.schema import IDENTIFIER, MAX_IDENTIFIERS, PART, Role
 
 _GAP = (*THREAD, "after_step")
@@ -153,13 +151,6 @@ def _watched(readings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
         )
         .sort(*THREAD, "hash")
     )
-
-
-def with_phrases(watched: pl.DataFrame, phrases: Sequence[str]) -> pl.DataFrame:
-    """The rows of the phrases that are still watched, each with its `phrase`."""
-    hashes = pl.Series("hash", map(phrase_hash, phrases), pl.Int64)
-    names = pl.DataFrame([pl.Series("phrase", phrases, pl.String), hashes])
-    return watched.join(names.unique("hash", keep="first"), on="hash").drop("hash").sort(*THREAD, "phrase")
 
 
 def _orphaned_results(calls: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:

@@ -1,7 +1,5 @@
 """One row for each task."""
 
-from datetime import datetime
-
 import polars as pl
 
 from sawtooth_analysis.columns import IS_MAIN, IS_UNDERCOUNTED, SIMULATED, attach, known_sum, label, timestamp
@@ -81,15 +79,6 @@ def with_main_model(calls: pl.DataFrame, tasks: pl.DataFrame) -> pl.DataFrame:
     # A failed call names only the model that was asked for, which may lack the date. A fallback is another model.
     is_own = model.eq_missing(main) | (pl.col("failed") & main.str.starts_with(model).fill_null(True))
     return calls.with_columns(is_on_main_model=IS_MAIN & is_own)
-
-
-def with_running(tasks: pl.DataFrame, idle_since: datetime) -> pl.DataFrame:
-    """A root span ends only a turn. A task that has had several may have another, until it `is_decided`."""
-    in_turn = ~pl.col("has_root").fill_null(True)
-    is_recent = pl.col("ended_at") > idle_since
-    between_turns = ~in_turn & (pl.col("turns") > 1).fill_null(False) & is_recent
-    running = (in_turn & is_recent) | (between_turns & ~pl.col("is_decided").fill_null(False))
-    return tasks.with_columns(running=running, between_turns=between_turns)
 
 
 def _from_traces(traces: pl.DataFrame) -> pl.DataFrame:
