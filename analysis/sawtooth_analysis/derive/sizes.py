@@ -15,6 +15,10 @@ def is_fall(before: int, after: int, share: float = FALL) -> bool:
     return before - after >= max(share * before, _MIN_FREED_TOKENS)
 
 
+def is_about(size: int, other: int | None) -> bool:
+    return other is not None and abs(size - other) <= SLIGHT_FALL * other
+
+
 def is_one_step_on(before: int, after: int) -> bool:
     """The prompt has hardly shrunk, and has grown no more than in an ordinary step."""
     return 0.98 * before <= after < 1.25 * before + MESSAGE_TOKENS

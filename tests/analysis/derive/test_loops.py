@@ -89,7 +89,7 @@ def test_runs_of_a_conversation_that_are_much_alike_are_one_thread():
 def test_a_chat_that_forgets_each_turns_tool_results_is_one_thread():
     turns = [[5_000 + 400 * n, 9_000 + 500 * n, 14_000 + 600 * n] for n in range(8)]
     tables = analyse(agent(*(span for sizes in turns for span in in_turn(loop(sizes)))))
-    assert curves(tables) == {"main": list(chain(*turns))}
+    assert (curves(tables), cuts(tables)) == ({"main": list(chain(*turns))}, [])
 
 
 def test_a_worker_that_takes_the_place_of_a_finished_one_is_no_compaction():

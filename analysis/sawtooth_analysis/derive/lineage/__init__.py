@@ -2,10 +2,11 @@
 
 Each answer depends on those before it, so this stage is plain Python, a task at a time. In order:
 
+    turns       finds what the agent drops whenever it has answered
     links       finds the call that each one extends, with `loops` where several are under way at once
     threads     reads the threads off those links, and `roles` the calls that are no steps
     spikes      sets aside the counts that are not one prompt's size
-    relations   says how each step relates to the history before it, with `jobs` where one run does several
+    relations   says how each step relates to the history before it
     cuts        joins the signs of each compaction, and `rolling` the edits of a window that slides
 """
 

@@ -8,7 +8,6 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from sawtooth_analysis.derive.content.reading import Reading
-from sawtooth_analysis.derive.lineage.jobs import job_starts
 from sawtooth_analysis.derive.lineage.relations import History
 from sawtooth_analysis.derive.lineage.rolling import are_unrelated, without_rolling_edits
 from sawtooth_analysis.derive.lineage.spikes import Spikes
@@ -49,7 +48,6 @@ def find_cuts(
         shown[spike.step - 1].append(Sign("drop", "summary", tokens_after=floor))
     sized = [step for step in sized if step.context]
     reset, interrupted = (following(gap for gap, m in markers if m.event == event) for event in ("reset", "interrupt"))
-    reset |= job_starts(sized)
     is_marking = any(sign.evidence == "marker" for signs in attempts.values() for sign in signs)
     History(sized, following([*claimed, *shown]), reset, interrupted, readings, is_marking).relate()
     for step in sized:

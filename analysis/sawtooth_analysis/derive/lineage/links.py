@@ -44,7 +44,7 @@ class Forest:
             parent, call.evidence = recorded, "parent"
         elif shown is not None:
             parent, call.evidence = shown, "content"
-        elif just_grows and last.asks_tools:
+        elif call.evidence or (just_grows and last.asks_tools):  # `turns` has been before
             parent = at - 1
         elif (parent := self.loops.parents.get(at)) is None:
             if not just_grows and (parent := self._in_cache(at)) is not None:
@@ -54,7 +54,8 @@ class Forest:
         self.parents.append(parent)
         if parent is not None:
             self.children.setdefault(parent, at)
-            call.parent = self.calls[parent].at if call.evidence else None
+            if call.evidence in ("parent", "content", "cache"):
+                call.parent = self.calls[parent].at
             while self._left and self._left[-1] >= parent:
                 self._left.pop()  # when a history goes on, whatever began while it waited is over
 

@@ -75,7 +75,7 @@ class Loops:
             for at, (call, after) in enumerate(pairwise(calls))
             if after.context <= call.context
             and _shrinks(call, after)
-            and not (at in self._answers and after.asks_tools)
+            and not (at in self._answers and (after.asks_tools or after.evidence))
             and not (at > 1 and sums_passes(calls[at - 1], call, after) and not _is_firm(calls[at - 2], call))
         ]
 

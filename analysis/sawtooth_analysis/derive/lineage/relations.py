@@ -1,19 +1,21 @@
 """How each step relates to the history before it: it `grows`, is a `cut`, a `rewind` or `fresh`, or was `resumed`."""
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 from sawtooth_analysis.columns import IDLE_SECONDS, MIN_TOOL_CALL_TOKENS
 from sawtooth_analysis.derive.content.reading import Reading
+from sawtooth_analysis.derive.lineage.turns import trimmed
 from sawtooth_analysis.derive.records import Call, Relation
 from sawtooth_analysis.derive.sizes import (
-    BLOCK_TOKENS,
     FALL,
     FALL_AT_NEW_MODEL,
     MESSAGE_TOKENS,
     SLIGHT_FALL,
     TINY_TOKENS,
+    is_about,
     is_fall,
     reads_history,
 )
@@ -39,8 +41,14 @@ class History:
     readings: Mapping[Call, Reading]
     is_marking: bool  # the agent records its compactions
     _cut_from: int | None = None  # the size before the latest compaction
-    _first_turn_cut: Call | None = None
-    _by_place: dict[int | None, Call] = field(default_factory=dict)
+
+    @cached_property
+    def _by_place(self) -> dict[int | None, Call]:
+        return {step.at: step for step in self.steps}
+
+    @cached_property
+    def _trimmed(self) -> set[Call]:
+        return trimmed(self.steps)
 
     def relate(self) -> None:
         for at, (before, step) in enumerate(pairwise(self.steps), 1):
@@ -58,24 +66,23 @@ class History:
         """The evidence, strongest first."""
         if step in self.told:
             return "cut", before
-        if step in self.reset:
+        if step in self.reset or step.evidence == "job":
             return "fresh", None
-        self._by_place = self._by_place or {other.at: other for other in self.steps}
         linked, reading = self._by_place.get(step.parent), self.readings.get(step)
-        if linked not in (None, before) and step.evidence != "cache":
+        if linked not in (None, before) and step.evidence in ("parent", "content"):
             return "rewind", linked
         thinking = self._dropped_thinking(at) if step.turn != before.turn else 0
         if 0 < before.context - step.context <= thinking:
             return "grows", before
         is_intact = reading is not None and reading.is_intact
         is_known_to_follow = is_intact or (linked is before and step.evidence == "parent")
-        if linked and not is_known_to_follow and step.evidence == "cache":
+        if linked and not is_known_to_follow and step.evidence in ("cache", "turn"):
             return "grows" if linked is before else "rewind", linked
         if not self._is_unexplained(at, thinking):
             return "grows", before
         if not is_known_to_follow and (answer := self._starts_again(at)):
             return answer
-        if self._trims_last_turn(at):
+        if step in self._trimmed:
             return "grows", before
         if self._is_resumed(before, step):
             return "resumed", before
@@ -123,8 +130,7 @@ class History:
         """A fresh start, or a rewind that no cache read shows. A fall from where compactions begin is neither."""
         before, step = self.steps[at - 1 : at + 1]
         new_run = step.run != before.run and step.trace == before.trace
-        peaks = (step.usual_peak, self._cut_from)
-        is_at_peak = any(peak and abs(before.context - peak) <= SLIGHT_FALL * peak for peak in peaks)
+        is_at_peak = any(is_about(before.context, peak) for peak in (step.usual_peak, self._cut_from))
         if is_at_peak or not (new_run or step.turn != before.turn):
             return None
         opening = self.steps[0].opening
@@ -149,22 +155,6 @@ class History:
                     return before
                 later = first.context
         return None
-
-    def _trims_last_turn(self, at: int) -> bool:
-        """All before the last turn is intact: that turn lost its images or thinking, as every turn does."""
-        step = self.steps[at]
-        if step.turn == self.steps[at - 1].turn:
-            return False
-        first = self._turn_before(at)[0]
-        if abs(step.read - first.context) > BLOCK_TOKENS:
-            return False
-        if first is self.steps[0] or not reads_history(step.read, self.steps[0].opening):
-            # After the first turn a summary would look the same, so only a later turn can tell.
-            self._first_turn_cut = step if first is self.steps[0] else None
-            return False
-        if self._first_turn_cut:
-            self._first_turn_cut.relation, self._first_turn_cut.evidence = "grows", None
-        return True
 
     def _is_resumed(self, before: Call, step: Call) -> bool:
         """The agent may have rebuilt its history for a person's turn, and the fall is too small for a summary."""

@@ -4,7 +4,6 @@ from itertools import groupby, pairwise
 from operator import attrgetter
 from statistics import median
 
-from sawtooth_analysis.derive.lineage.jobs import job_starts
 from sawtooth_analysis.derive.records import Call
 from sawtooth_analysis.derive.sizes import (
     FALL,
@@ -87,7 +86,6 @@ def find_summarisers(thread: list[Call]) -> None:
     across_falls = [at for at in answers if is_fall(thread[at - 1].context, thread[at + 1].context, SLIGHT_FALL)]
     if not across_falls:
         return
-    starts = job_starts(thread)
     replies = set(answers).difference(across_falls)
     # A reply without a tool call ends an agent's run, unless the run is a whole conversation.
     runs_hold_turns = thread[0].run is None or any(thread[at].run == thread[at + 1].run for at in replies)
@@ -96,7 +94,9 @@ def find_summarisers(thread: list[Call]) -> None:
 
     for at in across_falls:
         before, call, after = thread[at - 1 : at + 2]
-        if call.from_transcript or call.previous_response_id or call.written < _MIN_SUMMARY_TOKENS or after in starts:
+        if call.from_transcript or call.previous_response_id or call.written < _MIN_SUMMARY_TOKENS:
+            continue
+        if {call.evidence, after.evidence} & {"turn", "job"}:
             continue
         if reads_history(after.read, max(thread[0].context, after.context // 2)):
             continue  # the next step extends an earlier prompt, which no summary has replaced

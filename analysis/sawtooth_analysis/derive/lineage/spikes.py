@@ -45,7 +45,7 @@ class Spikes:
 
     def _explain_fall(self, at: int) -> None:
         before, spike, after = self._steps[at - 2 : at + 1]
-        if after in self._told or (after.evidence in ("parent", "content") and after.parent != spike.at):
+        if after in self._told or (after.evidence not in (None, "cache") and after.parent != spike.at):
             return
         if spike.window and spike.context > spike.window and _goes_on_as_before(before, spike, after):
             spike.is_beyond_window = not sums_passes(before, spike, after)

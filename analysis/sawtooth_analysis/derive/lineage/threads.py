@@ -8,6 +8,7 @@ from sawtooth_analysis.derive.lineage import roles
 from sawtooth_analysis.derive.lineage.links import Forest
 from sawtooth_analysis.derive.lineage.loops import CANDIDATES
 from sawtooth_analysis.derive.lineage.rolling import are_unrelated
+from sawtooth_analysis.derive.lineage.turns import link_forgetful_turns, mark_jobs
 from sawtooth_analysis.derive.records import Call, Marker
 from sawtooth_analysis.derive.requests.branches import POOL
 from sawtooth_analysis.derive.sizes import is_fall
@@ -64,6 +65,7 @@ def _divide(lane: list[Call], markers: list[Marker], *, is_pool: bool) -> list[l
         sized = roles.without_errands(sized)
     threads: list[list[Call]] = []
     if len(sized) > 1 and (is_pool or not are_unrelated(sized)):
+        link_forgetful_turns(sized)
         forest = Forest(sized, _marked(sized, lane, markers), is_pool=is_pool)
         if forest.parents.count(None) > 1 and not any(call.from_transcript for call in sized):
             sized, *others = _own_thread_first(forest, _join_trees(forest, is_pool=is_pool), is_pool=is_pool)
@@ -77,6 +79,8 @@ def _divide(lane: list[Call], markers: list[Marker], *, is_pool: bool) -> list[l
             _move_summarisers(lane, sized, threads)
             moved = {call for thread in threads for call in thread}
             lane = [call for call in lane if call not in moved]
+        for thread in (sized, *threads):
+            mark_jobs(thread)
         roles.find_summarisers(sized)
     for thread in (lane, *threads):
         roles.settle(thread)
