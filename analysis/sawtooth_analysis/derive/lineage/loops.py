@@ -146,7 +146,9 @@ class Loops:
             fans_out = at in self.beside and tip < self._first_beside
         else:
             fans_out = at in self.beside and tip not in self.beside and at in self._answers
-        return cost + _FIRM * (fans_out + call.reads_beyond(earlier) - _is_firm(earlier, call, self._slack))
+        # An agent that has waited long for its workers goes on when one of them has answered.
+        wakes_early = tip < self._first_beside < at - _LONGEST_ROUND and self._calls[at - 1].asks_tools
+        return cost + _FIRM * (fans_out + wakes_early + call.reads_beyond(earlier) - _is_firm(earlier, call, self._slack))
 
     def _is_next_job(self, tip: int, at: int) -> bool:
         """The call begins a new loop in the place of one that has answered."""
