@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from sawtooth_analysis.derive.sizes import BLOCK_TOKENS
+from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, TINY_TOKENS
 
 Role = Literal["step", "summariser", "side", "aside"]  # an aside is no step, and may yet prove to be a summariser
 Relation = Literal["grows", "cut", "rewind", "fresh", "resumed"]
@@ -61,6 +61,10 @@ class Call(msgspec.Struct, eq=False, gc=False):
     def reads_beyond(self, earlier: "Call") -> bool:
         """More came from the cache than that call can have left there."""
         return self.read > earlier.context + earlier.reply + BLOCK_TOKENS
+
+    def is_below(self, earlier: "Call") -> bool:
+        """Its prompt is shorter by more than the thinking of a step or two, which some providers drop at any time."""
+        return self.context < earlier.context - earlier.reply - TINY_TOKENS
 
     @property
     def written(self) -> int:

@@ -8,6 +8,7 @@ MESSAGE_TOKENS = 3_000  # the most that is taken for one new message
 _MIN_FREED_TOKENS = 1_500  # short prompts differ by less than this for all sorts of reasons
 BLOCK_TOKENS = 256  # caches work in blocks, so a read stops a little short of the prompt
 TINY_TOKENS = 500  # about one message, and less than any prompt that holds a history
+REPLY_NS = 5 * 10**9  # a person takes longer than this to reply
 HELD_SHARE = 0.9  # of a prompt, for the cache to count as having held it
 
 

@@ -179,7 +179,7 @@ def fault(found: Fault, *, is_second: bool) -> Iterator[str]:
         yield "That leaves too little room for a large step, or for the compaction itself."
     if found.steps_apart is not None:
         leaves = f", and leave {tokens(found.policy.floor_tokens)}" if found.policy.floor_tokens else ""
-        yield f"Compactions come every {counted(found.steps_apart, 'step')}{leaves}."
+        yield f"Compactions come every {counted(found.steps_apart, 'step').removeprefix('1 ')}{leaves}."
     if found.harm:
         yield f"{success.message(found.harm)} {OBSERVATIONAL}"
     if found.trouble:

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from building import agent, analyse, chat, chats, curve, cuts, log, node, refused, task, tool, trace
+from building import MODEL, agent, analyse, chat, chats, curve, cuts, log, node, refused, task, tool, trace
 
 SDK = {"scope": "com.anthropic.sdk.python"}
 
@@ -188,3 +188,12 @@ def test_the_servers_compaction_span_is_billed_once(also_on_request):
 def test_more_cached_than_input_is_added_up_on_a_span_that_names_no_operation():
     usage = {"gen_ai.usage.input_tokens": 25, "gen_ai.usage.cache_read.input_tokens": 75}
     assert curve(analyse(agent(node("ask", usage)))) == [100]
+
+
+@pytest.mark.parametrize(("milliseconds", "calls"), [(6, 2), (900, 4)])
+def test_a_span_without_usage_that_is_too_short_for_a_request_only_prepared_one(milliseconds, calls):
+    prepare = node("Client._prepare", {"openinference.span.kind": "LLM", "llm.model_name": MODEL})
+    spans = trace(agent(prepare, chat(1_000), prepare, chat(2_000)))
+    for span in spans[1::2]:
+        span.end_ns = span.start_ns + milliseconds * 10**6
+    assert task(analyse(spans))["llm_calls"] == calls

@@ -160,3 +160,11 @@ def test_a_summariser_whose_usage_was_added_to_a_step_is_no_gap_in_the_traces():
     found = ledger(tables)
     assert found["summariser"] == pytest.approx(85_000 * INPUT + 4_000 * WRITE + 10_000 * READ)
     assert ("summary" in found, "unattributed" in found, "missing_usage" in alerts(tables)) == (True, False, False)
+
+
+@pytest.mark.parametrize(
+    ("growth", "wait", "origin"), [(3_000, 0, "tool_result"), (3_000, 30, "user_input"), (200, 0, "user_input")]
+)
+def test_where_no_tools_show_a_long_text_that_comes_at_once_is_a_result(growth, wait, origin):
+    tables = analyse(agent(chat(5_000, finish=None), chat(5_000 + growth, finish=None, wait=wait)))
+    assert set(tables.ledger["origin"]) & {"tool_result", "user_input"} == {origin}

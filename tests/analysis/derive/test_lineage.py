@@ -228,3 +228,23 @@ def test_documents_that_are_handled_one_after_another_are_no_compactions():
 
     tables = analyse(*map(documents, map(Random, range(12))))
     assert (len(tables.compactions), len(tables.steps), set(tables.steps["thread"])) == (0, 240, {"main"})
+
+
+WINDOW = [30_000, 29_500, 26_700, 24_500, 25_000, 23_000, 24_000, 22_000, 23_500, 21_000, 22_500, 20_500]
+
+
+def test_a_window_that_slides_begins_where_the_cache_stops_and_is_the_cause_of_its_misses():
+    tables = analyse(agent(*cached(OPENING, 14_000, 20_000, 26_000), *chats(*WINDOW, read=PREFIX)))
+    assert cuts(tables) == [(4, "unknown", "drop")]
+    assert set(tables.steps["miss_cause"][4:]) == {"compaction"}
+
+
+def test_the_wobble_of_a_window_is_not_several_loops():
+    sizes = [3_000, 22_700, 28_000, 21_800, 20_400, 21_600, 23_100, 21_500, 24_800, 20_900, 23_700, 21_100, 26_400]
+    sizes += [25_500, 22_400, 26_200, 23_100, 27_100, 29_800, 23_100]
+    assert curves(analyse(agent(*chats(*sizes[:-1]), chat(sizes[-1], finish="stop")))) == {"main": sizes}
+
+
+def test_a_cache_that_only_ever_holds_the_opening_is_no_window():
+    tables = analyse(agent(*chats(OPENING, 30_000, 60_000, 20_000, 30_000, 40_000, 50_000, read=PREFIX)))
+    assert tables.steps["miss_cause"].to_list().count("compaction") == 1

@@ -86,3 +86,17 @@ def test_a_chat_that_forgets_its_tool_results_can_also_compact():
 def test_an_agent_that_keeps_its_tool_results_compacts_when_it_falls_to_where_a_turn_began():
     turns = (5_000, 12_000), (12_400, 20_000), (20_400, 90_000), (22_000, 25_000)
     assert cuts(analyse(*turns_of(*turns))) == [(6, "unknown", "drop")]
+
+
+def test_a_chat_that_keeps_its_last_turns_whole_is_not_told_that_its_trigger_is_too_low():
+    def conversation(n):
+        chance, work, named = Random(n), [], {"session.id": f"s{n}"}
+        for turn in range(7):
+            first = 3_000 + sum(work[-2:])
+            work.append(chance.randint(6_000, 12_000) * (1 + n % 4))
+            calls = chat(first), chat(first + work[-1] - 300, finish="stop")
+            yield trace(agent(*calls, more=named), 10_000 * n + 60 * turn)
+
+    tables = analyse(*(spans for n in range(12) for spans in conversation(n)))
+    assert len(tables.compactions.filter(rolling=False)) > 30
+    assert "trigger_too_low" not in alerts(tables)

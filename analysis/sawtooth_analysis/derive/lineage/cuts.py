@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from sawtooth_analysis.derive.content.reading import Reading
 from sawtooth_analysis.derive.lineage.relations import History
-from sawtooth_analysis.derive.lineage.rolling import are_unrelated, without_rolling_edits
+from sawtooth_analysis.derive.lineage.rolling import are_unrelated, mark_slides, slide_starts, without_rolling_edits
 from sawtooth_analysis.derive.lineage.spikes import Spikes
 from sawtooth_analysis.derive.records import Call, Cut, Failure, Marker, Sign
 from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, FALL, cache_held
@@ -55,6 +55,8 @@ def find_cuts(
             step.relation = "grows"  # until its signs are placed below
             if step.evidence == "drop":
                 shown[step.step - 1].append(Sign("drop"))
+    for step in slide_starts(sized):
+        shown[step.step - 1].append(Sign("drop"))
 
     gaps: Gaps = defaultdict(list, {gap: list(signs) for gap, signs in shown.items()})
     for gap, signs in claimed.items():
@@ -74,6 +76,7 @@ def find_cuts(
         for sign in gaps[cut.after_step]:
             if sign.summariser:
                 sign.summariser.summarises_for = cut.after_step
+    mark_slides(steps)
     return cuts, [_failure(calls[0], gap, signs) for gap, signs in sorted(failed.items()) if signs]
 
 

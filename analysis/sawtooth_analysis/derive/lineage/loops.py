@@ -11,6 +11,7 @@ from math import inf, log
 from operator import itemgetter
 from typing import NamedTuple
 
+from sawtooth_analysis.derive.lineage.roles import is_passed_over
 from sawtooth_analysis.derive.lineage.spikes import sums_passes
 from sawtooth_analysis.derive.records import Call
 from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, FALL_AT_NEW_MODEL, SLIGHT_FALL, TINY_TOKENS, is_fall
@@ -68,14 +69,16 @@ class Loops:
         return at in self.overlapping and _overlap(self._calls[earlier], self._calls[at])
 
     def _falls(self) -> list[int]:
-        """The calls after which the context falls, unless a chat forgets a turn's results or a count sums passes."""
+        """The calls after which the context falls, unless a compaction, a new turn, a plan or a sum explains it."""
         calls = self._calls
         return [
             at
             for at, (call, after) in enumerate(pairwise(calls))
             if after.context <= call.context
             and _shrinks(call, after)
+            and at + 1 not in self._marked
             and not (at in self._answers and (after.asks_tools or after.evidence))
+            and not (at + 2 < len(calls) and is_passed_over(call, after, calls[at + 2]))
             and not (at > 1 and sums_passes(calls[at - 1], call, after) and not _is_firm(calls[at - 2], call))
         ]
 
@@ -100,7 +103,8 @@ class Loops:
         links = {tip: at for at, tip in enumerate(parents) if tip is not None and tip not in self._answers}
         waits = {tip: at for tip, at in links.items() if not self._errands.issuperset(range(tip + 1, at))}
         odd = sum(_shrinks(calls[tip], calls[at]) for tip, at in links.items())
-        odd += sum(at not in links and at not in self._answers for at in range(len(calls) - _MOST_LOOPS_IN_TURN))
+        running = 0 if len(calls) - 1 in self._answers else _MOST_LOOPS_IN_TURN  # where the trace ends early
+        odd += sum(at not in links and at not in self._answers for at in range(len(calls) - running))
         odd += sum(calls[tip].run != calls[at].run and run_lengths[calls[tip].run] > 1 for tip, at in waits.items())
         are_real = self.beside - self._answers or odd <= falls / 3
         return {at for tip, end in waits.items() for at in range(tip, end + 2) if are_real}
@@ -148,7 +152,9 @@ class Loops:
             fans_out = at in self.beside and tip not in self.beside and at in self._answers
         # An agent that has waited long for its workers goes on when one of them has answered.
         wakes_early = tip < self._first_beside < at - _LONGEST_ROUND and self._calls[at - 1].asks_tools
-        return cost + _FIRM * (fans_out + wakes_early + call.reads_beyond(earlier) - _is_firm(earlier, call, self._slack))
+        return cost + _FIRM * (
+            fans_out + wakes_early + call.reads_beyond(earlier) - _is_firm(earlier, call, self._slack)
+        )
 
     def _is_next_job(self, tip: int, at: int) -> bool:
         """The call begins a new loop in the place of one that has answered."""

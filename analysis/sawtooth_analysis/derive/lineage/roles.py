@@ -7,6 +7,8 @@ from statistics import median
 from sawtooth_analysis.derive.records import Call
 from sawtooth_analysis.derive.sizes import (
     FALL,
+    MESSAGE_TOKENS,
+    REPLY_NS,
     SLIGHT_FALL,
     TINY_TOKENS,
     cache_held,
@@ -33,11 +35,12 @@ def without_errands(calls: list[Call]) -> list[Call]:
 
 
 def _set_aside_other_models(calls: list[Call]) -> None:
-    """A few calls to another model that use no tool and do not continue the curve."""
+    """Calls to another model that use no tool and do not continue the curve: a few, or any number within a turn."""
     runs = [list(run) for _, run in groupby(calls, attrgetter("model"))]
     for earlier, run, later in zip([[], *runs], runs, [*runs[1:], []], strict=False):
         before, after = earlier[-1] if earlier else None, later[0] if later else None
-        if len(run) > FEW_CALLS or any(call.asks_tools for call in run) or (before and before.role):
+        is_long = len(run) > FEW_CALLS and not (before and before.asks_tools and after)
+        if is_long or any(call.asks_tools for call in run) or (before and before.role):
             continue
         sizes = [call.context for call in (before, *run, after) if call]
         breaks_curve = sizes != sorted(sizes)
@@ -54,12 +57,22 @@ def _set_aside_other_models(calls: list[Call]) -> None:
 
 
 def _set_aside_batches(calls: list[Call]) -> None:
-    """A tool with no span may send prompts of all sizes to the agent's model. The loop then goes on where it was."""
-    for before, after in pairwise(at for at, call in enumerate(calls) if call.asks_tools):
-        if after - before > FEW_CALLS and is_one_step_on(calls[before].context, calls[after].context):
-            falls = sum(is_fall(a.context, b.context) for a, b in pairwise(calls[before : after + 1]))
-            for call in calls[before + 1 : after] if falls > 1 else ():
-                call.role = "aside"
+    """Within a loop, a tool with no span may send prompts of all sizes to the agent's model."""
+    for start, end in pairwise(at for at, call in enumerate(calls) if call.asks_tools or call is calls[-1]):
+        for call in _batch(calls[start : end + 1], calls[0].opening) if end - start > 2 else ():
+            call.role = "aside"
+
+
+def _batch(stretch: list[Call], opening: int) -> list[Call]:
+    """The calls between two steps, if the loop goes on where it was, or if a burst of them lacks even its opening."""
+    before, *between, after = stretch
+    falls = sum(is_fall(a.context, b.context) for a, b in pairwise(stretch))
+    if len(between) >= FEW_CALLS and falls > 1 and is_one_step_on(before.context, after.context):
+        return between
+    smaller = [call.context for call in between if call.is_below(before)]
+    lacks_opening = len(smaller) > 1 and min(smaller) < opening <= min(before.context, after.context)
+    is_burst = 2 * len(smaller) > len(between) and all(b.start_ns - a.end_ns < REPLY_NS for a, b in pairwise(between))
+    return [call for call in between if lacks_opening and is_burst and not is_one_step_on(before.context, call.context)]
 
 
 def _set_aside_ends(calls: list[Call]) -> None:
@@ -78,6 +91,29 @@ def _set_aside_ends(calls: list[Call]) -> None:
         if not (first.role or last.role):
             return
         calls = [call for call in calls if call.role is None]
+
+
+def without_dips(thread: list[Call]) -> list[Call]:
+    """Set aside a call without tools that lies below both neighbours: a plan, or a summary of the oldest part."""
+    if thread[0].from_transcript or not any(call.asks_tools for call in thread):
+        return thread
+    for before, call, after in zip(thread, thread[1:], thread[2:], strict=False):
+        if not call.is_below(before) or call.asks_tools or call.evidence or before.role:
+            continue
+        jumps = is_fall(before.context, call.context) and after.context > call.context + call.reply + MESSAGE_TOKENS
+        is_extended = (
+            call.context > thread[0].context and cache_held(after.read, call.context) and not after.reads_beyond(call)
+        )
+        is_prompt = after.start_ns - call.end_ns <= _PROMPTLY_NS
+        if (jumps or is_passed_over(before, call, after)) and is_prompt and not is_extended:
+            call.role = "aside"
+    return [call for call in thread if call.role is None]
+
+
+def is_passed_over(before: Call, call: Call, after: Call) -> bool:
+    """A loop that was waiting for a tool goes on where it was, after a call that asked for none."""
+    is_in_loop = before.asks_tools and after.asks_tools and not call.asks_tools
+    return is_in_loop and before.context < after.context and is_one_step_on(before.context, after.context)
 
 
 def find_summarisers(thread: list[Call]) -> None:
@@ -132,26 +168,32 @@ def settle(thread: list[Call]) -> None:
 
 def _name_asides(thread: list[Call]) -> None:
     """Calls between two steps wrote a summary if the history was rewritten, or if one of them is known to have."""
-    before: Call | None = None
-    between: list[Call] = []
-    for call in thread:
-        if call.failed or not call.context or call.from_transcript:
-            continue
-        if call.role:
-            between.append(call)
-            continue
-        is_declared = any(other.role == "summariser" for other in between)
-        if before and between and (is_declared or _was_rewritten(before, call)):
-            for other in between:
-                if other.role == "aside" and other.context >= TINY_TOKENS and other.written >= _MIN_SUMMARY_TOKENS:
-                    other.role = "summariser"
-        before, between = call, []
+    calls = [call for call in thread if call.context and not call.failed and not call.from_transcript]
+    gaps: list[tuple[list[Call], bool | None]] = []
+    for start, end in pairwise(at for at, call in enumerate(calls) if call.role is None):
+        between = calls[start + 1 : end]
+        writers = [call for call in between if may_summarise(call)]
+        if writers:
+            is_declared = any(call.role == "summariser" for call in between)
+            gaps.append((writers, is_declared or _was_rewritten(calls[start], calls[end])))
+    # A summary need not shrink the context, so where many such calls clearly wrote one, so did those in doubt.
+    clear = sum(is_summary is True for _, is_summary in gaps)
+    is_habit = clear >= max(FEW_CALLS, len(gaps) / 5)
+    for writers, is_summary in gaps:
+        for call in writers if is_summary or (is_habit and is_summary is None) else ():
+            call.role = "summariser"
 
 
-def _was_rewritten(before: Call, after: Call) -> bool:
-    """A summary need not shrink the context. But within a turn, little else sends the cache back to the opening."""
-    lost_cache = before.asks_tools and 0 < after.read < before.read / 2
-    return lost_cache or is_fall(before.context, after.context, SLIGHT_FALL)
+def may_summarise(call: Call) -> bool:
+    return call.role == "aside" and call.context >= TINY_TOKENS and call.written >= _MIN_SUMMARY_TOKENS
+
+
+def _was_rewritten(before: Call, after: Call) -> bool | None:
+    """Within a turn, little else shortens the context at all, or sends the cache back. None if nothing shows."""
+    is_changed = after.is_below(before) or 0 < after.read < before.read / 2
+    if (before.asks_tools and is_changed) or is_fall(before.context, after.context, SLIGHT_FALL):
+        return True
+    return False if cache_held(after.read, before.context) else None
 
 
 def _name_failed_summarisers(thread: list[Call]) -> None:

@@ -1,7 +1,7 @@
 """Curves that dip all the time. A policy that trims a little at every step makes one compaction, not one a dip."""
 
-from collections.abc import Mapping
-from itertools import accumulate, pairwise
+from collections.abc import Iterator, Mapping
+from itertools import accumulate, pairwise, takewhile
 
 from sawtooth_analysis.derive.content.reading import Reading
 from sawtooth_analysis.derive.records import Call, Cut
@@ -9,6 +9,26 @@ from sawtooth_analysis.derive.sizes import cache_held
 
 _SMALL_EDIT = 0.3  # of the context
 _MIN_SLIDES = 4
+
+
+def slide_starts(steps: list[Call]) -> Iterator[Call]:
+    """The steps from which the cache holds only a fixed start, while the context keeps dipping. No dip need be deep."""
+    for at, (before, step) in enumerate(pairwise(steps), 1):
+        if 0 < step.read < before.read / 2 and before.asks_tools:
+            stretch = steps[at - 1 : at + 2 * _MIN_SLIDES]
+            dips = sum(b.context < a.context and a.asks_tools for a, b in pairwise(stretch))
+            if dips >= 2 and all(later.read in (0, step.read) for later in stretch[1:]):
+                yield step
+
+
+def mark_slides(steps: list[Call]) -> None:
+    """Give `evidence` to the steps after a cut that go on editing the history, and so miss the cache."""
+    for at in (at for at, step in enumerate(steps) if step.relation == "cut"):
+        pairs = ((steps[later - 1], steps[later]) for later in range(at + 1, len(steps)))
+        stretch = list(takewhile(lambda pair: pair[1].relation != "cut" and _is_edited(*pair), pairs))
+        if 5 * sum(step.context <= before.context for before, step in stretch) >= len(stretch):
+            for _, step in stretch:
+                step.evidence = "slide"
 
 
 def without_rolling_edits(cuts: list[Cut], steps: list[Call], readings: Mapping[Call, Reading]) -> list[Cut]:
@@ -68,5 +88,5 @@ def _rolls_on(last: Cut, cut: Cut, steps: list[Call], readings: Mapping[Call, Re
 
 
 def _is_edited(before: Call, step: Call) -> bool:
-    lost_cache = before.read > 0 and not cache_held(step.read, before.context)
+    lost_cache = (before.read > 0 or step.read > 0) and not cache_held(step.read, before.context)
     return step.context > 0 and (step.context <= before.context or lost_cache)

@@ -81,7 +81,7 @@ def _divide(lane: list[Call], markers: list[Marker], *, is_pool: bool) -> list[l
             lane = [call for call in lane if call not in moved]
         for thread in (sized, *threads):
             mark_jobs(thread)
-        roles.find_summarisers(sized)
+        roles.find_summarisers(roles.without_dips(sized))
     for thread in (lane, *threads):
         roles.settle(thread)
     return [lane, *threads]
@@ -105,8 +105,8 @@ def _move_summarisers(lane: list[Call], own: list[Call], others: list[list[Call]
 
 
 def _marked(sized: list[Call], lane: list[Call], markers: list[Marker]) -> set[int]:
-    """The places of the calls that come first after a compaction's marker or a declared summariser."""
-    times = [call.start_ns for call in lane if call.role == "summariser"]
+    """The places of the calls that come first after a compaction's marker or what may be a summariser."""
+    times = [call.start_ns for call in lane if call.role == "summariser" or roles.may_summarise(call)]
     times += [marker.start_ns for marker in markers if marker.event == "compaction" and marker.branch == lane[0].branch]
     return {bisect_right(sized, time, key=attrgetter("end_ns")) for time in times}
 

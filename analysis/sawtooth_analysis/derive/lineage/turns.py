@@ -9,6 +9,7 @@ from sawtooth_analysis.derive.sizes import (
     BLOCK_TOKENS,
     FALL,
     MESSAGE_TOKENS,
+    REPLY_NS,
     SLIGHT_FALL,
     TINY_TOKENS,
     is_about,
@@ -18,7 +19,6 @@ from sawtooth_analysis.derive.sizes import (
 
 _HABIT = 3  # turns
 _FEW_STEPS = 3
-_REPLY_NS = 5 * 10**9  # a person takes longer
 _MOST_ABOVE_OPENING = 1.3  # the jobs' requests differ in length
 
 
@@ -41,7 +41,7 @@ class _Turn(NamedTuple):
     def may_be_summary(self) -> bool:
         """After a summary the same run goes on at once, and waits for nobody."""
         answer = self.steps[-1]
-        return answer.run == self.following.run and self.following.start_ns - answer.end_ns < _REPLY_NS
+        return answer.run == self.following.run and self.following.start_ns - answer.end_ns < REPLY_NS
 
 
 def link_forgetful_turns(calls: list[Call]) -> None:

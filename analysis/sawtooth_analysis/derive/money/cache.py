@@ -29,6 +29,7 @@ _CAUSE = pl.coalesce(
     pl.col("miss_reason").replace_strict(_STATED_CAUSES, default=None, return_dtype=pl.String),
     pl.when(pl.col("model") != pl.col("model").gather(_EXTENDED)).then(pl.lit("model switch")),
     pl.when(pl.col("start_ns") - pl.col("start_ns").gather(_EXTENDED) > IDLE_SECONDS * 10**9).then(pl.lit("idle gap")),
+    pl.when(pl.col("evidence") == "slide").then(pl.lit("compaction")),
     pl.lit("unexplained"),
 )
 

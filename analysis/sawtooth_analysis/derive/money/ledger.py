@@ -12,6 +12,7 @@ import polars as pl
 
 from sawtooth_analysis.columns import EACH_THREAD, IS_MAIN, STEP, THREAD, attach
 from sawtooth_analysis.derive.frames import collect
+from sawtooth_analysis.derive.sizes import REPLY_NS, TINY_TOKENS
 from sawtooth_analysis.tables import ADDED, LEDGER
 
 _LEAST_CHARS_PER_TOKEN, _WRAPPING_TOKENS = 1.5, 500  # a result cannot have added more tokens than these allow
@@ -19,7 +20,7 @@ _MOST_UNEXPLAINED_FALLS = 0.05  # of the steps that reason, in a thread that kee
 _USED = (
     *(*STEP, "relation", "context_tokens", "reply_tokens", "reasoning_tokens", "extra_output_tokens", "asks_tools"),
     *("from_transcript", "read", "premium", "cache_read_rate", "output_rate", "cost_usd", "compaction_cost_usd"),
-    *("units_cost_usd", "miss_cost_usd", "miss_cause", "uses_cache"),
+    *("units_cost_usd", "miss_cost_usd", "miss_cause", "uses_cache", "finish_reason", "start_ns", "end_ns"),
 )
 _IS_CUT = pl.col("relation") == "cut"
 _CONTEXT, _REPLY = pl.col("context_tokens"), pl.col("reply_tokens").fill_null(0)
@@ -80,7 +81,10 @@ def _with_additions(steps: pl.DataFrame) -> pl.DataFrame:
     )
     new, above, follows = pl.col("new"), _CONTEXT - pl.col("opening_tokens"), pl.col("follows")
     own = pl.when(follows).then(pl.min_horizontal(new, "carried_reply")).otherwise(0)
-    uses_tools = (last("results") > 0) | last("asks_tools")
+    # Where the spans show neither tools nor why a reply ended, a long text that comes at once is no person's.
+    is_blind = ~(pl.col("asks_tools") | pl.col("finish_reason").is_not_null()).any().over(EACH_THREAD)
+    is_too_quick = (new - own > TINY_TOKENS) & (pl.col("start_ns") - last("end_ns") < REPLY_NS)
+    uses_tools = (last("results") > 0) | last("asks_tools") | (is_blind & is_too_quick & ~pl.col("from_transcript"))
     # Telemetry may cut a result short, so only a transcript's size is a limit.
     most = pl.when("from_transcript").then(last("chars") / _LEAST_CHARS_PER_TOKEN + _WRAPPING_TOKENS * last("results"))
     results = pl.when(follows & uses_tools).then(pl.min_horizontal(new - own, most)).otherwise(0)

@@ -19,7 +19,7 @@ _USAGE = """input_tokens cache_read_tokens cache_write_tokens cache_write_1h_tok
 _CALLS = f"""row task_id trace_id trace_number span_id parent_id missing_parent start_ns end_ns
     service emitter scope from_transcript dropped_attributes
     branch is_announced outer_agent agent agent_row agent_run node conversation_id role in_compaction is_nested
-    response_id previous_response_id asks_tools failed error_kind error_preview rejected_tokens
+    response_id previous_response_id finish_reason asks_tools failed error_kind error_preview rejected_tokens
     context_tokens {_USAGE} reasoning_tokens extra_output_tokens reply_chars miss_reason
     stated_cost_usd uncounted own_input running_total is_settled
     compaction_kind compacted trigger_tokens window_tokens listed_window

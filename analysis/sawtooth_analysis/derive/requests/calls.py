@@ -18,6 +18,7 @@ _HAS_USAGE = pl.col("input_tokens").is_not_null()
 # Two reports of one request may spell its model differently, but not this part.
 _MODEL_FAMILY = pl.col("model").str.to_lowercase().str.extract(r"(opus|sonnet|haiku|gpt-\d|gemini)")
 TWIN_END_NS, _TWIN_START_NS = 250 * 10**6, 10**9
+_QUICKEST_CALL_NS = 50 * 10**6
 
 
 def find_calls(spans: pl.DataFrame) -> pl.DataFrame:
@@ -28,7 +29,7 @@ def find_calls(spans: pl.DataFrame) -> pl.DataFrame:
         calls = _merge(calls, simultaneous(_with_sound_response_ids(calls), ["response_id"]))
     if any(calls[name].n_unique() > 1 for name in ("signal", "scope", "emitter", "name")):
         calls = _merge(calls, _twins_by_usage(calls))
-        calls = _merge(calls, _twins_without_usage(calls))
+        calls = _without_preparations(_merge(calls, _twins_without_usage(calls)))
     is_one_pass = pl.col("passes").fill_null(1) <= 1
     unexplained = pl.col("error_kind") == "rejected"
     return _without_nested_usage(calls).with_columns(
@@ -190,6 +191,15 @@ def _twins_without_usage(calls: pl.DataFrame) -> pl.DataFrame:
         .pipe(pair_sources)
         .filter(pl.col("group").is_duplicated())
     )
+
+
+def _without_preparations(calls: pl.DataFrame) -> pl.DataFrame:
+    """Some instrumentation labels every method of a model's client a call, even one that only builds the request."""
+    if not calls["input_tokens"].has_nulls():
+        return calls
+    is_instant = (pl.col("end_ns") - pl.col("start_ns")).median().is_between(1, _QUICKEST_CALL_NS)
+    says_nothing = ~(_HAS_USAGE | pl.col("failed") | pl.col("response_id").is_not_null()).any()
+    return calls.filter(~((is_instant & says_nothing).over("trace", "name") & _HAS_USAGE.any().over("trace")))
 
 
 def _without_nested_usage(calls: pl.DataFrame) -> pl.DataFrame:

@@ -1,0 +1,62 @@
+"""Calls between two steps: which are no steps, and which of those wrote a summary."""
+
+import pytest
+
+from building import agent, analyse, chat, chats, curve, curves, cuts, task
+
+SMALL_MODEL = {"model": "claude-haiku-4-5"}
+
+
+def writers(*sizes, **settings):
+    return chats(*sizes, finish="stop", out=400, **settings)
+
+
+def roles(tables):
+    return dict(tables.calls["role"].value_counts().rows())
+
+
+@pytest.mark.parametrize("settings", [SMALL_MODEL, {}], ids=["another model", "the same"])
+@pytest.mark.parametrize("count", [2, 3, 10])
+def test_a_summariser_for_each_tool_result_is_one_compaction(count, settings):
+    burst = writers(*(1_900, 6_000, 900, 2_700, 1_400, 8_000, 1_000, 2_200, 1_700, 3_500)[:count], **settings)
+    tables = analyse(agent(*chats(3_000, 12_000, 19_000), *burst, *chats(8_000, 13_000)))
+    assert (curves(tables), cuts(tables)) == (
+        {"main": [3_000, 12_000, 19_000, 8_000, 13_000]},
+        [(3, "summary", "summariser")],
+    )
+    assert roles(tables) == {"step": 5, "summariser": count}
+
+
+def between_all(sizes, read):
+    steps = [chat(size, read=read(min(last, size))) for last, size in zip((0, *sizes), sizes, strict=False)]
+    return analyse(agent(*(call for step in steps for call in (*writers(40_000, **SMALL_MODEL), step))))
+
+
+def test_a_summary_at_every_step_counts_even_where_it_came_out_longer():
+    sizes = [9_000, 7_000, 8_000, 6_500, 9_500, 7_500, 7_900]
+    assert len(cuts(between_all(sizes, lambda last: None))) == len(sizes) - 1
+
+
+@pytest.mark.parametrize("read", [lambda last: None, lambda last: last], ids=["uncounted", "cached"])
+def test_a_long_check_at_every_step_is_no_summary(read):
+    tables = between_all([9_000, 11_000, 10_900, 13_000, 15_000, 16_000], read)
+    assert (cuts(tables), roles(tables)) == ([], {"step": 6, "side": 6})
+
+
+def test_a_summary_of_the_oldest_part_is_not_mistaken_for_the_answer_before_it():
+    same = {"session.id": "s"}
+    first = agent(*chats(3_000, 25_000), chat(27_000, finish="stop", out=150), *writers(6_000), more=same)
+    tables = analyse(agent(first, agent(*chats(22_000, 24_000), more=same), name="app"))
+    assert (curve(tables), cuts(tables)) == ([3_000, 25_000, 27_000, 22_000, 24_000], [(3, "summary", "summariser")])
+
+
+def test_a_plan_every_few_steps_stays_off_the_curve():
+    sizes = list(range(10_000, 50_000, 2_000))
+    calls = [call for n, size in enumerate(sizes) for call in (chat(size), *writers(size - 2_200) * (n % 6 == 5))]
+    tables = analyse(agent(*calls))
+    assert (curves(tables), cuts(tables), roles(tables)["side"]) == ({"main": sizes}, [], 3)
+
+
+def test_an_answer_that_is_shorter_only_by_dropped_thinking_is_a_step():
+    tables = analyse(agent(chat(4_000), chat(6_400, out=300), chat(6_200, finish="stop", out=80), chat(6_600)))
+    assert task(tables)["steps"] == 4
