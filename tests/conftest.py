@@ -90,6 +90,14 @@ def hook():
         server.shutdown()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests go to one worker, or each worker would build the file's fixtures and simulations."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
 def pytest_collection_finish():
     """Or the collector would go through every imported library again and again."""
     gc.freeze()

@@ -19,7 +19,7 @@ from sawtooth_ingest.files import find_files
 
 KEY, SECRET = "dummy-key", "dummy-secret"
 HOUR = "traces/otel/year=2026/month=06/day=01/hour=09"  # as the Collector's S3 exporter names it
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("buckets")]
+pytestmark = pytest.mark.slow
 
 
 def request(task):

@@ -23,7 +23,7 @@ from sawtooth_reports.wording.json import as_json
 from transcribing import Claude
 
 CAPTURED = sorted(Path(__file__).parents[1].glob("fixtures/captured/*/traces*"))
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

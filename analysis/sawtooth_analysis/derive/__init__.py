@@ -54,7 +54,7 @@ def derive(stored: pl.DataFrame, usual: pl.DataFrame, options: Options) -> Part:
     tools = place_tool_calls(requests.tools, lineage.calls, requests.markers)
     money = count_money(requests, lineage, tools, names, options)
     traces = traces.with_columns(pl.when("has_root", ~pl.col("is_twin")).then("root_failed"))[OF_TRACES]
-    return Part(make_tables(requests, lineage, money), find_stated(spans, options.outcomes), traces)
+    return Part(make_tables(lineage, money), find_stated(spans, options.outcomes), traces)
 
 
 def place_in_tasks(stored: pl.DataFrame, task_by: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:

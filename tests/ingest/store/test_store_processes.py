@@ -20,7 +20,7 @@ from sawtooth_ingest.store.lock import FairLock
 from storing import bulky_rows, contents, query, rows, span
 
 resource = pytest.importorskip("resource", reason="needs POSIX signals and limits")
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("store processes")]
+pytestmark = pytest.mark.slow
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["pandas", "pytest", "sawtooth_ingest.store"])

@@ -26,7 +26,6 @@ from sawtooth_ingest.store import Store
 TOKEN = "correct:horse-battery"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 OUTBOUND = "The server tried to reach"
-pytestmark = pytest.mark.xdist_group("guard")
 
 
 def page():

@@ -91,7 +91,6 @@ def server(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.xdist_group("metrics")
 @needs("promtool")
 def test_promtool_accepts_the_metrics_which_need_the_token_and_are_all_in_the_manual(server):
     def scrape():
@@ -115,7 +114,6 @@ def test_promtool_accepts_the_metrics_which_need_the_token_and_are_all_in_the_ma
 
 
 @pytest.mark.slow
-@pytest.mark.xdist_group("metrics")
 @needs("nginx", "openssl", "chromium")
 def test_a_browser_and_an_sdk_sign_in_behind_nginx_with_tls_set_up_as_the_manual_says(server, tmp_path, monkeypatch):
     subject = "-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"

@@ -4,7 +4,6 @@ import polars as pl
 
 from sawtooth_analysis.derive.lineage import Lineage
 from sawtooth_analysis.derive.money import Money
-from sawtooth_analysis.derive.requests import Requests
 from sawtooth_analysis.derive.tables.content import content_tables
 from sawtooth_analysis.derive.tables.tasks import summarise_tasks, with_main_model
 from sawtooth_analysis.tables import ADDED, PUBLIC_COLUMNS, Tables
@@ -16,8 +15,8 @@ _STEPS = f"""{PUBLIC_COLUMNS["steps"]} context_read_tokens context_write_tokens 
     relation uses_cache results repeats opening_tokens kept {" ".join(ADDED)}""".split()
 
 
-def make_tables(requests: Requests, lineage: Lineage, money: Money) -> Tables:
-    tasks = summarise_tasks(money.tasks, requests.traces, money.calls, money.compactions, money.tools, lineage.notes)
+def make_tables(lineage: Lineage, money: Money) -> Tables:
+    tasks = summarise_tasks(money.tasks, money.calls, money.compactions, money.tools, lineage.notes)
     return Tables(
         tasks=tasks,
         calls=with_main_model(money.calls.with_columns(error=pl.col("error_preview"))[_CALLS], tasks),

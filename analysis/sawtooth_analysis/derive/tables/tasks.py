@@ -4,11 +4,9 @@ import polars as pl
 
 from sawtooth_analysis.columns import IS_MAIN, IS_UNDERCOUNTED, SIMULATED, attach, known_sum, label, timestamp
 
-_OF_SESSIONS = ("title", "git_branch", "release")
-_REPEATS = ("repeated_tool_calls", "redundant_tool_calls")
 _COUNTS = ("steps", "llm_calls", "compactions", "tool_calls", "subagent_runs", "overflow_errors")
 _IS_ANSWERED, _IS_MAIN_STEP = ~pl.col("failed"), IS_MAIN & pl.col("step").is_not_null()
-_CURVE = pl.col("context_tokens").filter("is_main_step")
+_CURVE, _MODEL = pl.col("context_tokens").filter("is_main_step"), pl.col("model")
 _OF_CALLS = {
     **{name: known_sum(name) for name in ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")},
     **{f"{name}s": pl.col(name).filter("is_main").unique().sort().str.join(" ") for name in ("emitter", "scope")},
@@ -17,8 +15,7 @@ _OF_CALLS = {
     "undercounted_calls": IS_UNDERCOUNTED.sum(),
     "subagent_runs": pl.col("thread").filter(~pl.col("is_main")).n_unique(),
     "overflow_errors": (pl.col("error_kind") == "overflow").sum(),
-    "any_model": pl.col("model").drop_nulls().first(),
-    "model": pl.col("model").filter("is_main_step").drop_nulls().mode().min(),
+    "model": pl.coalesce(_MODEL.filter("is_main_step").drop_nulls().mode().min(), _MODEL.drop_nulls().first()),
     "steps": pl.col("is_main_step").sum(),
     "has_priced_step": pl.when(pl.col("is_main_step").any()).then(
         (pl.col("is_main_step") & pl.col("context_tokens").is_not_null() & pl.col("cost_usd").is_not_null()).any()
@@ -30,7 +27,7 @@ _OF_CALLS = {
 
 
 def name_tasks(calls: pl.DataFrame, tools: pl.DataFrame, traces: pl.DataFrame) -> pl.DataFrame:
-    """The `agent` of each task: the outermost name above its main thread, else the service's."""
+    """Each task as its traces describe it. Its `agent` is the outermost name above the main thread, or the service."""
     columns, cut_at = ("task_id", "outer_agent", "missing_parent"), pl.col("missing_parent")
     main = calls[*columns, "thread", "role"].filter(IS_MAIN).sort(pl.col("role") != "step", maintain_order=True)
     tools = tools[*columns, "branch", "row"].filter(branch="").sort("row")[columns]
@@ -38,36 +35,26 @@ def name_tasks(calls: pl.DataFrame, tools: pl.DataFrame, traces: pl.DataFrame) -
     is_in_first_piece = cut_at.is_null() | cut_at.first().is_null() | (cut_at == cut_at.first())
     name = pl.col("outer_agent").filter(is_in_first_piece).drop_nulls().first()
     named = pl.concat([main[columns], tools]).group_by("task_id").agg(name)
-    services = traces.sort("is_twin", "start_ns", "trace").group_by("task_id").agg(pl.col("service").first())
-    return named.join(services, on="task_id").select(
-        "task_id", "service", agent=pl.coalesce("outer_agent", "service", pl.lit("unnamed agent"))
-    )
+    agent = pl.coalesce("outer_agent", "service", pl.lit("unnamed agent"))
+    return attach(named, _from_traces(traces), "task_id").select(pl.exclude("outer_agent"), agent=agent)
 
 
 def summarise_tasks(
-    tasks: pl.DataFrame,
-    traces: pl.DataFrame,
-    calls: pl.DataFrame,
-    compactions: pl.DataFrame,
-    tool_calls: pl.DataFrame,
-    notes: pl.DataFrame,
+    tasks: pl.DataFrame, calls: pl.DataFrame, compactions: pl.DataFrame, tool_calls: pl.DataFrame, notes: pl.DataFrame
 ) -> pl.DataFrame:
     repeats = tool_calls.group_by("task_id").agg(
         tool_calls=pl.len(),
         repeated_tool_calls=known_sum("repeated"),
-        redundant_tool_calls=known_sum("redundant"),
         comparable_tool_calls=pl.col("repeated").count(),
     )
     counted = {"compactions": compactions.filter(IS_MAIN) if len(compactions) else compactions, "notes": notes}
     counts = (rows["task_id"].value_counts(name=name) for name, rows in counted.items())
     of_calls = calls.with_columns(is_main=IS_MAIN, is_main_step=_IS_MAIN_STEP).group_by("task_id").agg(**_OF_CALLS)
-    for part in (_from_traces(traces), of_calls, repeats, *counts):
+    for part in (of_calls, repeats, *counts):
         tasks = attach(tasks, part, "task_id")
-    no_tools = pl.col("tool_calls").is_null()
     return tasks.with_columns(
         pl.col(*_COUNTS, "comparable_tool_calls", "notes").fill_null(0).cast(pl.Int64),
-        *(pl.when(no_tools).then(0).otherwise(name).cast(pl.Int64).alias(name) for name in _REPEATS),
-        model=pl.coalesce("model", "any_model"),
+        repeated_tool_calls=pl.when(pl.col("tool_calls") > 0).then("repeated_tool_calls").otherwise(0).cast(pl.Int64),
         # Emitters that report the cache often leave out a count of zero, so every call of such a task counts.
         cached_share=pl.col("cache_read_tokens") / pl.col("input_tokens"),
     )
@@ -89,8 +76,10 @@ def _from_traces(traces: pl.DataFrame) -> pl.DataFrame:
         .sort("start_ns", "trace")
         .group_by("task_id")
         .agg(
-            pl.col("conversation_id", "project", "version", *_OF_SESSIONS, *labels).drop_nulls().last(),
+            pl.col("conversation_id", "project", "version", "title", "release", *labels).drop_nulls().last(),
+            pl.col("service").sort_by("is_twin", maintain_order=True).first(),
             pl.col("from_transcript").any(),
+            branch=pl.col("git_branch").drop_nulls().last(),
             trace_ids=pl.col("trace_id").filter(pl.col("trace_id") != ""),
             start_ns=pl.col("start_ns").min(),
             end_ns=pl.col("end_ns").max(),
@@ -100,7 +89,6 @@ def _from_traces(traces: pl.DataFrame) -> pl.DataFrame:
         .with_columns(
             started_at=timestamp("start_ns"),
             ended_at=timestamp("end_ns"),
-            branch="git_branch",
             simulated=pl.col(label(SIMULATED)).str.to_lowercase().eq_missing("true"),
         )
     )

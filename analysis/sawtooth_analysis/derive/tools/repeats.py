@@ -7,6 +7,7 @@ from typing import Literal
 import polars as pl
 
 from sawtooth_analysis.columns import EACH_THREAD, attach
+from sawtooth_analysis.derive.frames import has_repeats
 
 Effect = Literal["polls", "edits", "runs", "reads"]
 
@@ -54,6 +55,11 @@ def with_repeats(calls: pl.DataFrame) -> pl.DataFrame:
     effect, size = pl.col("effect"), pl.col("result_chars")
     file = pl.when(~pl.col("is_shell")).then(pl.col("target").str.extract(r"([^/]*\w\.\w+)$"))
 
+    is_known = pl.col("arguments_hash").is_not_null()
+    calls = calls.with_columns(read_only=effect.eq_missing("reads"), repeated=pl.when(is_known).then(False))
+    if not has_repeats(calls["arguments_hash"]):
+        return calls.with_columns(redundant="repeated")
+
     def so_far(is_event: pl.Expr, *by: pl.Expr) -> pl.Expr:
         """How many came before this call."""
         events = is_event.fill_null(False).cast(pl.Int64)
@@ -77,7 +83,7 @@ def with_repeats(calls: pl.DataFrame) -> pl.DataFrame:
     def earlier(value: pl.Expr) -> pl.Expr:
         return value.gather(last_same)
 
-    repeated = pl.when(pl.col("arguments_hash").is_not_null()).then(pl.lit(last_same).is_not_null())
+    repeated = pl.when(is_known).then(pl.lit(last_same).is_not_null())
     is_unedited = pl.col("edits") == earlier(pl.col("edits") + pl.col("is_edit"))
     is_undisturbed = pl.col("disturbances") == earlier(pl.col("disturbances") + pl.col("is_run"))
     is_same_size = (size - earlier(size)).abs() <= _SAME_SIZE * size
@@ -85,7 +91,5 @@ def with_repeats(calls: pl.DataFrame) -> pl.DataFrame:
     is_idle = is_same & is_unedited & effect.ne_missing("polls") & ~earlier(pl.col("failed")).fill_null(False)
     is_same_call = pl.when("is_partly_known").then(None).otherwise(True)
     return calls.with_columns(
-        read_only=effect.eq_missing("reads"),
-        repeated=repeated,
-        redundant=pl.when(repeated).then(is_idle & is_same_call).otherwise(repeated),
+        repeated=repeated, redundant=pl.when(repeated).then(is_idle & is_same_call).otherwise(repeated)
     )
