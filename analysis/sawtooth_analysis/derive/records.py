@@ -4,7 +4,9 @@ from typing import Literal
 
 import msgspec
 
-from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, TINY_TOKENS
+from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, TINY_TOKENS, cache_held, may_be_opening
+
+_PROMPTLY_NS = 30 * 10**9
 
 Role = Literal["step", "summariser", "side", "aside"]  # an aside is no step, and may yet prove to be a summariser
 Relation = Literal["grows", "cut", "rewind", "fresh", "resumed"]
@@ -62,6 +64,13 @@ class Call(msgspec.Struct, eq=False, gc=False):
         """More came from the cache than that call can have left there."""
         return self.read > earlier.context + earlier.reply + BLOCK_TOKENS
 
+    def reads_just(self, earlier: "Call") -> bool:
+        """About that call's prompt came from the cache, and no more."""
+        return cache_held(self.read, earlier.context) and not self.reads_beyond(earlier)
+
+    def follows_promptly(self, earlier: "Call") -> bool:
+        return self.start_ns - earlier.end_ns <= _PROMPTLY_NS
+
     def is_below(self, earlier: "Call") -> bool:
         """Its prompt is shorter by more than the thinking of a step or two, which some providers drop at any time."""
         return self.context < earlier.context - earlier.reply - TINY_TOKENS
@@ -74,7 +83,7 @@ class Call(msgspec.Struct, eq=False, gc=False):
     def opening(self) -> int:
         """The opening of a thread that begins with this call. One that was resumed begins with a history."""
         usual = self.usual_opening
-        return usual if usual and self.context > 1.5 * usual else self.context
+        return usual if usual and not may_be_opening(self.context, usual) else self.context
 
 
 class Sign(msgspec.Struct, gc=False):

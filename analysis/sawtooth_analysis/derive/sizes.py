@@ -20,9 +20,23 @@ def is_about(size: int, other: int | None) -> bool:
     return other is not None and abs(size - other) <= SLIGHT_FALL * other
 
 
+def may_be_opening(size: int, opening: int) -> bool:
+    """A first prompt differs from another by its request, and holds no history."""
+    return size <= 1.5 * opening
+
+
+def is_far_below(size: int, peak: int) -> bool:
+    """Too far for one trigger to have fired at both sizes."""
+    return size < 0.7 * peak
+
+
+def has_shrunk(before: int, after: int) -> bool:
+    return after < 0.98 * before
+
+
 def is_one_step_on(before: int, after: int) -> bool:
     """The prompt has hardly shrunk, and has grown no more than in an ordinary step."""
-    return 0.98 * before <= after < 1.25 * before + MESSAGE_TOKENS
+    return not has_shrunk(before, after) and after < 1.25 * before + MESSAGE_TOKENS
 
 
 def cache_held(read: int, prompt: int) -> bool:

@@ -80,12 +80,15 @@ def _sentences(found: Disputed) -> str:
             )
         case "assumed_price":
             alias, _, model = (found.name or "").partition(" as ")
-            basis = (
-                f"to {alias}, which has no price of its own, are priced as {model}, which OpenAI says serves it"
-                if model
-                else f"on the {alias} tier are older than its listed rates, and priced at the same multiple of standard"
+            if not model:
+                return (
+                    f"The price list has no {alias} rates for the dates of {calls}, so today's surcharge over the"
+                    f" standard rates is assumed: {dollars(ours)}."
+                )
+            return (
+                f"{calls} to {alias}, which has no price of its own, are priced as {model}, which OpenAI says serves"
+                f" it: {dollars(ours)}."
             )
-            return f"{calls} {basis}: {dollars(ours)}."
         case "unpriced_model":
             return (
                 f"{found.name or 'an unnamed model'} has no price, so the cost leaves out {calls} with"

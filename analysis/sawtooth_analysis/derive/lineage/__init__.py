@@ -2,9 +2,10 @@
 
 Each answer depends on those before it, so this stage is plain Python, a task at a time. In order:
 
+    asides      sets aside the calls that cannot be steps
     turns       finds what the agent drops whenever it has answered
     links       finds the call that each one extends, with `loops` where several are under way at once
-    threads     reads the threads off those links, and `roles` the calls that are no steps
+    threads     reads the threads off those links, and `roles` finds their summarisers
     spikes      sets aside the counts that are not one prompt's size
     relations   says how each step relates to the history before it
     cuts        joins the signs of each compaction, and `rolling` the edits of a window that slides

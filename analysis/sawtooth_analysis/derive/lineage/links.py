@@ -9,7 +9,16 @@ from bisect import bisect_left, insort
 from sawtooth_analysis.derive.content.edits import Prompt, earlier_histories
 from sawtooth_analysis.derive.lineage.loops import CANDIDATES, LONGEST_WAIT, Loops
 from sawtooth_analysis.derive.records import Call
-from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, FALL, MESSAGE_TOKENS, cache_held, is_one_step_on, reads_history
+from sawtooth_analysis.derive.sizes import (
+    BLOCK_TOKENS,
+    FALL,
+    MESSAGE_TOKENS,
+    cache_held,
+    has_shrunk,
+    is_one_step_on,
+    may_be_opening,
+    reads_history,
+)
 
 
 class Forest:
@@ -44,7 +53,7 @@ class Forest:
             parent, call.evidence = recorded, "parent"
         elif shown is not None:
             parent, call.evidence = shown, "content"
-        elif call.evidence or (just_grows and last.asks_tools):  # `turns` has been before
+        elif call.evidence or (just_grows and last.asks_tools):  # such evidence is from `turns`
             parent = at - 1
         elif (parent := self.loops.parents.get(at)) is None:
             if not just_grows and (parent := self._in_cache(at)) is not None:
@@ -111,7 +120,7 @@ class Forest:
         builds_on_last = cache_held(call.read, last.context) and cache_held(last.context, call.read)
         for tip in reversed(self._left[-CANDIDATES:]):
             left = self.calls[tip]
-            if at - tip > LONGEST_WAIT or call.context < 0.98 * left.context:
+            if at - tip > LONGEST_WAIT or has_shrunk(left.context, call.context):
                 continue
             since = (other.context for other in self.calls[tip + 1 : at])
             if cache_held(call.read, left.context) and call.read > 1.05 * max(since):
@@ -129,7 +138,7 @@ class Forest:
         """The call before, unless the context fell to where another agent's might begin."""
         call, last, parent = self.calls[at], self.calls[at - 1], self.parents[at - 1]
         falls = call.context < (1 - FALL) * last.context
-        if not (falls and (call.context < last.context / 2 or call.context < 1.5 * self.calls[0].context)):
+        if not (falls and (call.context < last.context / 2 or may_be_opening(call.context, self.calls[0].context))):
             return at - 1
         was_inflated = parent is not None and last.reads_beyond(self.calls[parent])  # so it is no size to return to
         if at in self._marked or call.previous_response_id or was_inflated:

@@ -11,10 +11,17 @@ from math import inf, log
 from operator import itemgetter
 from typing import NamedTuple
 
-from sawtooth_analysis.derive.lineage.roles import is_passed_over
+from sawtooth_analysis.derive.lineage.asides import is_passed_over
 from sawtooth_analysis.derive.lineage.spikes import sums_passes
 from sawtooth_analysis.derive.records import Call
-from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, FALL_AT_NEW_MODEL, SLIGHT_FALL, TINY_TOKENS, is_fall
+from sawtooth_analysis.derive.sizes import (
+    BLOCK_TOKENS,
+    FALL_AT_NEW_MODEL,
+    SLIGHT_FALL,
+    TINY_TOKENS,
+    is_fall,
+    may_be_opening,
+)
 
 CANDIDATES = 32  # for a call to extend, which bounds the work
 LONGEST_WAIT = 300  # calls, after which only firm evidence takes a history up again
@@ -146,7 +153,7 @@ class Loops:
         else:
             cost = log(BLOCK_TOKENS - growth) + _SLIGHT_DIP
         # The first calls to run side by side are more likely new loops than the next steps of one that ran alone.
-        if call.context < max(earlier.context, 1.5 * self._calls[0].context):
+        if call.context < earlier.context or may_be_opening(call.context, self._calls[0].context):
             fans_out = at in self.beside and tip < self._first_beside
         else:
             fans_out = at in self.beside and tip not in self.beside and at in self._answers

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise, takewhile
 
 from sawtooth_analysis.derive.content.reading import Reading
 from sawtooth_analysis.derive.records import Call, Cut
-from sawtooth_analysis.derive.sizes import cache_held
+from sawtooth_analysis.derive.sizes import cache_held, is_far_below
 
 _SMALL_EDIT = 0.3  # of the context
 _MIN_SLIDES = 4
@@ -67,8 +67,8 @@ def _are_of_any_size(dips: list[tuple[Call, Call]]) -> bool:
     if len(dips) < _MIN_SLIDES:
         return False
     starts = [before.context for before, _ in dips]
-    is_far_below = any(start < 0.7 * peak for start, peak in zip(starts, accumulate(starts, max), strict=True))
-    return is_far_below and min(starts) <= max(after.context for _, after in dips)
+    are_scattered = any(map(is_far_below, starts, accumulate(starts, max)))
+    return are_scattered and min(starts) <= max(after.context for _, after in dips)
 
 
 def _rolls_on(last: Cut, cut: Cut, steps: list[Call], readings: Mapping[Call, Reading]) -> bool:

@@ -4,7 +4,7 @@ from bisect import bisect_right, insort
 from collections.abc import Iterable
 from operator import attrgetter, itemgetter
 
-from sawtooth_analysis.derive.lineage import roles
+from sawtooth_analysis.derive.lineage import asides, roles
 from sawtooth_analysis.derive.lineage.links import Forest
 from sawtooth_analysis.derive.lineage.loops import CANDIDATES
 from sawtooth_analysis.derive.lineage.rolling import are_unrelated
@@ -62,7 +62,7 @@ def _divide(lane: list[Call], markers: list[Marker], *, is_pool: bool) -> list[l
     """The lane's own thread, and then those of any sub-agents that the spans did not announce."""
     sized = [call for call in lane if call.role is None and call.context and not call.failed]
     if not is_pool:
-        sized = roles.without_errands(sized)
+        sized = asides.without_errands(sized)
     threads: list[list[Call]] = []
     if len(sized) > 1 and (is_pool or not are_unrelated(sized)):
         link_forgetful_turns(sized)
@@ -81,7 +81,7 @@ def _divide(lane: list[Call], markers: list[Marker], *, is_pool: bool) -> list[l
             lane = [call for call in lane if call not in moved]
         for thread in (sized, *threads):
             mark_jobs(thread)
-        roles.find_summarisers(roles.without_dips(sized))
+        roles.find_summarisers(asides.without_dips(sized))
     for thread in (lane, *threads):
         roles.settle(thread)
     return [lane, *threads]
@@ -174,7 +174,7 @@ def _is_cut_off(calls: list[Call], thread: list[int], root: int) -> bool:
 
 def _is_errand(thread: list[Call]) -> bool:
     """A few calls on the side, such as for a title or a verdict."""
-    return len(thread) <= roles.FEW_CALLS and not _uses_tools(thread)
+    return len(thread) <= asides.FEW_CALLS and not _uses_tools(thread)
 
 
 def _uses_tools(calls: list[Call]) -> bool:

@@ -14,6 +14,7 @@ from sawtooth_analysis.derive.sizes import (
     TINY_TOKENS,
     is_about,
     is_fall,
+    is_far_below,
     reads_history,
 )
 
@@ -107,4 +108,4 @@ def _has_trigger(turns: list[_Turn]) -> bool:
         return False
     if len(turns) < _HABIT:
         return all(is_about(turn.steps[-1].context, turn.steps[-1].usual_peak) for turn in turns)
-    return min(heights) >= 0.7 * max(heights) or min(lengths) >= 0.85 * max(lengths)
+    return not is_far_below(min(heights), max(heights)) or min(lengths) >= 0.85 * max(lengths)
