@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, TINY_TOKENS, cache_held, may_be_opening
+from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, REPLY_NS, TINY_TOKENS, cache_held, may_be_opening
 
 _PROMPTLY_NS = 30 * 10**9
 
@@ -51,6 +51,7 @@ class Call(msgspec.Struct, eq=False, gc=False):
     thread: str = "main"
     parent: int | None = None  # the `at` of the call that it extends, where more than sizes show that
     evidence: str | None = None
+    follows_aside: bool = False
     step: int = 0
     after_step: int = 0
     turn: int = 0
@@ -70,6 +71,10 @@ class Call(msgspec.Struct, eq=False, gc=False):
 
     def follows_promptly(self, earlier: "Call") -> bool:
         return self.start_ns - earlier.end_ns <= _PROMPTLY_NS
+
+    def goes_on_from(self, earlier: "Call") -> bool:
+        """In the same run, and too soon for a person to have replied."""
+        return self.run == earlier.run and self.start_ns - earlier.end_ns < REPLY_NS
 
     def is_below(self, earlier: "Call") -> bool:
         """Its prompt is shorter by more than the thinking of a step or two, which some providers drop at any time."""

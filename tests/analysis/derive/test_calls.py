@@ -197,3 +197,9 @@ def test_a_span_without_usage_that_is_too_short_for_a_request_only_prepared_one(
     for span in spans[1::2]:
         span.end_ns = span.start_ns + milliseconds * 10**6
     assert task(analyse(spans))["llm_calls"] == calls
+
+
+def test_an_agent_that_a_history_processor_runs_is_not_in_the_steps_usage():
+    condenser = agent(chat(8_000, out=500, finish="stop"), name="condenser")
+    tables = analyse(trace(agent(chat(22_000), chat(16_000, condenser), chat(17_000)), scope="pydantic-ai"))
+    assert (curve(tables), task(tables)["input_tokens"]) == ([22_000, 16_000, 17_000], 63_000)

@@ -248,3 +248,15 @@ def test_the_wobble_of_a_window_is_not_several_loops():
 def test_a_cache_that_only_ever_holds_the_opening_is_no_window():
     tables = analyse(agent(*chats(OPENING, 30_000, 60_000, 20_000, 30_000, 40_000, 50_000, read=PREFIX)))
     assert tables.steps["miss_cause"].to_list().count("compaction") == 1
+
+
+@pytest.mark.parametrize("finish", ["tool_calls", "stop"], ids=["screenshots", "retrieved passages"])
+@pytest.mark.parametrize("summary_at", [None, 12])
+def test_what_is_attached_to_one_prompt_leaves_without_a_compaction(finish, summary_at):
+    rng, calls, history = Random(1), [], 20_000
+    for n in range(24):
+        read, history = (PREFIX, OPENING) if n == summary_at else (history, history + 400)
+        calls.append(chat(history + rng.randint(4_000, 14_000), read=read, finish=finish))
+    tables = analyse(agent(*calls))
+    assert (set(tables.calls["thread"]), len(tables.steps)) == ({"main"}, 24)
+    assert tables.compactions["after_step"].to_list() == [summary_at] * bool(summary_at)

@@ -3,6 +3,7 @@
 import pytest
 
 from building import agent, analyse, chat, chats, curve, curves, cuts, task
+from prompting import growing, say, step
 
 SMALL_MODEL = {"model": "claude-haiku-4-5"}
 
@@ -60,3 +61,35 @@ def test_a_plan_every_few_steps_stays_off_the_curve():
 def test_an_answer_that_is_shorter_only_by_dropped_thinking_is_a_step():
     tables = analyse(agent(chat(4_000), chat(6_400, out=300), chat(6_200, finish="stop", out=80), chat(6_600)))
     assert task(tables)["steps"] == 4
+
+
+def test_pages_that_a_tool_has_the_model_read_stay_off_the_curve_whatever_their_size():
+    sizes, pages = list(range(5_000, 9_000, 600)), writers(14_000, 2_500, 29_000, 3_000, 11_000, 19_000)
+    tables = analyse(agent(chat(sizes[0]), *(call for page, size in zip(pages, sizes[1:], strict=True) for call in (page, chat(size)))))  # fmt: skip
+    assert (curves(tables), cuts(tables)) == ({"main": sizes}, [])
+
+
+def test_a_router_before_each_turn_and_a_memory_after_it_stay_off_the_curve():
+    turns = [(12_000, 14_000), (14_400,), (14_900, 17_000), (17_500, 21_000), (21_300,)]
+    calls = []
+    for n, (*asking, answer) in enumerate(turns):
+        router, memory = writers(900 + 300 * n, 2_100 + 300 * n)
+        calls += [router, *chats(*asking), chat(answer, finish="stop"), memory]
+    tables = analyse(agent(*calls))
+    assert (curves(tables), cuts(tables)) == ({"main": [size for turn in turns for size in turn]}, [])
+
+
+@pytest.mark.parametrize(("size", "compactions"), [(1_300, 0), (13_000, 3)])
+def test_between_jobs_only_a_call_that_read_the_last_one_can_have_summarised_it(size, compactions):
+    jobs = [(2_300, 6_000, 9_000, 14_000), (2_600, 7_000), (2_900, 5_000, 8_000, 11_000, 19_000), (3_200, 9_000)]
+    between = writers(size, **SMALL_MODEL)
+    calls = [call for *asking, last in jobs for call in (*between, *chats(*asking), chat(last, finish="stop"))]
+    assert len(cuts(analyse(agent(*calls)))) == compactions
+
+
+def test_a_call_with_another_system_prompt_is_no_step_even_where_it_fits_the_curve():
+    first, second, third, last = map(step, growing(3))
+    sizes = [call.attributes["gen_ai.usage.input_tokens"] for call in (first, second, third, last)]
+    check = step([say("system", "You check the work of others."), say("user", "Is this safe?")], sizes[1] + 10)
+    check.attributes["gen_ai.response.finish_reasons"] = ["stop"]
+    assert curve(analyse(agent(first, second, check, third, last))) == sizes

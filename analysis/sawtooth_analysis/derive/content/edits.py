@@ -32,6 +32,12 @@ class Prompt:
     def packed_history(self) -> bytes:
         return self.parts[self.parts["role"] >= Role.USER].tobytes()
 
+    @property
+    def instructions(self) -> frozenset[int]:
+        """The hashes of the system prompt and the tools' definitions."""
+        roles = self.parts["role"]
+        return frozenset(self.parts["hash"][(roles == Role.SYSTEM) | (roles == Role.TOOLS)].tolist())
+
     @cached_property
     def system(self) -> list[Entry]:
         entries: list[Entry] = self.parts[self.parts["role"] == Role.SYSTEM].tolist()

@@ -8,7 +8,7 @@ Each answer depends on those before it, so this stage is plain Python, a task at
     threads     reads the threads off those links, and `roles` finds their summarisers
     spikes      sets aside the counts that are not one prompt's size
     relations   says how each step relates to the history before it
-    cuts        joins the signs of each compaction, and `rolling` the edits of a window that slides
+    cuts        joins the signs of each compaction, and `rolling` those of a curve that dips all the time
 """
 
 from bisect import bisect_right

@@ -11,7 +11,6 @@ from math import inf, log
 from operator import itemgetter
 from typing import NamedTuple
 
-from sawtooth_analysis.derive.lineage.asides import is_passed_over
 from sawtooth_analysis.derive.lineage.spikes import sums_passes
 from sawtooth_analysis.derive.records import Call
 from sawtooth_analysis.derive.sizes import (
@@ -76,7 +75,7 @@ class Loops:
         return at in self.overlapping and _overlap(self._calls[earlier], self._calls[at])
 
     def _falls(self) -> list[int]:
-        """The calls after which the context falls, unless a compaction, a new turn, a plan or a sum explains it."""
+        """The calls after which the context falls, unless a compaction, a new turn or a sum explains it."""
         calls = self._calls
         return [
             at
@@ -85,7 +84,7 @@ class Loops:
             and _shrinks(call, after)
             and at + 1 not in self._marked
             and not (at in self._answers and (after.asks_tools or after.evidence))
-            and not (at + 2 < len(calls) and is_passed_over(call, after, calls[at + 2]))
+            and (call.asks_tools or at in self._answers or after.goes_on_from(call))
             and not (at > 1 and sums_passes(calls[at - 1], call, after) and not _is_firm(calls[at - 2], call))
         ]
 

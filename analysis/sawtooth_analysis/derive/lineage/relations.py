@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from sawtooth_analysis.columns import IDLE_SECONDS, MIN_TOOL_CALL_TOKENS
 from sawtooth_analysis.derive.content.reading import Reading
+from sawtooth_analysis.derive.lineage.rolling import drops_attachments
 from sawtooth_analysis.derive.lineage.turns import trimmed
 from sawtooth_analysis.derive.records import Call, Relation
 from sawtooth_analysis.derive.sizes import (
@@ -49,6 +50,10 @@ class History:
     @cached_property
     def _trimmed(self) -> set[Call]:
         return trimmed(self.steps)
+
+    @cached_property
+    def _drops_attachments(self) -> bool:
+        return drops_attachments(self.steps)
 
     def relate(self) -> None:
         for at, (before, step) in enumerate(pairwise(self.steps), 1):
@@ -109,6 +114,8 @@ class History:
         before, step = self.steps[at - 1 : at + 1]
         fall, reading = before.context - step.context - thinking, self.readings.get(step)
         if reading and reading.is_intact and fall - reading.most_standing_fall < TINY_TOKENS:
+            return False
+        if self._drops_attachments and not 0 < step.read < before.read:
             return False
         new_turn = step.turn != before.turn
         new_model = None not in (step.model, before.model) and step.model != before.model

@@ -67,7 +67,9 @@ def _name_asides(thread: list[Call]) -> None:
     for start, end in pairwise(at for at, call in enumerate(calls) if call.role is None):
         between = calls[start + 1 : end]
         writers = [call for call in between if may_summarise(call)]
-        if writers:
+        # Where the agent drops every turn's work anyway, only a call that read that work can have summarised it.
+        is_dropped = calls[end].evidence in ("turn", "job")
+        if writers and not (is_dropped and 2 * sum(call.context for call in writers) < calls[start].context):
             is_declared = any(call.role == "summariser" for call in between)
             gaps.append((writers, is_declared or _was_rewritten(calls[start], calls[end])))
     # A summary need not shrink the context, so where many such calls clearly wrote one, so did those in doubt.

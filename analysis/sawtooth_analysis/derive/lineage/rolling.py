@@ -1,7 +1,7 @@
 """Curves that dip all the time. A policy that trims a little at every step makes one compaction, not one a dip."""
 
 from collections.abc import Iterator, Mapping
-from itertools import accumulate, pairwise, takewhile
+from itertools import pairwise, takewhile
 
 from sawtooth_analysis.derive.content.reading import Reading
 from sawtooth_analysis.derive.records import Call, Cut
@@ -62,13 +62,23 @@ def are_unrelated(calls: list[Call]) -> bool:
     return 4 * len(dips) >= len(calls) and halvings >= 2 and _are_of_any_size(dips)
 
 
+def drops_attachments(calls: list[Call]) -> bool:
+    """Each prompt ends in something that the next one lacks, such as a screenshot or retrieved passages.
+
+    The context then dips all the time, while the cache holds ever more of a history that is intact.
+    """
+    dips = sum(b.is_below(a) for a, b in pairwise(calls))
+    cached = list(pairwise(call for call in calls if call.read))
+    lagging = sum(a.read < b.read and not cache_held(b.read, a.context) for a, b in cached)
+    return dips >= 2 and lagging >= max(_MIN_SLIDES, 0.8 * len(cached))
+
+
 def _are_of_any_size(dips: list[tuple[Call, Call]]) -> bool:
-    """Under a trigger in tokens, no fall begins far below an earlier one, or below where another one landed."""
+    """Under a trigger in tokens, no fall begins far below another, or below where another one landed."""
     if len(dips) < _MIN_SLIDES:
         return False
     starts = [before.context for before, _ in dips]
-    are_scattered = any(map(is_far_below, starts, accumulate(starts, max)))
-    return are_scattered and min(starts) <= max(after.context for _, after in dips)
+    return is_far_below(min(starts), max(starts)) and min(starts) <= max(after.context for _, after in dips)
 
 
 def _rolls_on(last: Cut, cut: Cut, steps: list[Call], readings: Mapping[Call, Reading]) -> bool:

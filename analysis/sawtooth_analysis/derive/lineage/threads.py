@@ -7,7 +7,7 @@ from operator import attrgetter, itemgetter
 from sawtooth_analysis.derive.lineage import asides, roles
 from sawtooth_analysis.derive.lineage.links import Forest
 from sawtooth_analysis.derive.lineage.loops import CANDIDATES
-from sawtooth_analysis.derive.lineage.rolling import are_unrelated
+from sawtooth_analysis.derive.lineage.rolling import are_unrelated, drops_attachments
 from sawtooth_analysis.derive.lineage.turns import link_forgetful_turns, mark_jobs
 from sawtooth_analysis.derive.records import Call, Marker
 from sawtooth_analysis.derive.requests.branches import POOL
@@ -64,7 +64,7 @@ def _divide(lane: list[Call], markers: list[Marker], *, is_pool: bool) -> list[l
     if not is_pool:
         sized = asides.without_errands(sized)
     threads: list[list[Call]] = []
-    if len(sized) > 1 and (is_pool or not are_unrelated(sized)):
+    if len(sized) > 1 and (is_pool or not (are_unrelated(sized) or drops_attachments(sized))):
         link_forgetful_turns(sized)
         forest = Forest(sized, _marked(sized, lane, markers), is_pool=is_pool)
         if forest.parents.count(None) > 1 and not any(call.from_transcript for call in sized):

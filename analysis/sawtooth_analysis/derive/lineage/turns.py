@@ -9,7 +9,6 @@ from sawtooth_analysis.derive.sizes import (
     BLOCK_TOKENS,
     FALL,
     MESSAGE_TOKENS,
-    REPLY_NS,
     SLIGHT_FALL,
     TINY_TOKENS,
     is_about,
@@ -40,9 +39,7 @@ class _Turn(NamedTuple):
         return all(a.context <= b.context and a.end_ns <= b.start_ns for a, b in pairwise(self.steps))
 
     def may_be_summary(self) -> bool:
-        """After a summary the same run goes on at once, and waits for nobody."""
-        answer = self.steps[-1]
-        return answer.run == self.following.run and self.following.start_ns - answer.end_ns < REPLY_NS
+        return self.following.goes_on_from(self.steps[-1]) and not self.following.follows_aside
 
 
 def link_forgetful_turns(calls: list[Call]) -> None:

@@ -203,13 +203,14 @@ def _without_preparations(calls: pl.DataFrame) -> pl.DataFrame:
 
 
 def _without_nested_usage(calls: pl.DataFrame) -> pl.DataFrame:
-    """A summariser that runs inside a step's span came before that step, and may be folded into its usage."""
+    """A call that runs inside a step's span came before it. A framework's own summariser may be in its usage too."""
     if not calls["host_row"].count():
         return calls.with_columns(hosts_calls=False, is_nested=False)
+    is_declared = pl.col("in_compaction") | (pl.col("role") == "summariser")
     nested = (
         calls.drop_nulls("host_row")
         .group_by(row="host_row")
-        .agg(pl.col(COUNTS).sum().name.prefix("nested_"), nested_end=pl.col("end_ns").max())
+        .agg(pl.col(COUNTS).filter(is_declared).sum().name.prefix("nested_"), nested_end=pl.col("end_ns").max())
     )
     is_folded = pl.col("includes_nested_usage") & (pl.col("input_tokens") > pl.col("nested_input_tokens"))
     own = {
