@@ -76,9 +76,10 @@ def _off_the_curve(calls: list[Call]) -> list[Call]:
     for stretch in _stretches(calls):
         between, passed = stretch[1:-1], list(_passed_over(stretch))
         found += between if len(passed) > _NEARLY_ALL * len(between) else passed  # the rest fit by chance
+    if len(found) < FEW_CALLS:
+        return []
     asking = [at for at, call in enumerate(calls) if call.asks_tools]
-    falls = sum(has_shrunk(calls[a].context, calls[b].context) for a, b in pairwise(asking))
-    if len(found) < FEW_CALLS or falls > _MOST_FALLS * len(asking):
+    if sum(has_shrunk(calls[a].context, calls[b].context) for a, b in pairwise(asking)) > _MOST_FALLS * len(asking):
         return []
     # Before the first tool call and after the last, there is only the likeness to those.
     most = 1.5 * max(call.context for call in found)
@@ -128,5 +129,5 @@ def _at_the_ends(calls: list[Call]) -> Iterator[Call]:
 
 def _stretches(calls: list[Call]) -> Iterator[list[Call]]:
     """From a call that asks for a tool to the next such call, or the last call of all, with at least one between."""
-    ends = (at for at, call in enumerate(calls) if call.asks_tools or call is calls[-1])
+    ends = [*(at for at, call in enumerate(calls) if call.asks_tools), len(calls) - 1]
     return (calls[start : end + 1] for start, end in pairwise(ends) if end - start > 1)
