@@ -251,11 +251,11 @@ def test_a_cache_that_only_ever_holds_the_opening_is_no_window():
 
 
 @pytest.mark.parametrize("finish", ["tool_calls", "stop"], ids=["screenshots", "retrieved passages"])
-@pytest.mark.parametrize("summary_at", [None, 12])
-def test_what_is_attached_to_one_prompt_leaves_without_a_compaction(finish, summary_at):
+@pytest.mark.parametrize(("summary_at", "then_reads"), [(None, None), (12, PREFIX), (12, 0)])
+def test_what_is_attached_to_one_prompt_leaves_without_a_compaction(finish, summary_at, then_reads):
     rng, calls, history = Random(1), [], 20_000
     for n in range(24):
-        read, history = (PREFIX, OPENING) if n == summary_at else (history, history + 400)
+        read, history = (then_reads, OPENING) if n == summary_at else (history, history + 400)
         calls.append(chat(history + rng.randint(4_000, 14_000), read=read, finish=finish))
     tables = analyse(agent(*calls))
     assert (set(tables.calls["thread"]), len(tables.steps)) == ({"main"}, 24)

@@ -3,7 +3,7 @@
 import pytest
 
 from building import agent, analyse, chat, chats, curve, curves, cuts, task
-from prompting import growing, say, step
+from prompting import exchange, growing, say, step
 
 SMALL_MODEL = {"model": "claude-haiku-4-5"}
 
@@ -79,17 +79,54 @@ def test_a_router_before_each_turn_and_a_memory_after_it_stay_off_the_curve():
     assert (curves(tables), cuts(tables)) == ({"main": [size for turn in turns for size in turn]}, [])
 
 
-@pytest.mark.parametrize(("size", "compactions"), [(1_300, 0), (13_000, 3)])
-def test_between_jobs_only_a_call_that_read_the_last_one_can_have_summarised_it(size, compactions):
+@pytest.mark.parametrize(("size", "compactions"), [(1_300, 0), (4_000, 3), (13_000, 3)])
+def test_between_jobs_a_call_with_a_short_prompt_has_not_summarised_the_last(size, compactions):
     jobs = [(2_300, 6_000, 9_000, 14_000), (2_600, 7_000), (2_900, 5_000, 8_000, 11_000, 19_000), (3_200, 9_000)]
     between = writers(size, **SMALL_MODEL)
     calls = [call for *asking, last in jobs for call in (*between, *chats(*asking), chat(last, finish="stop"))]
     assert len(cuts(analyse(agent(*calls)))) == compactions
 
 
-def test_a_call_with_another_system_prompt_is_no_step_even_where_it_fits_the_curve():
-    first, second, third, last = map(step, growing(3))
-    sizes = [call.attributes["gen_ai.usage.input_tokens"] for call in (first, second, third, last)]
+@pytest.mark.parametrize("finish", ["tool_calls", "stop"])
+def test_a_call_with_another_system_prompt_is_no_step_even_where_it_fits_the_curve(finish):
+    steps = [step(prompt) for prompt in growing(6)]
+    if finish == "stop":
+        steps = [step([say("system", "You chat."), *(say("user", f"Line {at}") for at in range(n))], 900 * n) for n in range(1, 8)]  # fmt: skip
+    sizes = [call.attributes["gen_ai.usage.input_tokens"] for call in steps]
     check = step([say("system", "You check the work of others."), say("user", "Is this safe?")], sizes[1] + 10)
-    check.attributes["gen_ai.response.finish_reasons"] = ["stop"]
-    assert curve(analyse(agent(first, second, check, third, last))) == sizes
+    for call in (*steps, check):
+        call.attributes["gen_ai.response.finish_reasons"] = ["stop" if call is check else finish]
+    assert curve(analyse(agent(*steps[:2], check, *steps[2:]))) == sizes
+
+
+def test_a_guard_before_each_turn_is_no_summariser_beside_real_ones():
+    guard, summariser = writers(600, 28_000, **SMALL_MODEL)
+    tooth = [call for size in (9_000, 15_000, 21_000, 27_000) for call in (guard, chat(size), chat(size + 2_000))]
+    tables = analyse(agent(*tooth, *(summariser, *tooth) * 3))
+    assert tables.compactions["tokens_before"].to_list() == [29_000] * 3
+
+
+def test_a_chat_that_seldom_uses_tools_keeps_its_steps_after_a_compaction():
+    said = (10_000, 18_000, 30_000, 4_000, 5_500, 7_000, 8_000)
+    tables = analyse(agent(chat(9_000), *writers(*said, wait=40), chat(10_000)))
+    assert (curve(tables), cuts(tables)) == ([9_000, *said, 10_000], [(4, "unknown", "drop")])
+
+
+def test_a_system_prompt_with_a_clock_costs_no_step():
+    history, calls = [], []
+    for turn in range(6):
+        system = say("system", f"You help. It is now {turn} o'clock.")
+        history.append(say("user", f"Question {turn}?"))
+        for n in range(0 if turn % 2 else 3):
+            calls.append(step([system, *history]))
+            history += exchange(10 * turn + n)
+        calls.append(step([system, *history]))
+        calls[-1].attributes["gen_ai.response.finish_reasons"] = ["stop"]
+        history.append(say("assistant", f"Answer {turn}."))
+    assert task(analyse(agent(*calls)))["steps"] == len(calls)
+
+
+def test_in_a_chat_without_tools_the_summariser_is_the_call_that_shares_no_cached_start():
+    sizes = (4_000, 0), (19_600, 3_900), (21_700, 19_500), (15_700, 0), (8_800, 1_024), (9_500, 8_700)
+    tables = analyse(agent(*(chat(size, read=read, finish="stop", out=400) for size, read in sizes)))
+    assert cuts(tables) == [(3, "summary", "summariser")]

@@ -100,3 +100,12 @@ def test_a_chat_that_keeps_its_last_turns_whole_is_not_told_that_its_trigger_is_
     tables = analyse(*(spans for n in range(12) for spans in conversation(n)))
     assert len(tables.compactions.filter(rolling=False)) > 30
     assert "trigger_too_low" not in alerts(tables)
+
+
+@pytest.mark.parametrize(("peaks", "compactions"), [((60_000, 100_000, 140_000), 0), ((99_000, 100_000, 101_000), 3)])
+def test_a_single_fall_to_just_above_the_opening_is_a_summary_only_from_the_usual_trigger(peaks, compactions):
+    def conversation(peak):
+        first = *chats(5_000, 20_000, 40_000, peak - 1_000), chat(peak, out=600, finish="stop")
+        return agent(*first, chat(5_600, wait=60), chat(9_000))
+
+    assert len(cuts(analyse(*map(conversation, peaks)))) == compactions

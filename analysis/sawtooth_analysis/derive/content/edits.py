@@ -33,10 +33,11 @@ class Prompt:
         return self.parts[self.parts["role"] >= Role.USER].tobytes()
 
     @property
-    def instructions(self) -> frozenset[int]:
-        """The hashes of the system prompt and the tools' definitions."""
-        roles = self.parts["role"]
-        return frozenset(self.parts["hash"][(roles == Role.SYSTEM) | (roles == Role.TOOLS)].tolist())
+    def head(self) -> frozenset[int]:
+        """The hashes of the system prompt, the tools' definitions and the first message."""
+        roles, hashes = self.parts["role"], self.parts["hash"]
+        standing = hashes[(roles == Role.SYSTEM) | (roles == Role.TOOLS)]
+        return frozenset(standing.tolist() + hashes[roles >= Role.USER][:1].tolist())
 
     @cached_property
     def system(self) -> list[Entry]:

@@ -11,10 +11,10 @@ from sawtooth_analysis.derive.sizes import MESSAGE_TOKENS, TINY_TOKENS, has_shru
 FEW_CALLS = 3  # the most that one compaction or one verdict takes
 _MAX_VERDICT_TOKENS = 2_000
 _NEARLY_ALL = 0.75
-_MOST_FALLS = 0.15  # of the steps of a single loop
+_MOST_FALLS = 0.15  # as a share of the steps; more suggest several loops
 
 
-def without_errands(calls: list[Call]) -> list[Call]:
+def without_asides(calls: list[Call]) -> list[Call]:
     """Set aside the calls that their model, text or size rules out as steps. A transcript says what each was for."""
     guessed = [call for call in calls if not call.from_transcript]
     for find in (_on_other_models, _with_other_instructions, _off_the_curve, _in_bursts, _at_the_ends):
@@ -62,16 +62,18 @@ def _on_other_models(calls: list[Call]) -> Iterator[Call]:
 
 
 def _with_other_instructions(calls: list[Call]) -> Iterator[Call]:
-    """Calls that use no tool, and share neither a system prompt nor a tool's definition with any that does."""
-    instructions = {call: Prompt(call.parts).instructions for call in calls if call.parts}
-    of_loops = [own for call, own in instructions.items() if call.asks_tools]
-    known = frozenset().union(*of_loops)
-    are_steady = 2 * sum(bool(a & b) for a, b in pairwise(of_loops)) >= len(of_loops) > 0  # or they hold a clock
-    return (call for call, own in instructions.items() if are_steady and not own & known)
+    """Calls that use no tool, and share no system prompt, tool definition or first message with the steps."""
+    heads = {call: Prompt(call.parts).head for call in calls if call.parts}
+    with_tools = [head for call, head in heads.items() if call.asks_tools]
+    shared = [a & b for a, b in pairwise(with_tools or heads.values())]
+    # Heads that change at most calls, as where only the latest messages are captured, prove nothing.
+    if 2 * sum(map(bool, shared)) > len(shared):
+        of_steps = frozenset().union(*(with_tools or shared))
+        yield from (call for call, head in heads.items() if not (call.asks_tools or head & of_steps))
 
 
 def _off_the_curve(calls: list[Call]) -> list[Call]:
-    """Calls that the loop passes over, such as a tool's or a router's. Of several loops, each ends in such a call."""
+    """Calls that the loop passes over, such as a tool's or a router's."""
     found: list[Call] = []
     for stretch in _stretches(calls):
         between, passed = stretch[1:-1], list(_passed_over(stretch))
@@ -80,8 +82,8 @@ def _off_the_curve(calls: list[Call]) -> list[Call]:
         return []
     asking = [at for at, call in enumerate(calls) if call.asks_tools]
     if sum(has_shrunk(calls[a].context, calls[b].context) for a, b in pairwise(asking)) > _MOST_FALLS * len(asking):
-        return []
-    # Before the first tool call and after the last, there is only the likeness to those.
+        return []  # these are several loops, and the calls are their answers
+    # At either end, set aside the calls that are about as small as those already found.
     most = 1.5 * max(call.context for call in found)
     first, last = calls[asking[0]], calls[asking[-1]]
     found += [call for call in calls[: asking[0]] if call.context < min(most, first.context / 2)]
@@ -93,11 +95,14 @@ def _passed_over(stretch: list[Call]) -> Iterator[Call]:
     before, after = stretch[0], stretch[-1]
     if has_shrunk(before.context, after.context):
         return
-    for call, following in pairwise(stretch[1:]):
-        # After an answer, a chat that forgets its tool results also goes on from lower down, but in another turn.
-        is_above = after.is_below(call) and not call.thinking and following.goes_on_from(call)
-        if call.is_below(before) or (is_above and is_one_step_on(before.context, after.context)):
+    # A chat that forgets its tool results also goes on from below its answer, but in another turn.
+    is_one_turn = all(b.goes_on_from(a) for a, b in pairwise(stretch[1:]))
+    for call in stretch[1:-1]:
+        is_above = after.is_below(call) and not call.thinking
+        if call.is_below(before) or (is_above and is_one_turn and is_one_step_on(before.context, after.context)):
             yield call
+        elif is_above:
+            return  # the history itself grew and fell, so smaller calls may be steps
         elif call.context <= after.context:
             before = call
 

@@ -26,7 +26,7 @@ _FALL_AT_NEW_TURN = 0.2
 _FALL_AT_RESUME = 0.3  # a history that is rebuilt from disk loses reminders, images and old results
 _FALL_IN_TRANSCRIPT = 0.5  # which records every summary
 _REST_NS = 3_600 * 10**9
-_LOOKBACK = 2_000  # steps
+_NEAR, _LOOKBACK = 3, 2_000  # steps
 
 _Answer = tuple[Relation, Call | None]  # with the step that it extends
 
@@ -115,7 +115,7 @@ class History:
         fall, reading = before.context - step.context - thinking, self.readings.get(step)
         if reading and reading.is_intact and fall - reading.most_standing_fall < TINY_TOKENS:
             return False
-        if self._drops_attachments and not 0 < step.read < before.read:
+        if self._drops_attachments and not self._cache_goes_back(at):
             return False
         new_turn = step.turn != before.turn
         new_model = None not in (step.model, before.model) and step.model != before.model
@@ -132,6 +132,11 @@ class History:
         turn = self._turn_before(at) if new_turn else []
         hides_thinking = any(other.asks_tools and other.reply < MIN_TOOL_CALL_TOKENS for other in turn)
         return reads_only_opening and not hides_thinking and step.start_ns - before.start_ns <= IDLE_SECONDS * 10**9
+
+    def _cache_goes_back(self, at: int) -> bool:
+        """Going by the nearest steps on either side, since one may have read nothing."""
+        earlier = max(step.read for step in self.steps[max(at - _NEAR, 0) : at])
+        return next((step.read for step in self.steps[at : at + _NEAR] if step.read), 0) < earlier
 
     def _starts_again(self, at: int) -> _Answer | None:
         """A fresh start, or a rewind that no cache read shows. A fall from where compactions begin is neither."""

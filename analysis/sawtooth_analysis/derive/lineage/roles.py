@@ -4,7 +4,15 @@ from itertools import pairwise
 from statistics import median
 
 from sawtooth_analysis.derive.records import Call
-from sawtooth_analysis.derive.sizes import FALL, SLIGHT_FALL, TINY_TOKENS, cache_held, is_fall, reads_history
+from sawtooth_analysis.derive.sizes import (
+    FALL,
+    MESSAGE_TOKENS,
+    SLIGHT_FALL,
+    TINY_TOKENS,
+    cache_held,
+    is_fall,
+    reads_history,
+)
 
 _MIN_SUMMARY_TOKENS = 50
 _HABIT, _HABIT_SHARE = 3, 0.2  # of the gaps between steps
@@ -39,7 +47,8 @@ def find_summarisers(thread: list[Call]) -> None:
             continue
         goes_on = call.run in (None, after.run) and after.follows_promptly(call) and before.role is None
         falls_twice = call.context < before.context and is_fall(call.context, after.context)
-        if (breaks_the_loop or call.written >= long_reply) and (goes_on or falls_twice):
+        has_own_prompt = falls_twice and before.read > 0 and after.read > 0 and not call.read
+        if has_own_prompt or ((breaks_the_loop or call.written >= long_reply) and (goes_on or falls_twice)):
             call.role = "summariser"
 
 
@@ -67,11 +76,9 @@ def _name_asides(thread: list[Call]) -> None:
     for start, end in pairwise(at for at, call in enumerate(calls) if call.role is None):
         between = calls[start + 1 : end]
         writers = [call for call in between if may_summarise(call)]
-        # Where the agent drops every turn's work anyway, only a call that read that work can have summarised it.
-        is_dropped = calls[end].evidence in ("turn", "job")
-        if writers and not (is_dropped and 2 * sum(call.context for call in writers) < calls[start].context):
+        if writers:
             is_declared = any(call.role == "summariser" for call in between)
-            gaps.append((writers, is_declared or _was_rewritten(calls[start], calls[end])))
+            gaps.append((writers, is_declared or _is_summary(calls[start], writers, calls[end])))
     # A summary need not shrink the context, so where many such calls clearly wrote one, so did those in doubt.
     clear = sum(is_summary is True for _, is_summary in gaps)
     is_habit = clear >= max(_HABIT, _HABIT_SHARE * len(gaps))
@@ -84,12 +91,16 @@ def may_summarise(call: Call) -> bool:
     return call.role == "aside" and call.context >= TINY_TOKENS and call.written >= _MIN_SUMMARY_TOKENS
 
 
-def _was_rewritten(before: Call, after: Call) -> bool | None:
-    """Within a turn, little else shortens the context at all, or sends the cache back. None if nothing shows."""
+def _is_summary(before: Call, writers: list[Call], after: Call) -> bool | None:
+    """Whether the history was rewritten. None if the writers read most of it, but nothing shows what became of it."""
+    if after.evidence in ("turn", "job"):  # the work is dropped anyway, and a short prompt cannot have summarised it
+        return max(call.context for call in writers) > MESSAGE_TOKENS
+    # Within a turn, little else shortens the context at all, or sends the cache back.
     is_changed = after.is_below(before) or 0 < after.read < before.read / 2
     if (before.asks_tools and is_changed) or is_fall(before.context, after.context, SLIGHT_FALL):
         return True
-    return False if cache_held(after.read, before.context) else None
+    reads_most = 2 * sum(call.context for call in writers) >= before.context
+    return None if reads_most and not cache_held(after.read, before.context) else False
 
 
 def _name_failed_summarisers(thread: list[Call]) -> None:

@@ -62,7 +62,7 @@ def _divide(lane: list[Call], markers: list[Marker], *, is_pool: bool) -> list[l
     """The lane's own thread, and then those of any sub-agents that the spans did not announce."""
     sized = [call for call in lane if call.role is None and call.context and not call.failed]
     if not is_pool:
-        sized = asides.without_errands(sized)
+        sized = asides.without_asides(sized)
     threads: list[list[Call]] = []
     if len(sized) > 1 and (is_pool or not (are_unrelated(sized) or drops_attachments(sized))):
         link_forgetful_turns(sized)

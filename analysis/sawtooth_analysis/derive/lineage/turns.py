@@ -35,7 +35,7 @@ class _Turn(NamedTuple):
         return is_fall(self.steps[-1].context, self.following.context, share)
 
     def grows(self) -> bool:
-        """Or else it holds a compaction, or the calls of several loops."""
+        """Whether the context only grows and no calls overlap."""
         return all(a.context <= b.context and a.end_ns <= b.start_ns for a, b in pairwise(self.steps))
 
     def may_be_summary(self) -> bool:
@@ -70,7 +70,7 @@ def trimmed(steps: list[Call]) -> set[Call]:
 
 
 def _turns(calls: list[Call]) -> list[_Turn]:
-    """Those that used tools, but for the last."""
+    """The turns that used tools, leaving out the final turn."""
     starts = [0, *(at for at, call in enumerate(calls[:-1], 1) if not call.asks_tools)]
     return [_Turn(calls[start:end], calls[end]) for start, end in pairwise(starts) if end - start > 1]
 
@@ -87,12 +87,13 @@ def _forgets_results(turns: list[_Turn]) -> bool:
         return builds_up and len(back) >= _HABIT
     if len(back) >= _HABIT:  # a window may also drop the oldest turns, so that nothing builds up
         return builds_up or not _has_trigger(back)
+    # One or two such falls may also be summaries that have no span, so they must fit closely.
     is_close = back[0].added <= back[0].steps[-1].reply + TINY_TOKENS * len(back)
     return builds_up and is_close and not _has_trigger(back)
 
 
 def _keeps_replies(turns: list[_Turn], first: Call) -> bool:
-    """As after a summary, each next prompt has room for the reply above the opening, or is longer where it is."""
+    """Whether each next prompt seems to include the reply before it, as it would a summary."""
     pairs = [(turn.following.context, turn.steps[-1].written) for turn in turns]
     has_room = all(size - reply / 2 >= first.context for size, reply in pairs)
     return has_room or pstdev(size - reply for size, reply in pairs) < 0.7 * pstdev(size for size, _ in pairs)
