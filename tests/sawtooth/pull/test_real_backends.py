@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from datetime import UTC, datetime
 from random import Random
 
@@ -62,6 +63,7 @@ def check_pulls(command, tmp_path, source, send, judge):
     assert tasks.select(FIGURES).rows() == direct.select(FIGURES).rows()
     assert (tasks["ended_at"] - direct["ended_at"]).abs().max().total_seconds() < 0.001
     assert tasks["success"].to_list() == [None, True, None, None, None, None]
+    time.sleep(1)  # on SQLite, Phoenix dates a score only to the second
     judge(short[0], False)
     assert pull()[1]["success"].to_list() == [None, False, None, None, None, None]
     return short
