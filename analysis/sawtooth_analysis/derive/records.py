@@ -10,6 +10,19 @@ _PROMPTLY_NS = 30 * 10**9
 
 Role = Literal["step", "summariser", "side", "aside"]  # an aside is no step, and may yet prove to be a summariser
 Relation = Literal["grows", "cut", "rewind", "fresh", "resumed"]
+# What shows a step's relation, beyond its size.
+Evidence = Literal[
+    "parent",  # a recorded id names the call that it extends
+    "content",  # its messages show that call, or a cut
+    "cache",  # it read that call's prompt from the cache
+    "turn",  # the agent forgets each turn's tool results
+    "job",  # the agent starts afresh after each answer
+    "slide",  # a window has moved on again
+    "marker",  # this and the next three are signs of a cut
+    "summariser",
+    "overflow",
+    "drop",
+]
 
 
 class Call(msgspec.Struct, eq=False, gc=False):
@@ -50,7 +63,7 @@ class Call(msgspec.Struct, eq=False, gc=False):
     # What lineage finds
     thread: str = "main"
     parent: int | None = None  # the `at` of the call that it extends, where more than sizes show that
-    evidence: str | None = None
+    evidence: Evidence | None = None
     follows_aside: bool = False
     step: int = 0
     after_step: int = 0
@@ -94,7 +107,7 @@ class Call(msgspec.Struct, eq=False, gc=False):
 class Sign(msgspec.Struct, gc=False):
     """One piece of evidence that a compaction was attempted between two steps."""
 
-    evidence: str
+    evidence: Evidence
     kind: str | None = None
     start_ns: int = 0  # if unknown
     end_ns: int = 0
@@ -123,7 +136,7 @@ class Cut(msgspec.Struct, gc=False, kw_only=True):
     thread: str
     after_step: int
     kind: str
-    evidence: str
+    evidence: Evidence
     manual: bool
     on_server: bool
     overflowed: bool

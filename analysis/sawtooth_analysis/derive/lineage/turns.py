@@ -18,6 +18,7 @@ from sawtooth_analysis.derive.sizes import (
 )
 
 _HABIT = 3  # turns
+_BACK_FOR_EACH_KEPT = 3  # a long message from the user looks like results that were kept
 _FEW_STEPS = 3
 _MOST_ABOVE_OPENING = 1.3  # the jobs' requests differ in length
 
@@ -39,6 +40,7 @@ class _Turn(NamedTuple):
         return all(a.context <= b.context and a.end_ns <= b.start_ns for a, b in pairwise(self.steps))
 
     def may_be_summary(self) -> bool:
+        """Whether the answer may be a summariser's, since the same run goes straight on."""
         return self.following.goes_on_from(self.steps[-1]) and not self.following.follows_aside
 
 
@@ -80,7 +82,7 @@ def _forgets_results(turns: list[_Turn]) -> bool:
     falling = [turn for turn in turns if turn.falls()]
     back = [turn for turn in falling if abs(turn.added) <= turn.steps[-1].reply + MESSAGE_TOKENS and turn.grows()]
     kept = sum(turn.following.context >= turn.steps[-1].context and turn.added > MESSAGE_TOKENS for turn in turns)
-    if len(back) <= _HABIT * kept:
+    if len(back) <= _BACK_FOR_EACH_KEPT * kept:
         return False
     builds_up = all(turn.added >= turn.steps[-1].written / 2 for turn in falling)
     if any(turn.may_be_summary() for turn in back):
