@@ -130,3 +130,11 @@ def test_in_a_chat_without_tools_the_summariser_is_the_call_that_shares_no_cache
     sizes = (4_000, 0), (19_600, 3_900), (21_700, 19_500), (15_700, 0), (8_800, 1_024), (9_500, 8_700)
     tables = analyse(agent(*(chat(size, read=read, finish="stop", out=400) for size, read in sizes)))
     assert cuts(tables) == [(3, "summary", "summariser")]
+
+
+@pytest.mark.parametrize("finish", ["stop", "tool_calls"])
+def test_a_guard_that_comes_first_and_before_every_turn_is_not_taken_for_the_agent(finish):
+    sizes, guards = [4_000, 11_000, 17_000, 18_000, 25_000, 26_000], writers(900, 6_000, 5_900, 600, 5_000, 700, **SMALL_MODEL)  # fmt: skip
+    steps = [*writers(*sizes[:-1]), chat(sizes[-1], finish=finish)]
+    tables = analyse(agent(*(call for pair in zip(guards, steps, strict=True) for call in pair)))
+    assert (curves(tables), cuts(tables)) == ({"main": sizes}, [])

@@ -1,5 +1,6 @@
 """Set aside the calls that only look like steps. A title, a plan or a summariser would bend the curve."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 from operator import attrgetter
@@ -40,25 +41,38 @@ def without_dips(thread: list[Call]) -> list[Call]:
     return [call for call in thread if call.role is None]
 
 
-def _on_other_models(calls: list[Call]) -> Iterator[Call]:
-    """Calls that use no tool and do not continue the curve: a few, or any number within a turn."""
+def _on_other_models(calls: list[Call]) -> list[Call]:
+    """Calls that are not on the main model, which is the one that reads most, in calls that ask for tools if any do."""
     runs = [list(run) for _, run in groupby(calls, attrgetter("model"))]
-    is_aside = False
+    if len(runs) == 1:
+        return []
+    tokens: Counter[str | None] = Counter()
+    for call in [call for call in calls if call.asks_tools] or calls:
+        tokens[call.model] += call.context
+    [(main, _)] = tokens.most_common(1)
+    found: list[Call] = []
     for earlier, run, later in zip([[], *runs], runs, [*runs[1:], []], strict=False):
-        before, after = earlier[-1] if earlier else None, later[0] if later else None
-        sizes = [call.context for call in (before, *run, after) if call]
-        breaks_curve = sizes != sorted(sizes)
-        is_long = len(run) > FEW_CALLS and not (before and before.asks_tools and after)
-        if is_aside or is_long or any(call.asks_tools for call in run):
-            is_aside = False
-        elif before and after:
-            is_aside = before.model == after.model and breaks_curve
-        elif after:
-            is_apart = breaks_curve or sizes[-2] < sizes[-1] / 2
-            is_aside = any(call.asks_tools for call in later) or (len(later) > len(run) and is_apart)
-        else:
-            is_aside = before is not None and breaks_curve
-        yield from run if is_aside else ()
+        follows_aside = bool(found) and found[-1] is earlier[-1]
+        if run[0].model != main and not follows_aside and _interrupts(earlier, run, later):
+            found += run
+    # Where a model is mostly used on the side, its other calls fit the curve only by chance.
+    on_side, in_all = (Counter(call.model for call in own) for own in (found, calls))
+    helpers = {model for model, count in on_side.items() if count >= max(FEW_CALLS, in_all[model] / 2)}
+    return found + [call for call in calls if call.model in helpers and not call.asks_tools]
+
+
+def _interrupts(earlier: list[Call], run: list[Call], later: list[Call]) -> bool:
+    """The run's calls use no tool and do not continue the curve. They are few, or else come within a turn."""
+    before, after = earlier[-1] if earlier else None, later[0] if later else None
+    is_long = len(run) > FEW_CALLS and not (before and before.asks_tools and after)
+    if is_long or any(call.asks_tools for call in run):
+        return False
+    sizes = [call.context for call in (before, *run, after) if call]
+    breaks_curve = sizes != sorted(sizes)
+    if before:
+        return breaks_curve and (after is None or before.model == after.model)
+    is_apart = breaks_curve or sizes[-2] < sizes[-1] / 2
+    return any(call.asks_tools for call in later) or (len(later) > len(run) and is_apart)
 
 
 def _with_other_instructions(calls: list[Call]) -> Iterator[Call]:

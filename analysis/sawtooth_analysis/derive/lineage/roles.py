@@ -100,7 +100,7 @@ def _is_summary(before: Call, writers: list[Call], after: Call) -> bool | None:
     if (before.asks_tools and is_changed) or is_fall(before.context, after.context, SLIGHT_FALL):
         return True
     reads_most = 2 * sum(call.context for call in writers) >= before.context
-    return None if reads_most and not cache_held(after.read, before.context) else False
+    return None if before.asks_tools and reads_most and not cache_held(after.read, before.context) else False
 
 
 def _name_failed_summarisers(thread: list[Call]) -> None:
