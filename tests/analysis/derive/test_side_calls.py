@@ -138,3 +138,8 @@ def test_a_guard_that_comes_first_and_before_every_turn_is_not_taken_for_the_age
     steps = [*writers(*sizes[:-1]), chat(sizes[-1], finish=finish)]
     tables = analyse(agent(*(call for pair in zip(guards, steps, strict=True) for call in pair)))
     assert (curves(tables), cuts(tables)) == ({"main": sizes}, [])
+
+
+def test_a_slight_dip_beside_a_side_call_is_no_summary_while_the_cache_holds_the_history():
+    steps = chat(108_000, read=107_000), *writers(9_000, **SMALL_MODEL), chat(107_000, read=106_000)
+    assert cuts(analyse(agent(*steps))) == []

@@ -96,11 +96,12 @@ def _is_summary(before: Call, writers: list[Call], after: Call) -> bool | None:
     if after.evidence in ("turn", "job"):  # the work is dropped anyway, and a short prompt cannot have summarised it
         return max(call.context for call in writers) > MESSAGE_TOKENS
     # Within a turn, little else shortens the context at all, or sends the cache back.
-    is_changed = after.is_below(before) or 0 < after.read < before.read / 2
+    is_intact = cache_held(after.read, before.context)
+    is_changed = (after.is_below(before) and not is_intact) or 0 < after.read < before.read / 2
     if (before.asks_tools and is_changed) or is_fall(before.context, after.context, SLIGHT_FALL):
         return True
     reads_most = 2 * sum(call.context for call in writers) >= before.context
-    return None if before.asks_tools and reads_most and not cache_held(after.read, before.context) else False
+    return None if before.asks_tools and reads_most and not is_intact else False
 
 
 def _name_failed_summarisers(thread: list[Call]) -> None:
