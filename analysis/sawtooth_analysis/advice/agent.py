@@ -152,7 +152,7 @@ class Agent:
         if len(self.tables.compactions) < limits.min_compactions:
             return None
         by_size = self.tables.compactions.filter(rolling=False)
-        if self.policy.fires_at is None:  # then those at a new turn go by a number of turns
+        if self.policy.fires_at is None:  # with no trigger, a cut at a new turn is from a limit on turns
             by_size = by_size.filter(new_turn=False)
         gaps = gaps_between(by_size, with_clearing=with_clearing)["gap"].drop_nulls()
         is_frequent = len(gaps) >= limits.min_compactions and (gaps <= limits.thrashing_steps).sum() >= len(gaps) / 2

@@ -37,7 +37,7 @@ class Part:
 
     tables: Tables
     stated: pl.DataFrame
-    traces: pl.DataFrame
+    traces: pl.DataFrame  # with `OF_TRACES`; `root_failed` is null for a copy, or a trace with no root
 
 
 def attributes_of(options: Options) -> list[str]:

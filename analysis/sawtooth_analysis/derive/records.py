@@ -83,6 +83,7 @@ class Call(msgspec.Struct, eq=False, gc=False):
         return cache_held(self.read, earlier.context) and not self.reads_beyond(earlier)
 
     def follows_promptly(self, earlier: "Call") -> bool:
+        """Soon enough to have been waiting for that call, as a step waits for its summary."""
         return self.start_ns - earlier.end_ns <= _PROMPTLY_NS
 
     def goes_on_from(self, earlier: "Call") -> bool:

@@ -36,7 +36,9 @@ def find_outcomes(
     if options.from_status:
         ended = traces.sort("end_ns", "trace").with_columns(success=~pl.col("root_failed"))
         found.append(_latest(ended, is_decided=False))
-    return pl.concat(found).unique("task_id", keep="first", maintain_order=True) if found else _NO_OUTCOMES, notes
+    if not found:
+        return _NO_OUTCOMES, notes
+    return pl.concat(found).unique("task_id", keep="first", maintain_order=True), notes
 
 
 def are_clear(values: pl.DataFrame, pass_mark: float | None) -> bool:

@@ -42,7 +42,10 @@ def without_dips(thread: list[Call]) -> list[Call]:
 
 
 def _on_other_models(calls: list[Call]) -> list[Call]:
-    """Calls that are not on the main model, which is the one that reads most, in calls that ask for tools if any do."""
+    """Calls on another model that interrupt the main one.
+
+    The main model is the one with the most input. Where some calls ask for tools, only those count.
+    """
     runs = [list(run) for _, run in groupby(calls, attrgetter("model"))]
     if len(runs) == 1:
         return []
@@ -105,7 +108,7 @@ def _off_the_curve(calls: list[Call]) -> list[Call]:
 
 
 def _passed_over(stretch: list[Call]) -> Iterator[Call]:
-    """The calls that lie below or above the way from the first to the last, where the last is no smaller."""
+    """The calls whose size is not between those of the two ends. None, if the context shrank from end to end."""
     before, after = stretch[0], stretch[-1]
     if has_shrunk(before.context, after.context):
         return

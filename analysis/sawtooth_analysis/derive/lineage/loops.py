@@ -83,10 +83,16 @@ class Loops:
             if after.context <= call.context
             and _shrinks(call, after)
             and at + 1 not in self._marked
-            and not (at in self._answers and (after.asks_tools or after.evidence))
-            and (call.asks_tools or at in self._answers or after.goes_on_from(call))
+            and not self._ends_turn(at)
             and not (at > 1 and sums_passes(calls[at - 1], call, after) and not _is_firm(calls[at - 2], call))
         ]
+
+    def _ends_turn(self, at: int) -> bool:
+        """Whether the next call seems to open a chat's next turn. Without tools, only a pause or a new run shows it."""
+        call, after = self._calls[at : at + 2]
+        if at in self._answers:
+            return after.asks_tools or after.evidence is not None
+        return not call.asks_tools and not after.goes_on_from(call)
 
     def _falls_often(self, falls: list[int]) -> bool:
         """Two clear falls come close together, and the cache does not show that all other calls extend the last."""

@@ -134,7 +134,7 @@ class History:
         return reads_only_opening and not hides_thinking and step.start_ns - before.start_ns <= IDLE_SECONDS * 10**9
 
     def _cache_goes_back(self, at: int) -> bool:
-        """Going by the nearest steps on either side, since one may have read nothing."""
+        """Whether less is read from the cache from here on. It takes a few steps, since any one may read nothing."""
         earlier = max(step.read for step in self.steps[max(at - _NEAR, 0) : at])
         return next((step.read for step in self.steps[at : at + _NEAR] if step.read), 0) < earlier
 

@@ -5,7 +5,7 @@ from itertools import pairwise, takewhile
 
 from sawtooth_analysis.derive.content.reading import Reading
 from sawtooth_analysis.derive.records import Call, Cut
-from sawtooth_analysis.derive.sizes import HELD_SHARE, cache_held, is_far_below
+from sawtooth_analysis.derive.sizes import cache_held, is_far_below
 
 _SMALL_EDIT = 0.3  # of the context
 _MIN_SLIDES = 4
@@ -68,7 +68,7 @@ def drops_attachments(calls: list[Call]) -> bool:
     The context then dips all the time, while the cache holds ever more of a history that is intact.
     """
     cached = [call for call in calls if call.read]
-    lagging = [b for a, b in pairwise(cached) if a.read < b.read < HELD_SHARE * a.context]
+    lagging = [b for a, b in pairwise(cached) if a.read < b.read and not cache_held(b.read, a.context)]
     is_habit = len(lagging) >= max(_MIN_SLIDES, 0.8 * (len(cached) - 1))
     return is_habit and sum(b.is_below(a) for a, b in pairwise(calls)) >= 2
 

@@ -46,8 +46,7 @@ class _Turn(NamedTuple):
 
 def link_forgetful_turns(calls: list[Call]) -> None:
     """Where a chat keeps only what was said, each turn extends the first prompt of the one before."""
-    turns = _turns(calls)
-    if not calls[0].from_transcript and _forgets_results(turns):
+    if not calls[0].from_transcript and _forgets_results(turns := _turns(calls)):
         for turn in turns:
             if turn.following.context < turn.steps[-1].context and turn.added > -MESSAGE_TOKENS:
                 turn.following.parent, turn.following.evidence = turn.steps[0].at, "turn"
@@ -55,10 +54,12 @@ def link_forgetful_turns(calls: list[Call]) -> None:
 
 def mark_jobs(calls: list[Call]) -> None:
     """An agent that does one job after another returns to its opening after each answer, from any height."""
+    if calls[0].from_transcript:
+        return
     most = _MOST_ABOVE_OPENING * calls[0].context
     falling = (turn for turn in _turns(calls) if turn.falls(FALL) and turn.following.evidence != "turn")
     jobs = [turn for turn in falling if turn.following.context <= most]
-    if len(jobs) >= _HABIT and not (calls[0].from_transcript or _has_trigger(jobs) or _keeps_replies(jobs, calls[0])):
+    if len(jobs) >= _HABIT and not (_has_trigger(jobs) or _keeps_replies(jobs, calls[0])):
         for turn in jobs:
             turn.following.evidence = turn.following.evidence or "job"
 
