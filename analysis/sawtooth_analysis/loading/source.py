@@ -13,7 +13,7 @@ from sawtooth_analysis.derive.requests.calls import TWIN_END_NS
 from sawtooth_analysis.derive.requests.merging import LOG_SLACK_NS
 from sawtooth_ingest.schema import MAX_CALL_TOKENS, RANK, SPANS, STORED_OUTCOMES
 from sawtooth_ingest.store import Store
-from sawtooth_ingest.store.evidence import EXCLUSIVE_EMITTERS
+from sawtooth_ingest.store.evidence import EMITTER, EXCLUSIVE_EMITTERS
 
 # The trace id, or for a log record outside any trace something that can stand in for it.
 TRACE = "coalesce(nullif(trace_id, ''), conversation_id, span_id)"
@@ -183,11 +183,9 @@ def read(store: Store, attributes: Iterable[str], partition: pl.DataFrame | None
         return _empty(SPANS).drop(*_UNUSED, *RANK).with_columns(pl.lit(None, t).alias(n) for n, t in extra.items())
     labels = ", ".join(f"{attribute(name)} AS {label(name)}" for name in names)
     query = f"""
-        SELECT s.* EXCLUDE ({", ".join(_UNUSED)}), {TRACE} AS trace, e.service IS NOT NULL AS excludes_cache, {labels}
-        FROM spans s LEFT JOIN {EXCLUSIVE_EMITTERS} e
-          ON (e.service, e.scope, e.scope_version, e.provider)
-           = (coalesce(s.service, ''), coalesce(s.scope, ''), coalesce(s.scope_version, ''),
-              coalesce(s.provider, s.model, ''))
+        SELECT * EXCLUDE ({", ".join(_UNUSED)}), {TRACE} AS trace, {labels},
+               ({EMITTER}) IN {EXCLUSIVE_EMITTERS} AS excludes_cache
+        FROM spans
     """
     with store.connect() as connection:
         spans = connection.sql(query + _within(partition, connection)).to_arrow_table()

@@ -14,50 +14,18 @@ from duckdb import DuckDBPyConnection
 
 from sawtooth_ingest.errors import StoreBusyError, StoreError
 from sawtooth_ingest.keep import Keep
-from sawtooth_ingest.schema import PRUNED, RANK
+from sawtooth_ingest.schema import PRUNED
 from sawtooth_ingest.store import evidence
+from sawtooth_ingest.store.adding import add_spans, numbered
 from sawtooth_ingest.store.connection import SharedConnection
 from sawtooth_ingest.store.database import Database
 from sawtooth_ingest.store.folder import protect
 
 WAIT_SECONDS = 60.0
 
-# Two copies of a span need not agree on its start. Searching all of a large store would slow every batch, so there
-# the search covers rounded times, and the analysis chooses between copies that are further apart.
-_START_MARGIN_NS = 60 * 10**9
-SEARCHED_WHOLE_SPANS = 250_000
-
 # Faults of the file or the disk, as against mistakes in a query.
 _STORAGE_FAULTS = (duckdb.OperationalError, duckdb.FatalException)
 _DAMAGE = re.compile("not a valid DuckDB|Could not read enough bytes|Corrupt|Serialization Error")
-
-# The rows of a batch worth writing: those that are new or better, and no copy of a pruned session's.
-# The bound on start_ns lets DuckDB skip the rest of the store.
-_WINNERS = """
-    WITH best AS (
-        SELECT trace_id, span_id, max((reader_version, richness, digest)) AS rank,
-               arg_max(position, (reader_version, richness, digest)) AS position
-        FROM batch ANTI JOIN pruned
-          ON batch.span_id = pruned.span_id AND batch.trace_id <> pruned.trace_id
-         AND (batch.input_tokens, batch.uncached_input_tokens, batch.arguments_hash)
-             IS NOT DISTINCT FROM (pruned.input_tokens, pruned.uncached_input_tokens, pruned.arguments_hash)
-        GROUP BY ALL
-    ), stored AS (
-        SELECT trace_id, span_id, max((reader_version, richness, digest)) AS rank
-        FROM spans SEMI JOIN best USING (trace_id, span_id) WHERE start_ns BETWEEN $earliest AND $latest GROUP BY ALL
-    )
-    SELECT position, trace_id, span_id, stored.span_id IS NOT NULL AS replaces
-    FROM best LEFT JOIN stored USING (trace_id, span_id)
-    WHERE stored.span_id IS NULL OR best.rank > stored.rank
-    ORDER BY position
-"""
-
-_REPLACED = "(FROM spans SEMI JOIN replaced USING (trace_id, span_id) WHERE start_ns BETWEEN $earliest AND $latest)"
-_DELETE_REPLACED = """
-    DELETE FROM spans USING replaced
-    WHERE start_ns BETWEEN $earliest AND $latest
-      AND spans.trace_id = replaced.trace_id AND spans.span_id = replaced.span_id
-"""
 
 _REPLACE_OUTCOMES = """
     DELETE FROM outcomes USING batch WHERE outcomes.key = batch.key AND outcomes.id = batch.id;
@@ -127,35 +95,12 @@ class Store:
     def add(self, rows: pa.Table) -> int:
         """Stores rows of the schema SPANS in one transaction, and returns how many spans were new."""
         with self._transaction() as connection:
-            if not rows.num_rows:
-                return 0
-            starts = rows["start_ns"].to_numpy()
-            [(stored,)] = connection.execute("SELECT count(*) FROM spans").fetchall()
-            margin = _START_MARGIN_NS if stored > SEARCHED_WHOLE_SPANS else 2**63
-            period = {
-                "earliest": max(int(starts.min()) - margin, -(2**63)),
-                "latest": min(int(starts.max()) + margin, 2**63 - 1),
-            }
-            connection.register("batch", _numbered(rows.select([*PRUNED.names, *RANK])))
-            winners = connection.sql(_WINNERS, params=period).to_arrow_table()
-            replaced = winners.filter(winners["replaces"])
-            if replaced.num_rows:
-                connection.register("replaced", replaced)
-                connection.execute(evidence.tally(_REPLACED, -1), period)
-                connection.execute(_DELETE_REPLACED, period)
-            if winners.num_rows:
-                all_win = winners.num_rows == rows.num_rows
-                new = rows if all_win else rows.take(winners["position"])
-                connection.register("winners", new)
-                connection.execute("INSERT INTO spans BY NAME FROM winners")
-                if evidence.counts_cache(new):
-                    connection.execute(evidence.tally("winners"))
-            return int(winners.num_rows - replaced.num_rows)
+            return add_spans(connection, rows) if rows.num_rows else 0
 
     def add_outcomes(self, rows: pa.Table) -> None:
         """Stores rows of the schema OUTCOMES. A later row for the same key and id replaces the earlier."""
         with self._transaction() as connection:
-            connection.register("batch", _numbered(rows))
+            connection.register("batch", numbered(rows))
             connection.execute(_REPLACE_OUTCOMES)
 
     def remove_outcomes(self, ids: list[str] | None) -> int:
@@ -288,7 +233,3 @@ class Store:
             f"The store in {self.folder} cannot be used ({error}). "
             "Check that the disk has room and that you may write to the folder."
         )
-
-
-def _numbered(rows: pa.Table) -> pa.Table:
-    return rows.append_column("position", pa.arange(0, rows.num_rows))

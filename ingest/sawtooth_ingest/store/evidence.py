@@ -15,6 +15,7 @@ TALLIES = pa.schema(
     | dict.fromkeys(["calls", "proofs", "against"], pa.int64())
 )
 
+EMITTER = "coalesce(service, ''), coalesce(scope, ''), coalesce(scope_version, ''), coalesce(provider, model, '')"
 # One proof is enough among ten calls, and ten among a thousand. Each weighs as much as there are proofs, up to ten.
 EXCLUSIVE_EMITTERS = """(
     SELECT service, scope, scope_version, provider FROM cache_evidence GROUP BY ALL
@@ -30,8 +31,7 @@ def tally(spans: str, sign: int = 1) -> str:
     """SQL that counts these spans in, or with a sign of -1 out again."""
     return f"""
         INSERT INTO cache_evidence
-        SELECT coalesce(service, ''), coalesce(scope, ''), coalesce(scope_version, ''), coalesce(provider, model, ''),
-               {sign} * count(*), {sign} * count_if(cached > input_tokens),
+        SELECT {EMITTER}, {sign} * count(*), {sign} * count_if(cached > input_tokens),
                {sign} * count_if(cached BETWEEN 0.8 * input_tokens AND input_tokens)
         FROM (SELECT *, coalesce(cache_read_tokens, 0)::DOUBLE + coalesce(cache_write_tokens, 0) AS cached FROM {spans})
         WHERE kind = 'call' AND input_tokens >= 0 AND cached BETWEEN 1 AND {MAX_CALL_TOKENS} GROUP BY ALL

@@ -82,7 +82,7 @@ def test_a_chain_of_ties_is_one_partition_however_long(store):
 
 
 def test_copies_that_a_large_store_holds_apart_count_once(store, monkeypatch):
-    monkeypatch.setattr("sawtooth_ingest.store.SEARCHED_WHOLE_SPANS", 0)
+    monkeypatch.setattr("sawtooth_ingest.store.adding.SEARCHED_WHOLE_SPANS", 0)
     spans = trace(agent(*chats(900, 1_000)))
     store.add(to_rows(spans))
     assert store.add(to_rows([replace(spans[0], start_ns=spans[0].start_ns - 3_600 * 10**9)])) == 1
