@@ -67,35 +67,33 @@ def _with_additions(steps: pl.DataFrame) -> pl.DataFrame:
 
     opens = (EACH_THREAD.shift() != EACH_THREAD).fill_null(True) | (pl.col("relation") == "fresh")
     steps = steps.with_columns(opens=opens, is_cut=~opens & (pl.col("cuts").diff() > 0), growth=_CONTEXT.diff())
-    restarts, growth = pl.col("opens") | pl.col("is_cut"), pl.col("growth")
-    follows = ~restarts & (pl.col("relation") == "grows") & (pl.col("step").diff() == 1)
-    reply, thinking = _REPLY.shift(), pl.coalesce("reasoning_tokens", "extra_output_tokens", 0).shift()
-    # Some providers are sent the model's reasoning again, and others never are.
-    falls_short = (growth < reply).filter(follows, thinking > 0, last("asks_tools"))
-    drops_thinking = (falls_short.mean().over(EACH_THREAD) > _MOST_UNEXPLAINED_FALLS).fill_null(False)
+    goes_on, growth, reply = ~(pl.col("opens") | pl.col("is_cut")), pl.col("growth"), _REPLY.shift()
     steps = steps.with_columns(
         opening_tokens=_CONTEXT.cum_min().over(pl.col("opens").cum_sum()),
-        new=pl.when(restarts).then(0).otherwise(growth.clip(0)),
-        follows=follows,
-        carried_reply=(reply - thinking * (drops_thinking | (growth < reply))).clip(0),
+        new=pl.when(goes_on).then(growth.clip(0)).otherwise(0),
+        follows=goes_on & (pl.col("relation") == "grows") & (pl.col("step").diff() == 1),
+        thinking=pl.coalesce("reasoning_tokens", "extra_output_tokens", 0).shift(),
     )
-    new, above, follows = pl.col("new"), _CONTEXT - pl.col("opening_tokens"), pl.col("follows")
-    own = pl.when(follows).then(pl.min_horizontal(new, "carried_reply")).otherwise(0)
+    new, follows, thinking, own, rest = map(pl.col, ("new", "follows", "thinking", "added_own_output", "rest"))
+    # Some providers are sent the model's reasoning again, and others never are.
+    falls_short = (growth < reply).filter(follows, thinking > 0, last("asks_tools")).mean().over(EACH_THREAD)
+    drops_thinking = (growth < reply) | (falls_short > _MOST_UNEXPLAINED_FALLS).fill_null(False)
+    above = _CONTEXT - pl.col("opening_tokens")
+    steps = steps.with_columns(
+        added_own_output=pl.when(follows).then((reply - thinking * drops_thinking).clip(0, new)).otherwise(0),
+        added_summary=above * pl.col("is_cut"),
+        kept=pl.when(goes_on, above.shift() > 0).then((above - new) / above.shift()).otherwise(0.0),
+    )
     # Where the spans show neither tools nor why a reply ended, a long text that comes at once is no person's.
     is_blind = ~(pl.col("asks_tools") | pl.col("finish_reason").is_not_null()).any().over(EACH_THREAD)
     is_too_quick = (new - own > TINY_TOKENS) & (pl.col("start_ns") - last("end_ns") < REPLY_NS)
     uses_tools = (last("results") > 0) | last("asks_tools") | (is_blind & is_too_quick & ~pl.col("from_transcript"))
     # Telemetry may cut a result short, so only a transcript's size is a limit.
     most = pl.when("from_transcript").then(last("chars") / _LEAST_CHARS_PER_TOKEN + _WRAPPING_TOKENS * last("results"))
-    results = pl.when(follows & uses_tools).then(pl.min_horizontal(new - own, most)).otherwise(0)
-    said = pl.when(follows & ~uses_tools & IS_MAIN).then(new - own).otherwise(0)
+    steps = steps.with_columns(rest=(new - own) * follows, uses_tools=uses_tools.fill_null(False), most=most)
+    results, said = pl.min_horizontal(rest, "most") * pl.col("uses_tools"), rest * (IS_MAIN & ~pl.col("uses_tools"))
     return steps.with_columns(
-        kept=pl.when(restarts | (above.shift() == 0)).then(0.0).otherwise((above - new) / above.shift()),
-        added_own_output=own,
-        added_tool_result=results,
-        added_user_input=said,
-        added_summary=pl.when("is_cut").then(above).otherwise(0),
-        added_unattributed=new - own - results - said,
+        added_tool_result=results, added_user_input=said, added_unattributed=new - own - results - said
     ).with_columns(pl.col(ADDED).cast(pl.Float64))
 
 
