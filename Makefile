@@ -12,10 +12,10 @@ demo: $(INSTALLED)
 	$(BIN)/sawtooth demo
 
 check: compiled
-	$(BIN)/pytest -n auto --dist loadgroup -m "not slow"
+	$(BIN)/pytest -n auto -m "not slow"
 
 test: compiled
-	$(BIN)/pytest -n auto --dist loadgroup
+	$(BIN)/pytest -n auto
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 import gc
 import json
+import os
 import signal
 import sys
 import threading
@@ -12,6 +13,8 @@ import pytest
 from building import SECRET
 from sawtooth.cli import main
 from sawtooth.notify import delivery
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does; the test workers inherit it
 
 MAIN = sys.modules["__main__"]
 MOVERS = (
@@ -92,10 +95,21 @@ def hook():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests go to one worker, or each worker would build the file's fixtures and simulations."""
+    """A file's tests go to one worker, or each worker would build the file's fixtures and simulations.
+
+    Files with slow tests go first, so that the workers end together.
+    """
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
     for item in items:
         if not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since a worker often waits for a server."""
+    return (yield) + 1
 
 
 def pytest_collection_finish():
