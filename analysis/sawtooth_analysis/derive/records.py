@@ -18,7 +18,8 @@ Evidence = Literal[
     "turn",  # the agent forgets each turn's tool results
     "job",  # the agent starts afresh after each answer
     "slide",  # a window has moved on again
-    "marker",  # this and the next three are signs of a cut
+    # The signs of a cut
+    "marker",
     "summariser",
     "overflow",
     "drop",
@@ -45,7 +46,7 @@ class Call(msgspec.Struct, eq=False, gc=False):
     context: int  # 0 if unknown, which no prompt can be
     read: int  # from the cache
     reply: int
-    thinking: int | None  # the part of the reply, where that is stated
+    thinking: int | None  # how much of the reply, where that is stated
     asks_tools: bool
     failed: bool
     error_kind: str | None
@@ -54,10 +55,10 @@ class Call(msgspec.Struct, eq=False, gc=False):
     compaction_kind: str | None
     compacted: bool | None  # the history has been compacted at some time
     compacts_on_server: bool
-    parts: bytes | None
+    parts: bytes | None  # its messages, packed, where they were captured
     content_gap: str | None
     window: int | None
-    usual_opening: int | None  # these two come from all of the agent's tasks
+    usual_opening: int | None  # this and the peak come from all of the agent's tasks
     usual_peak: int | None
 
     # What lineage finds
@@ -65,7 +66,7 @@ class Call(msgspec.Struct, eq=False, gc=False):
     parent: int | None = None  # the `at` of the call that it extends, where more than sizes show that
     evidence: Evidence | None = None
     follows_aside: bool = False
-    step: int = 0
+    step: int = 0  # 0 if it is no step
     after_step: int = 0
     turn: int = 0
     relation: Relation | None = None

@@ -86,10 +86,8 @@ def find_edit(before: Prompt, after: Prompt, usually_rewritten: int) -> Edit:
     # With nothing kept, only the answer to the last step's tool calls shows that this is the same conversation.
     answers_last = _size(new[reply_at:], Role.CALL) > 0 and not _size(in_place, Role.CALL)
     # Agents with different system prompts may share a stock user message.
-    gone = set(lost_at)
-    continues = answers_last or any(
-        at not in gone and (at == 0 or entry[ROLE] != Role.USER or not system) for at, entry in enumerate(old)
-    )
+    kept_at = set(range(len(old))).difference(lost_at)
+    continues = answers_last or any(at == 0 or old[at][ROLE] != Role.USER or not system for at in kept_at)
     starts_over = new == old[: len(new)]  # another attempt, as likely as a compaction
     if kind == "truncate" and not continues:
         kind = "unknown"
@@ -120,13 +118,12 @@ def earlier_histories(prompt: Prompt) -> Iterator[tuple[bytes, bool]]:
 def find_distant_edit(before: Prompt, after: Prompt) -> Edit:
     """With steps unseen in between, much is new, and only the first new part tells what took the history's place."""
     old, new = before.history, after.history
-    lost = [old[at] for at in _unmatched(old, new)]
     first = next((new[at] for at in _unmatched(new, old)), None)
-    lost_roles = {entry[ROLE] for entry in lost}
+    lost_roles = {old[at][ROLE] for at in _unmatched(old, new)}
     if first is None or not lost_roles & {Role.CALL, Role.RESULT, Role.ASSISTANT}:
         return Edit()
     if _says_summary(first):
-        return Edit("summary", summaries=frozenset((first[HASH],)), is_announced=True)
+        return Edit("summary", summaries=frozenset((first[HASH],)))
     if Role.CALL not in lost_roles:
         return Edit("clear" if Role.RESULT in lost_roles else "unknown")
     is_unexplained = first[ROLE] in (Role.USER, Role.ASSISTANT) and first[WORDING] != Wording.NOTICE

@@ -64,9 +64,9 @@ def read_thread(steps: list[Call], stale_steps: int) -> dict[Call, Reading]:
 class _Thread:
     stale_steps: int
     places: set[int]  # the `at` of each step
-    last: tuple[Call, Prompt] | None = None
+    last: tuple[Call, Prompt] | None = None  # the latest step with a whole prompt
     standing_bytes: int = 0  # of the last system prompt and tool definitions
-    instruction: set[int] = field(default_factory=set)
+    instruction: set[int] = field(default_factory=set)  # these two are hashes of parts
     summaries: set[int] = field(default_factory=set)
     may_hide_summary: bool = False  # one may be there that is not among `summaries`
     usually_rewritten: int = 0
@@ -132,19 +132,20 @@ class _Thread:
         return edit, False
 
     def _instruction_kept(self, prompt: Prompt, has_summary: bool) -> bool | None:
-        present = [hashed in prompt.parts["hash"] for hashed in self.instruction]
-        if not present or any(present) != all(present):
-            return None
-        return True if all(present) else None if has_summary or self.may_hide_summary else False
+        """Unknown if only a part of the instruction is there, or if a summary may have taken it in."""
+        present = {hashed in prompt.parts["hash"] for hashed in self.instruction}
+        if present == {True}:
+            return True
+        return False if present == {False} and not (has_summary or self.may_hide_summary) else None
 
     def shows_only_latest(self) -> bool:
         """Messages keep leaving the spans, but the context grows as if they had stayed."""
-        plain = [(edit.added, grown) for edit, grown in self.growths if not edit.removed]
-        added, grown = (sum(column) for column in zip((0, 0), *plain, strict=True))
+        added = sum(edit.added for edit, _ in self.growths if not edit.removed)
+        grown = sum(tokens for edit, tokens in self.growths if not edit.removed)
         rate = grown / added if added and grown > 0 else _USUAL_TOKENS_PER_BYTE
         stayed = [
-            grown > max(rate * (edit.added - edit.removed / 2), 0)
-            for edit, grown in self.growths
+            tokens > max(rate * (edit.added - edit.removed / 2), 0)
+            for edit, tokens in self.growths
             if edit.removed
             and edit.removed >= edit.added / 2
             and not edit.is_announced

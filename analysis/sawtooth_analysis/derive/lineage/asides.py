@@ -19,7 +19,9 @@ def without_asides(calls: list[Call]) -> list[Call]:
     """Set aside the calls that their model, text or size rules out as steps. A transcript says what each was for."""
     guessed = [call for call in calls if not call.from_transcript]
     for find in (_on_other_models, _with_other_instructions, _off_the_curve, _in_bursts, _at_the_ends):
-        for call in list(find(guessed)) if len(guessed) > 1 else ():
+        if len(guessed) < 2:
+            break
+        for call in find(guessed):
             call.role = "aside"
         guessed = [call for call in guessed if call.role is None]
     for before, call in pairwise(calls):
@@ -55,8 +57,8 @@ def _on_other_models(calls: list[Call]) -> list[Call]:
     [(main, _)] = tokens.most_common(1)
     found: list[Call] = []
     for earlier, run, later in zip([[], *runs], runs, [*runs[1:], []], strict=False):
-        follows_aside = bool(found) and found[-1] is earlier[-1]
-        if run[0].model != main and not follows_aside and _interrupts(earlier, run, later):
+        follows_found = bool(found) and found[-1] is earlier[-1]
+        if run[0].model != main and not follows_found and _interrupts(earlier, run, later):
             found += run
     # Where a model is mostly used on the side, its other calls fit the curve only by chance.
     on_side, in_all = (Counter(call.model for call in own) for own in (found, calls))
@@ -108,7 +110,7 @@ def _off_the_curve(calls: list[Call]) -> list[Call]:
 
 
 def _passed_over(stretch: list[Call]) -> Iterator[Call]:
-    """The calls whose size is not between those of the two ends. None, if the context shrank from end to end."""
+    """The calls whose size is not between those of the two ends, unless the context shrank from end to end."""
     before, after = stretch[0], stretch[-1]
     if has_shrunk(before.context, after.context):
         return
@@ -145,8 +147,12 @@ def _at_the_ends(calls: list[Call]) -> Iterator[Call]:
         is_title &= is_verdict or any(call.asks_tools for call in calls)
         if not (is_title or is_verdict):
             return
-        yield from [first] * is_title + [last] * is_verdict
-        calls = calls[is_title : len(calls) - is_verdict]
+        if is_title:
+            yield first
+            calls = calls[1:]
+        if is_verdict:
+            yield last
+            calls = calls[:-1]
 
 
 def _stretches(calls: list[Call]) -> Iterator[list[Call]]:

@@ -8,7 +8,7 @@ from bisect import bisect_left, insort
 
 from sawtooth_analysis.derive.content.edits import Prompt, earlier_histories
 from sawtooth_analysis.derive.lineage.loops import CANDIDATES, LONGEST_WAIT, Loops
-from sawtooth_analysis.derive.records import Call
+from sawtooth_analysis.derive.records import Call, Evidence
 from sawtooth_analysis.derive.sizes import (
     BLOCK_TOKENS,
     FALL,
@@ -25,7 +25,7 @@ class Forest:
     """The links among one lane's calls, each call known by its place in the list."""
 
     def __init__(self, calls: list[Call], marked: set[int], *, is_pool: bool) -> None:
-        self.calls = calls
+        self.calls, self.is_pool = calls, is_pool
         self.parents: list[int | None] = [None]
         self.children: dict[int, int] = {}  # the first call to extend each
         self.loops = Loops(calls, marked, is_pool=is_pool)
@@ -34,7 +34,7 @@ class Forest:
         self._by_size: list[tuple[int, int]] = []
         self._by_history: dict[int, int] = {}
         self._last_history = b""
-        self._by_response: dict[str | None, int | None] = {}
+        self._by_response: dict[str | None, int | None] = {}  # None for an id that several calls share
         if any(call.previous_response_id for call in calls):
             for at, call in enumerate(calls):
                 self._by_response[call.response_id] = None if call.response_id in self._by_response else at
@@ -43,36 +43,40 @@ class Forest:
             self._link(at)
 
     def _link(self, at: int) -> None:
-        call, last = self.calls[at], self.calls[at - 1]
-        recorded = self._recorded(at) if call.previous_response_id else None
-        shown = self._in_messages(at) if call.parts else None
-        is_mixed = at in self.loops.parents
-        just_grows = last.context <= call.context and not call.reads_beyond(last) and not is_mixed
-        parent: int | None
-        if recorded is not None:
-            parent, call.evidence = recorded, "parent"
-        elif shown is not None:
-            parent, call.evidence = shown, "content"
-        elif call.evidence or (just_grows and last.asks_tools):  # such evidence is from `turns`
-            parent = at - 1
-        elif (parent := self.loops.parents.get(at)) is None:
-            if not just_grows and (parent := self._in_cache(at)) is not None:
-                call.evidence = "cache"
-            elif not is_mixed and (parent := self._returns_to(at)) is None:
-                parent = self._follows_last(at)
+        parent, evidence = self._find_parent(at)
         self.parents.append(parent)
-        if parent is not None:
-            self.children.setdefault(parent, at)
-            if call.evidence in ("parent", "content", "cache"):
-                call.parent = self.calls[parent].at
-            while self._left and self._left[-1] >= parent:
-                self._left.pop()  # when a history goes on, whatever began while it waited is over
+        if parent is None:
+            return
+        self.children.setdefault(parent, at)
+        if evidence:
+            self.calls[at].parent, self.calls[at].evidence = self.calls[parent].at, evidence
+        while self._left and self._left[-1] >= parent:
+            self._left.pop()  # when a history goes on, whatever began while it waited is over
 
-    def _recorded(self, at: int) -> int | None:
-        parent = self._by_response.get(self.calls[at].previous_response_id)
-        return parent if parent is not None and parent < at else None
+    def _find_parent(self, at: int) -> tuple[int | None, Evidence | None]:
+        """The call that this one extends, and the evidence where there is more than sizes."""
+        call, last = self.calls[at], self.calls[at - 1]
+        shown = self._in_messages(at) if call.parts else None  # first, since this also indexes the messages
+        recorded = self._by_response.get(call.previous_response_id) if call.previous_response_id else None
+        if recorded is not None and recorded < at:
+            return recorded, "parent"
+        if shown is not None:
+            return shown, "content"
+        among_loops = at in self.loops.parents
+        just_grows = last.context <= call.context and not call.reads_beyond(last) and not among_loops
+        if call.evidence == "turn" or (just_grows and last.asks_tools):
+            return at - 1, None
+        if (tip := self.loops.parents.get(at)) is not None:
+            return tip, None
+        if not just_grows and (cached := self._in_cache(at)) is not None:
+            return cached, "cache"
+        if among_loops:
+            return None, None
+        left = self._returns_to(at)
+        return (self._follows_last(at) if left is None else left), None
 
     def _in_messages(self, at: int) -> int | None:
+        """The earlier prompt whose messages this one begins with."""
         prompt = Prompt(self.calls[at].parts or b"")
         last_history, self._last_history = self._last_history, prompt.packed_history
         found = None

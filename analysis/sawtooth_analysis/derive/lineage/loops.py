@@ -27,9 +27,10 @@ LONGEST_WAIT = 300  # calls, after which only firm evidence takes a history up a
 _LONGEST_WAIT_AFTER_ANSWER = 4
 _EXACT_TOKENS = 16
 _MOST_LOOPS_IN_TURN, _LONGEST_ROUND = 6, 10
-_BEAM, _HOPELESS = 4, 25  # how many guesses are kept for each number of loops, and how far behind the best
-# Costs are negative log-likelihoods, set by hand. That of a size is the logarithm of the range that it might have had.
-_NEW_LOOP, _NEXT_JOB = 8, 3  # the latter takes the place of a loop that has answered
+_BEAM = 4  # the guesses that are kept for each number of loops
+_HOPELESS = 25  # a guess that costs this much more than the best is dropped
+# Costs are negative log-likelihoods, set by hand. A size costs the logarithm of the range that it might have had.
+_NEW_LOOP, _NEXT_JOB = 8, 3  # a next job takes the place of a loop that has answered
 _CUT, _EARLY_CUT, _SLIGHT_DIP, _AFTER_ANSWER, _CACHE_MISS, _FIRM = 4, 6, 6, 4, 5, 6
 _SAME_LOOP, _OUT_OF_TURN = 0.5, 1.5
 
@@ -54,7 +55,7 @@ class Loops:
         # An answer is a reply that asks for no tool, where others do.
         shows_tools = any(call.asks_tools for call in calls)
         self._answers = {at for at, call in enumerate(calls) if shows_tools and not call.asks_tools}
-        self._errands = self._answers & self.overlapping  # such as a call in the background
+        self._errands = self._answers & self.overlapping  # calls in the background, such as for a title
         falls = self._falls()
         if calls[0].from_transcript or not (is_pool or self.overlapping or self._falls_often(falls)):
             return
@@ -80,8 +81,7 @@ class Loops:
         return [
             at
             for at, (call, after) in enumerate(pairwise(calls))
-            if after.context <= call.context
-            and _shrinks(call, after)
+            if _has_not_grown(call, after)
             and at + 1 not in self._marked
             and not self._ends_turn(at)
             and not (at > 1 and sums_passes(calls[at - 1], call, after) and not _is_firm(calls[at - 2], call))
@@ -104,7 +104,7 @@ class Loops:
             or any(_is_firm(calls[at], later) for later in calls[at + 2 : at + 4])
         ]
         are_close = any(later - earlier <= _LONGEST_ROUND for earlier, later in pairwise(clear))
-        return are_close and not all(_shrinks(*pair) or _is_firm(*pair) for pair in pairwise(calls))
+        return are_close and not all(_has_not_grown(*pair) or _is_firm(*pair) for pair in pairwise(calls))
 
     def _in_turn(self, parents: list[int | None], falls: int) -> set[int]:
         """The calls made while a loop waited for its turn, if the loops are real.
@@ -114,12 +114,13 @@ class Loops:
         calls, run_lengths = self._calls, Counter(call.run for call in self._calls)
         links = {tip: at for at, tip in enumerate(parents) if tip is not None and tip not in self._answers}
         waits = {tip: at for tip, at in links.items() if not self._errands.issuperset(range(tip + 1, at))}
-        odd = sum(_shrinks(calls[tip], calls[at]) for tip, at in links.items())
+        odd = sum(_has_not_grown(calls[tip], calls[at]) for tip, at in links.items())
         running = 0 if len(calls) - 1 in self._answers else _MOST_LOOPS_IN_TURN  # where the trace ends early
         odd += sum(at not in links and at not in self._answers for at in range(len(calls) - running))
         odd += sum(calls[tip].run != calls[at].run and run_lengths[calls[tip].run] > 1 for tip, at in waits.items())
-        are_real = self.beside - self._answers or odd <= falls / 3
-        return {at for tip, end in waits.items() for at in range(tip, end + 2) if are_real}
+        if odd > falls / 3 and self.beside <= self._answers:
+            return set()
+        return {at for tip, end in waits.items() for at in range(tip, end + 2)}
 
     def _search(self, most_loops: int) -> list[int | None]:
         """The likeliest parent of each call."""
@@ -140,7 +141,7 @@ class Loops:
         return parents[::-1]
 
     def _cost(self, tip: int, at: int) -> float:
-        """Of taking a call for the next in the loop of that `tip`."""
+        """The cost of linking the call to `tip`, the last call of a loop."""
         earlier, call = self._calls[tip], self._calls[at]
         growth = call.context - earlier.context
         if self.is_running(tip, at) or (tip in self._errands and growth > earlier.context):
@@ -201,7 +202,7 @@ def _next_beam(beam: list[_Guess], at: int, costs: dict[int, float], new_loop: f
     return list(kept.values())
 
 
-def _shrinks(earlier: Call, call: Call) -> bool:
+def _has_not_grown(earlier: Call, call: Call) -> bool:
     return call.context <= earlier.context * (1 if call.model == earlier.model else 1 - FALL_AT_NEW_MODEL)
 
 

@@ -15,7 +15,7 @@ from sawtooth_analysis.derive.sizes import (
 )
 
 _MIN_SUMMARY_TOKENS = 50
-_HABIT, _HABIT_SHARE = 3, 0.2  # of the gaps between steps
+_HABIT, _HABIT_SHARE = 3, 0.2  # clear summaries: how many, and their share of the gaps that may hold one
 
 
 def find_summarisers(thread: list[Call]) -> None:
@@ -53,11 +53,11 @@ def find_summarisers(thread: list[Call]) -> None:
 
 
 def _thinking_before(thread: list[Call], at: int) -> int:
-    """In the turn so far. Where thinking is not stated, it may be the whole reply."""
-    total = 0
-    while at and (call := thread[at := at - 1]).asks_tools:
-        total += call.reply if call.thinking is None else call.thinking
-    return total
+    """The thinking in the turn so far. Where it is not stated, it may be the whole reply."""
+    start = at
+    while start and thread[start - 1].asks_tools:
+        start -= 1
+    return sum(call.reply if call.thinking is None else call.thinking for call in thread[start:at])
 
 
 def settle(thread: list[Call]) -> None:
@@ -83,8 +83,9 @@ def _name_asides(thread: list[Call]) -> None:
     clear = sum(is_summary is True for _, is_summary in gaps)
     is_habit = clear >= max(_HABIT, _HABIT_SHARE * len(gaps))
     for writers, is_summary in gaps:
-        for call in writers if is_summary or (is_habit and is_summary is None) else ():
-            call.role = "summariser"
+        if is_summary or (is_habit and is_summary is None):
+            for call in writers:
+                call.role = "summariser"
 
 
 def may_summarise(call: Call) -> bool:
@@ -117,4 +118,5 @@ def _name_failed_summarisers(thread: list[Call]) -> None:
             precedes_summariser = call.role == "summariser"
         elif call.role is None:
             is_attempt = precedes_summariser and call.error_kind not in ("overflow", "rejected")
-            call.role = "summariser" if is_attempt or call.model in summarising else None
+            if is_attempt or call.model in summarising:
+                call.role = "summariser"

@@ -23,9 +23,9 @@ def slide_starts(steps: list[Call]) -> Iterator[Call]:
 
 def mark_slides(steps: list[Call]) -> None:
     """Give `evidence` to the steps after a cut that go on editing the history, and so miss the cache."""
-    for at in (at for at, step in enumerate(steps) if step.relation == "cut"):
-        pairs = ((steps[later - 1], steps[later]) for later in range(at + 1, len(steps)))
-        stretch = list(takewhile(lambda pair: pair[1].relation != "cut" and _is_edited(*pair), pairs))
+    cuts = [at for at, step in enumerate(steps) if step.relation == "cut"]
+    for start, end in pairwise([*cuts, len(steps)]):
+        stretch = list(takewhile(lambda pair: _is_edited(*pair), pairwise(steps[start:end])))
         if 5 * sum(step.context <= before.context for before, step in stretch) >= len(stretch):
             for _, step in stretch:
                 step.evidence = "slide"
@@ -41,16 +41,18 @@ def without_rolling_edits(cuts: list[Cut], steps: list[Call], readings: Mapping[
     if not _are_of_any_size(dips):
         return kept
     since = [(a, b) for a, b in pairs if b.step >= dips[0][1].step]
-    at_most_steps = 4 * len(dips) >= len(since)
-    at_most_turns = all(a.turn != b.turn for a, b in dips) and 2 * len(dips) >= sum(a.turn != b.turn for a, b in since)
-    if at_most_steps or at_most_turns:
-        # Such a window drops about what one turn added. A much deeper fall is a compaction of another sort.
-        most = 2 * max(b.context - a.context for a, b in pairs) if at_most_steps else None
-        for cut in kept:
-            is_deeper = most is not None and (cut.tokens_before or 0) - (cut.tokens_after or 0) > most
-            cut.rolling = cut.evidence in ("drop", "content") and cut.kind in ("unknown", "truncate") and not is_deeper
-    first = next((cut for cut in kept if cut.rolling), None)
-    return [cut for cut in kept if cut is first or not (at_most_steps and cut.rolling and cut.evidence == "drop")]
+    trims = [cut for cut in kept if cut.evidence in ("drop", "content") and cut.kind in ("unknown", "truncate")]
+    if 4 * len(dips) >= len(since):
+        # A window that slides at most steps drops about what one added. A much deeper fall is another compaction.
+        most = 2 * max(b.context - a.context for a, b in pairs)
+        for cut in trims:
+            cut.rolling = (cut.tokens_before or 0) - (cut.tokens_after or 0) <= most
+        first = next((cut for cut in trims if cut.rolling), None)
+        return [cut for cut in kept if cut is first or not (cut.rolling and cut.evidence == "drop")]
+    if all(a.turn != b.turn for a, b in dips) and 2 * len(dips) >= sum(a.turn != b.turn for a, b in since):
+        for cut in trims:  # the window slides at most turns
+            cut.rolling = True
+    return kept
 
 
 def are_unrelated(calls: list[Call]) -> bool:
@@ -82,6 +84,7 @@ def _are_of_any_size(dips: list[tuple[Call, Call]]) -> bool:
 
 
 def _rolls_on(last: Cut, cut: Cut, steps: list[Call], readings: Mapping[Call, Reading]) -> bool:
+    """The cut only continues the run of edits that the `last` one belongs to."""
     if cut.kind == "summary" or cut.after_step >= len(steps):
         return False
     # Where the messages show both steps, there is no need to guess.

@@ -38,6 +38,7 @@ def _lanes(calls: list[Call]) -> list[list[Call]]:
         return [calls]
 
     def rank(lane: list[Call]) -> tuple[bool, bool, bool, bool, int, str]:
+        """Prefer a lane with possible steps, at the top level, with tools, with several steps, and then the longest."""
         count = sum(call.role is None for call in lane)
         duration = max(call.end_ns for call in lane) - lane[0].start_ns
         return count > 0, not lane[0].branch, _uses_tools(lane), count > 1, duration, lane[0].lane
@@ -46,7 +47,7 @@ def _lanes(calls: list[Call]) -> list[list[Call]]:
     main_uses_tools, kept = _uses_tools(main), [main]
     for lane in others:
         is_brief = sum(call.role is None for call in lane) <= 1
-        # One that never uses a tool, beside one that does, is a helper such as a judge or a summariser.
+        # A lane without tools is a helper, such as a judge, if it is brief, or is top-level while the main uses tools.
         is_helper = not _uses_tools(lane) and (is_brief or (main_uses_tools and not lane[0].branch))
         if is_helper and not any(call.is_announced for call in lane):
             for call in lane:
@@ -64,11 +65,12 @@ def _divide(lane: list[Call], markers: list[Marker], *, is_pool: bool) -> list[l
     if not is_pool:
         sized = asides.without_asides(sized)
     threads: list[list[Call]] = []
+    # Unrelated prompts and dropped attachments would pass for loops. Each resulting thread is tested for them later.
     if len(sized) > 1 and (is_pool or not (are_unrelated(sized) or drops_attachments(sized))):
         link_forgetful_turns(sized)
         forest = Forest(sized, _marked(sized, lane, markers), is_pool=is_pool)
         if forest.parents.count(None) > 1 and not any(call.from_transcript for call in sized):
-            sized, *others = _own_thread_first(forest, _join_trees(forest, is_pool=is_pool), is_pool=is_pool)
+            sized, *others = _own_thread_first(forest, _join_trees(forest))
             own_uses_tools = _uses_tools(sized)
             for thread in others:
                 if is_pool or _uses_tools(thread) or not (own_uses_tools or _is_errand(thread)):
@@ -111,7 +113,7 @@ def _marked(sized: list[Call], lane: list[Call], markers: list[Marker]) -> set[i
     return {bisect_right(sized, time, key=attrgetter("end_ns")) for time in times}
 
 
-def _join_trees(forest: Forest, *, is_pool: bool) -> list[list[int]]:
+def _join_trees(forest: Forest) -> list[list[int]]:
     """A tree carries on the thread whose history ended where it begins. Any other tree is a thread of its own."""
     threads: list[list[int]] = []
     unfinished: list[list[int]] = []
@@ -120,9 +122,9 @@ def _join_trees(forest: Forest, *, is_pool: bool) -> list[list[int]]:
         if parent is not None:
             thread = thread_of[parent]
         else:
-            unfinished = sorted((t for t in unfinished if not _has_finished(forest, t[-1])), key=lambda t: t[-1])
-            unfinished = unfinished[-CANDIDATES:]
-            thread = [] if is_pool else _thread_ended_by(forest, at, unfinished)
+            unfinished = [other for other in unfinished if not _has_finished(forest, other[-1])]
+            unfinished = sorted(unfinished, key=itemgetter(-1))[-CANDIDATES:]
+            thread = [] if forest.is_pool else _thread_ended_by(forest, at, unfinished)
             if not thread:
                 threads.append(thread)
                 unfinished.append(thread)
@@ -131,17 +133,18 @@ def _join_trees(forest: Forest, *, is_pool: bool) -> list[list[int]]:
     return threads
 
 
-def _own_thread_first(forest: Forest, threads: list[list[int]], *, is_pool: bool) -> list[list[Call]]:
+def _own_thread_first(forest: Forest, threads: list[list[int]]) -> list[list[Call]]:
     """An agent begins before its sub-agents, though perhaps not before a single call on the side."""
     calls = forest.calls
     own = next((thread for thread in threads if len(thread) > 1 or calls[thread[0]].asks_tools), threads[0])
-    # Where it stops and just one other goes on, that is the same agent, and the times that overlap are wrong.
+    # If just one thread goes on after the agent's own has stopped, both are the same agent. Wrong times split them.
     later = [thread for thread in threads if thread[-1] > own[-1]]
-    if len(later) == 1 and later[0][0] > own[-1] and not is_pool and not _is_cut_off(calls, own, later[0][0]):
-        goes_on = calls[own[-1]].asks_tools or not _is_errand([calls[at] for at in later[0]])
-        if goes_on:
-            threads.remove(later[0])
-            own += later[0]
+    if len(later) == 1 and not forest.is_pool:
+        [other] = later
+        goes_on = calls[own[-1]].asks_tools or not _is_errand([calls[at] for at in other])
+        if goes_on and other[0] > own[-1] and not _is_cut_off(calls, own, other[0]):
+            threads.remove(other)
+            own += other
     return [[calls[at] for at in thread] for thread in sorted(threads, key=lambda thread: thread is not own)]
 
 

@@ -18,7 +18,7 @@ from sawtooth_analysis.derive.sizes import (
 )
 
 _HABIT = 3  # turns
-_BACK_FOR_EACH_KEPT = 3  # a long message from the user looks like results that were kept
+_BACK_FOR_EACH_KEPT = 3  # a few turns may seem to keep their results, since a long user message looks the same
 _FEW_STEPS = 3
 _MOST_ABOVE_OPENING = 1.3  # the jobs' requests differ in length
 
