@@ -133,6 +133,12 @@ def test_a_summariser_folded_into_the_next_step_puts_the_compaction_before_that_
     assert task(tables)["input_tokens"] == sum(GROWING) + spike + 25_000
 
 
+def test_a_read_of_just_the_opening_is_no_floor_though_the_first_step_has_no_usage():
+    spike = chat(74_000, read=60_000 + PREFIX, out=900)
+    tables = analyse(agent(chat(None), *cached(*GROWING), spike, *cached(11_000, 14_000, after=PREFIX)))
+    assert tables.compactions.select("tokens_before", "tokens_after").rows() == [(60_000, None)]
+
+
 def test_without_cache_counts_a_folded_summariser_takes_both_a_jump_and_a_long_reply():
     spikes = chat(74_000, out=900), chat(74_000), chat(64_000, out=900)
     tables = analyse(*(agent(*chats(*GROWING), spike, *chats(11_000, 14_000)) for spike in spikes))

@@ -8,12 +8,13 @@ Each answer depends on those before it, so this stage is plain Python, a task at
     threads     reads the threads off those links, and `roles` finds their summarisers
     spikes      sets aside the counts that are not one prompt's size
     relations   says how each step relates to the history before it
-    cuts        joins the signs of each compaction, and `rolling` those of a curve that dips all the time
+    cuts        joins the signs of each compaction, and `rolling` joins the dips of a window that slides
 """
 
 from bisect import bisect_right
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain, groupby
 from operator import attrgetter
 
@@ -22,16 +23,15 @@ import polars as pl
 from sawtooth_analysis.columns import attach
 from sawtooth_analysis.derive.content.reading import Reading, read_thread
 from sawtooth_analysis.derive.frames import as_frame, as_records, collect
-from sawtooth_analysis.derive.lineage.cuts import correct_by_neighbours, find_cuts
+from sawtooth_analysis.derive.lineage.cuts import Placed, correct_by_neighbours, find_cuts
 from sawtooth_analysis.derive.lineage.threads import cut_next, find_threads
 from sawtooth_analysis.derive.records import Call, Cut, Failure, Marker, Note
 
-# What each call gains. A step `extends_step` in the `relation` that the `evidence` shows, or else that its size does.
+# The columns that lineage adds to the calls, or corrects.
 _LINKS = (
     *("at", "thread", "role", "step", "after_step", "extends_step", "relation", "evidence", "summarises_for"),
     *("context", "error_kind", "is_set_aside", "is_beyond_window"),
 )
-_BY_END = attrgetter("end_ns")
 
 
 @dataclass(frozen=True)
@@ -45,49 +45,45 @@ class Lineage:
     readings: pl.DataFrame  # of `Reading`, for each step with captured messages
 
 
-@dataclass
-class _Found:
-    calls: list[Call] = field(default_factory=list)
-    cuts: list[Cut] = field(default_factory=list)
-    failures: list[Failure] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
-    readings: list[Reading] = field(default_factory=list)
-
-
 def find_lineage(calls: pl.DataFrame, markers: pl.DataFrame, usual: pl.DataFrame, stale_steps: int) -> Lineage:
     """`usual` is from `source.usual_sizes`."""
-    markers_of: dict[str, list[Marker]] = {}
-    renamed = markers.rename({"kind": "event", "compaction_kind": "kind", "error_preview": "error"})
-    for row in renamed.iter_rows(named=True):
-        markers_of.setdefault(row["task_id"], []).append(Marker("marker", **row))
-    found = _Found()
-    for task_id, own in groupby(as_records(_as_evidence(calls, usual), Call), attrgetter("task_id")):
-        _follow_task(list(own), markers_of.get(task_id, []), stale_steps, found)
-    links = as_frame(found.calls, Call, _LINKS).rename({"context": "context_tokens"})
+    linked: list[Call] = []
+    cuts: list[Cut] = []
+    failures: list[Failure] = []
+    notes: list[Note] = []
+    readings: list[Reading] = []
+    for thread, steps, placed in _threads(_as_evidence(calls, usual), markers):
+        correct_by_neighbours(thread)
+        seen = read_thread(steps, stale_steps)
+        own_cuts, own_failures = find_cuts(thread, steps, placed, seen)
+        linked += thread
+        cuts += own_cuts
+        failures += own_failures
+        notes += [Note(marker.task_id, thread[0].thread, gap) for gap, marker in placed if marker.event == "note"]
+        readings += seen.values()
+    links = as_frame(linked, Call, _LINKS).rename({"context": "context_tokens"})
     links = links.with_columns(pl.col("step", "context_tokens").replace(0, None))
     return Lineage(
         calls[links["at"]].with_columns(links),
-        as_frame(found.cuts, Cut),
-        as_frame(found.failures, Failure),
-        as_frame(found.notes, Note),
-        as_frame(found.readings, Reading),
+        as_frame(cuts, Cut),
+        as_frame(failures, Failure),
+        as_frame(notes, Note),
+        as_frame(readings, Reading),
     )
 
 
-def _follow_task(calls: list[Call], markers: list[Marker], stale_steps: int, found: _Found) -> None:
-    threads = find_threads(calls, markers)
-    numbered = list(map(_number, threads))
-    placed = _place(markers, numbered)
-    for thread, steps in zip(threads, numbered, strict=True):
-        name = thread[0].thread
-        correct_by_neighbours(thread)
-        readings = read_thread(steps, stale_steps)
-        cuts, failures = find_cuts(thread, steps, placed[name], readings)
-        found.calls += thread
-        found.cuts += cuts
-        found.failures += failures
-        found.notes += [Note(marker.task_id, name, gap) for gap, marker in placed[name] if marker.event == "note"]
-        found.readings += readings.values()
+def _threads(calls: pl.DataFrame, markers: pl.DataFrame) -> Iterator[tuple[list[Call], list[Call], Placed]]:
+    """Each thread's calls, steps and markers, a task at a time."""
+    markers_of = defaultdict(list)
+    renamed = markers.rename({"kind": "event", "compaction_kind": "kind", "error_preview": "error"})
+    for row in renamed.iter_rows(named=True):
+        markers_of[row["task_id"]].append(Marker("marker", **row))
+    for task_id, own in groupby(as_records(calls, Call), attrgetter("task_id")):
+        threads = find_threads(list(own), markers_of[task_id])
+        numbered = list(map(_number, threads))
+        placed = _place(markers_of[task_id], numbered)
+        for thread, steps in zip(threads, numbered, strict=True):
+            yield thread, steps, placed[thread[0].thread]
 
 
 def _number(thread: list[Call]) -> list[Call]:
@@ -104,10 +100,10 @@ def _number(thread: list[Call]) -> list[Call]:
     return steps
 
 
-def _place(markers: list[Marker], threads: list[list[Call]]) -> dict[str, list[tuple[int, Marker]]]:
+def _place(markers: list[Marker], threads: list[list[Call]]) -> dict[str, Placed]:
     """Each thread's markers, each with the number of the last step of its branch to have ended before it."""
     placed, in_branch = defaultdict(list), defaultdict(list)
-    in_order = sorted(chain(*threads), key=_BY_END) if markers else []
+    in_order = sorted(chain(*threads), key=attrgetter("end_ns")) if markers else []
     main = [step for step in in_order if step.thread == "main"]
     for step in in_order:
         in_branch[step.branch].append(step)
@@ -116,7 +112,7 @@ def _place(markers: list[Marker], threads: list[list[Call]]) -> dict[str, list[t
         if marker.event == "compaction":  # where loops take turns, the last step may be another loop's
             loops = (own for own in threads if own and own[0].branch == marker.branch)
             steps = cut_next(loops, marker.start_ns) or steps
-        if at := bisect_right(steps, marker.start_ns, key=_BY_END):
+        if at := bisect_right(steps, marker.start_ns, key=attrgetter("end_ns")):
             placed[steps[at - 1].thread].append((steps[at - 1].step, marker))
     return placed
 
@@ -125,7 +121,6 @@ def _as_evidence(calls: pl.DataFrame, usual: pl.DataFrame) -> pl.DataFrame:
     """The calls as `Call` has them, in order of task and time."""
     is_top, role = pl.col("branch") == "", pl.col("role")
     owner = (pl.col(name).fill_null("") for name in ("agent", "node", "conversation_id"))
-    trace = pl.col("trace_number")
     return collect(
         attach(calls, usual, ("service", "outer_agent", "model"), nulls_equal=True)
         .lazy()
@@ -141,8 +136,9 @@ def _as_evidence(calls: pl.DataFrame, usual: pl.DataFrame) -> pl.DataFrame:
             .then(role)
             .when("is_nested")
             .then(pl.lit("aside")),
-            trace=trace,
-            run=pl.coalesce("agent_row", pl.when(pl.col("parent_id").is_not_null()).then(-1 - trace)),
+            trace="trace_number",
+            # Without an agent's span, the trace is the run. Its number is negative, so that it is no agent's row.
+            run=pl.coalesce("agent_row", pl.when(pl.col("parent_id").is_not_null()).then(-1 - pl.col("trace_number"))),
             context=pl.col("context_tokens").fill_null(0),
             read=pl.col("cache_read_tokens").fill_null(0),
             reply=pl.col("output_tokens").fill_null(0),

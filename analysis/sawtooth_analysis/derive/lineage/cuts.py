@@ -17,51 +17,41 @@ from sawtooth_analysis.derive.sizes import BLOCK_TOKENS, FALL, cache_held
 _EVIDENCE = ("marker", "summariser", "content", "overflow", "drop")  # strongest first
 _DISCARDED = "The summary was discarded, and the history went on uncut."
 
-Gaps = dict[int, list[Sign]]  # by the number of the step before
+# A gap lies between two steps, and has the number of the step before it.
+Gaps = dict[int, list[Sign]]
+Placed = list[tuple[int, Marker]]  # each with its gap
 
 
 def find_cuts(
-    calls: list[Call], steps: list[Call], markers: list[tuple[int, Marker]], readings: Mapping[Call, Reading]
+    calls: list[Call], steps: list[Call], markers: Placed, readings: Mapping[Call, Reading]
 ) -> tuple[list[Cut], list[Failure]]:
-    """Also gives each step its `relation`. Each marker comes with the number of the step before it."""
-    attempts = _by_gap(_attempts(calls, markers))
-    failed = {gap: [sign for sign in signs if sign.failed] for gap, signs in attempts.items()}
-    claimed = {gap: signs for gap, signs in attempts.items() if _has_worked(signs)}
-    shown = _by_gap(_shown(calls, steps, readings))
-
-    def following(gaps: Iterable[int]) -> set[Call]:
-        """Where steps lack usage, a fall shows only at the next one that has it."""
-        return {sized[at] for gap in gaps if (at := bisect_right(sized, gap, key=attrgetter("step"))) < len(sized)}
-
+    """Also gives each step its `relation`."""
+    attempts, gaps = _by_gap(_attempts(calls, markers)), _by_gap(_shown(calls, steps, readings))
     sized = [step for step in steps if step.context]
-    if not (attempts or shown) and are_unrelated(sized):
+    if not (attempts or gaps) and are_unrelated(sized):
         for step in sized:
             step.relation, step.extends_step = "fresh", None
         return [], []
-    spikes = Spikes(sized, following([*claimed, *shown]), {s for s, seen in readings.items() if seen.edit_is_certain})
-    for step in (*spikes.inflated, *(spike for spike, _ in spikes.folded)):
-        step.context, step.is_set_aside = 0, True
-    for spike, after in spikes.folded:
-        after.parent = after.evidence = None  # if its cache read matched an earlier prompt, that was chance
-        # The next step read the true prompt back from the cache, if it read more than the opening.
-        floor = after.read if after.read > steps[0].opening + BLOCK_TOKENS else None
-        shown[spike.step - 1].append(Sign("drop", "summary", tokens_after=floor))
-    sized = [step for step in sized if step.context]
-    reset, interrupted = (following(gap for gap, m in markers if m.event == event) for event in ("reset", "interrupt"))
-    is_marking = any(sign.evidence == "marker" for signs in attempts.values() for sign in signs)
-    History(sized, following([*claimed, *shown]), reset, interrupted, readings, is_marking).relate()
-    for step in sized:
-        if step.relation == "cut":
-            step.relation = "grows"  # until its signs are placed below
-            if step.evidence == "drop":
-                shown[step.step - 1].append(Sign("drop"))
-    for step in slide_starts(sized):
-        shown[step.step - 1].append(Sign("drop"))
+    failed = {gap: [sign for sign in signs if sign.failed] for gap, signs in attempts.items()}
+    claimed = {gap: signs for gap, signs in attempts.items() if _has_worked(signs)}
 
-    gaps: Gaps = defaultdict(list, {gap: list(signs) for gap, signs in shown.items()})
+    for gap, sign in Spikes(sized, _following(sized, [*claimed, *gaps]), readings).set_aside():
+        gaps[gap].append(sign)
+    sized = [step for step in sized if step.context]
+    history = History(
+        sized,
+        told=_following(sized, [*claimed, *gaps]),
+        reset=_following(sized, (gap for gap, marker in markers if marker.event == "reset")),
+        interrupted=_following(sized, (gap for gap, marker in markers if marker.event == "interrupt")),
+        readings=readings,
+        is_marking=any(sign.evidence == "marker" for signs in attempts.values() for sign in signs),
+    )
+    for step in (*history.relate(), *slide_starts(sized)):
+        gaps[step.step - 1].append(Sign("drop"))
+
     for gap, signs in claimed.items():
         if _is_uncut(steps, gap, readings):
-            falls_next = any(sign.evidence in ("drop", "content") for sign in shown.get(gap + 1, ()))
+            falls_next = any(sign.evidence in ("drop", "content") for sign in gaps.get(gap + 1, ()))
             if falls_next and gap + 1 not in claimed:
                 gap += 1
             else:
@@ -81,7 +71,7 @@ def find_cuts(
 
 
 def correct_by_neighbours(calls: list[Call]) -> None:
-    """Correct what a call says of itself by the steps around it."""
+    """Use the steps on either side to tell why a request was refused, and to discard a count that is a sum."""
     before, refused = 0, []
     for call in calls:
         if call.error_kind == "rejected":
@@ -93,7 +83,9 @@ def correct_by_neighbours(calls: list[Call]) -> None:
             refused.pop().error_kind = "overflow" if call.context < (1 - FALL) * before else "rejected"
         # Some emitters add a server-side compaction to the input of its request, and do not say how much.
         is_inflated = call.compaction_kind == "summary" and not call.compacts_on_server and 0 < before <= call.context
-        before, call.context = call.context, 0 if is_inflated else call.context
+        before = call.context
+        if is_inflated:
+            call.context = 0
 
 
 def _by_gap(signs: Iterable[tuple[int, Sign]]) -> Gaps:
@@ -103,7 +95,12 @@ def _by_gap(signs: Iterable[tuple[int, Sign]]) -> Gaps:
     return gaps
 
 
-def _attempts(calls: list[Call], markers: list[tuple[int, Marker]]) -> Iterator[tuple[int, Sign]]:
+def _following(sized: list[Call], gaps: Iterable[int]) -> set[Call]:
+    """The first step after each gap whose context is known. Only there can a fall show."""
+    return {sized[at] for gap in gaps if (at := bisect_right(sized, gap, key=attrgetter("step"))) < len(sized)}
+
+
+def _attempts(calls: list[Call], markers: Placed) -> Iterator[tuple[int, Sign]]:
     """What the agent or its provider says that it did, which may have failed."""
     yield from ((gap, marker) for gap, marker in markers if marker.event == "compaction")
     was_flagged = False
@@ -165,7 +162,8 @@ def _cut(first: Call, steps: list[Call], gap: int, signs: list[Sign], readings: 
     def stated(field: str) -> int | None:
         return max((value for sign in signs if (value := getattr(sign, field)) is not None), default=None)
 
-    last, after = steps[gap - 1] if gap else None, steps[gap] if gap < len(steps) else None
+    last = steps[gap - 1] if gap else None
+    after = steps[gap] if gap < len(steps) else None
     signs = sorted(signs, key=lambda sign: (_EVIDENCE.index(sign.evidence), sign.kind != "summary", sign.start_ns))
     reading = readings.get(after) if after else None
     kinds = (*(sign.kind for sign in signs if sign.kind != "unknown"), reading.edit if reading else None)

@@ -1,7 +1,7 @@
-"""How each step relates to the history before it: it `grows`, is a `cut`, a `rewind` or `fresh`, or was `resumed`."""
+"""How each step relates to the history before it. A fall that nothing here explains is left for `cuts`."""
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
@@ -33,15 +33,13 @@ _Answer = tuple[Relation, Call | None]  # with the step that it extends
 
 @dataclass
 class History:
-    """One thread. `steps` are those whose context is known, and the sets hold the steps that follow such a thing."""
-
-    steps: list[Call]
-    told: Container[Call]  # a compaction that a marker, a summariser, an overflow or the messages show
-    reset: Container[Call]
-    interrupted: Container[Call]
+    steps: list[Call]  # those of one thread whose context is known
+    told: Container[Call]  # the steps after a compaction that a marker, a summariser, an overflow or the messages show
+    reset: Container[Call]  # the steps after a recorded reset
+    interrupted: Container[Call]  # the steps after a person's interrupt
     readings: Mapping[Call, Reading]
     is_marking: bool  # the agent records its compactions
-    _cut_from: int | None = None  # the size before the latest compaction
+    _cut_from: dict[Call, int] = field(default_factory=dict)  # for each step after a cut, the size before it
 
     @cached_property
     def _by_place(self) -> dict[int | None, Call]:
@@ -55,23 +53,28 @@ class History:
     def _drops_attachments(self) -> bool:
         return drops_attachments(self.steps)
 
-    def relate(self) -> None:
+    def relate(self) -> list[Call]:
+        """Give each step its `relation`, other than `cut`. The result is the steps whose fall nothing explains."""
+        drops = []
         for at, (before, step) in enumerate(pairwise(self.steps), 1):
-            if step.context >= before.context and step.parent in (None, before.at) and step not in self.told:
-                if step in self.reset:
-                    step.relation, step.extends_step = "fresh", None
+            if step in self.told:
+                self._cut_from[step] = before.context
+            elif step in self.reset:
+                step.relation, step.extends_step = "fresh", None
+            elif step.context >= before.context and step.parent in (None, before.at):
                 continue
-            step.relation, extended = self._answer(at, before, step)
-            if extended is not before:
-                step.extends_step = extended.step if extended else None
-            if step.relation == "cut":
-                self._cut_from = before.context
+            elif answer := self._explain(at, before, step):
+                step.relation, extended = answer
+                if extended is not before:
+                    step.extends_step = extended.step if extended else None
+            else:
+                self._cut_from[step], step.evidence = before.context, "drop"
+                drops.append(step)
+        return drops
 
-    def _answer(self, at: int, before: Call, step: Call) -> _Answer:
-        """The evidence, strongest first."""
-        if step in self.told:
-            return "cut", before
-        if step in self.reset or step.evidence == "job":
+    def _explain(self, at: int, before: Call, step: Call) -> _Answer | None:
+        """Why the step does not simply add to the one before, if anything but a cut explains it. Strongest first."""
+        if step.evidence == "job":
             return "fresh", None
         linked, reading = self._by_place.get(step.parent), self.readings.get(step)
         if linked not in (None, before) and step.evidence in ("parent", "content"):
@@ -79,20 +82,16 @@ class History:
         thinking = self._dropped_thinking(at) if step.turn != before.turn else 0
         if 0 < before.context - step.context <= thinking:
             return "grows", before
-        is_intact = reading is not None and reading.is_intact
-        is_known_to_follow = is_intact or (linked is before and step.evidence == "parent")
+        is_known_to_follow = (reading and reading.is_intact) or (linked is before and step.evidence == "parent")
         if linked and not is_known_to_follow and step.evidence in ("cache", "turn"):
             return "grows" if linked is before else "rewind", linked
-        if not self._is_unexplained(at, thinking):
+        if not self._is_real_fall(at, thinking):
             return "grows", before
         if not is_known_to_follow and (answer := self._starts_again(at)):
             return answer
         if step in self._trimmed:
             return "grows", before
-        if self._is_resumed(before, step):
-            return "resumed", before
-        step.evidence = "drop"
-        return "cut", before
+        return ("resumed", before) if self._is_resumed(before, step) else None
 
     def _turn_before(self, at: int) -> list[Call]:
         start = at - 1
@@ -109,7 +108,7 @@ class History:
         last = turn[-1].context
         return min(thinking, max(last - min(step.context for step in turn), int(0.3 * last)))
 
-    def _is_unexplained(self, at: int, thinking: int) -> bool:
+    def _is_real_fall(self, at: int, thinking: int) -> bool:
         """The fall is more than dropped thinking, a shorter system prompt or another tokeniser account for."""
         before, step = self.steps[at - 1 : at + 1]
         fall, reading = before.context - step.context - thinking, self.readings.get(step)
@@ -142,14 +141,15 @@ class History:
         """A fresh start, or a rewind that no cache read shows. A fall from where compactions begin is neither."""
         before, step = self.steps[at - 1 : at + 1]
         new_run = step.run != before.run and step.trace == before.trace
-        is_at_peak = any(is_about(before.context, peak) for peak in (step.usual_peak, self._cut_from))
+        latest_peak = next(reversed(self._cut_from.values()), None)
+        is_at_peak = is_about(before.context, step.usual_peak) or is_about(before.context, latest_peak)
         if is_at_peak or not (new_run or step.turn != before.turn):
             return None
         opening = self.steps[0].opening
         is_opening = any(
             size and abs(step.context - size) <= min(TINY_TOKENS, 0.05 * size) for size in (opening, step.usual_opening)
         )
-        # It may also go back to before the first step that was traced.
+        # A prompt that came almost whole from the cache goes back to before the first step that was traced.
         is_all_read = reads_history(step.read, opening) and step.context - step.read <= MESSAGE_TOKENS
         if is_opening or is_all_read or (new_run and step.context <= 1.05 * opening):
             return "fresh", None
@@ -163,7 +163,7 @@ class History:
             before, first = self.steps[place - 1], self.steps[place]
             if first.turn != before.turn:
                 slack = min(TINY_TOKENS, (later - first.context) / 40)
-                if abs(first.context - size) <= slack and first.relation == "grows":
+                if abs(first.context - size) <= slack and first.relation == "grows" and first not in self._cut_from:
                     return before
                 later = first.context
         return None
