@@ -144,3 +144,11 @@ def test_tree_walks_agree_with_walking_one_parent_at_a_time():
     assert tree.above(pl.Series(wanted)).to_list() == [
         next((above for above in ancestors(row) if wanted[above]), None) for row in range(500)
     ]
+
+
+def test_a_marker_holds_the_thread_together_though_a_tool_made_the_first_call():
+    screen = tool("screen", None, chat(300, finish="stop"))
+    marker = node("compact", {"sawtooth.compaction.kind": "summary"})
+    after = chat(5_000), chat(7_000, finish="stop"), chat(21_000)
+    tables = analyse(agent(screen, *chats(4_000, 12_000, 20_000), marker, *after))
+    assert curves(tables) == {"main": [4_000, 12_000, 20_000, 5_000, 7_000, 21_000]}

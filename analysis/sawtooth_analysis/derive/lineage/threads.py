@@ -108,8 +108,9 @@ def _move_summarisers(lane: list[Call], own: list[Call], others: list[list[Call]
 
 def _marked(sized: list[Call], lane: list[Call], markers: list[Marker]) -> set[int]:
     """The places of the calls that come first after a compaction's marker or what may be a summariser."""
+    branch = sized[0].branch  # the lane may begin with a helper's call, from another branch
     times = [call.start_ns for call in lane if call.role == "summariser" or roles.may_summarise(call)]
-    times += [marker.start_ns for marker in markers if marker.event == "compaction" and marker.branch == lane[0].branch]
+    times += [marker.start_ns for marker in markers if marker.event == "compaction" and marker.branch == branch]
     return {bisect_right(sized, time, key=attrgetter("end_ns")) for time in times}
 
 
