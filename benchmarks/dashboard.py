@@ -27,10 +27,8 @@ import psutil
 from playwright.sync_api import Page, sync_playwright
 
 from sawtooth_analysis.loading import cache, source
-from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
-from sawtooth_samples import write_demo
-from sawtooth_samples.demo import TOO_HIGH
+from sawtooth_samples.demo import TOO_HIGH, store_demo
 
 _ROUNDS = 5
 # What stands at the foot of each page, and how many charts it has.
@@ -56,13 +54,11 @@ _COPY = """
 
 def fill(folder: Path, spans: int) -> None:
     """The demo, then copies of its rows under new ids, ten minutes apart. The simulator would take far longer."""
-    with Store(folder) as store, TemporaryDirectory() as scratch:
-        with Loader(store) as loader:
-            for path in write_demo(Path(scratch), datetime.now(UTC)):
-                loader.read_path(path)
+    with Store(folder) as store:
+        store_demo(store, datetime.now(UTC))
         with store.connect() as connection:
-            connection.execute("CREATE TEMP TABLE originals AS FROM spans")
-            for copy in range(1, math.ceil(spans / loader.new_spans)):
+            [(originals,)] = connection.execute("CREATE TEMP TABLE originals AS FROM spans").fetchall()
+            for copy in range(1, math.ceil(spans / originals)):
                 connection.execute(_COPY, {"copy": str(copy)})
 
 

@@ -17,6 +17,7 @@ from sawtooth_dashboard import app
 from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.load import Loader
 from sawtooth_samples import EXACT, Agent, run, write
+from sawtooth_samples.storing import store_runs
 
 START = datetime(2026, 3, 2, tzinfo=UTC)
 LATE = Agent("late", steps=45, steps_spread=0.2, growth_tokens=6_000, trigger_tokens=188_000, subagent_rate=0.05)
@@ -35,10 +36,15 @@ def without(name):
     return lambda text: text.replace(name, "other")
 
 
-def add(store, agent, tasks, **how):
+def add(store, agent, tasks, *, seed=1, start=START, **how):
+    store_runs(store, [(agent, run(agent, tasks=tasks, seed=seed, start=start, days=4))], **how)
+    return store
+
+
+def add_edited(store, agent, tasks, edit):
     store.folder.mkdir(exist_ok=True)
     with Loader(store) as loader:
-        loader.read_path(trace_file(store.folder, agent, tasks, **how))
+        loader.read_path(trace_file(store.folder, agent, tasks, edit=edit))
     return store
 
 

@@ -5,7 +5,7 @@ import json
 import tempfile
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import sawtooth_samples
@@ -22,7 +22,7 @@ from sawtooth_ingest.span import Span
 from sawtooth_ingest.store import Store
 from sawtooth_reports import wording
 from sawtooth_reports.outline import outline
-from sawtooth_samples.tracing import Recorder
+from sawtooth_samples.storing import spans_of
 
 START = datetime(2026, 6, 1, tzinfo=UTC)
 NOW = datetime(2026, 9, 1, tzinfo=UTC)
@@ -180,23 +180,11 @@ def simulate(*agents, tasks=30, seed=1, evidence="marker"):
     """The tables of simulated agents that run one after the other, for a week each."""
     spans = []
     for week, settings in enumerate(agents):
-        start, recorder = START.replace(day=1 + 7 * week), Recorder(settings, evidence)
-        for ran in sawtooth_samples.run(settings, tasks=tasks, seed=seed + week, start=start, days=6):
-            recorded = recorder.record(ran)
-            spans += map(partial(_as_decoded, dict(recorded[0].resource.attributes)), recorded)
+        ran = sawtooth_samples.run(
+            settings, tasks=tasks, seed=seed + week, start=START.replace(day=1 + 7 * week), days=6
+        )
+        spans += spans_of(settings, ran, evidence)
     return analyse(spans)
-
-
-def _as_decoded(resource, span):
-    """The SDK's span. Writing and reading a file is slow, and other tests go that way."""
-    ids = f"{span.context.trace_id:032x}", f"{span.context.span_id:016x}", span.parent and f"{span.parent.span_id:016x}"
-    attributes = {key: list(value) if type(value) is tuple else value for key, value in span.attributes.items()}
-    return Span(
-        *(*ids, span.name, span.start_time, span.end_time, attributes, resource),
-        scope=span.instrumentation_scope.name,
-        failed=not span.status.is_ok,
-        status_message=span.status.description or "",
-    )
 
 
 def report(tables, selection=None, **options):

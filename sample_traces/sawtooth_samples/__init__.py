@@ -1,7 +1,6 @@
 """A simulated agent, traced with the OpenTelemetry SDK."""
 
 from sawtooth_samples.agent import CODING, EXACT, Agent
-from sawtooth_samples.demo import write_demo
 from sawtooth_samples.loop import run
 from sawtooth_samples.otlp import write, write_runs
 from sawtooth_samples.tactics import Tactics
@@ -21,6 +20,5 @@ __all__ = [
     "ToolCall",
     "run",
     "write",
-    "write_demo",
     "write_runs",
 ]

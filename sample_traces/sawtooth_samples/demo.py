@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from pathlib import Path
 
+from sawtooth_ingest.store import Store
 from sawtooth_samples.agent import Agent
 from sawtooth_samples.loop import run
-from sawtooth_samples.otlp import write
+from sawtooth_samples.storing import store_runs
 from sawtooth_samples.task import Task
 
 HEALTHY = Agent(
@@ -75,12 +75,6 @@ PERIODS = (
 )
 
 
-def write_demo(folder: Path, end: datetime) -> list[Path]:
-    """Write a file for each agent and version. Only times and ids depend on `end`."""
-    folder.mkdir(parents=True, exist_ok=True)
-    paths = []
-    for period in PERIODS:
-        path = folder / f"{period.agent.name}-{period.agent.version}.binpb.gz"
-        write(path, period.agent, period.run(end))
-        paths.append(path)
-    return paths
+def store_demo(store: Store, end: datetime) -> None:
+    """Only times and ids depend on `end`."""
+    store_runs(store, ((period.agent, period.run(end)) for period in PERIODS))

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from shutil import copyfile
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
@@ -19,9 +18,9 @@ from sawtooth_analysis.advice import success
 from sawtooth_analysis.advice.comparison import metrics
 from sawtooth_analysis.options import Options, Tokens, parse_tokens
 from sawtooth_ingest.errors import InputError
-from sawtooth_ingest.load import Loader
 from sawtooth_ingest.store import Store
 from sawtooth_samples import Agent, Tactics, Task, run, write_runs
+from sawtooth_samples.storing import store_runs
 from sawtooth_samples.tactics import ASSUMPTIONS
 
 MAX_POLICIES = 10
@@ -121,15 +120,10 @@ def _comparable(measures: list[_Measure]) -> list[_Measure]:
 
 
 def _analyse(runs: list[tuple[Agent, list[Task]]], options: Options, output: Path | None) -> tables.Tables:
-    with TemporaryDirectory() as traces, TemporaryDirectory() as folder, Store(Path(folder)) as store:
-        path = Path(traces, output.name if output else "traces.binpb")  # the name decides the format
-        write_runs(path, runs, evidence="instrumented")
-        if output:
-            copyfile(path, output)
-        with Loader(store) as loader:
-            loaded = loader.read_path(path)
-        if not loaded.complete:
-            raise InputError("\n".join(loaded.messages()))
+    if output:
+        write_runs(output, runs, evidence="instrumented")
+    with TemporaryDirectory() as folder, Store(Path(folder)) as store:
+        store_runs(store, runs, evidence="instrumented")
         return loading.load(store, options)
 
 

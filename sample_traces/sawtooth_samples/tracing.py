@@ -23,6 +23,7 @@ from sawtooth_samples.task import Call, Compaction, Event, Note, Rejection, Task
 # or only the drop in context. "instrumented" adds to the marker all that `sawtooth.instrument` would say.
 Evidence = Literal["instrumented", "marker", "summariser", "drop"]
 
+SCOPE = "sawtooth_samples"
 _CHARS_PER_TOKEN = 4
 # Any limit left out would be read from the environment.
 _NO_LIMITS = SpanLimits(*[SpanLimits.UNSET] * 8)
@@ -35,11 +36,12 @@ class Recorder(IdGenerator, SpanProcessor):
         self._agent = agent
         self._provider = PROVIDERS[agent.provider]
         self._evidence = evidence
+        self.resource = Resource(
+            {"service.name": agent.name, "service.version": agent.version, "sawtooth.simulated": True}
+        )
         tracing = TracerProvider(
             sampler=ALWAYS_ON,
-            resource=Resource(
-                {"service.name": agent.name, "service.version": agent.version, "sawtooth.simulated": True}
-            ),
+            resource=self.resource,
             shutdown_on_exit=False,
             id_generator=self,
             span_limits=_NO_LIMITS,
@@ -47,7 +49,7 @@ class Recorder(IdGenerator, SpanProcessor):
         )
         tracing._disabled = False  # no argument overrides OTEL_SDK_DISABLED
         tracing.add_span_processor(self)
-        self._tracer = tracing.get_tracer("sawtooth_samples")
+        self._tracer = tracing.get_tracer(SCOPE)
 
     def record(self, task: Task) -> list[ReadableSpan]:
         """The task's spans in the order in which they end, so the root comes last."""

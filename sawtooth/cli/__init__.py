@@ -57,6 +57,7 @@ def _sawtooth(
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our matrices are tiny, and idle threads spin
+    gc.set_threshold(20_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # spares the exit a search of every library for garbage, which takes 0.1 s
     try:
         app(prog_name="sawtooth")

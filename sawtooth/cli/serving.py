@@ -16,7 +16,7 @@ from typing import Annotated
 
 import typer
 
-from sawtooth.cli.loading import load_files, look_locally
+from sawtooth.cli.loading import look_locally
 from sawtooth.cli.output import warn
 from sawtooth.cli.shared import Local, SettingFlags, takes
 from sawtooth.settings import Settings
@@ -80,22 +80,21 @@ def demo(
     browser: Annotated[bool, typer.Option(help="Open the dashboard in a browser, if there is one.")] = True,
 ) -> None:
     """Open the dashboard on simulated agents. Your own store and settings are left alone."""
-    with _until_stopped(), TemporaryDirectory(prefix="sawtooth-demo-") as name:
+    with _until_stopped(), TemporaryDirectory(prefix="sawtooth-demo-") as folder:
         warn("Simulating four weeks of three agents...")
         from sawtooth import server
         from sawtooth_ingest.store import Store
-        from sawtooth_samples import write_demo
+        from sawtooth_samples.demo import store_demo
 
         listener = server.listen("127.0.0.1", port)
-        folder, settings = Path(name), Settings()
-        load_files(write_demo(folder / "traces", datetime.now(UTC)), folder, settings)
-        warn(f"Dashboard: {listener.url}")
-        warn(f"In another terminal, try: sawtooth report --store {folder}")
-        warn("Press Ctrl-C to stop. That deletes the demo's store, with anything that you add to it.")
-        if browser and _has_desktop():
-            threading.Thread(target=webbrowser.open, args=[listener.url], daemon=True).start()
-        with Store(folder) as store:
-            server.run(listener, store, settings)
+        with Store(Path(folder)) as store:
+            store_demo(store, datetime.now(UTC))
+            warn(f"Dashboard: {listener.url}")
+            warn(f"In another terminal, try: sawtooth report --store {folder}")
+            warn("Press Ctrl-C to stop. That deletes the demo's store, with anything that you add to it.")
+            if browser and _has_desktop():
+                threading.Thread(target=webbrowser.open, args=[listener.url], daemon=True).start()
+            server.run(listener, store, Settings())
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from browsing import (
     START,
     STEADY,
     add,
+    add_edited,
     add_sessions,
     context_of,
     markup,
@@ -38,7 +39,7 @@ from sawtooth_reports import wording
 from sawtooth_reports.archive import JobState, Run, file_name
 from sawtooth_reports.outline import outline
 from sawtooth_reports.words import dollars, percent, tokens
-from sawtooth_samples import write_demo
+from sawtooth_samples.demo import store_demo
 from transcribing import Claude
 
 pytestmark = pytest.mark.slow
@@ -86,10 +87,8 @@ def test_the_overview_leads_with_the_worst_agent_and_its_evidence_has_all_of_the
     assert all(line in said for section in sections for line in section.lines if not line.startswith("Tasks to"))
 
 
-def test_the_demo_has_one_agent_too_high_one_too_low_with_rework_and_one_healthy(store, tmp_path):
-    with Loader(store) as loader:
-        for path in write_demo(tmp_path / "demo", START):
-            loader.read_path(path)
+def test_the_demo_has_one_agent_too_high_one_too_low_with_rework_and_one_healthy(store):
+    store_demo(store, START)
     said = text(visit(app.build(context_of(store))))
     assert re.search(r"That would have saved \$[\d,]+ of \$[\d,]+", said)
     tabs = r"simulated-catalog-agent Compact at 90k simulated-research-agent Compact at \d+k simulated-support-agent Keep 40k"
@@ -328,7 +327,7 @@ THIN_DATA = {
 @pytest.mark.parametrize("case", THIN_DATA)
 def test_every_page_works_on_thin_data_and_one_says_what_is_missing(store, case):
     agent, tasks, edit, telling, explanation = THIN_DATA[case]
-    main = app.build(context_of(add(store, agent, tasks, edit=edit)))
+    main = app.build(context_of(add_edited(store, agent, tasks, edit)))
     pages = {page: text(visit(main, page)) for page in app.MENU}
     pages["task"] = text(visit(main, "tasks", task=loading.load(store, Options()).tasks["task_id"][0]))
     assert explanation in pages[telling]

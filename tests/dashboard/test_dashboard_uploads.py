@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from browsing import STEADY, add, context_of, finished, text, trace_file, visit, without
+from browsing import STEADY, add, add_edited, context_of, finished, text, trace_file, visit, without
 from sawtooth_analysis import loading
 from sawtooth_analysis.options import Options
 from sawtooth_dashboard import app
@@ -49,7 +49,7 @@ def test_an_uploaded_archive_gets_a_result_for_each_member(store, tmp_path):
 
 
 def test_outcomes_under_another_column_load_once_it_is_named(store):
-    add(store, STEADY, 2, edit=without("task.success"))
+    add_edited(store, STEADY, 2, without("task.success"))
     task_id = loading.load(store, Options()).tasks["task_id"][0]
     visitor = visit(app.build(context_of(store)), "data")
     visitor.file_uploader[1].set_value(("marks.csv", f"task_id,won\n{task_id},true\n".encode(), "text/csv"))

@@ -7,8 +7,10 @@ from statistics import mean
 import pytest
 from genai_prices import Usage, calc_price
 
-from sawtooth_samples import Rejection, demo, write_demo
-from simulating import START, protobuf_spans, total
+from sawtooth_ingest.store import Store
+from sawtooth_samples import Rejection, demo
+from simulating import START, total
+from storing import query
 
 
 def bill(agent, tasks):
@@ -50,8 +52,8 @@ def test_the_demo_fills_four_weeks_up_to_its_end():
     assert 0 < START.timestamp() - max(thread.end_ns for thread in threads) / 1e9 < 86_400
 
 
-def test_the_demo_writes_a_file_for_each_agent_and_version(tmp_path, monkeypatch):
+def test_the_demo_has_the_tasks_of_each_agent_and_version(tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "PERIODS", [replace(period, tasks=2) for period in demo.PERIODS])
-    paths = write_demo(tmp_path / "demo", START)
-    assert len(set(paths)) == 4
-    assert [len({span.trace_id for span in protobuf_spans(path)}) for path in paths] == [2, 2, 2, 2]
+    with Store(tmp_path) as store:
+        demo.store_demo(store, START)
+        assert query(store, "SELECT count(DISTINCT trace_id) FROM spans GROUP BY service, version") == [(2,)] * 4

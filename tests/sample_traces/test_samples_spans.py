@@ -11,9 +11,12 @@ import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 
-from sawtooth_samples import EXACT, write
+import sawtooth
+from sawtooth_ingest.store import Store
+from sawtooth_samples import EXACT, storing, write
 from sawtooth_samples.__main__ import write_samples
 from simulating import EVENTFUL, exact_task, protobuf_spans, tasks_of, total
+from storing import query
 
 FILES = Path(__file__).parents[2] / "sample_traces" / "files"
 
@@ -128,3 +131,16 @@ def test_the_sample_files_are_what_the_code_makes(tmp_path):
     made, kept = contents(tmp_path), contents(FILES)
     stale = [name for name in made | kept if made.get(name) != kept.get(name)]
     assert not stale, "Run python -m sawtooth_samples"
+
+
+@pytest.mark.parametrize("evidence", ["instrumented", "drop"])
+def test_tasks_stored_directly_give_the_rows_of_their_file(tmp_path, monkeypatch, evidence):
+    monkeypatch.setattr(storing, "_BATCH_SPANS", 300)
+    tasks = tasks_of(EVENTFUL)
+    write(tmp_path / "spans.binpb", EVENTFUL, tasks, evidence=evidence)
+    sawtooth.ingest(tmp_path / "spans.binpb", store=tmp_path / "loaded")
+    with Store(tmp_path / "direct") as direct, Store(tmp_path / "loaded") as loaded:
+        storing.store_runs(direct, [(EVENTFUL, tasks)], evidence=evidence)
+        rows = query(direct, "FROM spans ORDER BY span_id")
+        assert rows == query(loaded, "FROM spans ORDER BY span_id")
+    assert len(rows) > 300
