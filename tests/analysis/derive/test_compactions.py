@@ -120,6 +120,17 @@ def test_a_drop_behind_steps_without_usage_is_placed_before_the_first_small_one(
     assert cuts(analyse(agent(*chats(50_000, None, None, 9_000)))) == [(3, "unknown", "drop")]
 
 
+def test_a_refusal_places_the_compaction_though_the_retry_has_no_usage():
+    tables = analyse(agent(*chats(4_000, 80_000), refused(TOO_LONG), *chats(None, 9_000)))
+    assert cuts(tables) == [(2, "unknown", "overflow")]
+    assert tables.compactions["tokens_before"].to_list() == [80_000]
+
+
+def test_a_compaction_before_the_first_step_counts_with_or_without_its_summariser():
+    tables = analyse(*(agent(marker(*within), *chats(9_000, 11_000)) for within in ((), [summariser(90_000)])))
+    assert cuts(tables) == [(0, "summary", "marker")] * 2
+
+
 @pytest.mark.parametrize("read", [3_000, None])
 def test_a_run_of_small_edits_is_one_compaction(read):
     plateau = chats(40_000, 41_000, 33_000, 34_000, 35_000, 28_000, read=read)

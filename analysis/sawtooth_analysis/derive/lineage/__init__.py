@@ -114,6 +114,8 @@ def _place(markers: list[Marker], threads: list[list[Call]]) -> dict[str, Placed
             steps = cut_next(loops, marker.start_ns) or steps
         if at := bisect_right(steps, marker.start_ns, key=attrgetter("end_ns")):
             placed[steps[at - 1].thread].append((steps[at - 1].step, marker))
+        elif steps and marker.event == "compaction":
+            placed[steps[0].thread].append((0, marker))
     return placed
 
 
