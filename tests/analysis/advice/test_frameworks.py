@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from building import agent, analyse, chat, report, sawing, trace
+from building import agent, analyse, chat, node, report, sawing, trace
 from sawtooth_analysis.advice.policy.frameworks import FRAMEWORKS, find_framework
 from sawtooth_analysis.advice.policy.window import find_limits
 from sawtooth_analysis.advice.setting import can_be_set, setting_for
@@ -116,6 +116,16 @@ def test_a_line_is_one_argument_and_the_whole_object_is_for_agents_without_one(s
 def test_an_agent_that_compacts_is_not_offered_a_new_object():
     tables = compacting("coder", "claude-sonnet-4-5", 150_000, "opentelemetry.instrumentation.langchain")
     assert setting_for(*facts(tables), 90_000).where == "in the agent's SummarizationMiddleware(...)"
+
+
+@pytest.mark.parametrize(
+    "scope", ["opentelemetry.instrumentation.langchain", "openinference.instrumentation.google_adk"]
+)
+@pytest.mark.parametrize(("kind", "has_line"), [("summary", True), ("truncate", False)])
+def test_an_agent_that_only_truncates_is_not_sent_to_a_summariser(scope, kind, has_line):
+    cut = node("compact", {"sawtooth.compaction.kind": kind})
+    tables = analyse(trace(agent(chat(150_000), cut, chat(20_000)), scope=scope))
+    assert (setting_for(*facts(tables), 90_000).line is not None) == has_line
 
 
 def test_an_agent_framework_agent_that_summarises_is_not_told_to_truncate():

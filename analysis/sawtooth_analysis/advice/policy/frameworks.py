@@ -53,7 +53,8 @@ class Framework:
         return "{model" in self.line
 
 
-# The first that fits is taken, so a compaction by the provider comes before the library around it.
+# The first that fits is taken, so a compaction by the provider comes before the library around it. An agent that only
+# truncates does not have the object that summarises, and gets no line for it.
 FRAMEWORKS = (
     Framework(
         name="Claude Code",
@@ -183,7 +184,7 @@ FRAMEWORKS = (
     Framework(
         name="Google ADK",
         checked_on="2.17.1",
-        sign=r"google[-_]adk",
+        sign=r"google[-_]adk(?!.*only_truncate)",
         line="token_threshold={tokens:_}",
         where="in the App's EventsCompactionConfig(...), which must also have an event_retention_size",
         if_absent="events_compaction_config=EventsCompactionConfig({line}, event_retention_size=4) to the App",
@@ -217,7 +218,7 @@ FRAMEWORKS = (
     Framework(
         name="LangChain",
         checked_on="1.7.1",
-        sign=r"langchain|langsmith",
+        sign=r"(langchain|langsmith)(?!.*only_truncate)",
         line='trigger=("tokens", {tokens:_})',
         where="in the agent's SummarizationMiddleware(...)",
         if_absent="SummarizationMiddleware(model, {line}) to its middleware",
@@ -232,7 +233,7 @@ def find_framework(agent: str, tables: Tables) -> Framework | None:
         # An agent's name is the user's choice, so it counts only when it is a coding agent's own.
         agent if agent in ("claude-code", "codex", "gemini-cli", "pi", "openclaw") else None,
         "on_server" if compactions["on_server"].any() else None,
-        "only_clear" if len(compactions) and (compactions["kind"] == "clear").all() else None,
+        f"only_{compactions['kind'][0]}" if compactions["kind"].n_unique() == 1 else None,
         "summarises" if (compactions["kind"] == "summary").any() else None,
     ]
     text = " ".join(filter(None, signs))
