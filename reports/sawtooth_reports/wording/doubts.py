@@ -82,8 +82,8 @@ def _sentences(found: Disputed) -> str:
             alias, _, model = (found.name or "").partition(" as ")
             if not model:
                 return (
-                    f"The price list has no rates of the {alias} tier for the dates of {calls}. The {dollars(ours)}"
-                    " for that work assumes that the tier cost the same multiple of the standard rates as it does now."
+                    f"The cost of {calls} on the {alias} tier, {dollars(ours)}, is an estimate. The price list has only"
+                    " later rates for that tier, so their ratio to the standard rates was used."
                 )
             return (
                 f"{calls} to {alias}, which has no price of its own, are priced as {model}, which OpenAI says serves"

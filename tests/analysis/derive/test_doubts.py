@@ -174,7 +174,7 @@ def said(tables, name):
         ("hour", "cost_usd", [0.6], ""),
         ("dearer", "cost_usd", [0.3], "is $0.90, but their counts at list prices come to $0.30"),
         ("outlived", "steps", [3], "probably kept for an hour"),
-        ("flex", "cost_usd", [0.03125], "has no rates of the flex tier for the dates of"),
+        ("flex", "cost_usd", [0.03125], "on the flex tier, $0.031, is an estimate"),
         ("own prices", "cost_usd", [1.0], "$0.100 at the usual tenth"),
         ("doubled", "steps", [2], ""),
         ("doubled", "tool_calls", [1], ""),
