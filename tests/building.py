@@ -15,6 +15,7 @@ from sawtooth_analysis.loading import load
 from sawtooth_analysis.options import Options
 from sawtooth_analysis.selection import Selection
 from sawtooth_analysis.tables import Unconcluded
+from sawtooth_ingest.files import find_files
 from sawtooth_ingest.keep import Keep
 from sawtooth_ingest.load import Loader
 from sawtooth_ingest.rows import to_rows
@@ -163,8 +164,11 @@ def analyse(*traces, now=NOW, **options):
 
 
 def analyse_files(*paths, attributes=(), now=None, **options):
-    with Loader(store := _emptied_store()) as loader:
-        assert all(loader.read_path(path).complete for path in paths)
+    """The tables of some files or folders, loaded one after the other."""
+    store = _emptied_store()
+    for path in paths:
+        with Loader(store) as loader:
+            assert all(result.complete for result in loader.read_files(find_files([path]), given=[path]))
     return load(store, Options(**options), attributes=attributes, now=now, cached=False)
 
 

@@ -2,15 +2,9 @@
 
 import itertools
 import json
-import tempfile
 from datetime import timedelta
-from pathlib import Path
 
-import sawtooth
 from building import MODEL, SECRET, START
-from sawtooth_analysis.loading import load
-from sawtooth_analysis.options import Options
-from sawtooth_ingest.store import Store
 
 
 class Session:
@@ -169,12 +163,3 @@ class Gemini(Session):
 
     def compact(self):
         return self.say([{"text": f"<state_snapshot>{SECRET} {self.at}</state_snapshot>"}])
-
-
-def read(*paths):
-    """The tables of some files, loaded one after the other."""
-    with tempfile.TemporaryDirectory() as store:
-        for path in paths:
-            sawtooth.ingest(path, store=store)
-        with Store(Path(store)) as opened:
-            return load(opened, Options())

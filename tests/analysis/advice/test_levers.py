@@ -6,7 +6,7 @@ from functools import cache, partial
 import pytest
 
 import transcribing
-from building import agent, analyse, chat, chats, report, simulate, tool, trace
+from building import agent, analyse, analyse_files, chat, chats, report, simulate, tool, trace
 from sawtooth_analysis.advice.replay.engine import Change
 from sawtooth_analysis.advice.whatif import whatif
 from sawtooth_analysis.options import Options
@@ -186,7 +186,7 @@ def test_a_coding_agent_is_offered_only_what_it_can_do_with_its_own_lines(tmp_pa
     for number in range(3):
         session = transcribing.Claude(f"s{number}", at=number * 86_400)
         session.steps(*range(30_000, 150_000, 4_000)).write(tmp_path / f"{number}.jsonl")
-    found = levers(transcribing.read(tmp_path))
+    found = levers(analyse_files(tmp_path))
     assert {"trim_opening", "cache_ttl"} <= set(found) <= {"trigger", "trim_opening", "cache_ttl", "delegate"}
     assert "promptCacheTtl" in found["cache_ttl"]["setting"]
 

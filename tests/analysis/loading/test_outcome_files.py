@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from browsing import STEADY, add
+from browsing import STEADY, add_edited, without
 from sawtooth_analysis.loading import load
 from sawtooth_analysis.loading.outcome_files import remove_outcomes, store_outcomes
 from sawtooth_analysis.options import Options
@@ -14,7 +14,7 @@ from sawtooth_ingest.store import Store
 @pytest.fixture
 def store(tmp_path):
     with Store(tmp_path / "store") as opened:
-        yield add(opened, STEADY, 1, edit=lambda text: text.replace("task.success", "other"))
+        yield add_edited(opened, STEADY, 1, without("task.success"))
 
 
 def task_of(store):
