@@ -133,6 +133,13 @@ def test_a_summariser_folded_into_the_next_step_puts_the_compaction_before_that_
     assert task(tables)["input_tokens"] == sum(GROWING) + spike + 25_000
 
 
+def test_a_read_of_a_prompt_whose_call_was_lost_returns_to_no_older_history():
+    steps = cached(OPENING, 30_000, 50_000) + cached(9_000, 30_000, 48_000, 58_000, 62_000, 65_000, after=PREFIX)
+    del steps[-3]
+    tables = analyse(agent(*steps))
+    assert (list(curves(tables)), cuts(tables)) == (["main"], [(3, "unknown", "drop")])
+
+
 def test_a_read_of_just_the_opening_is_no_floor_though_the_first_step_has_no_usage():
     spike = chat(74_000, read=60_000 + PREFIX, out=900)
     tables = analyse(agent(chat(None), *cached(*GROWING), spike, *cached(11_000, 14_000, after=PREFIX)))

@@ -85,6 +85,50 @@ def test_a_trace_cut_off_inside_a_sub_agent_shows_no_compaction():
     assert (curve(tables), cuts(tables)) == ([10_000, 50_000], [])
 
 
+@pytest.mark.parametrize("scouts", [[[2_000]], [[2_000, 3_000], [2_100, 2_500]]])
+def test_sub_agents_that_have_only_begun_show_no_compaction(scouts):
+    asking = node("gather", {}, *(tool("ask", None, agent(*chats(*sizes))) for sizes in scouts), parallel=True)
+    tables = analyse([span for span in trace(agent(*chats(10_000, 50_000), asking)) if span.name == "chat"])
+    assert (curve(tables), cuts(tables)) == ([10_000, 50_000], [])
+
+
+def test_a_sub_agent_at_work_within_a_steps_own_span_shows_no_compaction():
+    done = (node("cycle", {}, chat(size)) for size in (10_000, 30_000))
+    waiting = node("open", {}, chat(50_000, finish="stop"), tool("ask", None, agent(*chats(2_000, 3_000))))
+    tables = analyse([span for span in trace(agent(*done, waiting)) if span.name in ("chat", "cycle")])
+    assert (curve(tables), cuts(tables)) == ([10_000, 30_000, 50_000], [])
+
+
+@pytest.mark.parametrize("first", [[10_000, 20_000], [10_000]])
+def test_an_export_of_the_calls_alone_keeps_its_compactions(first):
+    cycles = (first, [30_000, 40_000], [50_000], [12_000], [14_000])
+    spans = trace(agent(*(node("cycle", {}, *chats(*sizes)) for sizes in cycles)))
+    assert cuts(analyse([span for span in spans if span.name == "chat"])) == [(len(first) + 3, "unknown", "drop")]
+
+
+def test_one_lost_span_above_a_call_hides_no_compaction():
+    spans = trace(agent(*chats(10_000, 50_000), node("cycle", {}, chat(12_000)), *chats(14_000, 16_000)))
+    assert cuts(analyse([span for span in spans if span.name != "cycle"])) == [(2, "unknown", "drop")]
+
+
+@pytest.mark.parametrize("unfinished", [0, 1, 2])
+def test_a_turn_without_its_agents_span_stays_in_the_conversation(unfinished):
+    turns = [
+        trace(agent(chat(first, more=conversation("c")), chat(first + 9_000, finish="stop")), at=60 * number)
+        for number, first in enumerate((10_000, 20_000, 12_000))
+    ]
+    del turns[unfinished][0]
+    tables = analyse(*turns)
+    assert curves(tables) == {"main": [10_000, 19_000, 20_000, 29_000, 12_000, 21_000]}
+    assert cuts(tables) == [(4, "unknown", "drop")]
+
+
+def test_the_unfinished_second_agent_of_a_turn_is_not_taken_for_the_first():
+    planner = agent(*chats(10_000, 50_000, more=conversation("c")), name="planner")
+    spans = trace(node("crew", {}, planner, agent(*chats(3_000, 5_000))))
+    assert cuts(analyse([span for span in spans if span.name not in ("crew", "invoke_agent coder")])) == []
+
+
 def test_agents_that_take_turns_keep_their_own_curves():
     turns = [
         agent(chat(size), name=name)

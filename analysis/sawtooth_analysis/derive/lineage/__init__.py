@@ -5,7 +5,7 @@ Each answer depends on those before it, so this stage is plain Python, a task at
     asides      sets aside the calls that cannot be steps
     turns       finds what the agent drops whenever it has answered
     links       finds the call that each one extends, with `loops` where several are under way at once
-    threads     reads the threads off those links, and `roles` finds their summarisers
+    threads     reads the threads off those links, with `unfinished` for traces in pieces and `roles` for summarisers
     spikes      sets aside the counts that are not one prompt's size
     relations   says how each step relates to the history before it
     cuts        joins the signs of each compaction, and `rolling` joins the dips of a window that slides

@@ -127,7 +127,7 @@ class Forest:
             if at - tip > LONGEST_WAIT or has_shrunk(left.context, call.context):
                 continue
             since = (other.context for other in self.calls[tip + 1 : at])
-            if cache_held(call.read, left.context) and call.read > 1.05 * max(since):
+            if call.reads_just(left) and call.read > 1.05 * max(since):
                 return tip  # only the old history could have been in the cache
             # In a chat, a run of its own with a prompt above the opening was a turn like any other.
             was_turn = last.run not in (None, left.run, call.run) and last.context >= self.calls[0].context

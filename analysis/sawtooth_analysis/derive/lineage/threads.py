@@ -9,6 +9,7 @@ from sawtooth_analysis.derive.lineage.links import Forest
 from sawtooth_analysis.derive.lineage.loops import CANDIDATES
 from sawtooth_analysis.derive.lineage.rolling import are_unrelated, drops_attachments
 from sawtooth_analysis.derive.lineage.turns import link_forgetful_turns, mark_jobs
+from sawtooth_analysis.derive.lineage.unfinished import attribute_turns, is_in_sub_agent
 from sawtooth_analysis.derive.records import Call, Marker
 from sawtooth_analysis.derive.requests.branches import POOL
 from sawtooth_analysis.derive.sizes import is_fall
@@ -31,6 +32,7 @@ def find_threads(calls: list[Call], markers: list[Marker]) -> list[list[Call]]:
 
 def _lanes(calls: list[Call]) -> list[list[Call]]:
     """The main lane first, with the calls of its helpers as asides."""
+    attribute_turns(calls)
     lanes: dict[str, list[Call]] = {}
     for call in calls:
         lanes.setdefault(call.lane, []).append(call)
@@ -143,7 +145,7 @@ def _own_thread_first(forest: Forest, threads: list[list[int]]) -> list[list[Cal
     if len(later) == 1 and not forest.is_pool:
         [other] = later
         goes_on = calls[own[-1]].asks_tools or not _is_errand([calls[at] for at in other])
-        if goes_on and other[0] > own[-1] and not _is_cut_off(calls, own, other[0]):
+        if goes_on and other[0] > own[-1] and not is_in_sub_agent(calls, own, other[0]):
             threads.remove(other)
             own += other
     return [[calls[at] for at in thread] for thread in sorted(threads, key=lambda thread: thread is not own)]
@@ -161,19 +163,9 @@ def _thread_ended_by(forest: Forest, root: int, threads: list[list[int]]) -> lis
     # A call that ran alone is likelier to be the thread's than one that ran in the background.
     for thread in sorted(ended, key=lambda t: calls[t[-1]].asks_tools or t[-1] not in loops.overlapping)[::-1]:
         is_next = thread[-1] in loops.beside if root in loops.beside else not is_awaited
-        if is_next and not _is_cut_off(calls, thread, root):
+        if is_next and not is_in_sub_agent(calls, thread, root):
             return thread
     return []
-
-
-def _is_cut_off(calls: list[Call], thread: list[int], root: int) -> bool:
-    """The trace ends inside a sub-agent, so neither that sub-agent's span nor the call after it ever came."""
-    last, first = calls[thread[-1]], calls[root]
-    if first.missing_parent in (None, last.missing_parent) or first.run != last.run or len(thread) < 2:
-        return False
-    rest = calls[root + 1 : root + CANDIDATES]
-    is_one_piece = {call.missing_parent for call in rest} == {first.missing_parent}
-    return is_one_piece and calls[thread[-2]].missing_parent == last.missing_parent
 
 
 def _is_errand(thread: list[Call]) -> bool:
