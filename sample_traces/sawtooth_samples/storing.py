@@ -1,4 +1,4 @@
-"""Simulated tasks straight into a store, which takes half the time of writing a file and loading it."""
+"""Simulated tasks straight into a store, which is quicker than writing a file and loading it."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice

@@ -3,6 +3,7 @@
 import atexit
 import logging
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import Annotated
 
 import typer
@@ -80,7 +81,10 @@ def demo(
     browser: Annotated[bool, typer.Option(help="Open the dashboard in a browser, if there is one.")] = True,
 ) -> None:
     """Open the dashboard on simulated agents. Your own store and settings are left alone."""
-    with _until_stopped(), TemporaryDirectory(prefix="sawtooth-demo-") as folder:
+    with _until_stopped():
+        folder = mkdtemp(prefix="sawtooth-demo-")
+        # At the very end, or an analysis that is still running would make the store again.
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
         warn("Simulating four weeks of three agents...")
         from sawtooth import server
         from sawtooth_ingest.store import Store

@@ -81,7 +81,7 @@ class Store:
 
         Other processes wait while the block runs, so fetch inside it and compute outside.
         """
-        with ExitStack() as stack:
+        with _interruptible(), ExitStack() as stack:
             with self._explaining_errors(wait_seconds):
                 connection = stack.enter_context(self._shared.cursor(time.monotonic() + wait_seconds))
             try:
@@ -193,7 +193,7 @@ class Store:
     def _rewriting(self, done: str, remains: str, then: str) -> Iterator[DuckDBPyConnection]:
         """A transaction, after which the store is copied to a new file. The words are for when that copy fails."""
         self._require_writable()
-        with self._explaining_errors(), ExitStack() as rewriting:
+        with _interruptible(), self._explaining_errors(), ExitStack() as rewriting:
             connection = rewriting.enter_context(self._database.rewrite(time.monotonic() + WAIT_SECONDS))
             connection.begin()
             yield connection
@@ -233,3 +233,14 @@ class Store:
             f"The store in {self.folder} cannot be used ({error}). "
             "Check that the disk has room and that you may write to the folder."
         )
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """DuckDB turns Ctrl-C during a query into an ordinary error."""
+    try:
+        yield
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        raise

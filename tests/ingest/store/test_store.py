@@ -96,6 +96,13 @@ def test_threads_adding_the_same_spans_store_them_once(store):
     assert query(store, "SELECT count(*) FROM spans") == [(100,)]
 
 
+@pytest.mark.parametrize(("words", "raised"), [("Query interrupted", KeyboardInterrupt), ("Other", RuntimeError)])
+def test_duckdbs_error_for_ctrl_c_is_an_interrupt_and_no_fault(store, words, raised):
+    with pytest.raises(raised), store.connect():
+        raise RuntimeError(words)
+    assert store.add(rows(span(1))) == 1
+
+
 def test_a_batch_that_fails_midway_leaves_nothing(store):
     store.add(rows(span(1)))
     with pytest.raises(duckdb.BinderException):
