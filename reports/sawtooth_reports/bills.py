@@ -95,7 +95,7 @@ def story(task: Story) -> str:
     ]
     cuts = (
         (
-            f"after step {c.after_step:,}",
+            f"after step {c.after_step:,}" if c.after_step else "before step 1",
             c.kind + ", by hand" * c.manual,
             *map(tokens, (c.tokens_before, c.tokens_after)),
             dollars(c.cost_usd),

@@ -120,10 +120,13 @@ def test_a_drop_behind_steps_without_usage_is_placed_before_the_first_small_one(
     assert cuts(analyse(agent(*chats(50_000, None, None, 9_000)))) == [(3, "unknown", "drop")]
 
 
-def test_a_refusal_places_the_compaction_though_the_retry_has_no_usage():
-    tables = analyse(agent(*chats(4_000, 80_000), refused(TOO_LONG), *chats(None, 9_000)))
-    assert cuts(tables) == [(2, "unknown", "overflow")]
-    assert tables.compactions["tokens_before"].to_list() == [80_000]
+def test_a_refusal_and_a_marker_around_a_step_without_usage_are_one_compaction():
+    tables = analyse(agent(*chats(4_000, 80_000), refused(TOO_LONG), chat(None), marker(), chat(9_000)))
+    assert cuts(tables) == [(3, "summary", "marker")]
+
+
+def test_a_marker_during_the_first_step_is_no_second_compaction():
+    assert len(cuts(analyse(agent(chat(90_000, marker()), *chats(11_000, 12_000))))) == 1
 
 
 def test_a_compaction_before_the_first_step_counts_with_or_without_its_summariser():

@@ -140,6 +140,12 @@ def test_a_read_of_a_prompt_whose_call_was_lost_returns_to_no_older_history():
     assert (list(curves(tables)), cuts(tables)) == (["main"], [(3, "unknown", "drop")])
 
 
+def test_a_retry_that_reads_its_own_prompt_returns_to_the_history_that_waited():
+    helper = cached(4_000, 8_000, 12_000)
+    tables = analyse(agent(*cached(10_000, 30_000, 50_000), *helper, chat(54_000, read=53_990)))
+    assert (curve(tables), cuts(tables)) == ([10_000, 30_000, 50_000, 54_000], [])
+
+
 def test_a_read_of_just_the_opening_is_no_floor_though_the_first_step_has_no_usage():
     spike = chat(74_000, read=60_000 + PREFIX, out=900)
     tables = analyse(agent(chat(None), *cached(*GROWING), spike, *cached(11_000, 14_000, after=PREFIX)))

@@ -99,11 +99,13 @@ def test_a_sub_agent_at_work_within_a_steps_own_span_shows_no_compaction():
     assert (curve(tables), cuts(tables)) == ([10_000, 30_000, 50_000], [])
 
 
-@pytest.mark.parametrize("first", [[10_000, 20_000], [10_000]])
+@pytest.mark.parametrize("first", [[[10_000, 20_000], [30_000, 40_000]], [[10_000, 30_000]], [[10_000], [30_000]]])
 def test_an_export_of_the_calls_alone_keeps_its_compactions(first):
-    cycles = (first, [30_000, 40_000], [50_000], [12_000], [14_000])
+    cycles = (*first, [50_000], [12_000], [14_000], [16_000])
     spans = trace(agent(*(node("cycle", {}, *chats(*sizes)) for sizes in cycles)))
-    assert cuts(analyse([span for span in spans if span.name == "chat"])) == [(len(first) + 3, "unknown", "drop")]
+    assert cuts(analyse([span for span in spans if span.name == "chat"])) == [
+        (sum(map(len, first)) + 1, "unknown", "drop")
+    ]
 
 
 def test_one_lost_span_above_a_call_hides_no_compaction():
@@ -115,12 +117,19 @@ def test_one_lost_span_above_a_call_hides_no_compaction():
 def test_a_turn_without_its_agents_span_stays_in_the_conversation(unfinished):
     turns = [
         trace(agent(chat(first, more=conversation("c")), chat(first + 9_000, finish="stop")), at=60 * number)
-        for number, first in enumerate((10_000, 20_000, 12_000))
+        for number, first in enumerate((10_000, 20_000, 16_000))
     ]
     del turns[unfinished][0]
     tables = analyse(*turns)
-    assert curves(tables) == {"main": [10_000, 19_000, 20_000, 29_000, 12_000, 21_000]}
+    assert curves(tables) == {"main": [10_000, 19_000, 20_000, 29_000, 16_000, 25_000]}
     assert cuts(tables) == [(4, "unknown", "drop")]
+
+
+def test_a_small_call_below_another_services_span_is_no_turn_of_the_conversation():
+    own = {"more": conversation("c")}
+    memory = trace(node("request", {}, chat(2_000, **own)), at=60)[1:]
+    tables = analyse(trace(agent(*chats(10_000, 50_000), **own)), memory, trace(agent(chat(52_000), **own), at=120))
+    assert (curve(tables), cuts(tables)) == ([10_000, 50_000, 52_000], [])
 
 
 def test_the_unfinished_second_agent_of_a_turn_is_not_taken_for_the_first():

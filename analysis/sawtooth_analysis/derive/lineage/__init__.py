@@ -114,7 +114,7 @@ def _place(markers: list[Marker], threads: list[list[Call]]) -> dict[str, Placed
             steps = cut_next(loops, marker.start_ns) or steps
         if at := bisect_right(steps, marker.start_ns, key=attrgetter("end_ns")):
             placed[steps[at - 1].thread].append((steps[at - 1].step, marker))
-        elif steps and marker.event == "compaction":
+        elif steps and marker.event == "compaction" and marker.end_ns <= steps[0].start_ns:
             placed[steps[0].thread].append((0, marker))
     return placed
 

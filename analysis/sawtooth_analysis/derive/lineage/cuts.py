@@ -128,10 +128,10 @@ def _shown(calls: list[Call], steps: list[Call], readings: Mapping[Call, Reading
         if reading.edit_is_certain:
             yield step.step - 1, Sign("content", reading.edit)
     for call in calls:
-        if call.failed and call.error_kind == "overflow" and (gap := call.after_step):
-            retried = next((steps[at].context for at in range(gap, len(steps)) if steps[at].context), 0)
-            if 0 < retried < (call.rejected_tokens or _last_size(steps, gap)):
-                yield gap, Sign("overflow")
+        gap = call.after_step
+        is_retried = call.failed and call.error_kind == "overflow" and 0 < gap < len(steps)
+        if is_retried and 0 < steps[gap].context < (call.rejected_tokens or _last_size(steps, gap)):
+            yield gap, Sign("overflow")
 
 
 def _last_size(steps: list[Call], gap: int) -> int:

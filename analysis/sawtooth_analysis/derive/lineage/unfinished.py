@@ -5,6 +5,7 @@ A span is sent only when it ends. So such a trace is in pieces, each below a par
 
 from sawtooth_analysis.derive.lineage.loops import CANDIDATES
 from sawtooth_analysis.derive.records import Call
+from sawtooth_analysis.derive.sizes import is_one_step_on, may_be_opening
 
 
 def attribute_turns(calls: list[Call]) -> None:
@@ -12,15 +13,25 @@ def attribute_turns(calls: list[Call]) -> None:
     nameless = [call for call in calls if call.missing_parent and not (call.name or call.branch)]
     if not nameless:
         return
-    firsts = {call.trace: call for call in reversed(calls) if call.role is None and not call.branch}
-    lanes = {first.lane for first in firsts.values() if first.name}
-    # Without tools, a trace of its own may also be a title's or a judge's.
-    with_tools = {call.trace for call in nameless if call.asks_tools and call.role is None}
-    if len(lanes) == 1:
-        [lane] = lanes
+    turns: dict[int, list[Call]] = {}
+    for call in calls:
+        if call.role is None and call.context and not call.branch:
+            turns.setdefault(call.trace, []).append(call)
+    named = [turn for turn in turns.values() if turn[0].name]
+    if len({turn[0].lane for turn in named}) == 1:
+        own = {trace for trace, turn in turns.items() if not turn[0].name and _shares_history(turn, named[0])}
         for call in nameless:
-            if call.trace in with_tools and not firsts[call.trace].name:
-                call.lane = lane
+            if call.trace in own:
+                call.lane = named[0][0].lane
+
+
+def _shares_history(turn: list[Call], first_named: list[Call]) -> bool:
+    """A title's or a judge's trace uses no tool, and another agent's begins with no history."""
+    if not any(call.asks_tools for call in turn):
+        return False
+    if turn[0].start_ns < first_named[0].start_ns:
+        return is_one_step_on(turn[-1].context, first_named[0].context)
+    return turn[0].context >= first_named[-1].context or not may_be_opening(turn[0].context, first_named[0].context)
 
 
 def is_in_sub_agent(calls: list[Call], thread: list[int], root: int) -> bool:
@@ -29,9 +40,11 @@ def is_in_sub_agent(calls: list[Call], thread: list[int], root: int) -> bool:
     if first.missing_parent in (None, last.missing_parent) or first.run != last.run:
         return False
     before = [calls[at].missing_parent for at in thread[-CANDIDATES:] if calls[at].run == last.run]
-    after = {call.missing_parent for call in calls[root + 1 : root + CANDIDATES]}
-    if after == {first.missing_parent} and before.count(last.missing_parent) > 1:
+    after = [call.missing_parent for call in calls[root + 1 : root + CANDIDATES]]
+    if set(after) == {first.missing_parent} and before.count(last.missing_parent) > 1:
         return True
-    # The agent waits for its tool, perhaps within a span for that one step. An export of calls alone has more pieces.
+    # An export that leaves out all but the calls has far more pieces.
+    has_few_pieces = before.count(before[0]) >= max(len(before) - 1, 2) and len(set(after)) < max(len(after), 2)
+    # The agent waits for its tool, perhaps within a span for that one step.
     is_waiting = last.asks_tools or last.missing_parent != before[0]
-    return is_waiting and before.count(before[0]) >= max(len(before) - 1, 2) and after.isdisjoint(before)
+    return has_few_pieces and is_waiting and set(after).isdisjoint(before)
