@@ -126,10 +126,11 @@ class Forest:
             left = self.calls[tip]
             if at - tip > LONGEST_WAIT or has_shrunk(left.context, call.context):
                 continue
-            since = max(other.context for other in self.calls[tip + 1 : at])
-            reads_lost_step = call.reads_beyond(left) and is_one_step_on(since, call.read)
-            if cache_held(call.read, left.context) and call.read > 1.05 * since and not reads_lost_step:
-                return tip  # only the old history could have been in the cache
+            if cache_held(call.read, left.context):
+                largest_since = max(other.context for other in self.calls[tip + 1 : at])
+                reads_lost_step = call.reads_beyond(left) and is_one_step_on(largest_since, call.read)
+                if call.read > 1.05 * largest_since and not reads_lost_step:
+                    return tip  # only the old history could have been in the cache
             # In a chat, a run of its own with a prompt above the opening was a turn like any other.
             was_turn = last.run not in (None, left.run, call.run) and last.context >= self.calls[0].context
             jumps_back = call.context >= 2 * last.context and (left.asks_tools or not was_turn)

@@ -26,9 +26,9 @@ def attribute_turns(calls: list[Call]) -> None:
 
 
 def _shares_history(turn: list[Call], first_named: list[Call]) -> bool:
-    """A title's or a judge's trace uses no tool, and another agent's begins with no history."""
+    """Whether the turn leads into the first named one, or begins with more than an opening prompt."""
     if not any(call.asks_tools for call in turn):
-        return False
+        return False  # it may be a title's or a judge's trace
     if turn[0].start_ns < first_named[0].start_ns:
         return is_one_step_on(turn[-1].context, first_named[0].context)
     return turn[0].context >= first_named[-1].context or not may_be_opening(turn[0].context, first_named[0].context)
@@ -43,8 +43,9 @@ def is_in_sub_agent(calls: list[Call], thread: list[int], root: int) -> bool:
     after = [call.missing_parent for call in calls[root + 1 : root + CANDIDATES]]
     if set(after) == {first.missing_parent} and before.count(last.missing_parent) > 1:
         return True
-    # An export that leaves out all but the calls has far more pieces.
-    has_few_pieces = before.count(before[0]) >= max(len(before) - 1, 2) and len(set(after)) < max(len(after), 2)
-    # The agent waits for its tool, perhaps within a span for that one step.
+    # The agent waits for its tool. Its steps share one parent, except that the last may have a span of its own.
     is_waiting = last.asks_tools or last.missing_parent != before[0]
-    return has_few_pieces and is_waiting and set(after).isdisjoint(before)
+    steps_share_parent = before.count(before[0]) >= max(len(before) - 1, 2)
+    # In an export of the calls alone, each call has a parent of its own.
+    is_calls_only = len(after) > 1 and len(set(after)) == len(after)
+    return is_waiting and steps_share_parent and not is_calls_only and set(after).isdisjoint(before)
