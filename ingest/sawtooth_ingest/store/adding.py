@@ -27,7 +27,7 @@ _WINNERS = """
            arg_max_null(position, (reader_version, richness, digest, position IS NULL)) AS best
     FROM copies GROUP BY ALL HAVING best IS NOT NULL
 """
-# Most batches hold no id that the store knows, and this finds that out in a fifth of the time.
+# Most batches hold no id that the store knows, and finding that out is much quicker than ranking.
 _KNOWN_ID = """
     SELECT 1 FROM (SELECT span_id FROM spans WHERE {near} UNION ALL SELECT span_id FROM pruned)
     SEMI JOIN batch USING (span_id) LIMIT 1

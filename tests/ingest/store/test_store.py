@@ -66,7 +66,9 @@ def test_a_copy_whose_start_was_rounded_is_the_same_span(store):
     assert query(store, "SELECT start_ns FROM spans") == [(NOON_NS,)]
 
 
-def test_starts_at_the_ends_of_time_are_stored_once(store):
+@pytest.mark.parametrize("searched_whole", [0, 250_000])
+def test_starts_at_the_ends_of_time_are_stored_once(store, monkeypatch, searched_whole):
+    monkeypatch.setattr("sawtooth_ingest.store.adding.SEARCHED_WHOLE_SPANS", searched_whole)
     batch = rows(span(1, start_ns=0), span(2, start_ns=2**63 - 1))
     assert [store.add(batch), store.add(batch)] == [2, 0]
 
