@@ -100,5 +100,9 @@ def text(visitor):
     return " ".join(html.unescape(re.sub("<[^>]+>", " ", shown)).split())
 
 
+def listed(visitor):
+    return re.findall(r"task-\w+", text(visitor))
+
+
 def report_of(store, **selected):
     return health.report(loading.load(store, Options()), Selection(**selected), Options(), datetime.now(UTC))
