@@ -79,7 +79,7 @@ def _show(context: Context, live: LiveAnalysis) -> None:
     _start_at_top(f"{name} {hash(tuple(map(st.query_params.get, ('task', 'thread', 'page'))))}")
     if changed_page:
         uploads.forget()
-    uploads.collect()
+    uploads.advance(context, live)
     with st.container():
         uploads.status()
     if name == "lab":  # it needs no store, so it does not wait for one
@@ -97,7 +97,7 @@ def _show(context: Context, live: LiveAnalysis) -> None:
 
     with st.sidebar:
         selection = filters.selection(snapshot.everything.tasks, context.zone)
-        _poll(live, snapshot, follows=is_empty or name == "overview")
+        _poll(context, live, snapshot, follows=is_empty or name == "overview")
         page = Page(context, live, snapshot, snapshot.results(selection))
         if name != "data" and any(job.has_failed for job in context.jobs()):
             st.page_link(pages["data"], label="A scheduled job failed", icon=":material/error:")
@@ -120,8 +120,10 @@ def _start_at_top(key: str) -> None:
 
 
 @st.fragment(run_every=_POLL_SECONDS)
-def _poll(live: LiveAnalysis, shown: Snapshot, *, follows: bool) -> None:
+def _poll(context: Context, live: LiveAnalysis, shown: Snapshot, *, follows: bool) -> None:
     """Only a page that `follows` the store changes by itself. On the others, the visitor is in the middle of work."""
+    if uploads.waiting(context):
+        st.rerun()
     try:
         latest = live.latest()
     except StoreError as error:

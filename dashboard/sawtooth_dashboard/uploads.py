@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import streamlit as st
+from streamlit.typing import UploadedFile
 
 from sawtooth_analysis.live import LiveAnalysis, Snapshot
 from sawtooth_analysis.loading.outcome_files import remove_outcomes, store_outcomes
@@ -24,6 +25,7 @@ from sawtooth_reports.words import counted
 
 FORMATS = "OTLP, a coding agent's transcripts, or an export from Langfuse, Phoenix, MLflow and others; zipped or not."
 _PROGRESS_SECONDS = 0.5
+_COLUMN = "success"
 _STATES: dict[str, Tone] = {
     "Not loaded": "critical",
     "Partly loaded": "warning",
@@ -37,12 +39,13 @@ _NEXT_STEPS = {
 }
 
 Report = Callable[[float, str], None]  # takes the share that is done, and what is under way
+Work = Callable[[Report], list[ui.Html]]
 
 
 class Job:
     """A change to the store, in a thread of its own: Streamlit ends a page's thread at the next click."""
 
-    def __init__(self, work: Callable[[Report], list[ui.Html]], live: LiveAnalysis) -> None:
+    def __init__(self, work: Work, live: LiveAnalysis) -> None:
         self.progress = 0.0, "Reading"
         self.result: Future[tuple[list[ui.Html], Snapshot]] = Future()
         threading.Thread(target=self._run, args=(work, live), name="sawtooth-upload", daemon=True).start()
@@ -50,7 +53,7 @@ class Job:
     def _report(self, share: float, doing: str) -> None:
         self.progress = share, doing
 
-    def _run(self, work: Callable[[Report], list[ui.Html]], live: LiveAnalysis) -> None:
+    def _run(self, work: Work, live: LiveAnalysis) -> None:
         try:
             said = work(self._report)
             self._report(1, "Analysing")
@@ -63,10 +66,11 @@ class Job:
 class _Uploads:
     """One visitor's.
 
-    Streamlit may end a callback at any use of `st.session_state`, and then run it again. So each callback first reads
-    all that it needs, and what it has `started` is never started twice.
+    A run of the page that Streamlit has replaced goes on beside the new one until it next uses `st.session_state`.
+    So whatever changes the jobs takes the lock, and then uses `st.session_state` before it changes anything.
     """
 
+    lock: threading.Lock = field(default_factory=threading.Lock)
     started: set[Hashable] = field(default_factory=set)
     jobs: list[Job] = field(default_factory=list)
     said: list[ui.Html] = field(default_factory=list)
@@ -92,32 +96,20 @@ class _WithProgress(io.BytesIO):
         return data
 
 
-def traces(page: Page) -> None:
-    def start() -> None:
-        if new := [file for file in st.session_state[key] or () if file.file_id not in own.started]:
-            own.started.update(file.file_id for file in new)
-            files = [(file.name, file.getvalue()) for file in new]
-            own.jobs.append(Job(partial(_load_traces, page.context, files), page.live))
-            own.emptied += 1
-
-    own, key = _own(), _key("traces")
+def traces() -> None:
+    is_busy = bool(_own().jobs)
     st.file_uploader(
-        "Trace files",
-        accept_multiple_files=True,
-        key=key,
-        on_change=start,
-        disabled=bool(own.jobs),
-        label_visibility="collapsed",
+        "Trace files", accept_multiple_files=True, key=_key("traces"), disabled=is_busy, label_visibility="collapsed"
     )
 
 
-def _load_traces(context: Context, files: list[tuple[str, bytes]], report: Report) -> list[ui.Html]:
+def _load_traces(context: Context, files: list[UploadedFile], report: Report) -> list[ui.Html]:
     def report_on(number: int, share: float) -> None:
         report((number + share) / len(files), f"Reading file {number + 1} of {len(files)}")
 
     with Loader(context.store, context.keep) as loader:
-        for number, (name, content) in enumerate(files):
-            loader.read(name, _WithProgress(content, partial(report_on, number)))
+        for number, file in enumerate(files):
+            loader.read(file.name, _WithProgress(file.getvalue(), partial(report_on, number)))
     by_state = {state: [result for result in loader.files if _state(result) == state] for state in _STATES}
     read = sum(result.spans for result in loader.files)
     total = f"Read {counted(read, 'span')} from {counted(len(loader.files), 'file')}; {loader.new_spans:,} new."
@@ -141,30 +133,21 @@ def _describe(result: FileResult) -> list[ui.Html]:
     return [head, *(ui.aside(ui.sentence(text)) for text in (*result.messages(), _NEXT_STEPS.get(state)) if text)]
 
 
-def outcomes(page: Page) -> None:
-    def start() -> None:
-        file, column, pass_mark = (st.session_state[key] for key in keys)
-        if file and (asked := (file.file_id, column, pass_mark)) not in own.started:
-            own.started.add(asked)
-            load = partial(_load_outcomes, page.context, file.name, file.getvalue(), column, pass_mark)
-            own.jobs.append(Job(load, page.live))
-
-    own = _own()
-    keys, is_busy = [_key(name) for name in ("outcomes", "column", "pass mark")], bool(own.jobs)
-    st.file_uploader("Outcomes file", key=keys[0], on_change=start, disabled=is_busy, label_visibility="collapsed")
+def outcomes() -> None:
+    is_busy = bool(_own().jobs)
+    st.file_uploader("Outcomes file", key=_key("outcomes"), disabled=is_busy, label_visibility="collapsed")
     with st.container(horizontal=True):
-        st.text_input("Outcome column", "success", key=keys[1], on_change=start, disabled=is_busy)
+        st.text_input("Outcome column", _COLUMN, key=_key("column"), disabled=is_busy)
         hint = "The least score"
-        st.number_input(
-            "Pass mark", value=None, format="%g", placeholder=hint, key=keys[2], on_change=start, disabled=is_busy
-        )
+        st.number_input("Pass mark", value=None, format="%g", placeholder=hint, key=_key("pass mark"), disabled=is_busy)
 
 
 def _load_outcomes(
-    context: Context, name: str, content: bytes, column: str, pass_mark: float | None, report: Report
+    context: Context, file: UploadedFile, column: str, pass_mark: float | None, report: Report
 ) -> list[ui.Html]:
     report(0, "Matching outcomes to tasks")
-    done = store_outcomes(context.store, context.options, name, io.BytesIO(content), column=column, pass_mark=pass_mark)
+    name, content = file.name, io.BytesIO(file.getvalue())
+    done = store_outcomes(context.store, context.options, name, content, column=column, pass_mark=pass_mark)
     if not done.tasks:
         state = ui.badge("No task matched", "warning")
     elif pass_mark is not None and not done.passed:
@@ -176,8 +159,9 @@ def _load_outcomes(
 
 def outcome_removal(page: Page) -> None:
     def start() -> None:
-        if (name := st.session_state[key]) and not own.jobs:
-            own.jobs.append(Job(partial(_remove_outcomes, page.context, name), page.live))
+        with own.lock:
+            if (name := st.session_state[key]) and not own.jobs:
+                own.jobs.append(Job(partial(_remove_outcomes, page.context, name), page.live))
 
     own, key = _own(), _key("removed")
     with st.form("removal", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
@@ -190,9 +174,33 @@ def _remove_outcomes(context: Context, name: str, report: Report) -> list[ui.Htm
     return [ui.line(wording.notes.removed_outcomes(remove_outcomes(context.store, context.options, [name])))]
 
 
-def collect() -> None:
-    """Take over what the finished jobs did. Call it before the page reads its snapshot."""
+def waiting(context: Context) -> dict[Hashable, Work]:
+    """The loads that the boxes ask for, and that have not been started."""
+    boxes, asked = st.session_state, dict[Hashable, Work]()
+    # A box also lists the files that the server no longer has, as after a restart.
+    if files := [file for file in boxes.get(_key("traces")) or () if isinstance(file, UploadedFile)]:
+        asked[tuple(file.file_id for file in files)] = partial(_load_traces, context, files)
+    if isinstance(file := boxes.get(_key("outcomes")), UploadedFile):
+        column, pass_mark = boxes.get(_key("column"), _COLUMN), boxes.get(_key("pass mark"))
+        asked[file.file_id, column, pass_mark] = partial(_load_outcomes, context, file, column, pass_mark)
+    started = _own().started
+    return {what: work for what, work in asked.items() if what not in started}
+
+
+def advance(context: Context, live: LiveAnalysis) -> None:
+    """Start what is waiting, and take over what the finished jobs did. Call it before the page reads its snapshot.
+
+    A callback will not do: the poll may be the first to hear of a file, and the page would not show that job.
+    """
     own = _own()
+    with own.lock:
+        for what, work in waiting(context).items():
+            own.started.add(what)
+            own.jobs.append(Job(work, live))
+        _collect(own)
+
+
+def _collect(own: _Uploads) -> None:
     if not (own.jobs and all(job.result.done() for job in own.jobs)):
         return
     loaded = [job.result.result()[1] for job in own.jobs if not job.result.exception()]

@@ -28,7 +28,7 @@ def show(page: Page) -> None:
     traces, outcomes = st.columns(2, border=True)
     with traces:
         ui.heading("Upload traces", uploads.FORMATS)
-        uploads.traces(page)
+        uploads.traces()
         ui.write(ui.aside(ui.sentence("For larger files, use `sawtooth ingest`. Loading one twice changes nothing.")))
     with outcomes:
         ui.heading(
@@ -36,7 +36,7 @@ def show(page: Page) -> None:
             "Pass or fail for each task, as CSV, JSON Lines or Parquet,",
             "with a column task_id, trace_id or conversation_id.",
         )
-        uploads.outcomes(page)
+        uploads.outcomes()
         uploads.outcome_removal(page)
     schedules.show(page.context)
     if page.snapshot.everything.tasks.is_empty():

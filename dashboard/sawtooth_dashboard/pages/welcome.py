@@ -31,7 +31,7 @@ def show(page: Page) -> None:
         ui.write(ui.paste("sawtooth serve --local"))
     with st.container(border=True):
         ui.heading("Upload trace files", uploads.FORMATS)
-        uploads.traces(page)
+        uploads.traces()
     live, samples = st.columns((3, 2), border=True)
     with live:
         ui.heading("Send traces live", "Point your agent's OTLP exporter here. This page changes when spans arrive.")

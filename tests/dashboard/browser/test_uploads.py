@@ -1,4 +1,4 @@
-"""Uploads: the first, one that is left or heard of twice, and files that need a next step."""
+"""Uploads: the first, one that is left, heard of twice or only by the poll, and files that need a next step."""
 
 import re
 import zipfile
@@ -24,6 +24,14 @@ ECHO = """() => {
         echoed += 1;
     };
     window.stopEcho = () => ((WebSocket.prototype.send = send), echoed);
+}"""
+LOSE_FIRST_WORD = """name => {
+    const send = WebSocket.prototype.send;
+    WebSocket.prototype.send = function (data) {
+        const text = new TextDecoder().decode(data);
+        if (text.includes(name) && text.includes("$$ID")) WebSocket.prototype.send = send;
+        else send.call(this, data);
+    };
 }"""
 
 
@@ -56,6 +64,15 @@ def test_an_upload_that_the_server_hears_of_twice_is_loaded_once(scratch_tab, tm
         see(tab, f"traces-{seed}.jsonl: ")
         assert re.match(r"Read (\d+) spans from 1 file; \1 new", said(tab))
     assert tab.evaluate("stopEcho()") >= 2
+
+
+def test_an_upload_that_only_the_poll_tells_of_is_loaded_and_reported(scratch_tab, tmp_path):
+    tab, file = scratch_tab, trace_file(tmp_path, replace(STEADY, name="polled"), 1, seed=13)
+    go(tab, "/data", "What is loaded")
+    tab.evaluate(LOSE_FIRST_WORD, file.name)
+    upload(tab, file)
+    see(tab, "Loaded: 1")
+    assert re.match(r"Read (\d+) spans from 1 file; \1 new.* What is loaded .* polled ", said(tab))
 
 
 def test_each_file_that_cannot_be_used_gets_a_next_step(scratch_tab, tmp_path):
