@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from sawtooth_analysis.advice.agent import Fault
-from sawtooth_analysis.advice.decision import Decision
+from sawtooth_analysis.advice.decision import LEAST_USD_PER_MONTH, Decision
 from sawtooth_analysis.advice.policy import Policy
 from sawtooth_analysis.advice.recommend import MIN_STEPS, MIN_TASKS, Choice
 from sawtooth_analysis.advice.setting import Setting
@@ -93,7 +93,8 @@ def reason(decision: Decision) -> str:
     if decision.reason == "best" or saving <= 0:
         is_waited_for = decision.advice.pause_seconds and any(own.saving_usd > 0 for own in decision.advice.sweep)
         return "No other trigger would " + ("pay for its waits." if is_waited_for else "do clearly better.")
-    why = "too little to be worth a change" if decision.reason == "small_sum" else "no clear gain"
+    too_little = f"under ${LEAST_USD_PER_MONTH} a month, too little to be worth a change"
+    why = too_little if decision.reason == "small_sum" else "no clear gain"
     return f"Compacting at {tokens(best.trigger_tokens)} would have saved {dollars(saving)} of {bill}: {why}."
 
 
@@ -189,7 +190,7 @@ def fault(found: Fault, *, is_second: bool) -> Iterator[str]:
 def how(decision: Decision) -> Iterator[str]:
     choice, cautious = decision.choice, decision.advice.cautious
     if choice and choice.prediction:
-        yield price(decision, choice)
+        yield price(decision, choice, subject="The change")
     if choice and (typed := setting(decision)):
         yield from advice.placing(typed, choice.trigger_tokens, can_undo=decision.action == "set_trigger")
     is_milder = choice and cautious and choice.trigger_tokens < cautious.trigger_tokens
@@ -203,10 +204,10 @@ def how(decision: Decision) -> Iterator[str]:
         yield PROPOSAL
 
 
-def price(decision: Decision, choice: Choice) -> str:
+def price(decision: Decision, choice: Choice, subject: str = "It") -> str:
     """What a new trigger involves besides its saving."""
     extra, pause = choice.extra_compactions or 0, decision.advice.pause_seconds
-    said = f"It means {_compactions(choice)}"
+    said = f"{subject} means {_compactions(choice)}"
     if pause and extra:
         said += f", or about {duration(abs(extra) * pause)} {'of' if extra > 0 else 'less'} waiting in all"
     if extra <= 0:

@@ -212,8 +212,9 @@ def test_a_saving_is_measured_from_the_default_that_the_latest_sessions_run_unde
 
 def test_a_week_that_could_save_two_dollars_is_not_worth_a_change():
     tables = analyse(*sessions(range(3), 150_000, end=100_000, name="coder", model="claude-haiku-4-5"))
-    decision, alerts = decided(tables, Selection(START, START + timedelta(days=7)))
+    decision, alerts = decided(tables, week := Selection(START, START + timedelta(days=7)))
     assert (decision["action"], decision["reason"], alerts) == ("keep", "small_sum", {})
+    assert "under $10 a month" in " ".join(text.report(report(tables, week)).split())
     assert decided(tables)[0]["action"] == "set_trigger", "as a sample of more traffic, they do show a saving"
 
 
