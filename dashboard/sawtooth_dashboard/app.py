@@ -122,7 +122,7 @@ def _start_at_top(key: str) -> None:
 @st.fragment(run_every=_POLL_SECONDS)
 def _poll(context: Context, live: LiveAnalysis, shown: Snapshot, *, follows: bool) -> None:
     """Only a page that `follows` the store changes by itself. On the others, the visitor is in the middle of work."""
-    if uploads.waiting(context):
+    if any(uploads.waiting(context)):
         st.rerun()
     try:
         latest = live.latest()

@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,7 +25,6 @@ from sawtooth_reports.words import counted
 
 FORMATS = "OTLP, a coding agent's transcripts, or an export from Langfuse, Phoenix, MLflow and others; zipped or not."
 _PROGRESS_SECONDS = 0.5
-_COLUMN = "success"
 _STATES: dict[str, Tone] = {
     "Not loaded": "critical",
     "Partly loaded": "warning",
@@ -40,6 +39,7 @@ _NEXT_STEPS = {
 
 Report = Callable[[float, str], None]  # takes the share that is done, and what is under way
 Work = Callable[[Report], list[ui.Html]]
+Settings = dict[str, tuple[object, ...]]  # with which each file is loaded, by its id
 
 
 class Job:
@@ -66,12 +66,12 @@ class Job:
 class _Uploads:
     """One visitor's.
 
-    A run of the page that Streamlit has replaced goes on beside the new one until it next uses `st.session_state`.
-    So whatever changes the jobs takes the lock, and then uses `st.session_state` before it changes anything.
+    Streamlit stops a run that it has replaced only when that run next uses `st.session_state`. So take the lock, then
+    read the state, which stops such a run, and only then change the jobs.
     """
 
     lock: threading.Lock = field(default_factory=threading.Lock)
-    started: set[Hashable] = field(default_factory=set)
+    started: Settings = field(default_factory=dict)
     jobs: list[Job] = field(default_factory=list)
     said: list[ui.Html] = field(default_factory=list)
     emptied: int = 0  # a new key is the only way to empty an uploader
@@ -137,7 +137,7 @@ def outcomes() -> None:
     is_busy = bool(_own().jobs)
     st.file_uploader("Outcomes file", key=_key("outcomes"), disabled=is_busy, label_visibility="collapsed")
     with st.container(horizontal=True):
-        st.text_input("Outcome column", _COLUMN, key=_key("column"), disabled=is_busy)
+        st.text_input("Outcome column", "success", key=_key("column"), disabled=is_busy)
         hint = "The least score"
         st.number_input("Pass mark", value=None, format="%g", placeholder=hint, key=_key("pass mark"), disabled=is_busy)
 
@@ -174,28 +174,31 @@ def _remove_outcomes(context: Context, name: str, report: Report) -> list[ui.Htm
     return [ui.line(wording.notes.removed_outcomes(remove_outcomes(context.store, context.options, [name])))]
 
 
-def waiting(context: Context) -> dict[Hashable, Work]:
+def waiting(context: Context) -> Iterator[tuple[Settings, Work]]:
     """The loads that the boxes ask for, and that have not been started."""
-    boxes, asked = st.session_state, dict[Hashable, Work]()
-    # A box also lists the files that the server no longer has, as after a restart.
-    if files := [file for file in boxes.get(_key("traces")) or () if isinstance(file, UploadedFile)]:
-        asked[tuple(file.file_id for file in files)] = partial(_load_traces, context, files)
-    if isinstance(file := boxes.get(_key("outcomes")), UploadedFile):
-        column, pass_mark = boxes.get(_key("column"), _COLUMN), boxes.get(_key("pass mark"))
-        asked[file.file_id, column, pass_mark] = partial(_load_outcomes, context, file, column, pass_mark)
+
+    def is_new(file: object, *settings: object) -> bool:
+        # A box also lists the files that the server no longer has, as after a restart.
+        return isinstance(file, UploadedFile) and started.get(file.file_id) != settings
+
     started = _own().started
-    return {what: work for what, work in asked.items() if what not in started}
+    boxes = ("traces", "outcomes", "column", "pass mark")
+    traces, sheet, column, pass_mark = (st.session_state.get(_key(name)) for name in boxes)
+    if files := [file for file in traces or () if is_new(file)]:
+        yield {file.file_id: () for file in files}, partial(_load_traces, context, files)
+    if sheet and column is not None and is_new(sheet, column, pass_mark):
+        yield {sheet.file_id: (column, pass_mark)}, partial(_load_outcomes, context, sheet, column, pass_mark)
 
 
 def advance(context: Context, live: LiveAnalysis) -> None:
     """Start what is waiting, and take over what the finished jobs did. Call it before the page reads its snapshot.
 
-    A callback will not do: the poll may be the first to hear of a file, and the page would not show that job.
+    A callback will not do: it may start the job during a poll, which redraws nothing but itself.
     """
     own = _own()
     with own.lock:
-        for what, work in waiting(context).items():
-            own.started.add(what)
+        for settings, work in waiting(context):
+            own.started |= settings
             own.jobs.append(Job(work, live))
         _collect(own)
 
@@ -204,8 +207,10 @@ def _collect(own: _Uploads) -> None:
     if not (own.jobs and all(job.result.done() for job in own.jobs)):
         return
     loaded = [job.result.result()[1] for job in own.jobs if not job.result.exception()]
-    if loaded:  # or else the file stays, so that putting the column or the mark right loads it
+    if loaded:
         st.session_state["snapshot"] = loaded[-1]
+    # A file of outcomes that failed stays, so that putting the column or the mark right loads it.
+    if loaded or st.session_state.get(_key("traces")):
         own.emptied += 1
     jobs, own.jobs, own.said = own.jobs, [], []
     for job in jobs:

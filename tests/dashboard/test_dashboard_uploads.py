@@ -11,6 +11,8 @@ from browsing import STEADY, add, add_edited, context_of, finished, text, trace_
 from sawtooth_analysis import loading
 from sawtooth_analysis.options import Options
 from sawtooth_dashboard import app
+from sawtooth_ingest.errors import StoreError
+from sawtooth_ingest.load import Loader
 
 pytestmark = pytest.mark.slow
 
@@ -48,12 +50,38 @@ def test_an_uploaded_archive_gets_a_result_for_each_member(store, tmp_path):
     assert re.search(r"Read (\d+) spans from 2 files.* Not loaded runs.zip/week/notes.txt.* Loaded runs.zip/week/good.jsonl: \1 spans", text(finished(visitor)))  # fmt: skip
 
 
+def test_a_file_that_joins_another_in_the_box_does_not_load_that_one_again(store, tmp_path):
+    first, second = ((f"{n}.jsonl", trace_file(tmp_path, STEADY, 1, seed=n).read_bytes(), "text/plain") for n in (1, 2))
+    visitor = visit(app.build(context_of(store)), "data")
+    box = visitor.file_uploader[0]
+    with store.connect():  # the loads have to wait for this
+        box.upload(*first).run()
+        # AppTest refuses a file once the box is disabled, which a browser on a slow link learns late.
+        visitor.file_uploader[0]._files = box.upload(*second)._files
+        visitor.run()
+    assert re.findall(r"(\d).jsonl: ", text(finished(visitor))) == ["1", "2"]
+
+
+def test_a_trace_file_that_could_not_be_stored_leaves_its_box(store, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise StoreError("The disk is full.")
+
+    visitor = visit(app.build(context_of(store)), "data")
+    monkeypatch.setattr(Loader, "read", refuse)
+    visitor.file_uploader[0].set_value(("a.jsonl", trace_file(tmp_path, STEADY, 1).read_bytes(), "text/plain"))
+    assert "Not loaded The disk is full." in text(finished(visitor))
+    assert not visitor.file_uploader[0].value
+
+
 def test_outcomes_under_another_column_load_once_it_is_named(store):
     add_edited(store, STEADY, 2, without("task.success"))
     task_id = loading.load(store, Options()).tasks["task_id"][0]
     visitor = visit(app.build(context_of(store)), "data")
     visitor.file_uploader[1].set_value(("marks.csv", f"task_id,won\n{task_id},true\n".encode(), "text/csv"))
     assert "Not loaded marks.csv" in text(finished(visitor))
+    for column in ("lost", "success"):
+        visitor.text_input[0].input(column)
+        assert ("lost" in text(finished(visitor)).partition("Upload traces")[0]) == (column == "lost")
     visitor.text_input[0].input("won")
     assert "1 matched a task" in text(finished(visitor))
     assert "1 of 2 tasks lack outcomes" in text(visitor)
