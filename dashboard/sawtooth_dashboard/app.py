@@ -97,7 +97,7 @@ def _show(context: Context, live: LiveAnalysis) -> None:
 
     with st.sidebar:
         selection = filters.selection(snapshot.everything.tasks, context.zone)
-        _poll(context, live, snapshot, follows=is_empty or name == "overview")
+        _poll(live, snapshot, follows=is_empty or name == "overview")
         page = Page(context, live, snapshot, snapshot.results(selection))
         if name != "data" and any(job.has_failed for job in context.jobs()):
             st.page_link(pages["data"], label="A scheduled job failed", icon=":material/error:")
@@ -120,9 +120,9 @@ def _start_at_top(key: str) -> None:
 
 
 @st.fragment(run_every=_POLL_SECONDS)
-def _poll(context: Context, live: LiveAnalysis, shown: Snapshot, *, follows: bool) -> None:
+def _poll(live: LiveAnalysis, shown: Snapshot, *, follows: bool) -> None:
     """Only a page that `follows` the store changes by itself. On the others, the visitor is in the middle of work."""
-    if any(uploads.waiting(context)):
+    if uploads.is_waiting():
         st.rerun()
     try:
         latest = live.latest()

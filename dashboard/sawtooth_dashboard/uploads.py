@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
@@ -39,7 +39,6 @@ _NEXT_STEPS = {
 
 Report = Callable[[float, str], None]  # takes the share that is done, and what is under way
 Work = Callable[[Report], list[ui.Html]]
-Settings = dict[str, tuple[object, ...]]  # with which each file is loaded, by its id
 
 
 class Job:
@@ -71,7 +70,8 @@ class _Uploads:
     """
 
     lock: threading.Lock = field(default_factory=threading.Lock)
-    started: Settings = field(default_factory=dict)
+    started: set[str] = field(default_factory=set)  # the ids of trace files
+    tried: dict[str, tuple[str, float | None]] = field(default_factory=dict)  # each sheet's last column and pass mark
     jobs: list[Job] = field(default_factory=list)
     said: list[ui.Html] = field(default_factory=list)
     emptied: int = 0  # a new key is the only way to empty an uploader
@@ -174,20 +174,23 @@ def _remove_outcomes(context: Context, name: str, report: Report) -> list[ui.Htm
     return [ui.line(wording.notes.removed_outcomes(remove_outcomes(context.store, context.options, [name])))]
 
 
-def waiting(context: Context) -> Iterator[tuple[Settings, Work]]:
-    """The loads that the boxes ask for, and that have not been started."""
+def _new_traces() -> list[UploadedFile]:
+    # A box also lists the files that the server no longer has, as after a restart.
+    files = (file for file in st.session_state.get(_key("traces")) or () if isinstance(file, UploadedFile))
+    return [file for file in files if file.file_id not in _own().started]
 
-    def is_new(file: object, *settings: object) -> bool:
-        # A box also lists the files that the server no longer has, as after a restart.
-        return isinstance(file, UploadedFile) and started.get(file.file_id) != settings
 
-    started = _own().started
-    boxes = ("traces", "outcomes", "column", "pass mark")
-    traces, sheet, column, pass_mark = (st.session_state.get(_key(name)) for name in boxes)
-    if files := [file for file in traces or () if is_new(file)]:
-        yield {file.file_id: () for file in files}, partial(_load_traces, context, files)
-    if sheet and column is not None and is_new(sheet, column, pass_mark):
-        yield {sheet.file_id: (column, pass_mark)}, partial(_load_outcomes, context, sheet, column, pass_mark)
+def _new_outcomes() -> tuple[UploadedFile, str, float | None] | None:
+    """The sheet, column and pass mark in the boxes, unless that is what was last tried."""
+    sheet, column, pass_mark = (st.session_state.get(_key(name)) for name in ("outcomes", "column", "pass mark"))
+    if not isinstance(sheet, UploadedFile) or column is None or _own().tried.get(sheet.file_id) == (column, pass_mark):
+        return None
+    return sheet, column, pass_mark
+
+
+def is_waiting() -> bool:
+    """A box holds something for `advance` to start."""
+    return bool(_new_traces() or _new_outcomes())
 
 
 def advance(context: Context, live: LiveAnalysis) -> None:
@@ -197,9 +200,13 @@ def advance(context: Context, live: LiveAnalysis) -> None:
     """
     own = _own()
     with own.lock:
-        for settings, work in waiting(context):
-            own.started |= settings
-            own.jobs.append(Job(work, live))
+        if files := _new_traces():
+            own.started.update(file.file_id for file in files)
+            own.jobs.append(Job(partial(_load_traces, context, files), live))
+        if asked := _new_outcomes():
+            sheet, column, pass_mark = asked
+            own.tried[sheet.file_id] = column, pass_mark
+            own.jobs.append(Job(partial(_load_outcomes, context, sheet, column, pass_mark), live))
         _collect(own)
 
 
