@@ -3,13 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from browsing import (
-    LATE,
-    STEADY,
-    add,
-    context_of,
-    report_of,
-)
+from browsing import LATE, STEADY, add, context_of, report_of
 from sawtooth_analysis import loading
 from sawtooth_analysis.options import Options
 from sawtooth_dashboard import app

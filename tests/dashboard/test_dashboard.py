@@ -8,19 +8,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 import pytest
 
-from browsing import (
-    START,
-    STEADY,
-    add,
-    add_edited,
-    add_sessions,
-    context_of,
-    markup,
-    report_of,
-    text,
-    visit,
-    without,
-)
+from browsing import START, STEADY, add, add_edited, add_sessions, context_of, markup, report_of, text, visit, without
 from sawtooth_analysis import loading
 from sawtooth_analysis.options import Options
 from sawtooth_dashboard import app

@@ -5,15 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from browsing import (
-    LATE,
-    START,
-    STEADY,
-    add,
-    context_of,
-    text,
-    visit,
-)
+from browsing import LATE, START, STEADY, add, context_of, text, visit
 from sawtooth_dashboard import app
 
 pytestmark = pytest.mark.slow

@@ -6,15 +6,7 @@ from datetime import UTC
 
 import pytest
 
-from browsing import (
-    START,
-    STEADY,
-    add,
-    context_of,
-    listed,
-    text,
-    visit,
-)
+from browsing import START, STEADY, add, context_of, listed, text, visit
 from sawtooth_analysis import live, loading
 from sawtooth_analysis.options import Options
 from sawtooth_dashboard import app

@@ -7,14 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from browsing import (
-    LATE,
-    context_of,
-    listed,
-    text,
-    trace_file,
-    visit,
-)
+from browsing import LATE, context_of, listed, text, trace_file, visit
 from sawtooth_analysis import loading
 from sawtooth_analysis.options import Options
 from sawtooth_dashboard import app

@@ -8,16 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from browsing import (
-    STEADY,
-    add,
-    add_sessions,
-    context_of,
-    markup,
-    report_of,
-    text,
-    visit,
-)
+from browsing import STEADY, add, add_sessions, context_of, markup, report_of, text, visit
 from sawtooth_analysis import loading
 from sawtooth_analysis.advice import health
 from sawtooth_analysis.options import Options
